@@ -1,0 +1,3 @@
+from jobtracker.cli import main
+
+main()

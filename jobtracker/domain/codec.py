@@ -1,0 +1,64 @@
+"""Frozen dataclasses to and from JSON values, leaving out the fields that have their default."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+
+T = TypeVar("T")
+Convert = Callable[[Any], Any]
+
+
+class _Field(NamedTuple):
+    name: str
+    default: object
+    encode: Convert | None
+    decode: Convert | None
+
+
+def encode(value: object) -> dict[str, Any]:
+    data = {}
+    for name, default, convert, _ in _fields_of(value.__class__):
+        item = getattr(value, name)
+        if item != default:
+            data[name] = convert(item) if convert and item is not None else item
+    return data
+
+
+def decode(kind: type[T], data: dict[str, Any]) -> T:
+    values = dict(data)
+    for name, convert in _decoders_of(kind):  # type: ignore[arg-type]
+        if values.get(name) is not None:
+            values[name] = convert(values[name])
+    return kind(**values)
+
+
+@cache
+def _fields_of(kind: type) -> list[_Field]:
+    return [
+        _Field(f.name, f.default if f.default_factory is MISSING else f.default_factory(), *_converters(f.type))
+        for f in fields(kind)
+    ]
+
+
+@cache
+def _decoders_of(kind: type) -> list[tuple[str, Convert]]:
+    return [(f.name, f.decode) for f in _fields_of(kind) if f.decode]
+
+
+def _converters(kind: Any) -> tuple[Convert | None, Convert | None]:
+    if isinstance(kind, UnionType):
+        (present,) = (option for option in get_args(kind) if option is not NoneType)
+        return _converters(present)
+    if get_origin(kind) is tuple:
+        encode_item, decode_item = _converters(get_args(kind)[0])
+        if encode_item is None or decode_item is None:
+            return list, tuple
+        return (lambda items: list(map(encode_item, items))), (lambda items: tuple(map(decode_item, items)))
+    if isinstance(kind, type) and is_dataclass(kind):
+        return encode, lambda data: decode(kind, data)
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        return str, kind
+    return None, None

@@ -1,0 +1,35 @@
+"""Failures that are told to the user in one message, which names the cause and the remedy."""
+
+from collections.abc import Iterable
+
+
+class TrackerError(Exception):
+    exit_code = 1
+
+
+class UserError(TrackerError, ValueError):
+    """Bad input. It is a ValueError so that pydantic reports it against the key at fault."""
+
+    exit_code = 2
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
+    by_lower = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among the known ones."""
+    names = sorted(known)
+    if match := nearest(word, names):
+        return f"Did you mean '{match}'?"
+    return f"Use one of: {', '.join(names)}." if names else "None is defined."
+
+
+def quote(value: object) -> str:
+    """A user's value, short and escaped, for an error message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,216 @@
+"""The facts in the log. A stored event is never rewritten.
+
+To change an event's shape, add a function to `UPCASTS` that turns the old data into the new.
+Fields that have their default are not stored, so a default must never change.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from jobtracker.domain import codec
+from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.facts import Outcome, Pod, Wait
+from jobtracker.domain.spec import Json, Spec
+from jobtracker.domain.units import Millis
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """Opens `job/N`. The tasks of an array all start from this one event."""
+
+    uid: str
+    user: str
+    spec: Spec
+    request: Json = field(default_factory=dict)
+    rerun_of: str | None = None
+    schedule: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CancelRequested:
+    force: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SuspendRequested:
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class TimeLimitChanged:
+    limit: Millis | None
+
+
+@dataclass(frozen=True, slots=True)
+class DependenciesMet:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class DelayOver:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    wait: Wait | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptPlanned:
+    """The intent to launch. `ceiling` is the most that the time limit can be raised to."""
+
+    target: str | None = None
+    ceiling: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptCreated:
+    """The attempt's objects exist, still inert. From here on they are never created again."""
+
+    handles: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PodsChanged:
+    pods: tuple[Pod, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    at: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class StopRequested:
+    """`imposed` is false when the outcome is already settled and only the remaining pods are being stopped."""
+
+    cause: Outcome
+    imposed: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class WorkEnded:
+    """`unconfirmed` means that the work was given up for dead without being seen to stop."""
+
+    at: Millis
+    outcome: Outcome
+    unconfirmed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LogsArchived:
+    gaps: tuple[str, ...] = ()
+    last_words: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Requeued:
+    not_before: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    at: Millis
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Reaped:
+    volumes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterPinned:
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class LogsPruned:
+    ended_before: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleAdded:
+    user: str
+    cron: str
+    zone: str
+    overlap: str
+    missed: str
+    spec: Spec
+    request: Json = field(default_factory=dict)
+    missed_within: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleTicked:
+    """Every tick up to `tick` is dealt with: by submitting `job`, or by skipping for the reason in `skipped`."""
+
+    tick: Millis
+    job: int | None = None
+    skipped: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulePaused:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleResumed:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ScheduleRemoved:
+    pass
+
+
+JobEvent = (
+    CancelRequested
+    | SuspendRequested
+    | Resumed
+    | TimeLimitChanged
+    | DependenciesMet
+    | DelayOver
+    | Waiting
+    | AttemptPlanned
+    | AttemptCreated
+    | PodsChanged
+    | Started
+    | StopRequested
+    | WorkEnded
+    | LogsArchived
+    | Requeued
+    | Finished
+    | Reaped
+)
+StoreEvent = ClusterPinned | LogsPruned
+ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
+Event = Submitted | JobEvent | StoreEvent | ScheduleEvent
+
+_TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
+
+# By event type: the functions that take its data from format 1 to 2, from 2 to 3, and so on.
+UPCASTS: dict[str, list[Callable[[Json], Json]]] = {}
+
+
+def encode_event(event: Event) -> tuple[str, int, Json]:
+    """The type, format and data to store."""
+    name = type(event).__name__
+    return name, len(UPCASTS.get(name, ())) + 1, codec.encode(event)
+
+
+def decode_event(name: str, data_format: int, data: Json) -> Any:
+    upcasts = UPCASTS.get(name, [])
+    if name not in _TYPES or data_format > len(upcasts) + 1:
+        raise TrackerError(f"The store holds a {name} event (format {data_format}) from a newer jobtracker. Upgrade.")
+    for upcast in upcasts[data_format - 1 :]:
+        data = upcast(data)
+    return codec.decode(_TYPES[name], data)

@@ -1,0 +1,113 @@
+"""What is known about an attempt: the values that backends report and events record."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from jobtracker.domain.spec import MAIN
+from jobtracker.domain.states import Reason, State
+from jobtracker.domain.units import Millis
+
+
+class Outlook(StrEnum):
+    OPEN = "open"  # may wait without limit
+    MENDABLE = "mendable"  # fails the attempt after start_patience
+    HOPELESS = "hopeless"  # fails it at once
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    reason: str
+    message: str
+    outlook: Outlook = Outlook.OPEN
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How an attempt ended. PENDING and SUSPENDED mean that it was put back, and do not count as failures."""
+
+    state: State
+    reason: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    pod: str | None = None
+    container: str | None = None
+
+
+SUCCESS = Outcome(State.SUCCEEDED, exit_code=0)
+CANCELLATION = Outcome(State.CANCELLED, Reason.REQUESTED)
+SUSPENSION = Outcome(State.SUSPENDED)
+
+
+def failure(reason: str, message: str) -> Outcome:
+    return Outcome(State.FAILED, reason, message)
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerRun:
+    """One run of a container that has started. Each has a log of its own."""
+
+    name: str = MAIN
+    run: int = 0
+    init: bool = False
+    started_at: Millis | None = None
+    ended_at: Millis | None = None
+    exit_code: int | None = None
+    image_digest: str | None = None
+
+
+class PodState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A pod, or the one process group of a local attempt."""
+
+    name: str
+    state: PodState
+    role: str = MAIN
+    rank: int = 0
+    main: str = MAIN
+    node: str | None = None
+    host_ip: str | None = None
+    gpus: int = 0
+    containers: tuple[ContainerRun, ...] = ()
+
+    @property
+    def main_run(self) -> ContainerRun | None:
+        return next((run for run in reversed(self.containers) if run.name == self.main), None)
+
+
+@dataclass(frozen=True, slots=True)
+class LogReport:
+    """The result of reading an attempt's logs just now."""
+
+    unreadable: tuple[str, ...] = ()  # may be readable later
+    lost: tuple[str, ...] = ()
+    last_words: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What a backend shows of one attempt. It is only ever built from a complete reading."""
+
+    handles: dict[str, str] = field(default_factory=dict)
+    needs_release: bool = False
+    pods: tuple[Pod, ...] = ()
+    wait: Wait | None = None
+    started_at: Millis | None = None
+    ended_at: Millis | None = None
+    # The outcome, once the work or the cluster has settled it. Other pods may still be running.
+    verdict: Outcome | None = None
+    # Nothing runs, and nothing more can start.
+    stopped: bool = False
+    # Everything that could be told to stop has been told.
+    stop_sent: bool = False
+    # Some of the work was cut short instead of ending by itself.
+    interrupted: bool = False
+    last_output_at: Millis | None = None
+    logs: LogReport | None = None
+    # The backend could not look or act; nothing else here is known.
+    blocked: Wait | None = None

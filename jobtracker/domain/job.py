@@ -1,0 +1,241 @@
+"""A job's state: a pure fold over its events."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar, assert_never
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.arrays import throttle_of
+from jobtracker.domain.facts import Outcome, Outlook, Pod, Wait
+from jobtracker.domain.spec import Spec
+from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
+from jobtracker.domain.times import format_utc
+from jobtracker.domain.units import Millis
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    queued_at: Millis
+    planned_at: Millis
+    target: str | None = None
+    ceiling: Millis | None = None
+    handles: dict[str, str] | None = None
+    pods: tuple[Pod, ...] = ()
+    placed_at: Millis | None = None
+    stuck_on: str | None = None
+    stuck_since: Millis = 0
+    started_at: Millis | None = None
+    stop: ev.StopRequested | None = None
+    stop_at: Millis = 0
+    ended_at: Millis | None = None
+    end_noticed_at: Millis = 0
+    outcome: Outcome | None = None
+    unconfirmed: bool = False
+    archived: bool = False
+    log_gaps: tuple[str, ...] = ()
+    # The job has finished, or been requeued, on this attempt's outcome.
+    concluded: bool = False
+    reaped: bool = False
+
+    @property
+    def elapsed(self) -> Millis:
+        """Running time, once it has ended."""
+        return 0 if self.started_at is None or self.ended_at is None else max(self.ended_at - self.started_at, 0)
+
+    @property
+    def node_names(self) -> list[str]:
+        return list(dict.fromkeys(pod.node for pod in self.pods if pod.node))
+
+
+@dataclass(frozen=True)
+class Job:
+    id: JobId
+    version: int
+    uid: str
+    user: str
+    spec: Spec
+    submitted_at: Millis
+    # When it last became free to run; waiting time counts from here.
+    queued_at: Millis
+    time_limit: Millis | None
+    not_before: Millis | None
+    blocked: bool
+    held: bool
+    hold_note: str | None = None
+    cancel: ev.CancelRequested | None = None
+    wait: Wait | None = None
+    wait_at: Millis = 0
+    attempts: tuple[Attempt, ...] = ()
+    outcome: Outcome | None = None
+    ended_at: Millis | None = None
+    volumes_reaped: bool = False
+
+    @property
+    def key(self) -> str:
+        """Names this job's objects and logs. Unlike the id, no other store or restored copy can give it out again."""
+        return job_key(self.id, self.uid)
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def live(self) -> bool:
+        return bool(self.attempts) and not self.attempts[-1].concluded
+
+    @property
+    def state(self) -> State:
+        if self.outcome:
+            return self.outcome.state
+        if self.live:
+            return State.PENDING if self.attempt.started_at is None else State.RUNNING
+        return State.SUSPENDED if self.held else State.PENDING
+
+    @property
+    def phase(self) -> Phase | None:
+        if self.outcome:
+            return None
+        if self.live:
+            return Phase.LIVE
+        if self.held:
+            return Phase.HELD
+        if self.blocked:
+            return Phase.BLOCKED
+        if self.not_before is not None:
+            return Phase.DELAYED
+        # A retry waits for the objects of the attempt before it to be gone.
+        return Phase.QUEUED if self.reap_at is None else Phase.CLEARING
+
+    @property
+    def reap_at(self) -> Millis | None:
+        """When its objects are due to be deleted, if it has any that may be."""
+        if not self.attempts or self.live or not self.spec.managed:
+            return None
+        attempt = self.attempt
+        if self.ended_at is None:
+            return None if attempt.reaped else 0
+        if attempt.reaped and (self.volumes_reaped or not any(volume.made_per_job for volume in self.spec.volumes)):
+            return None
+        return self.ended_at + self.spec.keep if self.spec.keep and not attempt.unconfirmed else 0
+
+    @property
+    def status(self) -> tuple[str | None, str | None]:
+        """The reason and the message that go with the state."""
+        if self.outcome:
+            return self.outcome.reason, self.outcome.message
+        if self.state is State.SUSPENDED:
+            return None, self.hold_note
+        if self.state is State.RUNNING:
+            return None, self.wait.message if self.wait else self._stopping_note()
+        if self.wait:
+            return self.wait.reason, self.wait.message
+        if self.live:
+            return Reason.STARTING, self._stopping_note()
+        if self.blocked:
+            return Reason.DEPENDENCY, ",".join(map(str, self.spec.dependency))
+        if self.not_before is not None:
+            return Reason.RETRY_DELAY if self.attempts else Reason.BEGIN_TIME, f"until {format_utc(self.not_before)}"
+        if throttle := throttle_of(self.spec.array):
+            return Reason.LIMIT, f"the array runs at most {throttle} at once"
+        return Reason.QUEUED, None
+
+    def _stopping_note(self) -> str | None:
+        if stop := self.attempt.stop:
+            return f"stopping ({stop.cause.reason or stop.cause.state})"
+        return "cancel requested" if self.cancel else "suspend requested" if self.held else None
+
+
+def job_key(job_id: JobId, uid: str) -> str:
+    return f"{str(job_id).replace('_', '-')}-{uid}"
+
+
+def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
+    spec = submitted.spec
+    return Job(
+        id=job_id,
+        version=1 if job_id.task == NO_TASK else 0,
+        uid=submitted.uid,
+        user=submitted.user,
+        spec=spec,
+        submitted_at=at,
+        queued_at=at,
+        time_limit=spec.time,
+        not_before=spec.begin if spec.begin is not None and spec.begin > at else None,
+        blocked=bool(spec.dependency),
+        held=spec.hold,
+    )
+
+
+def apply(job: Job, event: ev.JobEvent, at: Millis) -> Job:
+    return _changed(job, version=job.version + 1, **_job_changes(job, event, at))
+
+
+def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
+    def attempt_with(**changes: Any) -> dict[str, Any]:
+        return {"attempts": (*job.attempts[:-1], _changed(job.attempt, **changes))} if job.attempts else {}
+
+    match event:
+        case ev.AttemptPlanned(target, ceiling):
+            attempt = Attempt(len(job.attempts) + 1, job.queued_at, at, target, ceiling)
+            return {"attempts": (*job.attempts, attempt), "wait": None}
+        case ev.AttemptCreated(handles):
+            return attempt_with(handles=handles) | {"wait": None}
+        case ev.PodsChanged(pods):
+            merged = {pod.name: pod for pod in (*job.attempt.pods, *pods)}
+            placed_at = job.attempt.placed_at or (at if any(pod.node for pod in pods) else None)
+            return attempt_with(pods=tuple(sorted(merged.values(), key=lambda pod: pod.rank)), placed_at=placed_at)
+        case ev.Started(started_at):
+            return attempt_with(started_at=started_at) | {"wait": None}
+        case ev.WorkEnded(ended_at, outcome, unconfirmed):
+            ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
+            return ended | {"wait": None}
+        case ev.LogsArchived(gaps, last_words):
+            return attempt_with(archived=True, log_gaps=gaps, outcome=_quoting(job.attempt.outcome, last_words))
+        case ev.Finished(ended_at, outcome):
+            return attempt_with(concluded=True) | {"outcome": outcome, "ended_at": ended_at, "wait": None}
+        case ev.Reaped(volumes):
+            return attempt_with(reaped=True) | {"volumes_reaped": volumes, "wait": None}
+        case ev.Waiting(wait):
+            return {"wait": wait, "wait_at": at} | (attempt_with(**_stuck(job.attempt, wait, at)) if job.live else {})
+        case ev.StopRequested():
+            return {} if job.attempt.stop else attempt_with(stop=event, stop_at=at) | {"wait": None}
+        case ev.Requeued(not_before):
+            return attempt_with(concluded=True) | {"not_before": not_before, "queued_at": at, "wait": None}
+        case ev.CancelRequested():
+            return {"cancel": event}
+        case ev.SuspendRequested(note):
+            return {"held": True, "hold_note": note}
+        case ev.Resumed():
+            return {"held": False, "hold_note": None, "queued_at": at}
+        case ev.TimeLimitChanged(limit):
+            return {"time_limit": limit}
+        case ev.DependenciesMet():
+            return {"blocked": False, "queued_at": at}
+        case ev.DelayOver():
+            return {"not_before": None, "queued_at": max(job.queued_at, job.not_before or 0)}
+        case _:
+            assert_never(event)
+
+
+def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:
+    """Patience runs from the first sight of a cause, through the moments in which the kubelet tries again."""
+    if wait is None or wait.reason == attempt.stuck_on:
+        return {}
+    return {"stuck_on": wait.reason if wait.outlook is Outlook.MENDABLE else None, "stuck_since": at}
+
+
+def _quoting(outcome: Outcome | None, last_words: str | None) -> Outcome | None:
+    """The program's own last words say more than its exit code, unless a signal cut it short."""
+    if outcome is None or not last_words or outcome.reason != Reason.EXIT_CODE or 128 < (outcome.exit_code or 0) < 160:
+        return outcome
+    return Outcome(outcome.state, outcome.reason, last_words, outcome.exit_code, outcome.pod, outcome.container)
+
+
+_Folded = TypeVar("_Folded", Job, Attempt)
+
+
+def _changed(value: _Folded, **changes: Any) -> _Folded:
+    # dataclasses.replace is several times slower, and this runs for every event of a replay.
+    copy = object.__new__(type(value))
+    copy.__dict__.update(value.__dict__, **changes)
+    return copy

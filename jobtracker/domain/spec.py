@@ -1,0 +1,147 @@
+"""What a job is to run, with every default, profile and volume resolved.
+
+Specs are stored without the fields that have their default, so a default here must never change.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jobtracker.domain.units import SECOND, Millis
+
+Json = dict[str, Any]
+
+LOCAL = "local"
+KUBERNETES = "kubernetes"
+MAIN = "main"
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """Exactly one of `source`, `claim` and `persistent_volume` is set."""
+
+    name: str
+    mount: str
+    read_only: bool = False
+    size: int | None = None
+    access_mode: str = "ReadWriteOnce"
+    source: Json | None = None
+    claim: Json | None = None
+    persistent_volume: Json | None = None
+
+    @property
+    def made_per_job(self) -> bool:
+        return self.source is None
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    kind: str
+    on: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.on}" if self.on else self.kind
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """Pods of one kind within an attempt. Resources are for each pod."""
+
+    name: str = MAIN
+    count: int = 1
+    container: str = MAIN
+    decides: bool = True
+    hosts_ranks: bool = True
+    cpus: float | None = None
+    mem: int | None = None
+    gpus: int = 0
+    template: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """What a Kubernetes manifest says beyond the job keys."""
+
+    kind: str
+    roles: tuple[Role, ...]
+    # For a batch/v1 Job, which keeps its own name and decides its own outcome:
+    job_name: str | None = None
+    job_spec: Json | None = None
+    # For an MPIJob:
+    ssh_folder: str | None = None
+    mpi_flavour: str | None = None
+    companions: tuple[Json, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    name: str
+    backend: str
+    managed: bool = True
+    account: str | None = None
+    profile: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    params: dict[str, str] = field(default_factory=dict)
+    key: str | None = None
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    script: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    workdir: str | None = None
+    cpus: float | None = None
+    mem: int | None = None
+    time: Millis | None = None
+    grace: Millis = 30 * SECOND
+    stall: Millis | None = None
+    keep: Millis = 0
+    begin: Millis | None = None
+    retries: int | None = None
+    retry_on: tuple[str, ...] | None = None
+    array: str | None = None
+    dependency: tuple[Dependency, ...] = ()
+    priority: int = 0
+    hold: bool = False
+    image: str | None = None
+    gpus: int = 0
+    shm: int | None = None
+    nodes: int = 1
+    launcher: str | None = None
+    procs_per_node: int | None = None
+    volumes: tuple[Volume, ...] = ()
+    secret_env: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    metadata: Json = field(default_factory=dict)
+    pod: Json = field(default_factory=dict)
+    manifest: Manifest | None = None
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """In rank order: the first pod of the first role is the chief."""
+        if self.manifest:
+            return self.manifest.roles
+        if self.launcher != "mpi":
+            return (self._role(MAIN, self.nodes),)
+        launcher, workers = self._role("launcher", 1), self._role("worker", self.nodes - 1, decides=False)
+        return (launcher, workers) if workers.count else (launcher,)
+
+    def _role(self, name: str, count: int, decides: bool = True) -> Role:
+        return Role(name, count, decides=decides, cpus=self.cpus, mem=self.mem, gpus=self.gpus)
+
+    @property
+    def pod_count(self) -> int:
+        return sum(role.count for role in self.manifest.roles) if self.manifest else self.nodes
+
+    @property
+    def is_native_job(self) -> bool:
+        """Whether Kubernetes, by the manifest's own policy, replaces pods and decides the outcome."""
+        return self.manifest is not None and self.manifest.job_spec is not None
+
+    @property
+    def is_gang(self) -> bool:
+        return self.pod_count > 1 and not self.is_native_job
+
+
+def script_command(script: str, path: str) -> list[str]:
+    """How to run a script stored at `path`: by its #! line, as the kernel would, or by sh."""
+    first_line = script.partition("\n")[0]
+    interpreter = first_line[2:].strip().split(maxsplit=1) if first_line.startswith("#!") else []
+    return [*(interpreter or ["sh"]), path]

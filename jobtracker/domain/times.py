@@ -1,0 +1,67 @@
+"""Points in time, as people type them and as they are shown."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.units import Millis, parse_duration
+
+_DAY_OFFSETS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_millis(moment: datetime) -> Millis:
+    """A time without a zone is local."""
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(milliseconds=1)
+
+
+def to_datetime(at: Millis) -> datetime:
+    return _EPOCH + timedelta(milliseconds=at)
+
+
+def format_utc(at: Millis) -> str:
+    return to_datetime(at).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def format_local(at: Millis) -> str:
+    return to_datetime(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def parse_time(text: str, now: Millis, *, ahead: bool = False) -> Millis:
+    """Read a date, a time of day or a duration. A duration counts back from now, or forward if `ahead`."""
+    try:
+        at = _parse_time(text.strip(), now, ahead)
+        if at >= 0:
+            to_datetime(at).astimezone()
+            return at
+    except (ValueError, OverflowError, KeyError, OSError):
+        pass
+    raise UserError(
+        f"{quote(text)} is not a time. Write it like 2026-03-01, 2026-03-01T09:00, '2026-03-01 09:00 UTC', "
+        f"09:00, {'tomorrow or now+2h' if ahead else 'yesterday or 2h'}."
+    )
+
+
+def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
+    word = text.lower()
+    if word == "now":
+        return now
+    if match := re.fullmatch(r"(?:now ?)?([-+]) ?(.+)", word):
+        return now + int(f"{match[1]}1") * parse_duration(match[2], bare=1000)
+    if match := re.fullmatch(r"([0-9.]+ ?[a-z][0-9a-z. ]*?)( ago)?", word):
+        return now + (1 if ahead and not match[2] else -1) * parse_duration(match[1])
+    zone = None
+    if match := re.fullmatch(r"(.+) (UTC|GMT|[A-Z][A-Za-z_]+(?:/[A-Za-z_-]+)+)", text):
+        from zoneinfo import ZoneInfo
+
+        word, zone = match[1].lower(), ZoneInfo(match[2])
+    word = {"midnight": "00:00", "noon": "12:00"}.get(word, word)
+    match = re.fullmatch(r"(yesterday|today|tomorrow)? ?(?:([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?)?", word)
+    if word and match:
+        hour, minute, second = (int(field or 0) for field in match.groups()[1:])
+        today = to_datetime(now).astimezone(zone)
+        moment = today.replace(hour=hour, minute=minute, second=second, microsecond=0, tzinfo=zone)
+        passed = ahead and to_millis(moment) <= now
+        return to_millis(moment + timedelta(days=_DAY_OFFSETS.get(match[1], int(passed))))
+    moment = datetime.fromisoformat(f"{word}-01" if re.fullmatch("[0-9]{4}-[0-9]{2}", word) else word.upper())
+    return to_millis(moment if moment.tzinfo else moment.replace(tzinfo=zone))
