@@ -1,93 +1,138 @@
-"""Which waiting jobs may start: dependencies first, then room."""
+"""Which waiting jobs may start: by priority, then to whoever has used least lately, within the limits.
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+A job that does not fit under a limit closes that limit to the jobs behind it, so small jobs cannot starve a large one.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.facts import Outcome
+from jobtracker.domain.arrays import throttle_of
+from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
-from jobtracker.domain.policy import Policy
-from jobtracker.domain.spec import LOCAL, Dependency
-from jobtracker.domain.states import FINAL_STATES, JobId, Reason, State
-from jobtracker.domain.units import Millis
+from jobtracker.domain.policy import Allowance, Policy
+from jobtracker.domain.retries import nodes_to_avoid
+from jobtracker.domain.spec import LOCAL, Demand, Spec
+from jobtracker.domain.states import JobId, Reason
+from jobtracker.domain.units import MINUTE, plain_number
 
-SINGLETON = "singleton"
-_KINDS = ("afterok", "afternotok", "afterany", SINGLETON)
+_NOUNS = {"jobs": "running jobs", "cpus": "CPUs", "gpus": "GPUs"}
+
+
+class Lane(NamedTuple):
+    """Jobs that are under the same limits, and so start in a fixed order."""
+
+    backend: str
+    user: str
+    account: str | None
 
 
 class Queued(NamedTuple):
     """A submission with tasks that only lack room. `tasks(n)` fetches the first n of them."""
 
     number: int
-    cpus: float
-    throttle: int | None
+    spec: Spec
     tasks: Callable[[int], list[JobId]]
 
 
-def admit(backend: str, queue: Iterable[Queued], live: Iterable[Job], policy: Policy, most: int) -> list[JobId]:
-    """Take up to `most` jobs from the head of the queue. Nothing overtakes a job that waits for room."""
-    local = backend == LOCAL
-    capacity = policy.local_cpus if local else policy.max_active
+class Limit(NamedTuple):
+    scope: str
+    resource: str
+    most: float
+    # The size of the backend itself: waiting for it is plain queueing.
+    is_capacity: bool = False
 
-    def weight(cpus: float | None) -> float:
-        # A job that is larger than the machine runs alone rather than never.
-        return min(cpus or 1, capacity) if local else 1
+    def taken_by(self, demand: Demand) -> float:
+        # A pod that asks for no CPUs still uses some.
+        return {"jobs": 1, "cpus": demand.cpus or 1, "gpus": demand.gpus}[self.resource]
 
-    running = [job for job in live if job.spec.backend == backend and job.spec.managed]
-    room = capacity - sum(weight(job.spec.cpus) for job in running)
-    per_array = Counter(job.id.number for job in running)
-    admitted: list[JobId] = []
+    def __str__(self) -> str:
+        return f"{self.scope} is limited to {plain_number(self.most)} {_NOUNS[self.resource]}"
+
+
+class Admission(NamedTuple):
+    admitted: list[JobId]
+    held_back: dict[Lane, Wait | None]
+
+
+def limits_of(lane: Lane, policy: Policy) -> list[Limit]:
+    shares = policy.shares
+    allowances: dict[str, Allowance] = {f"user {lane.user}": shares.users.get(lane.user, shares.per_user)}
+    if lane.account is not None:
+        allowances[f"account {lane.account}"] = shares.accounts.get(lane.account, shares.per_account)
+    if lane.backend == LOCAL:
+        capacity = Limit("this machine", "cpus", policy.local_cpus, is_capacity=True)
+    else:
+        capacity = Limit("the cluster", "jobs", policy.max_active, is_capacity=True)
+        allowances["the cluster"] = shares.cluster
+    return [
+        Limit(scope, resource, most)
+        for scope, allowance in allowances.items()
+        for resource, most in zip(Allowance._fields, allowance, strict=True)
+        if most is not None
+    ] + [capacity]
+
+
+def lane_of(job: Job) -> Lane:
+    return Lane(job.spec.backend, job.user, job.spec.account)
+
+
+def admit(
+    queues: Mapping[Lane, Iterable[Queued]], live: Sequence[Job], usage: Mapping[str, float], policy: Policy, most: int
+) -> Admission:
+    """Take up to `most` jobs. `usage` is each user's recent running time, in CPU-milliseconds."""
+    running = {job.id.number: job for job in live if job.spec.managed}
+    per_array = Counter(job.id.number for job in live)
+    in_use: dict[Limit, float] = defaultdict(float)
+    limits = {lane: limits_of(lane, policy) for lane in {*queues, *map(lane_of, running.values())}}
+    for number, job in running.items():
+        demand = job.spec.demand
+        for limit in limits[lane_of(job)]:
+            in_use[limit] += per_array[number] * limit.taken_by(demand)
+
+    used = defaultdict(float, usage)
+    lanes = {lane: _tasks(queue, per_array, most) for lane, queue in queues.items()}
+    heads = {lane: head for lane, tasks in lanes.items() if (head := next(tasks, None))}
+    closed: set[Limit] = set()
+    admission = Admission([], {})
+    while heads and len(admission.admitted) < most:
+        lane = min(heads, key=lambda lane: (-heads[lane][1].priority, used[lane.user], heads[lane][0]))
+        job_id, spec = heads.pop(lane)
+        demand = spec.demand
+        needs = {limit: amount for limit in limits[lane] if (amount := limit.taken_by(demand))}
+        full = next((limit for limit in needs if limit in closed or not _fits(limit, in_use[limit], needs[limit])), None)
+        if full:
+            closed.add(full)
+            admission.held_back[lane] = None if full.is_capacity else Wait(Reason.LIMIT, str(full))
+            continue
+        for limit, amount in needs.items():
+            in_use[limit] += amount
+        # Charged in advance, so that users take turns within one round.
+        used[lane.user] += ((demand.cpus or 1) + demand.gpus * policy.shares.cpus_per_gpu) * MINUTE
+        admission.admitted.append(job_id)
+        if head := next(lanes[lane], None):
+            heads[lane] = head
+    return admission
+
+
+def _fits(limit: Limit, in_use: float, amount: float) -> bool:
+    # A job that is larger than the limit runs alone rather than never.
+    return in_use + amount <= limit.most + 1e-6 or (not in_use and limit.most > 0)
+
+
+def _tasks(queue: Iterable[Queued], running: Mapping[int, int], most: int) -> Iterator[tuple[JobId, Spec]]:
     for entry in queue:
-        allowed = most - len(admitted)
-        if entry.throttle is not None:
-            allowed = min(allowed, entry.throttle - per_array[entry.number])
-        for job_id in entry.tasks(min(allowed, int(room / weight(entry.cpus)) + 2)) if allowed > 0 else ():
-            room -= weight(entry.cpus)
-            if room < -1e-6:
-                return admitted
-            admitted.append(job_id)
-        if len(admitted) == most:
-            break
-    return admitted
+        throttle = throttle_of(entry.spec.array)
+        allowed = most if throttle is None else min(most, throttle - running[entry.number])
+        for job_id in entry.tasks(allowed) if allowed > 0 else ():
+            yield job_id, entry.spec
 
 
-def plan_attempt(job: Job, target: str | None, policy: Policy) -> ev.AttemptPlanned:
-    # Only a pod has a deadline that cannot be raised.
-    capped = job.time_limit is not None and job.spec.backend != LOCAL
-    return ev.AttemptPlanned(target, (job.time_limit or 0) + policy.max_extension if capped else None)
-
-
-def parse_dependencies(text: str) -> list[Dependency]:
-    if "?" in text:
-        raise UserError(f"{quote(text)}: 'any of' dependencies (?) are not supported. Join them with commas.")
-    found = []
-    for part in text.split(","):
-        kind, *targets = re.split(r"\s*:\s*", part.strip())
-        if kind not in _KINDS:
-            raise UserError(f"{quote(kind)} is not a kind of dependency. {suggest(kind, _KINDS)}")
-        if (kind == SINGLETON) == bool(targets):
-            raise UserError(f"{quote(part)} is not a dependency. Write it like afterok:12, afterany:12:13 or singleton.")
-        found += [Dependency(kind, str(JobId.parse(target))) for target in targets] or [Dependency(kind)]
-    return found
-
-
-def judge_dependencies(states: Mapping[Dependency, frozenset[str]], now: Millis) -> ev.JobEvent | None:
-    """`states` gives, for each dependency, the states that the jobs it names are in."""
-    met = True
-    for dependency, seen in states.items():
-        done = seen <= FINAL_STATES
-        unsuccessful = sorted(seen & FINAL_STATES - {State.SUCCEEDED})
-        if dependency.kind == "afterok" and unsuccessful:
-            return _never(dependency, unsuccessful[0], now)
-        if dependency.kind == "afternotok" and done and not unsuccessful:
-            return _never(dependency, State.SUCCEEDED, now)
-        met = met and done
-    return ev.DependenciesMet() if met else None
-
-
-def _never(dependency: Dependency, state: str, now: Millis) -> ev.Finished:
-    message = f"{dependency} can never be met: job {dependency.on} ended as {state}"
-    return ev.Finished(now, Outcome(State.CANCELLED, Reason.DEPENDENCY_FAILED, message))
+def plan_attempt(job: Job, target: str | None, unhealthy: Iterable[str], policy: Policy) -> ev.AttemptPlanned:
+    if job.spec.backend == LOCAL:
+        return ev.AttemptPlanned()
+    # A pod's deadline cannot be raised once it is created.
+    ceiling = None if job.time_limit is None else job.time_limit + policy.max_extension
+    avoid = () if job.spec.pinned_nodes else tuple(sorted({*unhealthy, *nodes_to_avoid(job)}))
+    return ev.AttemptPlanned(target, ceiling, avoid)

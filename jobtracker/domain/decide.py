@@ -10,6 +10,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.facts import CANCELLATION, SUSPENSION, Observed, Outcome, Outlook, PodState, Wait, failure
 from jobtracker.domain.job import Attempt, Job, apply
 from jobtracker.domain.policy import Policy
+from jobtracker.domain.results import read_result
 from jobtracker.domain.retries import retry_delay
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
@@ -236,7 +237,8 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
         return ReadLogs()
     if seen.logs.unreadable and now < attempt.end_noticed_at + policy.log_patience:
         return _note_wait(job, Wait(Reason.STARTING, f"ended; waiting for its log: {seen.logs.unreadable[0]}"), now)
-    return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words)
+    result = read_result(job.spec, seen.logs, policy.failed_statuses)
+    return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words, result, seen.logs.size)
 
 
 def _note_wait(job: Job, wait: Wait | None, now: Millis) -> Step:

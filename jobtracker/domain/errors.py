@@ -13,6 +13,18 @@ class UserError(TrackerError, ValueError):
     exit_code = 2
 
 
+class NotFoundError(UserError):
+    pass
+
+
+class DeniedError(TrackerError):
+    """The caller may not do this."""
+
+
+def no_such_job(job_id: object) -> NotFoundError:
+    return NotFoundError(f"There is no job {job_id}. `jobtracker history` lists the jobs.")
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     import difflib
 

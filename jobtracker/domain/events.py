@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from jobtracker.domain import codec
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.facts import Outcome, Pod, Wait
+from jobtracker.domain.facts import Outcome, Pod, Result, Wait
 from jobtracker.domain.spec import Json, Spec
 from jobtracker.domain.units import Millis
 
@@ -64,10 +64,11 @@ class Waiting:
 
 @dataclass(frozen=True, slots=True)
 class AttemptPlanned:
-    """The intent to launch. `ceiling` is the most that the time limit can be raised to."""
+    """The intent to launch. `ceiling` is the most that the time limit can be raised to; `avoid` names nodes."""
 
     target: str | None = None
     ceiling: Millis | None = None
+    avoid: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +109,8 @@ class WorkEnded:
 class LogsArchived:
     gaps: tuple[str, ...] = ()
     last_words: str | None = None
+    result: Result | None = None
+    size: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +175,78 @@ class ScheduleRemoved:
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class ScanStarted:
+    check: str
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScanEnded:
+    results: tuple[Json, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChecked:
+    check: str
+    passed: bool
+    job: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeCleared:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiverAdded:
+    """The receiver gets what happens after the event numbered `after`."""
+
+    after: int
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiverRemoved:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveriesMade:
+    """Every delivery up to the event numbered `through` has been made or set aside."""
+
+    through: int
+
+
+@dataclass(frozen=True, slots=True)
+class DeliverySetAside:
+    seq: int
+    job: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryResent:
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class ResentDeliveryMade:
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCreated:
+    user: str
+    digest: str
+    note: str | None = None
+    expires_at: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TokenRevoked:
+    pass
+
+
 JobEvent = (
     CancelRequested
     | SuspendRequested
@@ -193,7 +268,10 @@ JobEvent = (
 )
 StoreEvent = ClusterPinned | LogsPruned
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
-Event = Submitted | JobEvent | StoreEvent | ScheduleEvent
+ScanEvent = ScanStarted | ScanEnded | NodeChecked | NodeCleared
+ReceiverEvent = ReceiverAdded | ReceiverRemoved | DeliveriesMade | DeliverySetAside | DeliveryResent | ResentDeliveryMade
+TokenEvent = TokenCreated | TokenRevoked
+Event = Submitted | JobEvent | StoreEvent | ScheduleEvent | ScanEvent | ReceiverEvent | TokenEvent
 
 _TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
 

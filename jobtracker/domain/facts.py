@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from jobtracker.domain.spec import MAIN
+from jobtracker.domain.spec import MAIN, Json
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import Millis
 
@@ -81,12 +81,24 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
+class Result:
+    """What the program said of its own work, or in `problem`, why that could not be read."""
+
+    value: Json | None = None
+    failed: bool = False
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class LogReport:
     """The result of reading an attempt's logs just now."""
 
     unreadable: tuple[str, ...] = ()  # may be readable later
     lost: tuple[str, ...] = ()
+    size: int = 0
     last_words: str | None = None
+    last_line: bytes = b""
+    result_file: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ from typing import Any, TypeVar, assert_never
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import throttle_of
-from jobtracker.domain.facts import Outcome, Outlook, Pod, Wait
+from jobtracker.domain.facts import Outcome, Outlook, Pod, Result, Wait
+from jobtracker.domain.results import amend_outcome
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.times import format_utc
@@ -19,6 +20,7 @@ class Attempt:
     planned_at: Millis
     target: str | None = None
     ceiling: Millis | None = None
+    avoid: tuple[str, ...] = ()
     handles: dict[str, str] | None = None
     pods: tuple[Pod, ...] = ()
     placed_at: Millis | None = None
@@ -33,6 +35,8 @@ class Attempt:
     unconfirmed: bool = False
     archived: bool = False
     log_gaps: tuple[str, ...] = ()
+    log_bytes: int = 0
+    result: Result | None = None
     # The job has finished, or been requeued, on this attempt's outcome.
     concluded: bool = False
     reaped: bool = False
@@ -55,6 +59,7 @@ class Job:
     user: str
     spec: Spec
     submitted_at: Millis
+    changed_at: Millis
     # When it last became free to run; waiting time counts from here.
     queued_at: Millis
     time_limit: Millis | None
@@ -73,11 +78,17 @@ class Job:
     @property
     def key(self) -> str:
         """Names this job's objects and logs. Unlike the id, no other store or restored copy can give it out again."""
-        return job_key(self.id, self.uid)
+        return self.id.key(self.uid)
 
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the latest attempt is told about itself."""
+        own = {"JOBTRACKER_JOB_ID": str(self.id), "JOBTRACKER_ATTEMPT": str(len(self.attempts))}
+        return own if self.id.task == NO_TASK else own | {"JOBTRACKER_ARRAY_INDEX": str(self.id.task)}
 
     @property
     def live(self) -> bool:
@@ -145,10 +156,6 @@ class Job:
         return "cancel requested" if self.cancel else "suspend requested" if self.held else None
 
 
-def job_key(job_id: JobId, uid: str) -> str:
-    return f"{str(job_id).replace('_', '-')}-{uid}"
-
-
 def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
     spec = submitted.spec
     return Job(
@@ -158,6 +165,7 @@ def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
         user=submitted.user,
         spec=spec,
         submitted_at=at,
+        changed_at=at,
         queued_at=at,
         time_limit=spec.time,
         not_before=spec.begin if spec.begin is not None and spec.begin > at else None,
@@ -167,7 +175,7 @@ def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
 
 
 def apply(job: Job, event: ev.JobEvent, at: Millis) -> Job:
-    return _changed(job, version=job.version + 1, **_job_changes(job, event, at))
+    return _changed(job, version=job.version + 1, changed_at=at, **_job_changes(job, event, at))
 
 
 def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
@@ -175,8 +183,8 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
         return {"attempts": (*job.attempts[:-1], _changed(job.attempt, **changes))} if job.attempts else {}
 
     match event:
-        case ev.AttemptPlanned(target, ceiling):
-            attempt = Attempt(len(job.attempts) + 1, job.queued_at, at, target, ceiling)
+        case ev.AttemptPlanned(target, ceiling, avoid):
+            attempt = Attempt(len(job.attempts) + 1, job.queued_at, at, target, ceiling, avoid)
             return {"attempts": (*job.attempts, attempt), "wait": None}
         case ev.AttemptCreated(handles):
             return attempt_with(handles=handles) | {"wait": None}
@@ -189,8 +197,9 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
         case ev.WorkEnded(ended_at, outcome, unconfirmed):
             ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
             return ended | {"wait": None}
-        case ev.LogsArchived(gaps, last_words):
-            return attempt_with(archived=True, log_gaps=gaps, outcome=_quoting(job.attempt.outcome, last_words))
+        case ev.LogsArchived(gaps, last_words, result, size):
+            told = amend_outcome(job.attempt.outcome, last_words, result) if job.attempt.outcome else None
+            return attempt_with(archived=True, log_gaps=gaps, log_bytes=size, result=result, outcome=told)
         case ev.Finished(ended_at, outcome):
             return attempt_with(concluded=True) | {"outcome": outcome, "ended_at": ended_at, "wait": None}
         case ev.Reaped(volumes):
@@ -222,13 +231,6 @@ def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:
     if wait is None or wait.reason == attempt.stuck_on:
         return {}
     return {"stuck_on": wait.reason if wait.outlook is Outlook.MENDABLE else None, "stuck_since": at}
-
-
-def _quoting(outcome: Outcome | None, last_words: str | None) -> Outcome | None:
-    """The program's own last words say more than its exit code, unless a signal cut it short."""
-    if outcome is None or not last_words or outcome.reason != Reason.EXIT_CODE or 128 < (outcome.exit_code or 0) < 160:
-        return outcome
-    return Outcome(outcome.state, outcome.reason, last_words, outcome.exit_code, outcome.pod, outcome.container)
 
 
 _Folded = TypeVar("_Folded", Job, Attempt)

@@ -1,8 +1,28 @@
 """The site's settings that decisions depend on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from jobtracker.domain.units import HOUR, MINUTE, SECOND, Millis
+from jobtracker.domain.units import DAY, HOUR, MINUTE, SECOND, Millis
+
+
+class Allowance(NamedTuple):
+    """The most that may be in use at once. None is no limit."""
+
+    jobs: float | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    cluster: Allowance = field(default_factory=Allowance)
+    per_user: Allowance = field(default_factory=Allowance)
+    per_account: Allowance = field(default_factory=Allowance)
+    users: dict[str, Allowance] = field(default_factory=dict)
+    accounts: dict[str, Allowance] = field(default_factory=dict)
+    usage_window: Millis = DAY
+    cpus_per_gpu: float = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +37,5 @@ class Policy:
     retry_delay: Millis = 5 * SECOND
     max_retry_delay: Millis = 10 * MINUTE
     max_requeues: int = 3
+    failed_statuses: frozenset[str] = frozenset({"failed", "error", "unsuccessful"})
+    shares: Shares = field(default_factory=Shares)

@@ -4,7 +4,7 @@ Specs are stored without the fields that have their default, so a default here m
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobtracker.domain.units import SECOND, Millis
 
@@ -13,6 +13,14 @@ Json = dict[str, Any]
 LOCAL = "local"
 KUBERNETES = "kubernetes"
 MAIN = "main"
+
+
+class Demand(NamedTuple):
+    """What all the pods of an attempt ask for together."""
+
+    cpus: float
+    mem: int
+    gpus: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +108,8 @@ class Spec:
     dependency: tuple[Dependency, ...] = ()
     priority: int = 0
     hold: bool = False
+    result: str | None = None
+    notify: tuple[str, ...] = ()
     image: str | None = None
     gpus: int = 0
     shm: int | None = None
@@ -112,6 +122,8 @@ class Spec:
     metadata: Json = field(default_factory=dict)
     pod: Json = field(default_factory=dict)
     manifest: Manifest | None = None
+    # For a node check: one pod runs on each of these, healthy or not.
+    pinned_nodes: tuple[str, ...] = ()
 
     @property
     def roles(self) -> tuple[Role, ...]:
@@ -129,6 +141,16 @@ class Spec:
     @property
     def pod_count(self) -> int:
         return sum(role.count for role in self.manifest.roles) if self.manifest else self.nodes
+
+    @property
+    def demand(self) -> Demand:
+        roles = self.roles
+        unstated_cpus = 1 if self.backend == LOCAL else 0
+        return Demand(
+            sum(role.count * (role.cpus or unstated_cpus) for role in roles),
+            sum(role.count * (role.mem or 0) for role in roles),
+            sum(role.count * role.gpus for role in roles),
+        )
 
     @property
     def is_native_job(self) -> bool:

@@ -29,6 +29,9 @@ class JobId(NamedTuple):
     def stream(self) -> str:
         return f"job/{self}"
 
+    def key(self, uid: str) -> str:
+        return f"{str(self).replace('_', '-')}-{uid}"
+
 
 class State(StrEnum):
     PENDING = "PENDING"

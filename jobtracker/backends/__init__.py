@@ -1,0 +1,1 @@
+"""Where work runs. Each backend keeps the contract in `contract.py`."""

@@ -1,0 +1,272 @@
+"""Calls to the API server with plain dicts. The client library supplies the credentials and the connection pool."""
+
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import tenacity
+import urllib3
+from kubernetes import client
+from kubernetes.client import rest
+from kubernetes.config import incluster_config, kube_config
+
+from jobtracker import __version__
+from jobtracker.backends.contract import BlockedError
+from jobtracker.domain.facts import Wait
+from jobtracker.domain.spec import Json
+from jobtracker.domain.states import Reason
+
+CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
+_CONNECT_SECONDS, _READ_SECONDS = 4, 15
+_PAGE = 500
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
+_GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
+_PATCH_TYPES = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, body: bytes, retry_after: str | None = None) -> None:
+        try:
+            reply = dict(json.loads(body))
+        except (ValueError, TypeError):
+            reply = {"message": body[:200].decode(errors="replace")}
+        self.status = status
+        self.reason = str(reply.get("reason") or "")
+        self.message = str(reply.get("message") or f"HTTP status {status}")[:1000]
+        self.retry_after = int(retry_after) if retry_after and retry_after.isdecimal() else 0
+        super().__init__(self.message)
+
+    @property
+    def can_pass(self) -> bool:
+        return self.status == 429 or self.status >= 500
+
+
+class _Session(NamedTuple):
+    configuration: Any
+    pool: urllib3.PoolManager
+    namespace: str
+    plugin_error: str | None
+
+
+def unreachable(message: str) -> BlockedError:
+    return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(getattr(error, "retry_after", 0), 0.1 * state.attempt_number)
+
+
+def _is_worth_repeating(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        return error.can_pass and error.retry_after <= 2
+    # A call that timed out has already used up its share of the pass.
+    return isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.NewConnectionError)
+
+
+class Api:
+    """Safe to share between threads. Trouble with the server as a whole is raised as an outage."""
+
+    def __init__(self, namespace: str | None, context: str | None) -> None:
+        self._namespace, self._context = namespace, context
+        self._session = self._log_in()
+        self._reload_lock = threading.Lock()
+        self.errors = 0
+
+    @property
+    def namespace(self) -> str:
+        return self._session.namespace
+
+    @property
+    def target(self) -> str:
+        return _target_of(self._session)
+
+    def get(self, resource: str, name: str) -> Json | None:
+        try:
+            return self.call("GET", resource, name)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def list(self, resource: str, *, everywhere: bool = False, **query: str) -> tuple[list[Json], str]:
+        """Every page, and the version to watch from. A listing that breaks off raises."""
+        items, page_query = [], query | {"limit": str(_PAGE)}
+        while True:
+            page = self.call("GET", resource, query=page_query, everywhere=everywhere)
+            items += page["items"] or ()
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            page_query["continue"] = page["metadata"]["continue"]
+
+    def create(self, resource: str, body: Json, **query: str) -> Json:
+        return self.call("POST", resource, body=body, query={"fieldValidation": "Strict"} | query)
+
+    def apply(self, resource: str, body: Json, **query: str) -> Json:
+        query |= {"fieldManager": "jobtracker", "fieldValidation": "Strict", "force": "true"}
+        name = body["metadata"]["name"]
+        return self.call("PATCH", resource, name, body, query, content_type="application/apply-patch+yaml")
+
+    def patch(self, resource: str, name: str, body: object) -> Json:
+        return self.call("PATCH", resource, name, body, content_type=_PATCH_TYPES[type(body)])
+
+    def delete(self, resource: str, name: str, uid: str | None, *, at_once: bool = False) -> None:
+        """Does nothing if the object is gone, or if another has taken its name."""
+        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        try:
+            self.call("DELETE", resource, name, options | ({"gracePeriodSeconds": 0} if at_once else {}))
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def call(
+        self,
+        method: str,
+        resource: str,
+        name: str = "",
+        body: object = None,
+        query: dict[str, str] | None = None,
+        **options: Any,
+    ) -> Json:
+        with self._outages():
+            reply: Json = json.loads(self._send(method, resource, name, body, query, **options).data)
+        return reply
+
+    def stream(self, resource: str, name: str, query: dict[str, str], silence: float) -> urllib3.BaseHTTPResponse:
+        """A reply to be read as it comes. Reading raises after `silence` seconds without a byte."""
+        with self._outages():
+            return self._send("GET", resource, name, None, query, silence=silence)
+
+    def close(self) -> None:
+        self._session.pool.clear()
+
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        host = self._session.configuration.host
+        try:
+            yield
+        except ApiError as error:
+            if error.status == 401 or (error.status == 403 and "system:anonymous" in error.message):
+                cause = self._session.plugin_error or "it refused the credentials"
+                raise unreachable(f"cannot log in to {host}: {cause}") from None
+            raise
+        except (*CONNECTION_ERRORS, json.JSONDecodeError) as error:
+            raise unreachable(f"cannot reach {host}: {_describe(error)}") from None
+
+    def _send(self, *request: Any, **options: Any) -> urllib3.BaseHTTPResponse:
+        try:
+            return self._send_once(*request, **options)
+        except Exception as error:
+            if not _is_worth_repeating(error):
+                raise
+            first = error
+        # Setting tenacity up costs as much as a call, so it only comes in after a failure.
+        tenacity.nap.sleep(getattr(first, "retry_after", 0))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_worth_repeating),
+            stop=tenacity.stop_after_attempt(3) | tenacity.stop_after_delay(3),
+            wait=_pause,
+            reraise=True,
+        )
+        return retrying(self._send_once, *request, **options)
+
+    def _send_once(
+        self,
+        method: str,
+        resource: str,
+        name: str,
+        body: object,
+        query: dict[str, str] | None,
+        content_type: str = "application/json",
+        silence: float | None = None,
+        everywhere: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
+        path = f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
+        for may_reload in (True, False):
+            session = self._session
+            headers = {"Content-Type": content_type, "User-Agent": f"jobtracker/{__version__}"}
+            headers |= {auth["key"]: auth["value"] for auth in session.configuration.auth_settings().values()}
+            try:
+                reply = session.pool.urlopen(
+                    method,
+                    f"{session.configuration.host.rstrip('/')}{path}{'?' if query else ''}{urlencode(query or {})}",
+                    body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence or _READ_SECONDS),
+                    preload_content=silence is None,
+                    redirect=False,
+                    retries=False,
+                )
+            except CONNECTION_ERRORS:
+                self.errors += 1
+                raise
+            if reply.status < 300:
+                return reply
+            error = ApiError(reply.status, reply.data, reply.headers.get("Retry-After"))
+            self.errors += error.status not in (404, 409)
+            if error.status != 401 or not may_reload:
+                break
+            self._reload(session)
+        raise error
+
+    def _reload(self, refused: _Session) -> None:
+        with self._reload_lock:
+            if self._session is refused:
+                session = self._log_in()
+                if _target_of(session) != self.target:
+                    raise unreachable(f"the kubeconfig now points at {_target_of(session)}")
+                self._session = session
+
+    def _log_in(self) -> _Session:
+        configuration = client.Configuration()
+        # The library only logs the failure of a credential plugin, and goes on without credentials.
+        complaints = BufferingHandler(100)
+        logging.root.addHandler(complaints)
+        try:
+            namespace = _load(configuration, self._context)
+            configuration.retries, configuration.connection_pool_maxsize = False, 16
+            pool = rest.RESTClientObject(configuration).pool_manager
+        except BlockedError:
+            raise
+        except Exception as error:
+            # A parser's message can quote the file, which holds secrets.
+            cause = str(error) if isinstance(error, kube_config.ConfigException | OSError) else type(error).__name__
+            raise unreachable(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
+        finally:
+            logging.root.removeHandler(complaints)
+        errors = [record.getMessage()[:300] for record in complaints.buffer if record.name == "root"]
+        plugin_error = f"the credential plugin failed: {errors[0]}" if errors else None
+        return _Session(configuration, pool, self._namespace or namespace, plugin_error)
+
+
+def _load(configuration: Any, context: str | None) -> str:
+    """Fill in the server and the credentials, and return the namespace that goes with them."""
+    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+        loader = kube_config.KubeConfigLoader(kube_config.KubeConfigMerger(paths).config, context, config_base_path=None)
+        loader.load_and_set(configuration)
+        return str(loader.current_context["context"].get("namespace") or "default")
+    if os.environ.get("KUBECONFIG") or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise unreachable(f"there is no kubeconfig at {paths}. Set KUBECONFIG where the reconciler runs")
+    incluster_config.load_incluster_config(configuration)
+    return _OWN_NAMESPACE.read_text().strip()
+
+
+def _target_of(session: _Session) -> str:
+    return f"{session.configuration.host.rstrip('/')} namespace {session.namespace}"
+
+
+def _describe(error: BaseException) -> str:
+    """Without the addresses of objects, so that the same trouble always reads the same."""
+    while error.__cause__ or error.__context__:
+        error = error.__cause__ or error.__context__ or error
+    return str(getattr(error, "strerror", None) or (error if isinstance(error, OSError) else type(error).__name__))

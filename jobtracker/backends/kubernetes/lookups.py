@@ -1,0 +1,55 @@
+"""Warning events and nodes, read at a bounded rate however many jobs ask."""
+
+import time
+
+from jobtracker.backends.kubernetes.api import Api, ApiError
+from jobtracker.domain.spec import Json
+
+_EVENT_SECONDS = 2
+_NODE_SECONDS = 15
+_URGENT_NODE_SECONDS = 1
+_REFUSAL_SECONDS = 300
+
+
+class CachedLookups:
+    """Both are optional evidence: without the permission, a job still runs and ends."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._warnings: dict[str, Json] = {}
+        self._warnings_until = 0.0
+        self._nodes: dict[str, tuple[float, bool]] = {}
+        self._nodes_refused_until = 0.0
+
+    def warning(self, uid: str) -> Json | None:
+        """The latest warning about the object with this UID."""
+        if time.monotonic() >= self._warnings_until:
+            self._warnings_until = time.monotonic() + _EVENT_SECONDS
+            try:
+                events, _ = self._api.list("events", fieldSelector="type=Warning,reason!=FailedScheduling")
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                events, self._warnings_until = [], time.monotonic() + _REFUSAL_SECONDS
+            events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+            self._warnings = {
+                event["involvedObject"].get("uid"): event
+                for event in events
+                if event.get("reason", "").startswith("Failed") and event.get("message")
+            }
+        return self._warnings.get(uid)
+
+    def node_is_gone(self, name: str, *, urgent: bool) -> bool:
+        now = time.monotonic()
+        read_at, gone = self._nodes.get(name, (float("-inf"), False))
+        fresh = now < read_at + (_URGENT_NODE_SECONDS if urgent or gone else _NODE_SECONDS)
+        if fresh or now < self._nodes_refused_until:
+            return gone
+        try:
+            gone = self._api.get("nodes", name) is None
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self._nodes_refused_until = now + _REFUSAL_SECONDS
+        self._nodes[name] = now, gone
+        return gone

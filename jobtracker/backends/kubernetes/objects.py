@@ -1,0 +1,106 @@
+"""Create and delete a job's objects so that either can be repeated after a crash or a lost reply."""
+
+from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes import names, render
+from jobtracker.backends.kubernetes.api import Api, ApiError
+from jobtracker.backends.kubernetes.volumes import volume_objects
+from jobtracker.domain.facts import Wait
+from jobtracker.domain.job import Job
+from jobtracker.domain.spec import Json
+from jobtracker.domain.states import Reason
+from jobtracker.domain.units import Millis
+
+
+def create_all(api: Api, job: Job, start_patience: Millis) -> dict[str, Json]:
+    """Returns each role's Job."""
+    for companion in render.companions(job):
+        api.apply(render.RESOURCES[companion["kind"]], companion)
+    for volume in volume_objects(job, api.namespace):
+        _create(api, volume)
+    jobs = {role.name: _create_job(api, render.job_object(job, role, api.namespace, start_patience)) for role in job.spec.roles}
+    first = next(iter(jobs.values()))["metadata"]
+    # With an owner, one whose creation arrives late is collected too.
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
+    for helper in render.helpers(job):
+        _create(api, helper | {"metadata": helper["metadata"] | {"ownerReferences": [owner]}})
+    return jobs
+
+
+def _create(api: Api, item: Json) -> Json | None:
+    """None if the name is taken. A 409 that is a mere `Conflict` made nothing, and is raised."""
+    try:
+        return api.create(render.RESOURCES[item["kind"]], item)
+    except ApiError as error:
+        if error.reason == "AlreadyExists":
+            return None
+        # A quota is checked before the name, so it can be full of the very object that is asked for.
+        if "quota" in error.message and item["kind"] != "Secret":
+            found = api.get(render.RESOURCES[item["kind"]], item["metadata"]["name"])
+            if found and _has_labels(found, _own_labels(item)):
+                return None
+        raise
+
+
+def _create_job(api: Api, wanted: Json) -> Json:
+    name = wanted["metadata"]["name"]
+    found = _create(api, wanted) or api.get("jobs", name)
+    if found is None or "deletionTimestamp" in found["metadata"] or not _has_labels(found, _own_labels(wanted)):
+        raise BlockedError(Wait(Reason.NAME_IN_USE, f"a Job called {name} already exists"))
+    return found
+
+
+def _own_labels(item: Json) -> Json:
+    return {key: value for key, value in item["metadata"]["labels"].items() if key.startswith("jobtracker/")}
+
+
+def _has_labels(item: Json, labels: Json) -> bool:
+    return bool(labels.items() <= item["metadata"].get("labels", {}).items())
+
+
+def find_jobs(api: Api, job: Job) -> dict[str, str]:
+    """The UIDs of the Jobs that were made for an attempt but never recorded, by role."""
+    found = {role.name: api.get("jobs", names.job_name(job, role)) for role in job.spec.roles}
+    labels = names.attempt_labels(job)
+    return {role: item["metadata"]["uid"] for role, item in found.items() if item and _has_labels(item, labels)}
+
+
+def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
+    """Returns whether none was left."""
+    pods, _ = api.list("pods", labelSelector=f"{names.CONTROLLER}={job_uid}")
+    for metadata in (pod["metadata"] for pod in pods):
+        if at_once or "deletionTimestamp" not in metadata:
+            api.delete("pods", metadata["name"], metadata["uid"], at_once=at_once)
+    return not pods
+
+
+def delete_helpers(api: Api, job: Job) -> None:
+    # By name, which holds the job's random uid: the tracker may not read Secrets.
+    for helper in render.helpers(job, ("", "")):
+        try:
+            api.delete(render.RESOURCES[helper["kind"]], helper["metadata"]["name"], None)
+        except ApiError as error:
+            if not _was_never_allowed(job, error):
+                raise
+
+
+def delete_volumes(api: Api, job: Job) -> bool:
+    """Claims first, since a volume stays while it is bound. Returns whether all are gone."""
+    gone = True
+    for item in reversed(volume_objects(job, api.namespace)):
+        resource, name = render.RESOURCES[item["kind"]], item["metadata"]["name"]
+        try:
+            found = api.get(resource, name)
+        except ApiError as error:
+            if not _was_never_allowed(job, error):
+                raise
+            continue
+        if found and _has_labels(found, _own_labels(item)):
+            if "deletionTimestamp" not in found["metadata"]:
+                api.delete(resource, name, found["metadata"]["uid"])
+            gone = False
+    return gone
+
+
+def _was_never_allowed(job: Job, error: ApiError) -> bool:
+    """A job that was cancelled while it waited for a permission has nothing of that kind to delete."""
+    return error.status == 403 and all(attempt.handles is None for attempt in job.attempts)

@@ -1,0 +1,141 @@
+"""The Kubernetes objects for a job's latest attempt. This does no I/O."""
+
+from dataclasses import fields
+
+from jobtracker.backends.kubernetes import launchers, names
+from jobtracker.backends.kubernetes.volumes import pod_volumes, volume_objects
+from jobtracker.domain.job import Job
+from jobtracker.domain.merge import merge, present
+from jobtracker.domain.podspec import KUEUE_LABEL, SCRIPT_PATH, container_named, pod_from_keys, variables
+from jobtracker.domain.spec import Json, Role
+from jobtracker.domain.units import SECOND, Millis, format_size
+
+RESOURCES = {
+    "ConfigMap": "configmaps",
+    "Job": "jobs",
+    "PersistentVolume": "persistentvolumes",
+    "PersistentVolumeClaim": "persistentvolumeclaims",
+    "Secret": "secrets",
+    "Service": "services",
+}
+_SCRIPT_ANNOTATION = "jobtracker/script"
+_RESULT_PATH = "/dev/termination-log"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_LONGEST_DEADLINE = 2**31 - 1
+
+
+def all_objects(job: Job, namespace: str, start_patience: Millis) -> list[Json]:
+    """For a dry run, in the order of their creation and without real keys."""
+    return [
+        *companions(job),
+        *volume_objects(job, namespace),
+        *(job_object(job, role, namespace, start_patience) for role in job.spec.roles),
+        *helpers(job, ("(made at launch)", "(made at launch)")),
+    ]
+
+
+def companions(job: Job) -> tuple[Json, ...]:
+    return job.spec.manifest.companions if job.spec.manifest else ()
+
+
+def helpers(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
+    """The objects that serve one attempt."""
+    objects = [launchers.service(job)] if launchers.needs_service(job.spec) else []
+    if job.spec.launcher == "mpi":
+        objects.append(launchers.mpi_secret(job, *(ssh_keys or launchers.new_ssh_keys())))
+    return objects
+
+
+def job_object(job: Job, role: Role, namespace: str, start_patience: Millis) -> Json:
+    spec = job.spec
+    own = {"labels": names.attempt_labels(job) | {names.ROLE: role.name}}
+    template_metadata = merge({} if spec.manifest else spec.metadata, role.template.get("metadata", {}))
+    # Kueue manages the Job. With the label, it could take each pod for a workload of its own.
+    template_metadata = merge(merge(template_metadata, own), {"labels": {KUEUE_LABEL: None}})
+    if spec.script is not None:
+        template_metadata = merge(template_metadata, {"annotations": {_SCRIPT_ANNOTATION: spec.script}})
+    # With `backoffLimit` left out, one pod's failure does not make Kubernetes delete the others and their logs.
+    indexed = {"completionMode": "Indexed", "completions": role.count, "parallelism": role.count, "backoffLimitPerIndex": 0}
+    policy = spec.manifest.job_spec if spec.manifest and spec.manifest.job_spec is not None else indexed
+    annotations = {names.STAGE: names.HELD, "jobtracker/name": spec.name, "jobtracker/user": job.user}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": names.job_name(job, role)} | merge(spec.metadata, own | {"annotations": annotations}),
+        "spec": policy
+        | {"suspend": True, "template": {"metadata": template_metadata, "spec": _pod(job, role, namespace, start_patience)}},
+    }
+
+
+def _pod(job: Job, role: Role, namespace: str, start_patience: Millis) -> Json:
+    spec = job.spec
+    if spec.manifest:
+        given = role.template["spec"]
+    else:
+        keys = {field.name: getattr(spec, field.name) for field in fields(spec)}
+        given = merge(spec.pod, pod_from_keys(keys, role.container))
+    main = {"name": role.container, "env": variables({"PYTHONUNBUFFERED": 1}) + launchers.rank_variables(job, role)}
+    defaults: Json = {"containers": [main], "restartPolicy": "Never"}
+    if not spec.is_native_job and not given.get("hostPID"):
+        # As PID 1, a program with no handler would ignore SIGTERM.
+        defaults["shareProcessNamespace"] = True
+    pod = merge(defaults, given)
+    pod = merge(pod, _mounts(job, role, pod))
+    result_path = container_named(pod, role.container).get("terminationMessagePath", _RESULT_PATH)
+    told = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
+    pod = merge(pod, {"containers": [{"name": role.container, "env": told}]})
+    if launchers.needs_service(spec):
+        pod |= {"subdomain": names.attempt_name(job)}
+    if spec.launcher == "mpi":
+        pod = merge(pod, launchers.mpi_pod_fields(job, role, pod, namespace))
+    if names.is_queued_by_kueue(job):
+        pod = merge(pod, {"schedulingGates": [names.GATE]})
+    if job.attempt.ceiling is not None:
+        deadline = min(-(-(job.attempt.ceiling + start_patience) // SECOND), _LONGEST_DEADLINE)
+        # A deadline of 1 is the mark of a pod that the tracker has stopped.
+        pod.setdefault("activeDeadlineSeconds", max(deadline, 2))
+    return _pinned(job, pod) if spec.pinned_nodes else _avoiding(pod, job.attempt.avoid)
+
+
+def _mounts(job: Job, role: Role, pod: Json) -> Json:
+    spec = job.spec
+    volumes, mounts = pod_volumes(job)
+    has_shm = any(
+        mount["mountPath"].rstrip("/") == "/dev/shm"
+        for mount in (*mounts, *(container_named(pod, role.container).get("volumeMounts") or ()))
+    )
+    if spec.shm or (launchers.needs_service(spec) and not has_shm):
+        memory = present(medium="Memory", sizeLimit=format_size(spec.shm) if spec.shm else None)
+        volumes.append({"name": "jobtracker-shm", "emptyDir": memory})
+        mounts.append({"name": "jobtracker-shm", "mountPath": "/dev/shm"})
+    if spec.script is not None:
+        # An annotation needs no object of its own, and Kubernetes does not expand anything in it.
+        folder, _, file = SCRIPT_PATH.rpartition("/")
+        item = {"path": file, "mode": 0o555, "fieldRef": {"fieldPath": f"metadata.annotations['{_SCRIPT_ANNOTATION}']"}}
+        volumes.append({"name": "jobtracker-script", "downwardAPI": {"items": [item]}})
+        mounts.append({"name": "jobtracker-script", "mountPath": folder})
+    return {"volumes": volumes, "containers": [{"name": role.container, "volumeMounts": mounts}]} if volumes else {}
+
+
+def _pinned(job: Job, pod: Json) -> Json:
+    terms = [{"matchFields": [_node_name("In", node)]} for node in job.spec.pinned_nodes]
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": names.attempt_labels(job)}}
+    affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}, "podAntiAffinity": {_REQUIRED: [apart]}}
+    return pod | {"affinity": affinity}
+
+
+def _node_name(operator: str, node: str) -> Json:
+    return {"key": "metadata.name", "operator": operator, "values": [node]}
+
+
+def _avoiding(pod: Json, nodes: tuple[str, ...]) -> Json:
+    if not nodes:
+        return pod
+    selector = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED) or {}
+    elsewhere = [_node_name("NotIn", node) for node in nodes]
+    # Terms are alternatives, so each of them must exclude the nodes.
+    terms = [
+        term | {"matchFields": [*(term.get("matchFields") or ()), *elsewhere]}
+        for term in selector.get("nodeSelectorTerms") or [{}]
+    ]
+    return merge(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}})

@@ -1,0 +1,201 @@
+"""The reconciler's side of local jobs."""
+
+import json
+import os
+import pwd
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import jobtracker
+from jobtracker.archive import Log, LogWriter
+from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
+from jobtracker.backends.local import processes
+from jobtracker.backends.local.ledger import POD, Entries, Ledger
+from jobtracker.domain.causes import describe_exit
+from jobtracker.domain.decide import timeout
+from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
+from jobtracker.domain.job import Job
+from jobtracker.domain.limits import MAX_RESULT_BYTES
+from jobtracker.domain.spec import MAIN, script_command
+from jobtracker.domain.states import Reason, State
+from jobtracker.home import Home, clock, replace_file, sync_folder
+
+_SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.supervisor import serve; serve()"
+
+
+class LocalBackend:
+    def __init__(self, home: Home, log_cap: int) -> None:
+        self._home = home
+        self._log_cap = log_cap
+        self._node = socket.gethostname()
+        self._server: subprocess.Popen[bytes] | None = None
+        self._server_lock = threading.Lock()
+
+    def target(self) -> None:
+        return None
+
+    def refresh(self) -> None:
+        """Every observation reads the files afresh."""
+
+    def changed(self) -> None:
+        return None
+
+    def sweep(self, is_over: IsOver) -> None:
+        """Creating a file cannot arrive late."""
+
+    def observe(self, job: Job) -> Observed:
+        try:
+            entries, supervised = self._ledger(job).read()
+        except FileNotFoundError:
+            return Observed(verdict=failure(Reason.LOST, "its files were removed"), stopped=True, interrupted=True)
+        if not entries:
+            return Observed(needs_release=not supervised)
+        ended = "ended_at" in entries
+        running = not ended and (supervised or bool(_orphans(entries)))
+        run = ContainerRun(MAIN, 0, False, entries.get("started_at"), entries.get("ended_at"), entries.get("exit_code"))
+        state = PodState.RUNNING if running else PodState.ENDED
+        last_output_at = self._log(job).last_written_at() if job.spec.stall or not (ended or running) else None
+        return Observed(
+            pods=(Pod(POD, state, node=self._node, containers=(run,)),) if run.started_at or run.exit_code else (),
+            started_at=run.started_at,
+            # Nobody saw a lost attempt end, so its time is counted up to its last sign of life.
+            ended_at=run.ended_at or (None if job.attempt.stop else last_output_at or run.started_at),
+            verdict=_verdict(job, entries) if ended else None if supervised else _SUPERVISOR_LOST,
+            stopped=not running,
+            stop_sent=supervised and self._ledger(job).stop_sent.exists(),
+            interrupted=not ended or bool(entries.get("stopped_by")),
+            last_output_at=last_output_at,
+        )
+
+    def create(self, job: Job) -> dict[str, str]:
+        ledger = self._ledger(job)
+        self._home.attempts.mkdir(exist_ok=True)
+        if job.spec.script is not None:
+            replace_file(ledger.script, job.spec.script.encode(), durable=True)
+        ledger.path.touch(0o600)
+        sync_folder(self._home.attempts)
+        return {MAIN: ledger.path.name}
+
+    def release(self, job: Job) -> None:
+        plan = json.dumps(self._plan(job)).encode() + b"\n"
+        with self._server_lock:
+            if self._server is None or self._server.poll() is not None:
+                self._server = _start_server()
+            assert self._server.stdin and self._server.stdout
+            self._server.stdin.write(plan)
+            self._server.stdin.flush()
+            reply = self._server.stdout.readline()
+        if reply != b"\n":
+            problem = reply.decode(errors="replace").strip() or "its launcher ended"
+            raise BlockedError(Wait(Reason.INTERNAL_ERROR, f"the supervisor could not start: {problem}"))
+
+    def stop(self, job: Job) -> None:
+        ledger = self._ledger(job)
+        if (claimed := ledger.claim(wait=False, ended_at=clock(), stopped_by="request")) is not None:
+            os.close(claimed)
+            return
+        with suppress(FileNotFoundError):
+            entries, supervised = ledger.read()
+            if not supervised:
+                processes.signal_all(_orphans(entries), signal.SIGKILL)
+            elif "supervisor" in entries and processes.start_of(entries["supervisor"]) == entries["since"]:
+                processes.signal_all([entries["supervisor"]], signal.SIGUSR1)
+                ledger.stop_sent.touch()
+
+    def tend(self, job: Job) -> None:
+        """The supervisor writes the log. This only passes on a limit that `update` could not."""
+        ledger = self._ledger(job)
+        if ledger.changed_limit(job.spec.time) != job.time_limit:
+            ledger.set_limit(job.time_limit)
+
+    def read_logs(self, job: Job) -> LogReport:
+        if job.attempt.outcome is None:
+            return LogReport()
+        ledger, entries, result = self._ledger(job), {}, b""
+        with suppress(FileNotFoundError):
+            entries = ledger.read()[0]
+        if "ended_at" not in entries:
+            LogWriter(self._log(job), self._log_cap).seal()
+            entries["gap"] = "output after the supervisor ended was not kept"
+        if ledger.result.is_file():
+            with suppress(OSError), open(ledger.result, "rb") as file:
+                result = file.read(MAX_RESULT_BYTES + 1)
+        lost = (entries["gap"],) if entries.get("gap") else ()
+        return replace(describe_logs(self._home, job), lost=lost, result_file=result)
+
+    def reap(self, job: Job, volumes: bool) -> bool:
+        if job.attempt.unconfirmed:
+            self.stop(job)
+        self._ledger(job).remove()
+        return True
+
+    def close(self) -> None:
+        if self._server:
+            self._server.communicate()
+            self._server = None
+
+    def _ledger(self, job: Job) -> Ledger:
+        return Ledger(self._home, job.key, job.attempt.number)
+
+    def _log(self, job: Job) -> Log:
+        return Log(self._home, job.key, job.attempt.number, POD, MAIN)
+
+    def _plan(self, job: Job) -> dict[str, object]:
+        spec, ledger = job.spec, self._ledger(job)
+        program = spec.command if spec.script is None else script_command(spec.script, str(ledger.script))
+        own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}
+        return {
+            "home": str(self._home.root),
+            "key": job.key,
+            "attempt": job.attempt.number,
+            "argv": [*program, *spec.args],
+            "folder": spec.workdir,
+            "env": _account_variables() | {"PYTHONUNBUFFERED": "1", "PWD": spec.workdir or "/"} | spec.env | own,
+            "limit": job.time_limit,
+            "grace": spec.grace,
+            "log_cap": self._log_cap,
+        }
+
+
+_SUPERVISOR_LOST = failure(Reason.LOST, "its supervisor was killed, or the machine restarted")
+
+
+def _verdict(job: Job, entries: Entries) -> Outcome:
+    code = entries.get("exit_code")
+    if "start_error" in entries:
+        return Outcome(State.FAILED, Reason.START_ERROR, entries["start_error"], code)
+    if entries.get("stopped_by") == "limit":
+        return replace(timeout(job), exit_code=code)
+    if entries.get("stopped_by") or code is None:
+        return Outcome(State.FAILED, Reason.LOST, "its supervisor was told to stop by another program", code)
+    return Outcome(State.FAILED, Reason.EXIT_CODE, describe_exit(code), code) if code else SUCCESS
+
+
+def _orphans(entries: Entries) -> list[int]:
+    return processes.group_members(entries["leader"], entries["leader_since"] or "") if "leader" in entries else []
+
+
+def _account_variables() -> dict[str, str]:
+    try:
+        account = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        return {"PATH": os.defpath}
+    return {"PATH": os.defpath, "HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+
+
+def _start_server() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", "-X", "utf8", "-c", _SERVE, Path(jobtracker.__file__).parent.parent],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+        start_new_session=True,
+    )

@@ -1,0 +1,77 @@
+"""The files through which a local attempt's supervisor and the reconciler talk.
+
+The ledger is created empty. Whoever first writes to it, under its lock, has claimed the attempt, so the work starts at
+most once. The supervisor holds that lock for as long as it lives, and appends one JSON line for each step.
+"""
+
+import fcntl
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jobtracker.home import Home, replace_file
+
+POD = "local"
+Entries = dict[str, Any]
+
+
+class Ledger:
+    def __init__(self, home: Home, key: str, attempt: int) -> None:
+        stem = f"{home.attempts}/{key}.{attempt}"
+        self.path, self.script, self.result, self.limit, self.stop_sent = (
+            Path(f"{stem}.{suffix}") for suffix in ("ledger", "script", "result", "limit", "stop")
+        )
+
+    def read(self) -> tuple[Entries, bool]:
+        """What it says, and whether a supervisor holds it."""
+        with open(self.path, "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                held = False
+            except BlockingIOError:
+                held = True
+            entries: Entries = {}
+            for line in file:
+                entries["claimed"] = True
+                # A line can be torn by a full disk or a power cut.
+                with suppress(ValueError):
+                    entries |= json.loads(line)
+            return entries, held
+
+    def claim(self, *, wait: bool, **entries: object) -> int | None:
+        """The locked ledger's descriptor, or None if the attempt was claimed before."""
+        try:
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        except FileNotFoundError:
+            return None
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if not os.fstat(descriptor).st_size:
+                append(descriptor, **entries)
+                os.fdatasync(descriptor)
+                return descriptor
+        os.close(descriptor)
+        return None
+
+    def set_limit(self, limit: int | None) -> None:
+        if self.path.exists():
+            replace_file(self.limit, json.dumps(limit).encode())
+
+    def changed_limit(self, otherwise: int | None) -> int | None:
+        try:
+            limit: int | None = json.loads(self.limit.read_bytes())
+        except (OSError, ValueError):
+            return otherwise
+        return limit
+
+    def remove(self) -> None:
+        for path in (self.script, self.result, self.limit, self.stop_sent, self.path):
+            path.unlink(missing_ok=True)
+
+
+def append(descriptor: int, **entries: object) -> None:
+    line = b"\n" + json.dumps(entries).encode()
+    if os.write(descriptor, line) < len(line):
+        raise OSError("the disk is full")

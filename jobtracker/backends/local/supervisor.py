@@ -1,0 +1,175 @@
+"""Runs one local attempt, detached from the tracker: claims it, archives its output and enforces its limit.
+
+`serve` forks a supervisor for each plan on standard input, which is far quicker than starting Python for each job.
+"""
+
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from jobtracker.archive import Log, LogWriter
+from jobtracker.backends.local import processes
+from jobtracker.backends.local.ledger import POD, Ledger, append
+from jobtracker.home import Home, clock
+
+STOP_SIGNAL = signal.SIGUSR1
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def serve() -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin.buffer:
+        if not line.endswith(b"\n"):
+            return
+        started, starting = os.pipe()
+        if os.fork() == 0:
+            try:
+                _detach()
+                Supervisor(json.loads(line)).run(starting)
+            finally:
+                os._exit(0)
+        os.close(starting)
+        # Empty once the work has started, or else what went wrong.
+        with open(started, "rb") as pipe:
+            os.write(1, pipe.read().replace(b"\n", b" ") + b"\n")
+
+
+def _detach() -> None:
+    os.setsid()
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(nowhere, standard)
+    # Whatever the work leaves behind becomes this process's child, and so can be found and stopped.
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class Supervisor:
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.plan = plan
+        self.home = Home(plan["home"])
+        self.ledger = Ledger(self.home, plan["key"], plan["attempt"])
+        self.log = LogWriter(Log(self.home, plan["key"], plan["attempt"], POD, "main"), plan["log_cap"])
+        self.ending: dict[str, object] = {}
+        self.stop_cause: str | None = None
+        self.gap: str | None = None
+
+    def run(self, starting: int) -> None:
+        signalled = self._catch_signals()
+        try:
+            ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
+        except OSError as error:
+            os.write(starting, str(error).encode())
+            return
+        if ledger is None:
+            return
+        work = self._start(ledger)
+        os.close(starting)
+        if work:
+            self._watch(work, signalled)
+        self._record_end(ledger)
+
+    def _catch_signals(self) -> int:
+        def note(number: int, _: object) -> None:
+            if number != signal.SIGCHLD:
+                self.stop_cause = self.stop_cause or ("request" if number == STOP_SIGNAL else "signal")
+
+        signalled, signalling = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(signalling, warn_on_full_buffer=False)
+        caught = (STOP_SIGNAL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD)
+        for number in caught:
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
+        return signalled
+
+    def _start(self, ledger: int) -> "subprocess.Popen[bytes] | None":
+        plan, started_at = self.plan, clock()
+        try:
+            work = subprocess.Popen(
+                plan["argv"],
+                cwd=plan["folder"],
+                env=plan["env"],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            code = 127 if isinstance(error, FileNotFoundError) else 126
+            problem = f"{error.filename or plan['argv'][0]}: {error.strerror}"
+            self.ending = {"ended_at": clock(), "exit_code": code, "start_error": problem}
+            return None
+        with suppress(OSError):
+            append(ledger, started_at=started_at, leader=work.pid, leader_since=processes.start_of(work.pid))
+        return work
+
+    def _watch(self, work: "subprocess.Popen[bytes]", signalled: int) -> None:
+        assert work.stdout
+        output = work.stdout.fileno()
+        os.set_blocking(output, False)
+        began = time.monotonic()
+        sources, limit, kill_at, next_look = [output, signalled], self.plan["limit"], None, 0.0
+        while self._collect_children(work.pid):
+            now = time.monotonic()
+            if now >= next_look:
+                limit = self.ledger.changed_limit(limit)
+                expiry = began + limit / 1000 if limit else now + 1
+                if now >= expiry:
+                    self.stop_cause = self.stop_cause or "limit"
+                next_look = min(expiry, now + 1) if expiry > now else now + 1
+            if kill_at is None and (self.stop_cause or self.ending):
+                self.ending.setdefault("stopped_by", self.stop_cause)
+                kill_at = now + self.plan["grace"] / 1000
+                processes.signal_all(processes.descendants(), signal.SIGTERM)
+            if kill_at is not None and now >= kill_at:
+                processes.signal_all(processes.descendants(), signal.SIGKILL)
+                kill_at = now + 0.1
+            for ready in select.select(sources, [], [], max(min(next_look, kill_at or next_look) - now, 0))[0]:
+                if ready == signalled:
+                    os.read(signalled, 4096)
+                elif not self._copy(output):
+                    sources.remove(output)
+        with suppress(BlockingIOError):
+            while self._copy(output):
+                pass
+
+    def _collect_children(self, leader: int) -> bool:
+        """Returns whether any is still running."""
+        try:
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if found[0] == leader:
+                    code = os.waitstatus_to_exitcode(found[1])
+                    self.ending.setdefault("stopped_by", None)
+                    self.ending |= {"ended_at": clock(), "exit_code": code if code >= 0 else 128 - code}
+        except ChildProcessError:
+            return False
+        return True
+
+    def _copy(self, output: int) -> bool:
+        data = os.read(output, 2**16)
+        try:
+            self.log.write(data)
+        except OSError as error:
+            # The work is worth more than its log, so it is not held up.
+            self.gap = f"some output could not be written: {error.strerror}"
+        return bool(data)
+
+    def _record_end(self, ledger: int) -> None:
+        while self.ledger.path.exists():
+            try:
+                if self.gap:
+                    self.log.mark(self.gap)
+                self.log.seal()
+                append(ledger, **self.ending, gap=self.gap)
+                os.fdatasync(ledger)
+                break
+            except OSError:
+                time.sleep(1)
+        os.close(ledger)
+        self.home.wake_daemon()

@@ -1,0 +1,145 @@
+"""The whole config, checked."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from jobtracker.config.files import ConfigFile, read_config
+from jobtracker.config.pipeline import Intake, Receiver
+from jobtracker.config.team import Access, Limits, Server
+from jobtracker.config.volumes import VolumeSection
+from jobtracker.domain.errors import quote, suggest
+from jobtracker.domain.policy import Policy
+from jobtracker.domain.units import MIB, MINUTE
+from jobtracker.formats import values as v
+from jobtracker.formats.keys import JobKeys
+
+_DEFAULT = Policy()
+_namespace = v.matching("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name: lower-case letters, digits and '-'")
+
+
+class Cluster(v.Section):
+    namespace: Annotated[str, v.checked_by(_namespace), v.A_SCALAR] | None = None
+    context: v.Line | None = None
+    max_active: v.Positive = _DEFAULT.max_active
+    start_patience: v.Duration = _DEFAULT.start_patience
+    gang_patience: v.Duration = _DEFAULT.gang_patience
+    node_patience: v.Duration | None = None
+    max_extension: v.Duration = _DEFAULT.max_extension
+    max_requeues: v.Count = _DEFAULT.max_requeues
+
+
+class Local(v.Section):
+    cpus: v.Cpus | None = None
+
+
+class Logs(v.Section):
+    max_size: v.Size = 256 * MIB
+    patience: v.Duration = _DEFAULT.log_patience
+
+
+class Retry(v.Section):
+    delay: v.Duration = _DEFAULT.retry_delay
+    max_delay: v.Duration = _DEFAULT.max_retry_delay
+
+
+class Results(v.Section):
+    failed_statuses: v.Names = ()
+
+
+class Rates(v.Section):
+    cpu_hour: v.Amount = 0
+    memory_gib_hour: v.Amount = 0
+    gpu_hour: v.Amount = 0
+
+
+class Check(JobKeys):
+    mode: Annotated[str, v.checked_by(v.one_of("each", "pairs")), v.A_SCALAR] = "each"
+    # How long a check may wait for its node before the node counts as not checked.
+    patience: v.Duration = 5 * MINUTE
+
+
+class Config(v.Section):
+    """jobtracker's config.toml."""
+
+    cluster: Cluster = Field(default_factory=Cluster)
+    local: Local = Field(default_factory=Local)
+    logs: Logs = Field(default_factory=Logs)
+    retry: Retry = Field(default_factory=Retry)
+    results: Results = Field(default_factory=Results)
+    rates: Rates | None = None
+    defaults: JobKeys = Field(default_factory=JobKeys)
+    profile: dict[str, JobKeys] = Field(default_factory=dict)
+    volume: dict[str, VolumeSection] = Field(default_factory=dict)
+    notify: dict[str, Receiver] = Field(default_factory=dict)
+    intake: Intake | None = None
+    check: dict[str, Check] = Field(default_factory=dict)
+    server: Server = Field(default_factory=Server)
+    access: Access = Field(default_factory=Access)
+    limits: Limits = Field(default_factory=Limits)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for key, names, known in self._references():
+            for name in names:
+                if name not in known:
+                    raise v.KeyedError(key, f"{quote(name)} is not defined. {suggest(name, known)}")
+        for name, keys in self.profile.items():
+            if keys.profile:
+                raise v.KeyedError(f"profile.{name}.profile", "a profile cannot name another. Repeat its keys here.")
+        return self
+
+    def _references(self) -> Iterator[tuple[str, Iterable[str], Mapping[str, object]]]:
+        layers = {"defaults": self.defaults}
+        layers |= {f"profile.{name}": keys for name, keys in self.profile.items()}
+        layers |= {f"check.{name}": keys for name, keys in self.check.items()}
+        for place, keys in layers.items():
+            yield f"{place}.volumes", keys.volumes or (), self.volume
+            yield f"{place}.notify", keys.notify or (), self.notify
+            yield f"{place}.profile", [keys.profile] if keys.profile else (), self.profile
+        yield "intake.profiles", self.intake.profiles if self.intake else (), self.profile
+        yield "access.profiles", self.access.profiles, self.profile
+        yield "access.volumes", self.access.volumes, self.volume
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(
+            max_active=self.cluster.max_active,
+            local_cpus=self.local.cpus or len(os.sched_getaffinity(0)),
+            start_patience=self.cluster.start_patience,
+            gang_patience=self.cluster.gang_patience,
+            log_patience=self.logs.patience,
+            node_patience=self.cluster.node_patience,
+            max_extension=self.cluster.max_extension,
+            retry_delay=self.retry.delay,
+            max_retry_delay=self.retry.max_delay,
+            max_requeues=self.cluster.max_requeues,
+            failed_statuses=_DEFAULT.failed_statuses | {status.lower() for status in self.results.failed_statuses},
+            shares=self.limits.shares(),
+        )
+
+
+def load_config(named: str | None) -> Config:
+    return check_config(read_config(named))
+
+
+def check_config(file: ConfigFile) -> Config:
+    def place(location: v.Location) -> str:
+        line = _line_of(file.text, v.dotted(location).split("."))
+        return f"{file.path}{f', line {line}' if line else ''}: {v.dotted(location)}"
+
+    return v.validate(Config, file.data, place)
+
+
+def _line_of(text: str, parts: list[str]) -> int | None:
+    """tomllib keeps no positions, so look for each part of the key after the one before."""
+    position = None
+    for part in parts:
+        pattern = re.compile(rf"""^[^#\n]*?(?<![-\w])["']?{re.escape(part)}["']?[ \t]*[=.\]]""", re.MULTILINE)
+        if match := pattern.search(text, position or 0):
+            position = match.start()
+    return None if position is None else text.count("\n", 0, position) + 1

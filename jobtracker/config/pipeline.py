@@ -1,0 +1,82 @@
+"""`[notify.NAME]` and `[intake]`: where the ends of jobs are sent, and the queue that jobs come from."""
+
+import os
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from jobtracker.domain.errors import TrackerError, UserError
+from jobtracker.domain.spec import Json
+from jobtracker.domain.states import FINAL_STATES, State
+from jobtracker.domain.templates import check_template
+from jobtracker.domain.units import SECOND
+from jobtracker.formats import values as v
+from jobtracker.formats.scalars import as_kubernetes
+from jobtracker.formats.text import read_text
+
+
+class Setting(NamedTuple):
+    """Text that may be a secret: given in place, or read from a file or a variable each time it is needed."""
+
+    text: str = ""
+    file: str | None = None
+    env: str | None = None
+
+    def reveal(self) -> str:
+        if self.env and self.env not in os.environ:
+            raise TrackerError(f"The variable {self.env} is not set. Set it where the reconciler runs.")
+        if self.file:
+            return self.text + read_text(os.path.expanduser(self.file), 2**16).strip()
+        return self.text + (os.environ[self.env].strip() if self.env else "")
+
+    def __repr__(self) -> str:
+        return "Setting(...)"
+
+
+def _setting(value: object) -> Setting:
+    if not isinstance(value, dict):
+        return Setting(v.text(value))
+    if set(value) - {"prefix"} not in ({"file"}, {"env"}):
+        raise UserError('write it as text, as { file = "PATH" } or as { env = "NAME" }, with an optional prefix.')
+    parts = {key: v.line(item) for key, item in value.items()}
+    return Setting(parts.get("prefix", ""), parts.get("file"), parts.get("env"))
+
+
+def _states(value: object) -> frozenset[str]:
+    return frozenset(map(v.one_of(*sorted(FINAL_STATES), State.RUNNING), v.names(value)))
+
+
+_SETTING: Json = {"type": ["string", "object"]}
+
+
+class Receiver(v.Section):
+    url: Annotated[Setting, v.checked_by(_setting), WithJsonSchema(_SETTING)]
+    on: Annotated[frozenset[str], v.checked_by(_states), v.A_LIST] = frozenset(FINAL_STATES)
+    method: Annotated[str, v.checked_by(v.one_of("POST", "PUT", "PATCH")), v.A_SCALAR] = "POST"
+    headers: Annotated[
+        dict[str, Setting],
+        v.checked_by(v.map_of(v.matching("[-A-Za-z0-9_]+", "a header's name"), _setting)),
+        WithJsonSchema({"type": "object", "additionalProperties": _SETTING}),
+    ] = Field(default_factory=dict)
+    body: Annotated[object, v.checked_by(lambda body: check_template(as_kubernetes(body))), WithJsonSchema({})] = None
+    queue: v.Line | None = None
+    timeout: v.Duration = 10 * SECOND
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        url = self.url.text
+        if not (self.url.file or self.url.env or "://" in url):
+            raise v.KeyedError("url", "it has no scheme. Start it with https://, amqp:// or one of Apprise's.")
+        if url.startswith("amqp") and not self.queue:
+            raise v.KeyedError("queue", "an AMQP receiver needs one. Add it.")
+        if url.startswith("http"):
+            check_template(url)
+        return self
+
+
+class Intake(v.Section):
+    url: Annotated[Setting, v.checked_by(_setting), WithJsonSchema(_SETTING)]
+    queue: v.Line
+    dead_letter_queue: v.Line | None = None
+    profiles: v.Names
+    user: v.Line = "intake"

@@ -1,0 +1,73 @@
+"""`[server]`, `[access]` and `[limits]`: who may do what on a shared head node, and how much."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from jobtracker.domain.policy import Allowance, Shares
+from jobtracker.domain.templates import check_template
+from jobtracker.domain.units import DAY
+from jobtracker.formats import values as v
+
+_address = v.matching(r"(\[[0-9a-fA-F:]+\]|[-\w.]+):([0-5]?[0-9]{1,4}|6[0-5][0-9]{3})", "the form HOST:PORT")
+
+
+class Server(v.Section):
+    socket: v.Line | None = None
+    listen: Annotated[str, v.checked_by(_address), v.A_SCALAR] | None = None
+    tls_certificate: v.Line | None = None
+    tls_key: v.Line | None = None
+    # Where people reach the web page, if that is not `listen`.
+    url: v.Line | None = None
+    dashboard_url: Annotated[str, v.parsed_by(check_template), v.A_SCALAR] | None = None
+    metrics_file: v.Line | None = None
+
+    @model_validator(mode="after")
+    def _has_whole_pair(self) -> Self:
+        if bool(self.tls_certificate) != bool(self.tls_key):
+            raise v.KeyedError("tls_key", "tls_certificate and tls_key go together. Give both.")
+        return self
+
+
+class Access(v.Section):
+    """Names in these lists are users, or groups written as `@group`; `*` is everyone."""
+
+    admins: v.Names = ()
+    run_as_submitter: v.Switch = False
+    pod_fields: v.Names = ()
+    profiles: dict[str, v.Names] = Field(default_factory=dict)
+    volumes: dict[str, v.Names] = Field(default_factory=dict)
+    secrets: dict[str, v.Names] = Field(default_factory=dict)
+    accounts: dict[str, v.Names] = Field(default_factory=dict)
+
+
+class AllowanceSection(v.Section):
+    jobs: v.Count | None = None
+    cpus: v.Amount | None = None
+    gpus: v.Count | None = None
+
+
+class Limits(v.Section):
+    max_time: v.TimeLimit = 0
+    max_priority: v.Count | None = None
+    cluster: AllowanceSection | None = None
+    per_user: AllowanceSection | None = None
+    per_account: AllowanceSection | None = None
+    user: dict[str, AllowanceSection] = Field(default_factory=dict)
+    account: dict[str, AllowanceSection] = Field(default_factory=dict)
+    usage_window: v.Duration = DAY
+    cpus_per_gpu: v.Amount = 8
+
+    def shares(self) -> Shares:
+        def allowance(*layers: AllowanceSection | None) -> Allowance:
+            return Allowance(**{key: value for layer in layers if layer for key, value in layer.given().items()})
+
+        return Shares(
+            allowance(self.cluster),
+            allowance(self.per_user),
+            allowance(self.per_account),
+            {name: allowance(self.per_user, own) for name, own in self.user.items()},
+            {name: allowance(self.per_account, own) for name, own in self.account.items()},
+            self.usage_window,
+            self.cpus_per_gpu,
+        )

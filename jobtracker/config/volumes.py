@@ -1,0 +1,54 @@
+"""`[volume.NAME]`: the three kinds of volume, and the parameters that fill them in."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import model_validator
+
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.spec import Volume
+from jobtracker.formats import values as v
+from jobtracker.formats.keys import climbs_out
+
+_ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
+_PARAMETER = re.compile(r"\{params\.([^{}]+)\}")
+
+
+class VolumeSection(v.Section):
+    mount: Annotated[str, v.checked_by(v.matching("/.*", "an absolute path")), v.A_SCALAR]
+    read_only: v.Switch = False
+    size: v.Size | None = None
+    access_mode: Annotated[str, v.checked_by(v.one_of(*_ACCESS_MODES)), v.A_SCALAR] = "ReadWriteOnce"
+    source: v.Fields | None = None
+    claim: v.Fields | None = None
+    persistent_volume: v.Fields | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if [self.source, self.claim, self.persistent_volume].count(None) != 2:
+            raise UserError("give exactly one of source, claim and persistent_volume.")
+        if self.claim is not None and self.size is None:
+            raise v.KeyedError("size", 'a claim needs one. Add, for example, size = "10Gi".')
+        if (self.persistent_volume or {}).get("persistentVolumeReclaimPolicy", "Retain") != "Retain":
+            raise v.KeyedError("persistent_volume", "its reclaim policy is always Retain. Remove that field.")
+        return self
+
+    def resolve(self, name: str, params: Mapping[str, str]) -> Volume:
+        def lookup(match: re.Match[str]) -> str:
+            if match[1] not in params:
+                raise UserError(f"The volume {name} needs the parameter {match[1]}. Add --param {match[1]}=VALUE.")
+            return params[match[1]]
+
+        def filled(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: filled(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return list(map(filled, value))
+            text = _PARAMETER.sub(lookup, value) if isinstance(value, str) else value
+            # Two harmless values can make a `..` between them.
+            if text != value and climbs_out(text):
+                raise UserError(f"The params turn a path of the volume {name} into {quote(text)}. Remove the '..'.")
+            return text
+
+        return Volume(name=name, **filled(dict(self)))

@@ -1,0 +1,47 @@
+"""Slurm's dependencies: how they are written, and when they are met."""
+
+import re
+from collections.abc import Mapping
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.facts import Outcome
+from jobtracker.domain.spec import Dependency
+from jobtracker.domain.states import FINAL_STATES, JobId, Reason, State
+from jobtracker.domain.units import Millis
+
+SINGLETON = "singleton"
+_KINDS = ("afterok", "afternotok", "afterany", SINGLETON)
+
+
+def parse_dependencies(text: str) -> list[Dependency]:
+    if "?" in text:
+        raise UserError(f"{quote(text)}: 'any of' dependencies (?) are not supported. Join them with commas.")
+    found = []
+    for part in text.split(","):
+        kind, *targets = re.split(r"\s*:\s*", part.strip())
+        if kind not in _KINDS:
+            raise UserError(f"{quote(kind)} is not a kind of dependency. {suggest(kind, _KINDS)}")
+        if (kind == SINGLETON) == bool(targets):
+            raise UserError(f"{quote(part)} is not a dependency. Write it like afterok:12, afterany:12:13 or singleton.")
+        found += [Dependency(kind, str(JobId.parse(target))) for target in targets] or [Dependency(kind)]
+    return found
+
+
+def judge_dependencies(states: Mapping[Dependency, frozenset[str]], now: Millis) -> ev.JobEvent | None:
+    """`states` gives, for each dependency, the states that the jobs it names are in."""
+    met = True
+    for dependency, seen in states.items():
+        done = seen <= FINAL_STATES
+        unsuccessful = sorted(seen & FINAL_STATES - {State.SUCCEEDED})
+        if dependency.kind == "afterok" and unsuccessful:
+            return _never(dependency, unsuccessful[0], now)
+        if dependency.kind == "afternotok" and done and not unsuccessful:
+            return _never(dependency, State.SUCCEEDED, now)
+        met = met and done
+    return ev.DependenciesMet() if met else None
+
+
+def _never(dependency: Dependency, state: str, now: Millis) -> ev.Finished:
+    message = f"{dependency} can never be met: job {dependency.on} ended as {state}"
+    return ev.Finished(now, Outcome(State.CANCELLED, Reason.DEPENDENCY_FAILED, message))

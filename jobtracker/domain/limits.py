@@ -1,0 +1,22 @@
+"""The limits on size and nesting. docs/reference.md states them."""
+
+KIB = 1024
+
+MAX_FILE_BYTES = 8 * KIB * KIB
+MAX_CONFIG_BYTES = KIB * KIB
+MAX_JOB_BYTES = 512 * KIB
+# Linux refuses to start a program with a longer argument or variable.
+MAX_TEXT_BYTES = 128 * KIB - 1
+MAX_RESULT_BYTES = 256 * KIB
+MAX_VALUES = 250_000
+MAX_DEPTH = 40
+MAX_JOBS_AT_ONCE = 10_000
+
+
+def depth_of(value: object) -> int:
+    """How deeply lists and maps are nested, counted no further than just past the limit."""
+    level, depth = [value], 0
+    while depth <= MAX_DEPTH and (nested := [item for item in level if isinstance(item, dict | list)]):
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+        depth += 1
+    return depth

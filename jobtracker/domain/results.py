@@ -1,0 +1,44 @@
+"""What a program says about its own work, and how that changes the outcome."""
+
+import json
+from dataclasses import replace
+
+from jobtracker.domain.facts import LogReport, Outcome, Result
+from jobtracker.domain.limits import MAX_DEPTH, MAX_RESULT_BYTES, depth_of
+from jobtracker.domain.spec import Spec
+from jobtracker.domain.states import Reason, State
+
+
+def read_result(spec: Spec, logs: LogReport, failed_statuses: frozenset[str]) -> Result | None:
+    if logs.result_file.strip():
+        source, text = "the result file", logs.result_file
+    elif spec.result:
+        source, text = "the log's last line", logs.last_line
+    else:
+        return None
+    if not text.strip():
+        return Result(problem="no result: the log is empty")
+    if len(text) > MAX_RESULT_BYTES:
+        return Result(problem=f"no result: {source} is longer than {MAX_RESULT_BYTES // 1024} KiB")
+    try:
+        # Python's json.dumps writes NaN, which is not JSON and which no receiver could read.
+        value = json.loads(text.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
+        value = json.loads(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict) or depth_of(value) > MAX_DEPTH:
+        return Result(problem=f"no result: {source} is not a JSON object")
+    return Result(value, failed=str(value.get("status")).strip().lower() in failed_statuses)
+
+
+def amend_outcome(outcome: Outcome, last_words: str | None, result: Result | None) -> Outcome:
+    """The program's own words say more than its exit code, unless something else cut it short."""
+    succeeded = outcome.state is State.SUCCEEDED
+    if not succeeded and (outcome.reason != Reason.EXIT_CODE or 128 < (outcome.exit_code or 0) < 160):
+        return outcome
+    if result and result.value and result.failed:
+        message = str(result.value.get("status_message") or f"reported status {result.value['status']}")[:1000]
+        return replace(outcome, state=State.FAILED, reason=outcome.reason or Reason.REPORTED, message=message)
+    if succeeded:
+        return replace(outcome, message=result.problem) if result and result.problem else outcome
+    return replace(outcome, message=last_words) if last_words else outcome

@@ -1,0 +1,130 @@
+"""The job keys, shared by job files, flags, `[defaults]` and profiles."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from jobtracker.domain.arrays import parse_array
+from jobtracker.domain.dependencies import parse_dependencies
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.retries import RETRYABLE
+from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency, Json
+from jobtracker.domain.states import parse_reason
+from jobtracker.domain.times import parse_time
+from jobtracker.formats import values as v
+from jobtracker.formats.pods import check_pod
+
+CLUSTER_ONLY = (
+    "image",
+    "gpus",
+    "shm",
+    "nodes",
+    "launcher",
+    "procs_per_node",
+    "volumes",
+    "secret_env",
+    "node_selector",
+    "metadata",
+    "pod",
+)
+
+_LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_label_key = v.matching(rf"(?!jobtracker/)([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART}", "a Kubernetes label name")
+_label_value = v.matching(f"({_LABEL_PART})?", "a Kubernetes label value: up to 63 letters, digits, '-', '_' or '.'")
+_variable_name = v.matching("[!-<>-~]{1,255}", "a variable's name: ASCII, with no space or '='")
+_secret_source = v.matching("[a-z0-9][-a-z0-9.]{0,252}/[-A-Za-z0-9_.]{1,253}", "the form SECRET/KEY")
+
+
+def _array(text: str) -> str:
+    parse_array(text)
+    return text.replace(" ", "")
+
+
+def _begin(text: str) -> str:
+    """Kept as text, since `now+1h` in a profile counts from each submission."""
+    parse_time(text, 0x10000000000, ahead=True)
+    return text
+
+
+def _retry_on(value: object) -> tuple[str, ...]:
+    names = v.names(value)
+    return () if [name.lower() for name in names] == ["none"] else tuple(parse_reason(name, RETRYABLE) for name in names)
+
+
+def _dependency(value: object) -> tuple[Dependency, ...]:
+    return tuple(dict.fromkeys(found for name in v.names(value) for found in parse_dependencies(name)))
+
+
+def _param(value: object) -> str:
+    text = v.line(value)
+    if climbs_out(text) or not text.isprintable():
+        raise UserError(f"{quote(text)} could lead out of a path. Remove the '..' or the control character.")
+    return text
+
+
+def climbs_out(path: str) -> bool:
+    return ".." in path.replace("\\", "/").split("/")
+
+
+def _pod(value: object) -> Json:
+    pod = check_pod(v.passed_through(value))
+    for field, key in (("restartPolicy", "retries"), ("activeDeadlineSeconds", "time")):
+        if field in pod:
+            raise v.KeyedError(field, f"the tracker sets it. Use the job key `{key}` instead.")
+    return pod
+
+
+Labels = Annotated[dict[str, str], v.checked_by(v.map_of(_label_key, _label_value)), v.A_MAP]
+
+
+class Metadata(v.Section):
+    labels: Labels = Field(default_factory=dict)
+    annotations: Annotated[dict[str, str], v.checked_by(v.map_of(_label_key, v.text)), v.A_MAP] = Field(
+        default_factory=dict
+    )
+
+
+class JobKeys(v.Section):
+    """A job for jobtracker. Every key is optional, and defaults come from the config."""
+
+    name: v.Line | None = None
+    account: v.Line | None = None
+    profile: v.Line | None = None
+    labels: v.TextMap | None = None
+    params: Annotated[dict[str, str], v.checked_by(v.map_of(v.line, _param)), v.A_MAP] | None = None
+    key: v.Line | None = None
+    backend: Annotated[str, v.checked_by(v.one_of(LOCAL, KUBERNETES)), v.A_SCALAR] | None = None
+    command: v.Words | None = None
+    args: v.Words | None = None
+    script: v.Text | None = None
+    env: Annotated[dict[str, str], v.checked_by(v.map_of(_variable_name, v.text)), v.A_MAP] | None = None
+    workdir: v.Line | None = None
+    cpus: v.Cpus | None = None
+    mem: v.Size | None = None
+    time: v.TimeLimit | None = None
+    grace: v.Duration | None = None
+    stall: v.Duration | None = None
+    keep: v.Duration | None = None
+    begin: Annotated[str, v.parsed_by(_begin), v.A_SCALAR] | None = None
+    retries: Annotated[int, v.checked_by(v.whole(0, 1000)), v.A_SCALAR] | None = None
+    retry_on: Annotated[tuple[str, ...], v.checked_by(_retry_on), v.A_LIST] | None = None
+    array: Annotated[str, v.parsed_by(_array), v.A_SCALAR] | None = None
+    dependency: Annotated[object, v.checked_by(_dependency), v.A_LIST] | None = None
+    priority: Annotated[int, v.checked_by(v.whole(-(10**9), 10**9)), v.A_SCALAR] | None = None
+    hold: v.Switch | None = None
+    result: Annotated[str, v.checked_by(v.one_of("last-line")), v.A_SCALAR] | None = None
+    notify: v.Names | None = None
+    image: Annotated[str, v.checked_by(v.matching(r"\S{1,1000}", "an image's name")), v.A_SCALAR] | None = None
+    gpus: Annotated[int, v.checked_by(v.whole(0, 1024)), v.A_SCALAR] | None = None
+    shm: v.Size | None = None
+    nodes: Annotated[int, v.checked_by(v.whole(1, 4096)), v.A_SCALAR] | None = None
+    launcher: Annotated[str, v.checked_by(v.one_of("torch", "mpi")), v.A_SCALAR] | None = None
+    procs_per_node: v.Positive | None = None
+    volumes: v.Names | None = None
+    secret_env: Annotated[dict[str, str], v.checked_by(v.map_of(_variable_name, _secret_source)), v.A_MAP] | None = None
+    node_selector: Labels | None = None
+    metadata: Metadata | None = None
+    pod: Annotated[Json, v.checked_by(_pod), v.AN_OBJECT] | None = None
+
+    def given(self) -> Json:
+        return super().given() | ({"metadata": self.metadata.given()} if self.metadata else {})

@@ -1,0 +1,1 @@
+"""Make the backends match the log: observe, decide, record, and only then act."""

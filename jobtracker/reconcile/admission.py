@@ -1,0 +1,84 @@
+"""Move waiting jobs on: settle their dependencies, then record the intent to launch those that have room."""
+
+from collections.abc import Mapping
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.admit import Lane, admit, plan_attempt
+from jobtracker.domain.dependencies import SINGLETON, judge_dependencies
+from jobtracker.domain.facts import Wait
+from jobtracker.domain.policy import Policy
+from jobtracker.domain.spec import Dependency
+from jobtracker.domain.states import Phase, State
+from jobtracker.domain.units import SECOND, Millis
+from jobtracker.store import agenda
+from jobtracker.store.writer import Store, Transaction
+
+# More would keep a round, and with it every time limit, waiting on a long row of creations.
+PER_ROUND = 100
+# Only the head of a queue is told why it waits, since each telling is an event.
+_TOLD = 20
+_USAGE_LIFETIME = 2 * SECOND
+
+
+def settle_dependencies(transaction: Transaction) -> bool:
+    """Returns whether any was met or found hopeless."""
+    store, settled = transaction.store, False
+    namesakes: dict[tuple[str, str], int] = {}
+    known: dict[Dependency, frozenset[str]] = {}
+    for number in agenda.worth_judging(store):
+        submitted = store.submission(number).submitted
+        states = {}
+        for dependency in submitted.spec.dependency:
+            if dependency.kind == SINGLETON:
+                namesakes = namesakes or agenda.oldest_namesakes(store)
+                is_first = namesakes[submitted.user, submitted.spec.name] == number
+                states[dependency] = frozenset(() if is_first else {State.PENDING})
+            else:
+                states[dependency] = known[dependency] = known.get(dependency) or agenda.states_behind(store, dependency)
+        if event := judge_dependencies(states, transaction.now):
+            settled = True
+            for job_id, version in agenda.blocked_tasks(store, number).items():
+                transaction.append(store.load(job_id, version), [event])
+    transaction.flush()
+    return settled
+
+
+class Admitter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._usage: dict[str, float] = {}
+        self._usage_at = 0
+
+    def admit(
+        self, transaction: Transaction, policy: Policy, targets: Mapping[str, str | None], problems: Mapping[str, Wait]
+    ) -> bool:
+        """`targets` has the backends that can be used now, `problems` the others. Returns whether more may fit."""
+        store, jobs = self._store, []
+        lanes = agenda.lanes(store)
+        open_lanes = [lane for lane in lanes if lane.backend in targets]
+        waits: dict[Lane, Wait | None] = {lane: problems[lane.backend] for lane in lanes if lane.backend in problems}
+        if open_lanes:
+            live = [store.load(job_id, version) for job_id, version in agenda.in_phase(store, Phase.LIVE).items()]
+            usage = self._recent_usage(transaction.now, policy) if len({lane.user for lane in lanes}) > 1 else {}
+            admission = admit({lane: agenda.queue(store, lane) for lane in open_lanes}, live, usage, policy, PER_ROUND)
+            waits |= admission.held_back
+            jobs = [store.load(job_id) for job_id in admission.admitted]
+            target = next(filter(None, (targets[job.spec.backend] for job in jobs)), None)
+            if target and agenda.pinned_cluster(store) is None:
+                transaction.append_to(agenda.STORE_STREAM, ev.ClusterPinned(target))
+            unhealthy = agenda.failed_checks(store) if target else {}
+            for job in jobs:
+                transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
+            transaction.flush()
+        for lane, wait in waits.items():
+            for job_id, version in agenda.head_of(store, lane, _TOLD).items():
+                if (job := store.load(job_id, version)).wait != wait:
+                    transaction.append(job, [ev.Waiting(wait)])
+        return len(jobs) == PER_ROUND
+
+    def _recent_usage(self, now: Millis, policy: Policy) -> dict[str, float]:
+        if not self._usage_at <= now < self._usage_at + _USAGE_LIFETIME:
+            shares = policy.shares
+            self._usage = agenda.recent_usage(self._store, now - shares.usage_window, now, shares.cpus_per_gpu)
+            self._usage_at = now
+        return self._usage

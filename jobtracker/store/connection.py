@@ -1,0 +1,46 @@
+"""Open a store with `sqlite3` alone, and say what is wrong when that fails."""
+
+import sqlite3
+from pathlib import Path
+
+from jobtracker.domain.errors import TrackerError
+
+FORMAT_VERSION = 1
+APPLICATION_ID = 0x4A4F4254  # "JOBT"
+_BUSY_SECONDS = 120
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection.execute("PRAGMA synchronous = FULL")
+    return connection
+
+
+def format_of(connection: sqlite3.Connection, path: Path) -> int:
+    """The store's format, or 0 for an empty file. Raises if this version cannot use it."""
+    found, application, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if application != APPLICATION_ID and tables:
+        raise TrackerError(f"{path} is not a jobtracker store. Move it away, or name another folder with --home.")
+    if found > FORMAT_VERSION:
+        raise TrackerError(
+            f"Cannot open {path}: a newer jobtracker wrote it (format {found}; this version reads up to "
+            f"{FORMAT_VERSION}). Upgrade jobtracker and run the command again."
+        )
+    return int(found)
+
+
+def explain(error: sqlite3.Error, path: Path) -> TrackerError:
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        remedy = "Check that its disk has room; `jobtracker store prune` removes old logs."
+    elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        remedy = "Restore it from a backup."
+    elif name.startswith("SQLITE_BUSY"):
+        remedy = f"Another process has been writing to it for {_BUSY_SECONDS} s. Try again when that has finished."
+    elif name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
+        remedy = "Check that you may write to it and to its folder, or name another with --home."
+    else:
+        remedy = "Run `jobtracker store verify`."
+    return TrackerError(f"Cannot use the store {path}: {error}. {remedy}")

@@ -1,0 +1,94 @@
+"""The rows that stand for a job. They are a pure function of its events, which is what makes them rebuildable."""
+
+import json
+from typing import Any
+
+from jobtracker.domain import codec
+from jobtracker.domain import events as ev
+from jobtracker.domain.admit import lane_of
+from jobtracker.domain.job import Attempt, Job
+from jobtracker.domain.spec import LOCAL
+from jobtracker.domain.states import JobId, Phase, State
+
+Row = dict[str, Any]
+
+to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
+
+
+def submission_row(number: int, submitted: ev.Submitted) -> Row:
+    spec = submitted.spec
+    targets = sorted({JobId.parse(item.on).number if item.on else 0 for item in spec.dependency})
+    return {
+        "number": number,
+        "uid": submitted.uid,
+        "user": submitted.user,
+        "key": spec.key,
+        "adopted_uid": submitted.request.get("adopted_uid"),
+        "depends_on": to_json(targets) if targets else None,
+    }
+
+
+def job_row(job: Job) -> Row:
+    spec, phase, last = job.spec, job.phase, job.attempts[-1] if job.attempts else None
+    reason, message = job.status
+    outcome = job.outcome or (last.outcome if last else None)
+    wakes = [at for at in (job.reap_at, job.not_before if phase is Phase.DELAYED else None) if at is not None]
+    return {
+        "number": job.id.number,
+        "task": job.id.task,
+        "version": job.version,
+        "state": job.state,
+        "user": job.user,
+        "ended_at": job.ended_at,
+        "submitted_at": job.submitted_at,
+        "changed_at": job.changed_at,
+        "started_at": next((attempt.started_at for attempt in job.attempts if attempt.started_at is not None), None),
+        "elapsed": sum(attempt.elapsed for attempt in job.attempts),
+        "running_since": last.started_at if last and last.ended_at is None else None,
+        "time_limit": job.time_limit,
+        "name": spec.name,
+        "account": spec.account,
+        "backend": spec.backend,
+        "image": spec.image,
+        "labels": to_json(spec.labels),
+        "reason": reason,
+        "exit_code": outcome.exit_code if outcome else None,
+        "attempt_count": len(job.attempts),
+        "nodes": spec.pod_count,
+        "cpus": spec.cpus or (1 if spec.backend == LOCAL else None),
+        "mem": spec.mem,
+        "gpus": spec.gpus,
+        "node_names": to_json(last.node_names if last else []),
+        "phase": phase,
+        "due_at": min(wakes, default=None),
+        "lane": to_json(lane_of(job)) if phase is Phase.QUEUED else None,
+        "rank": -spec.priority,
+        "message": message,
+        "result": to_json(last.result.value) if last and last.result and last.result.value is not None else None,
+    }
+
+
+def attempt_row(job: Job, attempt: Attempt) -> Row:
+    outcome, demand, started_at = attempt.outcome, job.spec.demand, attempt.started_at
+    detail = codec.encode(outcome) if outcome else {}
+    detail["pods"] = list(map(codec.encode, attempt.pods))
+    if attempt.log_bytes:
+        detail["log_bytes"] = attempt.log_bytes
+    if attempt.log_gaps:
+        detail["log_gaps"] = attempt.log_gaps
+    if attempt.result and attempt.result.problem:
+        detail["result_problem"] = attempt.result.problem
+    return {
+        "number": job.id.number,
+        "task": job.id.task,
+        "attempt": attempt.number,
+        "user": job.user,
+        "started_at": started_at,
+        "ended_at": attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed,
+        "waited": None if started_at is None else max(started_at - attempt.queued_at, 0),
+        "failed": bool(outcome and outcome.state in (State.FAILED, State.TIMEOUT)),
+        "cpus": demand.cpus,
+        "mem": demand.mem,
+        "gpus": demand.gpus,
+        "detail": to_json(detail),
+    }

@@ -1,0 +1,88 @@
+"""Backups, and noticing that the store has been put back to an older copy.
+
+A job that waits in an old copy may have run since, so it comes back held, and schedules come back paused.
+"""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.decide import plan
+from jobtracker.domain.errors import UserError
+from jobtracker.domain.policy import Policy
+from jobtracker.domain.states import Phase
+from jobtracker.domain.units import Millis
+from jobtracker.home import Home, sync_folder
+from jobtracker.store import agenda
+from jobtracker.store.writer import Store, Transaction
+
+HOLD_NOTE = "held because the store was restored: it may have run since the backup"
+_ACTOR = "restore"
+
+
+def backup(store: Store, destination: Path, now: Millis) -> None:
+    if destination.exists():
+        raise UserError(f"{destination} already exists. Name a new file.")
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix=".backup-", dir=destination.parent))
+    except OSError as error:
+        raise UserError(f"Cannot write to {destination.parent}: {error.strerror}. Name another place.") from None
+    try:
+        home = Home(scratch)
+        with closing(sqlite3.connect(home.database)) as copy:
+            store.db.backup(copy)
+        with closing(Store(home)) as copied, copied.transaction(_ACTOR, now) as transaction:
+            _hold_all(transaction)
+        home.database.chmod(0o600)
+        os.replace(home.database, destination)
+        sync_folder(destination.parent)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def note_high_water(store: Store) -> None:
+    """Call before acting on what was just recorded. The mark lies beside the store, so a restore leaves it behind."""
+    descriptor = os.open(store.home.high_water, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        os.pwrite(descriptor, b"%20d\n" % store.last_seq(), 0)
+    finally:
+        os.close(descriptor)
+
+
+def hold_if_restored(store: Store, now: Millis) -> int:
+    """Returns how many jobs were held."""
+    if not _is_behind_its_mark(store):
+        return 0
+    with store.transaction(_ACTOR, now) as transaction:
+        held = _hold_all(transaction) if _is_behind_its_mark(store) else 0
+    note_high_water(store)
+    return held
+
+
+def _is_behind_its_mark(store: Store) -> bool:
+    with suppress(OSError, ValueError):
+        return int(store.home.high_water.read_bytes()) > store.last_seq()
+    return False
+
+
+def _hold_all(transaction: Transaction) -> int:
+    store, held = transaction.store, 0
+    for phase in set(Phase) - {Phase.HELD}:
+        for job_id, version in agenda.in_phase(store, phase).items():
+            job = store.load(job_id, version)
+            if not job.held and not (job.live and job.attempt.handles):
+                job = transaction.append(job, [ev.SuspendRequested(HOLD_NOTE)])
+                transaction.append(job, plan(job, None, transaction.now, Policy())[0])
+                held += 1
+    query = """
+        SELECT stream, type, max(version) FROM events
+        WHERE stream >= 'schedule/' AND stream < 'schedule0' AND type != 'ScheduleTicked' GROUP BY stream
+    """
+    for stream, kind, _ in store.db.execute(query).fetchall():
+        if kind in ("ScheduleAdded", "ScheduleResumed"):
+            transaction.append_to(stream, ev.SchedulePaused())
+    return held

@@ -1,0 +1,199 @@
+"""Requests about jobs. Each is one transaction: all of it is stored, durably, or none."""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from jobtracker.backends.local.ledger import Ledger
+from jobtracker.config.model import Config
+from jobtracker.domain import events as ev
+from jobtracker.domain.admit import Lane, limits_of, plan_attempt
+from jobtracker.domain.arrays import format_array, throttle_of
+from jobtracker.domain.decide import plan
+from jobtracker.domain.errors import DeniedError, UserError, no_such_job, quote
+from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.spec import LOCAL, Json, Spec
+from jobtracker.domain.states import NO_TASK, JobId
+from jobtracker.domain.units import Millis, format_duration, parse_time_limit
+from jobtracker.formats.draft import Draft
+from jobtracker.home import clock as wall_clock
+from jobtracker.store.restore import hold_if_restored
+from jobtracker.store.writer import Store, Transaction
+from jobtracker.tracker.access import Caller, authorize
+from jobtracker.tracker.resolve import Resolved, parse, resolve
+
+_UID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
+_MOST_TASKS_AT_ONCE = 1_000_000
+
+
+class Receipt(NamedTuple):
+    ids: list[str]
+    notes: list[str]
+
+
+def new_uid() -> str:
+    return "".join(secrets.choice(_UID_LETTERS) for _ in range(10))
+
+
+def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolved:
+    resolved = resolve(draft, config, now)
+    return resolved._replace(spec=_within_limits(authorize(caller, resolved.asked, resolved.spec, config), caller, config))
+
+
+def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
+    """A stored spec that is to run again must pass today's rules."""
+    if not caller.is_owner:
+        draft = Draft.of(request.get("keys"))._replace(flags=request.get("flags", {}), manifests=request.get("manifests", []))
+        spec = authorize(caller, parse(draft, config), spec, config)
+    return _within_limits(spec, caller, config)
+
+
+def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
+    """A job that is not stored, as it would be when launched."""
+    task = int(spec.array.replace("-", ",").replace("%", ",").partition(",")[0]) if spec.array else NO_TASK
+    job = begin(JobId(0, task), ev.Submitted(new_uid(), caller.name, spec), 0)
+    return apply(job, plan_attempt(job, None, (), config.policy), 0)
+
+
+def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
+    for limit in limits_of(Lane(spec.backend, caller.name, spec.account), config.policy):
+        if not limit.is_capacity and limit.resource != "jobs" and limit.taken_by(spec.demand) > limit.most:
+            raise UserError(f"{limit.resource}: this job could never start, since {limit}. Ask for less.")
+    longest = config.limits.max_time
+    _check_time(spec.time or longest, longest)
+    return replace(spec, time=spec.time or longest or None)
+
+
+def _check_time(limit: Millis, longest: Millis) -> None:
+    if longest and not 0 < limit <= longest:
+        raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
+
+
+class Commands:
+    def __init__(self, store: Store, config: Config, caller: Caller, clock: Callable[[], Millis] = wall_clock) -> None:
+        self.store, self.config, self.caller, self.clock = store, config, caller, clock
+        hold_if_restored(store, clock())
+
+    def submit(self, drafts: Sequence[Draft], prepared: Sequence[Resolved]) -> Receipt:
+        with self.store.transaction(self.caller.name, self.clock()) as transaction:
+            numbers = [
+                self._submit(transaction, ev.Submitted(new_uid(), self.caller.name, resolved.spec, draft.request))
+                for draft, resolved in zip(drafts, prepared, strict=True)
+            ]
+        return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
+
+    def rerun(self, job_id: JobId, *, failed_only: bool = False) -> Receipt:
+        with self.store.transaction(self.caller.name, self.clock()) as transaction:
+            self._check_owner(job_id)
+            original = self.store.submission(job_id.number).submitted
+            if not original.spec.managed:
+                raise UserError(f"Job {job_id} was adopted, so its spec is not on record. Submit its manifest with -f.")
+            where = " AND state IN ('FAILED', 'TIMEOUT', 'CANCELLED')" if failed_only else ""
+            tasks = [task for _, task in self._select(job_id, where)]
+            if not tasks:
+                raise UserError(f"Nothing of job {job_id} has failed, timed out or been cancelled. Leave out --failed.")
+            array = original.spec.array and format_array(tasks, throttle_of(original.spec.array))
+            singleton = tuple(item for item in original.spec.dependency if item.on is None)
+            spec = replace(original.spec, array=array, key=None, begin=None, hold=False, dependency=singleton)
+            spec = reauthorize(spec, original.request, self.config, self.caller)
+            submitted = ev.Submitted(new_uid(), self.caller.name, spec, original.request, rerun_of=str(job_id))
+            number = self._submit(transaction, submitted)
+        return self._receipt([number], [])
+
+    def cancel(self, ids: Iterable[JobId], *, force: bool = False) -> Receipt:
+        def request(job: Job) -> ev.JobEvent | None:
+            if not job.spec.managed and not force:
+                raise UserError(f"Job {job.id} was adopted, and is never changed. `cancel --force` stops following it.")
+            return None if job.cancel and (job.cancel.force or not force) else ev.CancelRequested(force)
+
+        return self._change(ids, request, ended_is_error=False)
+
+    def suspend(self, ids: Iterable[JobId]) -> Receipt:
+        return self._change(ids, lambda job: None if _managed(job).held else ev.SuspendRequested())
+
+    def resume(self, ids: Iterable[JobId]) -> Receipt:
+        return self._change(ids, lambda job: ev.Resumed() if _managed(job).held else None)
+
+    def update(self, job_id: JobId, time: str) -> Receipt:
+        limit = parse_time_limit(time)
+        _check_time(limit, self.config.limits.max_time)
+        running_here: list[Job] = []
+
+        def request(job: Job) -> ev.JobEvent:
+            attempt = job.attempt if _managed(job).live else None
+            if attempt and (attempt.stop or attempt.outcome):
+                raise UserError(f"Job {job.id} is already ending. Submit it again with a longer --time.")
+            if attempt and attempt.ceiling is not None and not 0 < limit <= attempt.ceiling:
+                raise UserError(
+                    f"--time: job {job.id} can be given at most {format_duration(attempt.ceiling)}, as its pod's "
+                    "deadline is fixed (cluster.max_extension). Ask for that, or suspend it first."
+                )
+            running_here.extend([job] if attempt and job.spec.backend == LOCAL else [])
+            return ev.TimeLimitChanged(limit or None)
+
+        receipt = self._change([job_id], request)
+        # A supervisor enforces the limit even when no reconciler runs, so it is told at once.
+        for job in running_here:
+            Ledger(self.store.home, job.key, job.attempt.number).set_limit(limit or None)
+        return receipt
+
+    def _submit(self, transaction: Transaction, submitted: ev.Submitted) -> int:
+        spec = submitted.spec
+        if spec.key is not None or spec.dependency:
+            transaction.flush()
+        query = "SELECT number FROM submissions WHERE user = ? AND key = ?"
+        for (number,) in self.store.db.execute(query, [submitted.user, spec.key]).fetchall() if spec.key else ():
+            if self.store.submission(number).submitted.request != submitted.request:
+                raise UserError(f"key: {quote(spec.key)} already stands for job {number}, a different request. Use a new key.")
+            return int(number)
+        for target in (JobId.parse(item.on) for item in spec.dependency if item.on):
+            if not self._select(target, " LIMIT 1"):
+                raise UserError(f"dependency: there is no job {target}. `jobtracker history` lists the jobs.")
+        submission = transaction.submit(submitted)
+        if transaction.jobs_added > _MOST_TASKS_AT_ONCE:
+            raise UserError(f"These arrays have more than {_MOST_TASKS_AT_ONCE:,} tasks together. Submit fewer at once.")
+        return submission.number
+
+    def _change(
+        self, ids: Iterable[JobId], request: Callable[[Job], ev.JobEvent | None], *, ended_is_error: bool = True
+    ) -> Receipt:
+        changed, notes = [], []
+        with self.store.transaction(self.caller.name, self.clock()) as transaction:
+            unfinished: dict[JobId, None] = {}
+            for job_id in ids:
+                self._check_owner(job_id)
+                found = self._select(job_id, " AND +phase IS NOT NULL")
+                if not found and ended_is_error:
+                    raise UserError(f"Job {job_id} has already ended. `jobtracker rerun {job_id}` submits it again.")
+                notes += [] if found else [f"job {job_id} has already ended"]
+                unfinished |= dict.fromkeys(found)
+            for job in map(self.store.load, unfinished):
+                if event := request(job):
+                    job = transaction.append(job, [event])
+                    # What has not been launched needs no reconciler in order to end.
+                    transaction.append(job, plan(job, None, transaction.now, self.config.policy)[0])
+                    changed.append(job.id)
+        return self._receipt(changed, notes or ([] if changed else ["nothing needed changing"]))
+
+    def _select(self, job_id: JobId, more: str) -> list[JobId]:
+        exact = "" if job_id.task == NO_TASK else " AND task = :task"
+        query = f"SELECT number, task FROM jobs WHERE number = :number{exact}{more}"
+        return [JobId(*row) for row in self.store.db.execute(query, job_id._asdict()).fetchall()]
+
+    def _check_owner(self, job_id: JobId) -> None:
+        if not self._select(job_id, " LIMIT 1"):
+            raise no_such_job(job_id)
+        owner = self.store.submission(job_id.number).submitted.user
+        if owner != self.caller.name and not self.caller.is_admin(self.config):
+            raise DeniedError(f"Job {job_id} belongs to {owner}. Only its owner and the site's admins may change it.")
+
+    def _receipt(self, ids: Sequence[object], notes: list[str]) -> Receipt:
+        self.store.home.wake_daemon()
+        return Receipt(list(map(str, ids)), list(dict.fromkeys(notes)))
+
+
+def _managed(job: Job) -> Job:
+    if not job.spec.managed:
+        raise UserError(f"Job {job.id} was adopted, and is never changed. Use kubectl.")
+    return job

@@ -1,0 +1,221 @@
+"""From a draft to a spec: defaults, then the profile, then the file, then the flags."""
+
+import json
+import posixpath
+from dataclasses import replace
+from typing import NamedTuple
+
+from jobtracker.config.model import Config
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.limits import MAX_DEPTH, MAX_JOB_BYTES, depth_of
+from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import SCRIPT_PATH, container_named, pod_from_keys, requested
+from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Manifest, Role, Spec, script_command
+from jobtracker.domain.times import parse_time
+from jobtracker.domain.units import SECOND, Millis
+from jobtracker.formats import manifests
+from jobtracker.formats import values as v
+from jobtracker.formats.draft import Draft
+from jobtracker.formats.keys import CLUSTER_ONLY, JobKeys
+
+_FLAGS = {"labels": "label", "params": "param", "args": "arg", "volumes": "volume"}
+_RESOURCES = {"cpus": "cpu", "mem": "memory"}
+
+
+class Asked(NamedTuple):
+    """What the submitter asked for, parsed, with nothing of the site's in it."""
+
+    file: Json
+    flags: Json
+    imported: manifests.Import | None
+
+    @property
+    def keys(self) -> Json:
+        return overlay(self.file, self.flags)
+
+
+class Resolved(NamedTuple):
+    spec: Spec
+    asked: Asked
+    notes: list[str]
+
+
+def parse(draft: Draft, config: Config) -> Asked:
+    def in_file(location: v.Location) -> str:
+        line = draft.lines.get(v.dotted(location[:2])) or draft.lines.get(v.dotted(location[:1]))
+        return f"{draft.origin}{f', line {line}' if line else ''}: {v.dotted(location)}"
+
+    def as_flag(location: v.Location) -> str:
+        key = str(location[0]) if location else ""
+        return f"--{_FLAGS.get(key, key).replace('_', '-')} {v.dotted(location[1:2])}".strip()
+
+    _check_size(draft)
+    imported = None
+    if draft.manifests:
+        try:
+            imported = manifests.convert(draft.manifests, {name: keys.given() for name, keys in config.profile.items()})
+        except UserError as error:
+            raise UserError(f"{draft.origin}: {error}") from None
+    file = v.validate(JobKeys, imported.keys if imported else draft.keys, in_file).given()
+    return Asked(file, v.validate(JobKeys, draft.flags, as_flag).given(), imported)
+
+
+def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
+    asked = parse(draft, config)
+    defaults, own = config.defaults.given(), asked.keys
+    profile_name = own.get("profile") or defaults.get("profile")
+    if profile_name is not None and profile_name not in config.profile:
+        raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
+    profile = config.profile[profile_name].given() if profile_name else {}
+    keys = overlay(defaults, profile, own)
+    backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
+    if backend == LOCAL:
+        keys = _for_local(keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft)
+    elif asked.imported:
+        keys = _for_manifest(keys, overlay(defaults, profile), asked)
+    else:
+        keys = _for_cluster(keys)
+    keys |= {"backend": backend, "name": keys.get("name") or _default_name(keys)}
+    keys |= {key: keys.get(key) or None for key in ("time", "stall")}
+    if "begin" in keys:
+        keys["begin"] = parse_time(keys["begin"], now, ahead=True)
+    for key, known in (("volumes", config.volume), ("notify", config.notify)):
+        for name in keys.get(key, ()):
+            if name not in known:
+                raise UserError(f"{key}: {quote(name)} is not in the config. {suggest(name, known)}")
+    keys["volumes"] = tuple(config.volume[name].resolve(name, keys.get("params", {})) for name in keys.get("volumes", ()))
+    if len({volume.mount.rstrip("/") for volume in keys["volumes"]}) < len(keys["volumes"]):
+        raise UserError("volumes: two of them have the same mount. Use one of the two.")
+    return Resolved(Spec(**keys), asked, (asked.imported.notes if asked.imported else []) + _notes(own))
+
+
+def overlay(*layers: Json) -> Json:
+    keys: Json = {}
+    for layer in layers:
+        # Each of these pairs are two ways to say one thing, and the higher layer's wins.
+        if "command" in layer or "script" in layer:
+            keys = {key: value for key, value in keys.items() if key not in ("command", "script")}
+        for own, other in (("env", "secret_env"), ("secret_env", "env")):
+            if other in keys:
+                keys[other] = {name: value for name, value in keys[other].items() if name not in layer.get(own, ())}
+        added = {key: tuple(dict.fromkeys((*keys.get(key, ()), *layer[key]))) for key in layer.keys() & {"volumes", "notify"}}
+        keys = merge(keys, layer | added)
+    return keys
+
+
+def _check_size(draft: Draft) -> None:
+    if depth_of(draft.request) > MAX_DEPTH + 2:
+        raise UserError(f"{draft.origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    try:
+        size = len(json.dumps(draft.request, ensure_ascii=False, allow_nan=False).encode())
+    except (ValueError, TypeError):
+        raise UserError(f"{draft.origin} holds text that is not UTF-8, or a value that JSON lacks. Remove it.") from None
+    if size > MAX_JOB_BYTES:
+        raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
+
+
+def _with_one_program(keys: Json) -> Json:
+    if keys.get("command") and "script" in keys:
+        raise UserError("command and script cannot be used together. Give a script its arguments with `args`.")
+    if "script" in keys and not keys["script"].strip():
+        raise UserError("script: it is empty. Give the text of a script.")
+    return keys
+
+
+def _for_local(keys: Json, chosen: Json, asked: Asked, draft: Draft) -> Json:
+    """Cluster keys in `[defaults]` are for cluster jobs, so only `chosen` ones are an error."""
+    if asked.imported:
+        raise UserError("backend: a manifest needs the cluster. Remove `backend = local`.")
+    for key in CLUSTER_ONLY:
+        if chosen.get(key) and (key, chosen[key]) != ("nodes", 1):
+            remedy = "Remove it, or the local backend" if "backend" in keys else "Add --image, or remove it"
+            raise UserError(f"{key}: only a cluster job can have it, and this job is local. {remedy}.")
+    if not _with_one_program(keys).get("command") and "script" not in keys:
+        raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
+    folder = posixpath.join(draft.folder or "/", keys.get("workdir", ""))
+    local = {"workdir": v.text(posixpath.normpath(folder)), "env": v.map_of(v.line, v.text)(draft.environment) | keys.get("env", {})}
+    return {key: value for key, value in keys.items() if key not in CLUSTER_ONLY} | local
+
+
+def _for_cluster(keys: Json) -> Json:
+    main = container_named(keys.get("pod", {}), MAIN)
+    if not (image := keys.get("image") or main.get("image")):
+        raise UserError("image: a cluster job needs one. Add --image, or --backend local to run it on this machine.")
+    if "procs_per_node" in keys and "launcher" not in keys:
+        raise UserError("procs_per_node: it needs a launcher. Add --launcher torch or --launcher mpi.")
+    for container in keys.get("pod", {}).get("containers") or ():
+        if container["name"] != MAIN and not container.get("image"):
+            raise UserError(f"pod: the container {quote(container['name'])} has no image. The job's own is called `main`.")
+    return _with_script_as_command(_with_one_program(keys)) | {"image": image}
+
+
+def _with_script_as_command(keys: Json) -> Json:
+    return keys | {"command": tuple(script_command(keys["script"], SCRIPT_PATH))} if "script" in keys else keys
+
+
+def _for_manifest(keys: Json, site: Json, asked: Asked) -> Json:
+    imported, flags = asked.imported, _with_script_as_command(asked.flags)
+    assert imported
+    for key in ("nodes", "launcher"):
+        if key in flags:
+            raise UserError(f"--{key}: the manifest decides that. Change it there.")
+    roles = tuple(_finished_role(role, site, flags) for role in imported.roles)
+    chief = container_named(roles[0].template["spec"], roles[0].container)
+    largest = max(roles, key=lambda role: (role.gpus, role.count))
+    manifest = Manifest(
+        imported.kind,
+        roles,
+        imported.job_name if imported.job_spec is not None else None,
+        imported.job_spec,
+        imported.ssh_folder,
+        imported.mpi_flavour,
+        tuple(imported.companions),
+    )
+    # What the templates now hold is not kept a second time.
+    dropped = ("command", "args", "script", "env", "secret_env", "workdir", "node_selector", "pod", "launcher")
+    kept = {key: value for key, value in keys.items() if key not in dropped}
+    kept |= {key: layer[key] for key, layer in (("launcher", asked.file), ("script", flags)) if key in layer}
+    kept |= {"image": chief["image"], "cpus": largest.cpus, "mem": largest.mem, "gpus": largest.gpus}
+    grace = roles[0].template["spec"].get("terminationGracePeriodSeconds", 30) * SECOND
+    return kept | {"manifest": manifest, "nodes": sum(role.count for role in roles), "grace": grace}
+
+
+def _finished_role(role: Role, site: Json, flags: Json) -> Role:
+    """The site's keys fill in what the template leaves open, and flags go over it."""
+    template = role.template["spec"]
+    main = container_named(template, role.container)
+    stated = {name for part in (main.get("resources") or {}).values() if isinstance(part, dict) for name in part}
+    hidden = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
+    hidden |= {"gpus"} if requested(template)[2] or not role.hosts_ranks else set()
+    site_pod = site.get("pod", {})
+    renamed = [item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()]
+    under = pod_from_keys({key: value for key, value in site.items() if key not in hidden}, role.container)
+    over = pod_from_keys({key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container)
+    if "command" in over["containers"][0]:
+        over["containers"][0].setdefault("args", None)
+    pod = merge(merge(merge(site_pod | {"containers": renamed}, under), template), over)
+    # The template's order of containers stays, since the first is the default one.
+    order = [container["name"] for container in template["containers"]]
+    pod["containers"].sort(key=lambda container: order.index(container["name"]) if container["name"] in order else len(order))
+    for container in pod["containers"]:
+        if not container.get("image"):
+            raise UserError(f"The container {quote(container['name'])} has no image. Add one there, or to the profile.")
+    cpus, mem, gpus = requested(pod)
+    return replace(role, template=role.template | {"spec": pod}, cpus=cpus, mem=mem, gpus=gpus)
+
+
+def _default_name(keys: Json) -> str:
+    if "script" in keys:
+        return "script"
+    source = keys["command"][0] if keys.get("command") else keys.get("image", "").partition("@")[0]
+    return str(source.rpartition("/")[2][:100] or "job")
+
+
+def _notes(keys: Json) -> list[str]:
+    notes = []
+    if "\n#SBATCH" in keys.get("script", ""):
+        notes.append("#SBATCH lines are not read; give those options as flags or job keys")
+    for name in keys.get("env", {}):
+        if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
+            notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
+    return notes
