@@ -131,7 +131,9 @@ class LogWriter:
         for index in self._log.indexes():
             plain = self._log.path(f"{index}.log")
             if plain.exists():
-                replace_file(self._log.path(f"{index}.log.gz"), zlib.compress(plain.read_bytes(), 3, _GZIP), durable=True)
+                replace_file(
+                    self._log.path(f"{index}.log.gz"), zlib.compress(plain.read_bytes(), 3, _GZIP), durable=True
+                )
                 plain.unlink()
                 if not index:
                     sync_folder(self._log.folder.parent)

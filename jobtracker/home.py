@@ -63,6 +63,9 @@ class Home:
         self.doorbell = self.root / "doorbell"
         self.high_water = self.root / "high-water"
         self.private_socket = self.root / "api.sock"
+        # Says which version and config the daemon behind that socket has.
+        self.serving = self.root / "serving"
+        self.tallies = self.root / "metrics.json"
         self._heartbeat = self.root / "heartbeat.json"
 
     def create(self) -> None:
@@ -72,6 +75,12 @@ class Home:
             raise TrackerError(
                 f"Cannot make the folder {self.root}: {error.strerror}. Name another with --home or JOBTRACKER_HOME."
             ) from None
+
+    def make_private(self) -> None:
+        """The folder itself may have been made by someone else, and be open to all."""
+        self.database.chmod(0o600)
+        for folder in (self.logs, self.attempts):
+            folder.mkdir(mode=0o700, exist_ok=True)
 
     @contextmanager
     def lock(self, name: str = "reconciler", *, wait: bool = False) -> Iterator[bool]:

@@ -1,8 +1,10 @@
 """Find and parse the config. Commands that only read use this without the full check, which needs pydantic."""
 
 import os
+import zlib
 from typing import Any, NamedTuple
 
+from jobtracker import __version__
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.limits import MAX_CONFIG_BYTES, MAX_DEPTH, depth_of
 from jobtracker.formats.scalars import Plain
@@ -15,6 +17,10 @@ class ConfigFile(NamedTuple):
     path: str | None
     text: str
     data: dict[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{__version__} {self.path} {len(self.text)} {zlib.crc32(self.text.encode())}"
 
     def section(self, name: str) -> dict[str, Any]:
         section = self.data.get(name, {})

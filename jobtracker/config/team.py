@@ -9,12 +9,12 @@ from jobtracker.domain.templates import check_template
 from jobtracker.domain.units import DAY
 from jobtracker.formats import values as v
 
-_address = v.matching(r"(\[[0-9a-fA-F:]+\]|[-\w.]+):([0-5]?[0-9]{1,4}|6[0-5][0-9]{3})", "the form HOST:PORT")
+check_address = v.matching(r"(\[[0-9a-fA-F:]+\]|[-\w.]+):([0-5]?[0-9]{1,4}|6[0-5][0-9]{3})", "the form HOST:PORT")
 
 
 class Server(v.Section):
     socket: v.Line | None = None
-    listen: Annotated[str, v.checked_by(_address), v.A_SCALAR] | None = None
+    listen: Annotated[str, v.checked_by(check_address), v.A_SCALAR] | None = None
     tls_certificate: v.Line | None = None
     tls_key: v.Line | None = None
     # Where people reach the web page, if that is not `listen`.

@@ -101,7 +101,9 @@ def admit(
         job_id, spec = heads.pop(lane)
         demand = spec.demand
         needs = {limit: amount for limit in limits[lane] if (amount := limit.taken_by(demand))}
-        full = next((limit for limit in needs if limit in closed or not _fits(limit, in_use[limit], needs[limit])), None)
+        full = next(
+            (limit for limit in needs if limit in closed or not _fits(limit, in_use[limit], needs[limit])), None
+        )
         if full:
             closed.add(full)
             admission.held_back[lane] = None if full.is_capacity else Wait(Reason.LIMIT, str(full))

@@ -32,8 +32,12 @@ CAUSES: dict[str, Cause] = {
         "its container cannot be set up", "Create the missing Secret, key or service account, or correct its name."
     ),
     Reason.NAME_IN_USE: Cause("another Job has its name", "Wait for that Job to go, delete it, or rename this one."),
-    Reason.CLUSTER_UNREACHABLE: Cause("the cluster cannot be used", "Run `jobtracker doctor` where the reconciler runs."),
-    Reason.FORBIDDEN: Cause("the tracker lacks a permission", "Grant it; `jobtracker doctor` lists all that are missing."),
+    Reason.CLUSTER_UNREACHABLE: Cause(
+        "the cluster cannot be used", "Run `jobtracker doctor` where the reconciler runs."
+    ),
+    Reason.FORBIDDEN: Cause(
+        "the tracker lacks a permission", "Grant it; `jobtracker doctor` lists all that are missing."
+    ),
     Reason.INTERNAL_ERROR: Cause(
         "the tracker could not handle it and has set it aside",
         "See the reconciler's log. It is tried again from time to time; `jobtracker cancel {id}` ends that.",
@@ -45,7 +49,9 @@ CAUSES: dict[str, Cause] = {
     Reason.REPORTED: Cause("the program reported a failure", "Read its result in `jobtracker show {id}`."),
     Reason.START_ERROR: Cause("its command could not be started", "Check the command's name and the working folder."),
     Reason.REJECTED: Cause("the cluster refused it", "Correct what the message names, and submit it again."),
-    Reason.EVICTED: Cause("the cluster evicted it", "Run `jobtracker rerun {id}`; if it ran out of disk, ask for more."),
+    Reason.EVICTED: Cause(
+        "the cluster evicted it", "Run `jobtracker rerun {id}`; if it ran out of disk, ask for more."
+    ),
     Reason.NODE_LOST: Cause("its node was lost", "Run `jobtracker rerun {id}`, and have the node checked."),
     Reason.LOST: Cause(
         "it was removed by something other than the tracker",

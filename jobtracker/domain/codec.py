@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, cast, get_args, get_origin
 
 T = TypeVar("T")
 Convert = Callable[[Any], Any]
@@ -19,8 +19,8 @@ class _Field(NamedTuple):
 
 
 def encode(value: object) -> dict[str, Any]:
-    data = {}
-    for name, default, convert, _ in _fields_of(value.__class__):
+    data, kind = {}, cast(type, type(value))
+    for name, default, convert, _ in _fields_of(kind):
         item = getattr(value, name)
         if item != default:
             data[name] = convert(item) if convert and item is not None else item

@@ -23,7 +23,9 @@ def parse_dependencies(text: str) -> list[Dependency]:
         if kind not in _KINDS:
             raise UserError(f"{quote(kind)} is not a kind of dependency. {suggest(kind, _KINDS)}")
         if (kind == SINGLETON) == bool(targets):
-            raise UserError(f"{quote(part)} is not a dependency. Write it like afterok:12, afterany:12:13 or singleton.")
+            raise UserError(
+                f"{quote(part)} is not a dependency. Write it like afterok:12, afterany:12:13 or singleton."
+            )
         found += [Dependency(kind, str(JobId.parse(target))) for target in targets] or [Dependency(kind)]
     return found
 

@@ -21,6 +21,10 @@ class DeniedError(TrackerError):
     """The caller may not do this."""
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def no_such_job(job_id: object) -> NotFoundError:
     return NotFoundError(f"There is no job {job_id}. `jobtracker history` lists the jobs.")
 

@@ -153,7 +153,7 @@ class ScheduleAdded:
 
 @dataclass(frozen=True, slots=True)
 class ScheduleTicked:
-    """Every tick up to `tick` is dealt with: by submitting `job`, or by skipping for the reason in `skipped`."""
+    """Every tick up to `tick` is dealt with. `job` is the schedule's latest: a new one, unless it was `skipped`."""
 
     tick: Millis
     job: int | None = None
@@ -177,8 +177,30 @@ class ScheduleRemoved:
 
 @dataclass(frozen=True, slots=True)
 class ScanStarted:
+    """`left_out` has the results that were settled at the start, such as those of busy nodes."""
+
     check: str
+    user: str
+    spec: Spec
+    in_pairs: bool
     nodes: tuple[str, ...]
+    left_out: tuple[Json, ...]
+    patience: Millis
+    deadline: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ScanJobSubmitted:
+    """With `judges`, the job's other node has passed, so that the outcome is that node's alone."""
+
+    job: int
+    nodes: tuple[str, ...]
+    judges: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ScanCancelled:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,13 +228,16 @@ class ReceiverAdded:
 
 
 @dataclass(frozen=True, slots=True)
-class ReceiverRemoved:
-    pass
+class DeliveryDeferred:
+    """It is to be tried again by itself, and no longer holds up those of other jobs."""
+
+    seq: int
+    job: str
 
 
 @dataclass(frozen=True, slots=True)
 class DeliveriesMade:
-    """Every delivery up to the event numbered `through` has been made or set aside."""
+    """Every delivery up to the event numbered `through` has been made, deferred or set aside."""
 
     through: int
 
@@ -225,12 +250,7 @@ class DeliverySetAside:
 
 
 @dataclass(frozen=True, slots=True)
-class DeliveryResent:
-    seq: int
-
-
-@dataclass(frozen=True, slots=True)
-class ResentDeliveryMade:
+class DeferredDeliveryMade:
     seq: int
 
 
@@ -268,8 +288,8 @@ JobEvent = (
 )
 StoreEvent = ClusterPinned | LogsPruned
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
-ScanEvent = ScanStarted | ScanEnded | NodeChecked | NodeCleared
-ReceiverEvent = ReceiverAdded | ReceiverRemoved | DeliveriesMade | DeliverySetAside | DeliveryResent | ResentDeliveryMade
+ScanEvent = ScanStarted | ScanJobSubmitted | ScanCancelled | ScanEnded | NodeChecked | NodeCleared
+ReceiverEvent = ReceiverAdded | DeliveriesMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade
 TokenEvent = TokenCreated | TokenRevoked
 Event = Submitted | JobEvent | StoreEvent | ScheduleEvent | ScanEvent | ReceiverEvent | TokenEvent
 

@@ -22,7 +22,9 @@ class JobId(NamedTuple):
     def parse(cls, text: str) -> "JobId":
         match = re.fullmatch(r"([0-9]{1,15})(?:_([0-9]{1,15}))?", text.strip())
         if not match:
-            raise UserError(f"{quote(text)} is not a job id. Ids look like 12 or 12_3; `jobtracker history` lists them.")
+            raise UserError(
+                f"{quote(text)} is not a job id. Ids look like 12 or 12_3; `jobtracker history` lists them."
+            )
         return cls(int(match[1]), int(match[2] or NO_TASK))
 
     @property

@@ -110,14 +110,16 @@ class _YamlReader(_Reader):
         return [document for document in found if not is_null(document)]
 
     def _next(self) -> Any:
-        event = next(self._events)
+        event: Any = next(self._events)
         self.line = event.start_mark.line + 1
         return event
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self.refuse(f"*{event.anchor} is an alias for nothing before it. If it is text, put it in quotes.")
+                raise self.refuse(
+                    f"*{event.anchor} is an alias for nothing before it. If it is text, put it in quotes."
+                )
             value, size = self._anchors[event.anchor]
             self.count(size, depth)
             self.count(0, depth + depth_of(value) - 1)

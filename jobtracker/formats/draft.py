@@ -1,6 +1,12 @@
 """A job as its submitter gave it, before any default or check. It is plain JSON, so it can be sent to a daemon."""
 
+import os
+import time
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+from jobtracker.domain.errors import UserError
+from jobtracker.domain.times import parse_time
 
 Json = dict[str, Any]
 
@@ -16,10 +22,30 @@ class Draft(NamedTuple):
     # For local jobs: the submitter's folder, PATH and locale.
     folder: str | None
     environment: dict[str, str]
+    # Its `begin`, as read in the submitter's own time zone.
+    begin_at: int | None = None
+    # Used unless a key names the job, such as the file name of its script.
+    default_name: str | None = None
 
     @classmethod
     def of(cls, keys: Json | None = None, origin: str = "the job") -> "Draft":
         return cls(keys or {}, {}, [], origin, {}, None, {})
+
+    def from_here(self) -> "Draft":
+        """With what only the submitter's own process knows. Its other variables are left out: they hold tokens."""
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if name in ("PATH", "LANG", "LANGUAGE") or name[:3] == "LC_"
+        }
+        folder = begin_at = None
+        with suppress(OSError):
+            folder = os.getcwd()
+        # A bad time is reported later, with its place.
+        with suppress(UserError):
+            begin = self.flags.get("begin") or self.keys.get("begin")
+            begin_at = parse_time(begin, time.time_ns() // 1_000_000, ahead=True) if isinstance(begin, str) else None
+        return self._replace(folder=folder, environment=kept, begin_at=begin_at)
 
     @property
     def request(self) -> Json:

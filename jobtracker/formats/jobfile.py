@@ -19,7 +19,9 @@ def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple
     drafts, others, notes = [], [], []
     for document in _flattened(parse_documents(text, name)):
         if not isinstance(document, Map):
-            raise UserError(f"{name}: {quote(document)} is not a job. Write keys and values, such as `command: [date]`.")
+            raise UserError(
+                f"{name}: {quote(document)} is not a job. Write keys and values, such as `command: [date]`."
+            )
         draft = Draft.of(origin=name)._replace(lines=dict(_lines(document)))
         if "kind" not in document and "apiVersion" not in document:
             drafts.append(draft._replace(keys=_job_keys(document)))

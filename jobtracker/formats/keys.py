@@ -48,7 +48,9 @@ def _begin(text: str) -> str:
 
 def _retry_on(value: object) -> tuple[str, ...]:
     names = v.names(value)
-    return () if [name.lower() for name in names] == ["none"] else tuple(parse_reason(name, RETRYABLE) for name in names)
+    return (
+        () if [name.lower() for name in names] == ["none"] else tuple(parse_reason(name, RETRYABLE) for name in names)
+    )
 
 
 def _dependency(value: object) -> tuple[Dependency, ...]:

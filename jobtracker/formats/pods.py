@@ -18,7 +18,7 @@ _CONTAINER_FIELDS = (
 ).split()
 
 # The shape of what the tracker itself reads or adds to. A list's one item stands for all of them.
-_TERMS = {"nodeSelectorTerms": [{"matchFields": [{}]}]}
+_TERMS: Json = {"nodeSelectorTerms": [{"matchFields": [{}]}]}
 _CONTAINER = {
     "name": str,
     "image": str,

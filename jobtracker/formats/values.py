@@ -129,7 +129,9 @@ def switch(value: object) -> bool:
 
 def words(value: object) -> tuple[str, ...]:
     if not isinstance(value, list | tuple):
-        raise UserError(f"{quote(value)} is not a list. Write it like [python, fit.py], or use `script` for shell text.")
+        raise UserError(
+            f"{quote(value)} is not a list. Write it like [python, fit.py], or use `script` for shell text."
+        )
     return tuple(map(text, value))
 
 

@@ -10,7 +10,15 @@ from jobtracker.reading.query import ELAPSED, JobQuery
 from jobtracker.reading.source import Json, Source
 
 # An array stands at the first of these states that one of its tasks is in.
-_PRECEDENCE = (State.RUNNING, State.PENDING, State.SUSPENDED, State.FAILED, State.TIMEOUT, State.CANCELLED, State.SUCCEEDED)
+_PRECEDENCE = (
+    State.RUNNING,
+    State.PENDING,
+    State.SUSPENDED,
+    State.FAILED,
+    State.TIMEOUT,
+    State.CANCELLED,
+    State.SUCCEEDED,
+)
 _FEW = 20_000
 
 

@@ -56,7 +56,8 @@ def read_logs(source: Source, job_id: JobId, choice: LogChoice, cursor: dict[str
     chunks, size = [], 0
     for attempt in chosen:
         for rank, log in logs_of(source, key, attempt, choice, alone=nodes == 1):
-            for data, cursor[log.name] in log.read(cursor.get(log.name, 0)):
+            for data, offset in log.read(cursor.get(log.name, 0)):
+                cursor[log.name] = offset
                 chunks.append(Chunk(attempt["attempt"], rank, data))
                 if (size := size + len(data)) >= _PAGE_BYTES:
                     return LogPage(chunks, cursor, more=True, ended=False)

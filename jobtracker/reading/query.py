@@ -70,7 +70,9 @@ class JobQuery:
         self.users = self._listed("user")
         self.states = [parse_state(text) for text in self._listed("state")]
         self.limit = next((max(whole_number(text, "a limit"), 0) for text in params.get("limit", ())), 0)
-        self.sort = [(text.startswith("-"), SORTS[column_named(text.lstrip("-+"), list(SORTS))]) for text in self._listed("sort")]
+        self.sort = [
+            (text.startswith("-"), SORTS[column_named(text.lstrip("-+"), list(SORTS))]) for text in self._listed("sort")
+        ]
         self.conditions = [condition for condition in self._conditions() if condition]
 
     @property
@@ -99,7 +101,9 @@ class JobQuery:
             self._among("user", self.users),
             self._any(
                 list(dict.fromkeys(self.states)),
-                lambda pair: f"(state = {self.bind(pair[0])}{f' AND reason = {self.bind(pair[1])}' if pair[1] else ''})",
+                lambda pair: (
+                    f"(state = {self.bind(pair[0])}{f' AND reason = {self.bind(pair[1])}' if pair[1] else ''})"
+                ),
             ),
             self._among("reason", [parse_reason(text) for text in self._listed("reason")]),
             self._among("account", self._listed("account")),

@@ -46,7 +46,11 @@ def report(source: Source, by: str, params: Params, rates: Mapping[str, float], 
     if by == "user" and not query.conditions:
         groups = _by_user(source, query.values)
     elif by == "day":
-        groups = {day: group for day, values in _days(source, query.values) for group in _grouped(source, "0", query, values).values()}
+        groups = {
+            day: group
+            for day, values in _days(source, query.values)
+            for group in _grouped(source, "0", query, values).values()
+        }
     elif by == "node":
         groups = _by_node(source, query)
     else:
@@ -112,7 +116,9 @@ def _grouped(source: Source, key: str, query: JobQuery, values: Mapping[str, obj
     for name, *counts in source.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
         groups[name].add("jobs", counts)
     attempts = _attempts_in_period(query, f"{key} AS name_")
-    for name, waits, *sums in source.rows(f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values):
+    for name, waits, *sums in source.rows(
+        f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values
+    ):
         groups[name].add("run_time", sums)
         groups[name].waits = _percentiles(list(map(int, waits.split(","))) if waits else [])
     return groups
@@ -123,7 +129,9 @@ def _days(source: Source, values: Mapping[str, object]) -> Iterator[tuple[str, J
     ends = "SELECT min(day) * :day - :longest, (max(day) + 1) * :day FROM daily_usage"
     running = "SELECT min(started_at), NULL FROM attempts WHERE ended_at IS NULL"
     known = [at for row in source.rows(f"{ends} UNION ALL {running}", {**values, "day": DAY}) for at in row if at]
-    first, last = (to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now]))))
+    first, last = (
+        to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now])))
+    )
     dates = [first + timedelta(days=count) for count in range((last - first).days + 2)]
     for day, next_day in pairwise(dates):
         start, end = (to_millis(datetime.combine(date, time())) for date in (day, next_day))
@@ -140,7 +148,11 @@ def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
     days = f"SELECT user, {totals} FROM daily_usage WHERE day >= :first / {DAY} AND day < :last / {DAY} GROUP BY user"
     for user, *sums in source.rows(days, values):
         groups[user].add("jobs", sums)
-    for edge in ("ended_at >= :since AND ended_at < :first", "ended_at >= :last AND ended_at < :until + :longest", "ended_at IS NULL"):
+    for edge in (
+        "ended_at >= :since AND ended_at < :first",
+        "ended_at >= :last AND ended_at < :until + :longest",
+        "ended_at IS NULL",
+    ):
         jobs = f"jobs j INDEXED BY jobs_by_end WHERE {edge.replace(' + :longest', '')} AND {_ENDS_INSIDE.format('j')}"
         for user, *counts in source.rows(f"SELECT user, {_JOB_COUNTS} FROM {jobs} GROUP BY user", values):
             groups[user].add("jobs", counts)
@@ -153,7 +165,9 @@ def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
     return groups
 
 
-def _add_attempts(source: Source, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]) -> None:
+def _add_attempts(
+    source: Source, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
+) -> None:
     rows = (
         f"SELECT user, {counts} AS counts, {span} AS span, failed, cpus, mem, gpus "
         f"FROM attempts a INDEXED BY attempts_by_end WHERE {where}"

@@ -21,7 +21,8 @@ def usage_now(source: Source, now: Millis) -> Json:
         WHERE phase IS NOT NULL GROUP BY number, state, iif(phase = 'live', task, NULL)
         ORDER BY state != 'RUNNING', state, rank, number, 2
     """
-    jobs, users = [], {}
+    jobs = []
+    users: dict[str, Counter[str]] = {}
     for number, task, count, name, user, state, reason, gpus, live_gpus, since, expiry, detail in source.rows(query):
         pods = json.loads(detail)["pods"] if detail else []
         job = {
@@ -42,6 +43,8 @@ def usage_now(source: Source, now: Millis) -> Json:
         jobs.append(job)
         totals = users.setdefault(user, Counter(dict.fromkeys(_USER_TOTALS, 0)))
         totals[state.lower()] += count
-        totals.update({key: 0 if state == State.SUSPENDED else job[key] for key in ("gpus_requested", "gpus_allocated")})
+        totals.update(
+            {key: 0 if state == State.SUSPENDED else job[key] for key in ("gpus_requested", "gpus_allocated")}
+        )
     by_use = sorted(users.items(), key=lambda item: (-item[1]["gpus_allocated"], -item[1]["running"], item[0]))
     return {"jobs": jobs, "users": [{"user": user, **totals} for user, totals in by_use], "nodes": None}

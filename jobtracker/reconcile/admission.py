@@ -27,14 +27,16 @@ def settle_dependencies(transaction: Transaction) -> bool:
     known: dict[Dependency, frozenset[str]] = {}
     for number in agenda.worth_judging(store):
         submitted = store.submission(number).submitted
-        states = {}
+        states: dict[Dependency, frozenset[str]] = {}
         for dependency in submitted.spec.dependency:
             if dependency.kind == SINGLETON:
                 namesakes = namesakes or agenda.oldest_namesakes(store)
                 is_first = namesakes[submitted.user, submitted.spec.name] == number
                 states[dependency] = frozenset(() if is_first else {State.PENDING})
             else:
-                states[dependency] = known[dependency] = known.get(dependency) or agenda.states_behind(store, dependency)
+                states[dependency] = known[dependency] = known.get(dependency) or agenda.states_behind(
+                    store, dependency
+                )
         if event := judge_dependencies(states, transaction.now):
             settled = True
             for job_id, version in agenda.blocked_tasks(store, number).items():

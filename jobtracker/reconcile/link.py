@@ -7,6 +7,7 @@ from jobtracker.backends.contract import Backend, BlockedError
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
+from jobtracker.store.agenda import pinned_elsewhere
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,7 @@ class Link:
             target = self.backend.target()
             if target is not None and (pinned := pin()) not in (None, target):
                 self.close()
-                message = (
-                    f"this store belongs to {pinned}, but the kubeconfig points at {target}. "
-                    "Point it back, or run `jobtracker store retarget`"
-                )
-                raise BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message))
+                raise BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, pinned_elsewhere(pinned, target)))
             self.backend.refresh()
         except BlockedError as error:
             self.trip(error.wait, now)

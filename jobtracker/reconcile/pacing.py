@@ -28,6 +28,8 @@ class Pace:
     version: int = -1
     look_at: Millis = 0
     answer: Answer | None = None
+    # The attempt that the answer is about. Between two passes of a command, another reconciler may move the job on.
+    attempt: int = 0
     action: Action | None = None
     act_at: Millis = 0
     pause: Millis = 0

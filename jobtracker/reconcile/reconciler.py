@@ -43,7 +43,12 @@ class Move(NamedTuple):
 
 class Reconciler:
     def __init__(
-        self, store: Store, links: Mapping[str, Link], policy: Policy, clock: Callable[[], Millis], pool: Executor | None
+        self,
+        store: Store,
+        links: Mapping[str, Link],
+        policy: Policy,
+        clock: Callable[[], Millis],
+        pool: Executor | None,
     ) -> None:
         self.store, self.links, self.policy = store, links, policy
         self._clock, self._pool = clock, pool
@@ -69,6 +74,9 @@ class Reconciler:
         """What the next round would do to the jobs that are under way."""
         now = self._clock()
         return [move for move in self._look(now) if move.events or move.action]
+
+    def under_way(self, backend: str) -> int:
+        return sum(pace.backend == backend for pace in self._paces.values())
 
     def next_look_at(self) -> Millis | None:
         times = [pace.look_at for pace in self._paces.values()] + [agenda.next_due(self.store, self._clock())]
@@ -128,17 +136,19 @@ class Reconciler:
         try:
             job = self.store.load(job_id, version)
             pace.backend, self._keys[job.key] = job.spec.backend, job_id
-            if answer.reaped and isinstance(pace.action, Reap):
+            if pace.attempt != len(job.attempts):
+                answer, pace.action = Answer(), None
+            if answer.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
                 return Move(job, [ev.Reaped(pace.action.volumes)], None)
             events, action = plan(job, self._observe(job, answer, now), now, self.policy)
             return Move(job, events, action if action is None or self._backend(job.spec.backend, now) else None)
         except Exception as error:
             wait = self._fault(job_id, error)
             pace.version, pace.look_at = version, now + _FAULT_PAUSE
-            return job and Move(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None)
+            return Move(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None) if job else None
 
     def _observe(self, job: Job, answer: Answer, now: Millis) -> Observed | None:
-        if answer.blocked or answer.handles:
+        if answer.blocked or (answer.handles and job.attempt.handles is None):
             return Observed(handles=answer.handles or {}, blocked=answer.blocked)
         if not job.live:
             return None
@@ -162,14 +172,18 @@ class Reconciler:
         waiting = {name: self._backend(name, now) for name in {lane.backend for lane in agenda.lanes(store)}}
         targets = {name: backend.target() for name, backend in waiting.items() if backend}
         problems = {name: problem for name in waiting if (problem := self.links[name].problem)}
-        if self._admitted_as_of == (store.last_seq(), targets, problems, self.policy) and not any(m.events for m in moves):
+        if self._admitted_as_of == (store.last_seq(), targets, problems, self.policy) and not any(
+            m.events for m in moves
+        ):
             return False, moves
         standing = []
         with store.transaction(ACTOR, now) as transaction:
             before = store.last_seq()
             for move in moves:
                 if store.version_of(move.job.id) == move.job.version:
-                    standing.append(move._replace(job=transaction.append(move.job, move.events)) if move.events else move)
+                    standing.append(
+                        move._replace(job=transaction.append(move.job, move.events)) if move.events else move
+                    )
             transaction.flush()
             frees_room = any(isinstance(event, _QUEUE_CHANGES) for move in moves for event in move.events)
             more = False
@@ -185,8 +199,9 @@ class Reconciler:
         answers = self._each(lambda pair: self._take(*pair), acting, [job for job, _ in acting])
         now = self._clock()
         for (job, action), answer in zip(acting, answers, strict=True):
-            self._paces[job.id].took(action, now)
-            self._paces[job.id].answer = answer
+            pace = self._paces[job.id]
+            pace.took(action, now)
+            pace.answer, pace.attempt = answer, len(job.attempts)
 
     def _each(self, work: Callable[[T], R], items: list[T], jobs: list[Job]) -> list[R]:
         """Calls to a cluster mostly wait, so several are made at once."""

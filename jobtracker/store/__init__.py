@@ -1,1 +1,1 @@
-"""The event log and its projections. Writing uses SQLModel; reading needs only `sqlite3`, so this file imports nothing."""
+"""The event log and its projections. Writing uses SQLModel; reading needs only `sqlite3`, so nothing is here."""

@@ -22,14 +22,20 @@ def pinned_cluster(store: Store) -> str | None:
     return next((event.target for event in events if isinstance(event, ev.ClusterPinned)), None)
 
 
+def pinned_elsewhere(pinned: str | None, target: str) -> str:
+    return (
+        f"this store belongs to {pinned}, but the kubeconfig points at {target}. "
+        "Point it back, or run `jobtracker store retarget`"
+    )
+
+
 def failed_checks(store: Store) -> dict[str, Recorded]:
     """The nodes whose latest check failed and that have not been cleared, with that check."""
-    query = "SELECT stream, max(version) FROM events WHERE stream >= 'node/' AND stream < 'node0' GROUP BY stream"
-    latest = (replay.read_stream(store.db, stream, version - 1)[0] for stream, version in store.db.execute(query).fetchall())
+    latest = {name: replay.read_last(store.db, f"node/{name}") for name in replay.stream_names(store.db, "node")}
     return {
-        recorded.stream.removeprefix("node/"): recorded
-        for recorded in latest
-        if isinstance(recorded.event, ev.NodeChecked) and not recorded.event.passed
+        name: last
+        for name, last in latest.items()
+        if last and isinstance(last.event, ev.NodeChecked) and not last.event.passed
     }
 
 
@@ -83,7 +89,9 @@ def queue(store: Store, lane: Lane) -> Iterator[Queued]:
 
 
 def _tasks(store: Store, lane: str, rank: int, number: int, most: int) -> list[JobId]:
-    query = "SELECT task FROM jobs INDEXED BY jobs_queue WHERE lane = ? AND rank = ? AND number = ? ORDER BY task LIMIT ?"
+    query = (
+        "SELECT task FROM jobs INDEXED BY jobs_queue WHERE lane = ? AND rank = ? AND number = ? ORDER BY task LIMIT ?"
+    )
     return [JobId(number, task) for (task,) in store.db.execute(query, [lane, rank, number, most])]
 
 

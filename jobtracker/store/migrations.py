@@ -16,6 +16,7 @@ def prepare(connection: sqlite3.Connection, home: Home) -> None:
         return
     # Switching to WAL fails at once, whatever the timeout, if another process is doing the same.
     with home.lock("format", wait=True):
+        home.make_private()
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("BEGIN IMMEDIATE")
         with connection:

@@ -17,7 +17,9 @@ def view_as_of(connection: sqlite3.Connection, at: Millis) -> str:
     columns = [column[0] for column in connection.execute("SELECT * FROM replayed").description]
     submission = lru_cache(maxsize=1)(partial(replay.read_submission, connection))
     changed = connection.execute("SELECT number, task FROM jobs WHERE submitted_at <= ?1 AND changed_at > ?1", [at])
-    rows = [job_row(replay.catch_up(connection, submission(number).job(task), at)) for number, task in changed.fetchall()]
+    rows = [
+        job_row(replay.catch_up(connection, submission(number).job(task), at)) for number, task in changed.fetchall()
+    ]
     with connection:
         connection.execute("BEGIN")
         connection.executemany(f"INSERT INTO replayed VALUES ({', '.join(f':{name}' for name in columns)})", rows)

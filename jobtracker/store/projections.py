@@ -84,7 +84,9 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         "attempt": attempt.number,
         "user": job.user,
         "started_at": started_at,
-        "ended_at": attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed,
+        "ended_at": attempt.ended_at
+        if started_at is None or attempt.ended_at is None
+        else started_at + attempt.elapsed,
         "waited": None if started_at is None else max(started_at - attempt.queued_at, 0),
         "failed": bool(outcome and outcome.state in (State.FAILED, State.TIMEOUT)),
         "cpus": demand.cpus,

@@ -48,8 +48,18 @@ def read_stream(connection: sqlite3.Connection, stream: str, after: int = 0) -> 
     return _select(connection, "stream = ? AND version > ?", stream, after)
 
 
-def read_streams(connection: sqlite3.Connection, prefix: str) -> list[Recorded]:
-    return _select(connection, "stream >= ? AND stream < ?", prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1))
+def read_last(connection: sqlite3.Connection, stream: str) -> Recorded | None:
+    latest = "stream = ?1 AND version = (SELECT max(version) FROM events WHERE stream = ?1)"
+    return next(iter(_select(connection, latest, stream)), None)
+
+
+def stream_names(connection: sqlite3.Connection, kind: str) -> list[str]:
+    """The NAME of each stream `kind/NAME`, found without reading their events."""
+    query, names = "SELECT min(stream) FROM events WHERE stream > ? AND stream < ?", []
+    last = f"{kind}/"
+    while last := connection.execute(query, [last, f"{kind}0"]).fetchone()[0]:
+        names.append(last.partition("/")[2])
+    return names
 
 
 def read_submission(connection: sqlite3.Connection, number: int) -> Submission:

@@ -80,7 +80,7 @@ def _hold_all(transaction: Transaction) -> int:
                 held += 1
     query = """
         SELECT stream, type, max(version) FROM events
-        WHERE stream >= 'schedule/' AND stream < 'schedule0' AND type != 'ScheduleTicked' GROUP BY stream
+        WHERE stream >= 'schedule/' AND stream < 'schedule0' GROUP BY stream
     """
     for stream, kind, _ in store.db.execute(query).fetchall():
         if kind in ("ScheduleAdded", "ScheduleResumed"):

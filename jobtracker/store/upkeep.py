@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Pruned(NamedTuple):
     size: int
 
 
-def verify(store: Store) -> Iterator[str]:
+def verify(store: Store) -> Generator[str, None, None]:
     """Each problem, with its remedy. It reads one snapshot, and does not hold up writers."""
     store.db.execute("BEGIN")
     try:
@@ -72,7 +72,7 @@ def _verify_projections(store: Store) -> Iterator[str]:
             expected[table] += len(rows)
             stored = store.db.execute(f"SELECT * FROM {table.name} WHERE number = ?", [submission.number])
             if set(stored) != {tuple(row[name] for name in table.columns.keys()) for row in rows}:  # noqa: SIM118
-                yield f"Job {submission.number} in the table {table.name} differs from a replay of its events. {_REBUILD}"
+                yield f"Job {submission.number} in the table {table.name} differs from its events. {_REBUILD}"
         for job in jobs:
             if job.ended_at is None or job.ended_at >= pruned_before:
                 yield from _verify_log_files(store, job)

@@ -1,6 +1,7 @@
 """The one place that writes: events, and in the same transaction the rows that follow from them."""
 
 import sqlite3
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -27,6 +28,8 @@ from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, SUBMISSIONS
 
 _CACHED = 2000
 _BATCH = 5000
+# SQLite makes a waiting writer sleep and poll, so the threads of one process queue here instead.
+_WRITING = threading.RLock()
 
 
 class Store:
@@ -53,7 +56,7 @@ class Store:
     def transaction(self, actor: str, now: Millis) -> Iterator["Transaction"]:
         """Holds the write lock, so what is loaded inside stays true. It is durable once the block has ended."""
         try:
-            with self._connection.begin():
+            with _WRITING, self._connection.begin():
                 self._connection.exec_driver_sql("BEGIN IMMEDIATE")
                 transaction = Transaction(self, self._connection, actor, now)
                 yield transaction
@@ -113,6 +116,8 @@ class Transaction:
         if not self._last_number:
             self._last_number = self.store.db.execute("SELECT coalesce(max(number), 0) FROM submissions").fetchone()[0]
         self._last_number += 1
+        for name in submitted.spec.notify:
+            self._open_receiver(f"receiver/{name}")
         submission = replay.Submission(self._last_number, self.now, submitted)
         self._add_event(JobId(submission.number).stream, 1, submitted)
         self._submissions.append(submission_row(submission.number, submitted))
@@ -166,6 +171,10 @@ class Transaction:
     def execute(self, statement: str) -> None:
         self._connection.exec_driver_sql(statement)
 
+    def _open_receiver(self, stream: str) -> None:
+        if not self.store.db.execute("SELECT 1 FROM events WHERE stream = ? LIMIT 1", [stream]).fetchall():
+            self.append_to(stream, ev.ReceiverAdded(self.store.last_seq()))
+
     def _add_event(self, stream: str, version: int, event: ev.Event) -> None:
         kind, data_format, data = ev.encode_event(event)
         self._events.append(
@@ -186,4 +195,4 @@ class Transaction:
 def _inserter(table: Table) -> tuple[str, "itemgetter[tuple[object, ...]]"]:
     """Compiled once and given plain tuples, which is several times faster than binding each row."""
     statement = insert(table).prefix_with("OR REPLACE") if table in (JOBS, ATTEMPTS) else insert(table)
-    return str(statement.compile(dialect=sqlite.dialect())), itemgetter(*table.columns.keys())  # type: ignore[return-value]
+    return str(statement.compile(dialect=sqlite.dialect())), itemgetter(*table.columns.keys())

@@ -95,13 +95,17 @@ def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
     ):
         for name in names:
             if name in rules and not caller.is_among(rules[name]):
-                raise DeniedError(f"The {kind} {name} is limited to {', '.join(rules[name]) or 'nobody'}. Ask an admin.")
+                raise DeniedError(
+                    f"The {kind} {name} is limited to {', '.join(rules[name]) or 'nobody'}. Ask an admin."
+                )
     for secret in _secrets(asked):
         if not caller.is_among(access.secrets.get(secret, ())):
             raise DeniedError(f"You may not use the Secret {secret}. Use a profile that has it, or ask an admin.")
     for field in _risky_fields(asked, spec, may_choose_uid=not access.run_as_submitter):
         if field not in access.pod_fields:
-            raise DeniedError(f"{field} is allowed only through a profile or the site's access.pod_fields. Ask an admin.")
+            raise DeniedError(
+                f"{field} is allowed only through a profile or the site's access.pod_fields. Ask an admin."
+            )
     return _as_submitter(caller, spec) if access.run_as_submitter else spec
 
 
@@ -171,7 +175,9 @@ def _as_submitter(caller: Caller, spec: Spec) -> Spec:
     try:
         account = pwd.getpwnam(caller.name)
     except KeyError:
-        raise UserError(f"Pods here run as their submitter, and {caller.name} has no Unix account. Ask an admin.") from None
+        raise UserError(
+            f"Pods here run as their submitter, and {caller.name} has no Unix account. Ask an admin."
+        ) from None
     identity = {"runAsUser": account.pw_uid, "runAsGroup": account.pw_gid, "supplementalGroups": caller.group_ids()}
     if spec.manifest is None:
         return replace(spec, pod=merge(spec.pod, {"securityContext": identity}))

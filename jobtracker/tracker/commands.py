@@ -13,6 +13,7 @@ from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.decide import plan
 from jobtracker.domain.errors import DeniedError, UserError, no_such_job, quote
 from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import LOCAL, Json, Spec
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis, format_duration, parse_time_limit
@@ -38,13 +39,17 @@ def new_uid() -> str:
 
 def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolved:
     resolved = resolve(draft, config, now)
-    return resolved._replace(spec=_within_limits(authorize(caller, resolved.asked, resolved.spec, config), caller, config))
+    return resolved._replace(
+        spec=_within_limits(authorize(caller, resolved.asked, resolved.spec, config), caller, config)
+    )
 
 
 def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
     """A stored spec that is to run again must pass today's rules."""
     if not caller.is_owner:
-        draft = Draft.of(request.get("keys"))._replace(flags=request.get("flags", {}), manifests=request.get("manifests", []))
+        draft = Draft.of(request.get("keys"))._replace(
+            flags=request.get("flags", {}), manifests=request.get("manifests", [])
+        )
         spec = authorize(caller, parse(draft, config), spec, config)
     return _within_limits(spec, caller, config)
 
@@ -54,6 +59,29 @@ def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
     task = int(spec.array.replace("-", ",").replace("%", ",").partition(",")[0]) if spec.array else NO_TASK
     job = begin(JobId(0, task), ev.Submitted(new_uid(), caller.name, spec), 0)
     return apply(job, plan_attempt(job, None, (), config.policy), 0)
+
+
+def unfinished_tasks(store: Store, job_id: JobId) -> list[JobId]:
+    return _select(store, job_id, " AND +phase IS NOT NULL")
+
+
+def cancel_within(transaction: Transaction, ids: Iterable[JobId], policy: Policy) -> None:
+    """For the tracker's own jobs, such as a schedule's or a scan's."""
+    for job in map(transaction.store.load, ids):
+        if not job.cancel:
+            _request(transaction, job, ev.CancelRequested(), policy)
+
+
+def _request(transaction: Transaction, job: Job, event: ev.JobEvent, policy: Policy) -> None:
+    job = transaction.append(job, [event])
+    # What has not been launched needs no reconciler in order to end.
+    transaction.append(job, plan(job, None, transaction.now, policy)[0])
+
+
+def _select(store: Store, job_id: JobId, more: str) -> list[JobId]:
+    exact = "" if job_id.task == NO_TASK else " AND task = :task"
+    query = f"SELECT number, task FROM jobs WHERE number = :number{exact}{more}"
+    return [JobId(*row) for row in store.db.execute(query, job_id._asdict()).fetchall()]
 
 
 def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
@@ -90,7 +118,7 @@ class Commands:
             if not original.spec.managed:
                 raise UserError(f"Job {job_id} was adopted, so its spec is not on record. Submit its manifest with -f.")
             where = " AND state IN ('FAILED', 'TIMEOUT', 'CANCELLED')" if failed_only else ""
-            tasks = [task for _, task in self._select(job_id, where)]
+            tasks = [task for _, task in _select(self.store, job_id, where)]
             if not tasks:
                 raise UserError(f"Nothing of job {job_id} has failed, timed out or been cancelled. Leave out --failed.")
             array = original.spec.array and format_array(tasks, throttle_of(original.spec.array))
@@ -145,14 +173,18 @@ class Commands:
         query = "SELECT number FROM submissions WHERE user = ? AND key = ?"
         for (number,) in self.store.db.execute(query, [submitted.user, spec.key]).fetchall() if spec.key else ():
             if self.store.submission(number).submitted.request != submitted.request:
-                raise UserError(f"key: {quote(spec.key)} already stands for job {number}, a different request. Use a new key.")
+                raise UserError(
+                    f"key: {quote(spec.key)} already stands for job {number}, a different request. Use a new key."
+                )
             return int(number)
         for target in (JobId.parse(item.on) for item in spec.dependency if item.on):
-            if not self._select(target, " LIMIT 1"):
+            if not _select(self.store, target, " LIMIT 1"):
                 raise UserError(f"dependency: there is no job {target}. `jobtracker history` lists the jobs.")
         submission = transaction.submit(submitted)
         if transaction.jobs_added > _MOST_TASKS_AT_ONCE:
-            raise UserError(f"These arrays have more than {_MOST_TASKS_AT_ONCE:,} tasks together. Submit fewer at once.")
+            raise UserError(
+                f"These arrays have more than {_MOST_TASKS_AT_ONCE:,} tasks together. Submit fewer at once."
+            )
         return submission.number
 
     def _change(
@@ -163,26 +195,19 @@ class Commands:
             unfinished: dict[JobId, None] = {}
             for job_id in ids:
                 self._check_owner(job_id)
-                found = self._select(job_id, " AND +phase IS NOT NULL")
+                found = unfinished_tasks(self.store, job_id)
                 if not found and ended_is_error:
                     raise UserError(f"Job {job_id} has already ended. `jobtracker rerun {job_id}` submits it again.")
                 notes += [] if found else [f"job {job_id} has already ended"]
                 unfinished |= dict.fromkeys(found)
             for job in map(self.store.load, unfinished):
                 if event := request(job):
-                    job = transaction.append(job, [event])
-                    # What has not been launched needs no reconciler in order to end.
-                    transaction.append(job, plan(job, None, transaction.now, self.config.policy)[0])
+                    _request(transaction, job, event, self.config.policy)
                     changed.append(job.id)
         return self._receipt(changed, notes or ([] if changed else ["nothing needed changing"]))
 
-    def _select(self, job_id: JobId, more: str) -> list[JobId]:
-        exact = "" if job_id.task == NO_TASK else " AND task = :task"
-        query = f"SELECT number, task FROM jobs WHERE number = :number{exact}{more}"
-        return [JobId(*row) for row in self.store.db.execute(query, job_id._asdict()).fetchall()]
-
     def _check_owner(self, job_id: JobId) -> None:
-        if not self._select(job_id, " LIMIT 1"):
+        if not _select(self.store, job_id, " LIMIT 1"):
             raise no_such_job(job_id)
         owner = self.store.submission(job_id.number).submitted.user
         if owner != self.caller.name and not self.caller.is_admin(self.config):

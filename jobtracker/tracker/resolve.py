@@ -61,7 +61,10 @@ def parse(draft: Draft, config: Config) -> Asked:
 
 
 def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
-    asked = parse(draft, config)
+    return resolve_asked(parse(draft, config), draft, config, now)
+
+
+def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Resolved:
     defaults, own = config.defaults.given(), asked.keys
     profile_name = own.get("profile") or defaults.get("profile")
     if profile_name is not None and profile_name not in config.profile:
@@ -70,20 +73,24 @@ def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
     keys = overlay(defaults, profile, own)
     backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
     if backend == LOCAL:
-        keys = _for_local(keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft)
+        keys = _for_local(
+            keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
+        )
     elif asked.imported:
         keys = _for_manifest(keys, overlay(defaults, profile), asked)
     else:
         keys = _for_cluster(keys)
-    keys |= {"backend": backend, "name": keys.get("name") or _default_name(keys)}
+    keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
     keys |= {key: keys.get(key) or None for key in ("time", "stall")}
     if "begin" in keys:
-        keys["begin"] = parse_time(keys["begin"], now, ahead=True)
+        keys["begin"] = ("begin" in own and draft.begin_at) or parse_time(keys["begin"], now, ahead=True)
     for key, known in (("volumes", config.volume), ("notify", config.notify)):
         for name in keys.get(key, ()):
             if name not in known:
                 raise UserError(f"{key}: {quote(name)} is not in the config. {suggest(name, known)}")
-    keys["volumes"] = tuple(config.volume[name].resolve(name, keys.get("params", {})) for name in keys.get("volumes", ()))
+    keys["volumes"] = tuple(
+        config.volume[name].resolve(name, keys.get("params", {})) for name in keys.get("volumes", ())
+    )
     if len({volume.mount.rstrip("/") for volume in keys["volumes"]}) < len(keys["volumes"]):
         raise UserError("volumes: two of them have the same mount. Use one of the two.")
     return Resolved(Spec(**keys), asked, (asked.imported.notes if asked.imported else []) + _notes(own))
@@ -98,7 +105,9 @@ def overlay(*layers: Json) -> Json:
         for own, other in (("env", "secret_env"), ("secret_env", "env")):
             if other in keys:
                 keys[other] = {name: value for name, value in keys[other].items() if name not in layer.get(own, ())}
-        added = {key: tuple(dict.fromkeys((*keys.get(key, ()), *layer[key]))) for key in layer.keys() & {"volumes", "notify"}}
+        added = {
+            key: tuple(dict.fromkeys((*keys.get(key, ()), *layer[key]))) for key in layer.keys() & {"volumes", "notify"}
+        }
         keys = merge(keys, layer | added)
     return keys
 
@@ -109,7 +118,9 @@ def _check_size(draft: Draft) -> None:
     try:
         size = len(json.dumps(draft.request, ensure_ascii=False, allow_nan=False).encode())
     except (ValueError, TypeError):
-        raise UserError(f"{draft.origin} holds text that is not UTF-8, or a value that JSON lacks. Remove it.") from None
+        raise UserError(
+            f"{draft.origin} holds text that is not UTF-8, or a value that JSON lacks. Remove it."
+        ) from None
     if size > MAX_JOB_BYTES:
         raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
 
@@ -133,7 +144,10 @@ def _for_local(keys: Json, chosen: Json, asked: Asked, draft: Draft) -> Json:
     if not _with_one_program(keys).get("command") and "script" not in keys:
         raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
     folder = posixpath.join(draft.folder or "/", keys.get("workdir", ""))
-    local = {"workdir": v.text(posixpath.normpath(folder)), "env": v.map_of(v.line, v.text)(draft.environment) | keys.get("env", {})}
+    local = {
+        "workdir": v.text(posixpath.normpath(folder)),
+        "env": v.map_of(v.line, v.text)(draft.environment) | keys.get("env", {}),
+    }
     return {key: value for key, value in keys.items() if key not in CLUSTER_ONLY} | local
 
 
@@ -145,7 +159,9 @@ def _for_cluster(keys: Json) -> Json:
         raise UserError("procs_per_node: it needs a launcher. Add --launcher torch or --launcher mpi.")
     for container in keys.get("pod", {}).get("containers") or ():
         if container["name"] != MAIN and not container.get("image"):
-            raise UserError(f"pod: the container {quote(container['name'])} has no image. The job's own is called `main`.")
+            raise UserError(
+                f"pod: the container {quote(container['name'])} has no image. The job's own is called `main`."
+            )
     return _with_script_as_command(_with_one_program(keys)) | {"image": image}
 
 
@@ -188,15 +204,21 @@ def _finished_role(role: Role, site: Json, flags: Json) -> Role:
     hidden = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
     hidden |= {"gpus"} if requested(template)[2] or not role.hosts_ranks else set()
     site_pod = site.get("pod", {})
-    renamed = [item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()]
+    renamed = [
+        item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()
+    ]
     under = pod_from_keys({key: value for key, value in site.items() if key not in hidden}, role.container)
-    over = pod_from_keys({key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container)
+    over = pod_from_keys(
+        {key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container
+    )
     if "command" in over["containers"][0]:
         over["containers"][0].setdefault("args", None)
     pod = merge(merge(merge(site_pod | {"containers": renamed}, under), template), over)
     # The template's order of containers stays, since the first is the default one.
     order = [container["name"] for container in template["containers"]]
-    pod["containers"].sort(key=lambda container: order.index(container["name"]) if container["name"] in order else len(order))
+    pod["containers"].sort(
+        key=lambda container: order.index(container["name"]) if container["name"] in order else len(order)
+    )
     for container in pod["containers"]:
         if not container.get("image"):
             raise UserError(f"The container {quote(container['name'])} has no image. Add one there, or to the profile.")
@@ -208,7 +230,7 @@ def _default_name(keys: Json) -> str:
     if "script" in keys:
         return "script"
     source = keys["command"][0] if keys.get("command") else keys.get("image", "").partition("@")[0]
-    return str(source.rpartition("/")[2][:100] or "job")
+    return str(source.rpartition("/")[2][:100].strip() or "job")
 
 
 def _notes(keys: Json) -> list[str]:

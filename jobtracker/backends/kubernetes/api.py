@@ -29,7 +29,7 @@ _PAGE = 500
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
 _GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
-_PATCH_TYPES = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
+_PATCH_TYPES: dict[type, str] = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
 
 
 class ApiError(Exception):
@@ -97,9 +97,10 @@ class Api:
                 return None
             raise
 
-    def list(self, resource: str, *, everywhere: bool = False, **query: str) -> tuple[list[Json], str]:
+    def list_all(self, resource: str, *, everywhere: bool = False, **query: str) -> tuple[list[Json], str]:
         """Every page, and the version to watch from. A listing that breaks off raises."""
-        items, page_query = [], query | {"limit": str(_PAGE)}
+        items: list[Json] = []
+        page_query = query | {"limit": str(_PAGE)}
         while True:
             page = self.call("GET", resource, query=page_query, everywhere=everywhere)
             items += page["items"] or ()
@@ -248,11 +249,23 @@ class Api:
         return _Session(configuration, pool, self._namespace or namespace, plugin_error)
 
 
+def configured_namespace(context: str | None) -> str:
+    """For a dry run, which needs no credentials and no kubeconfig."""
+    try:
+        contexts, current = kube_config.list_kube_config_contexts(os.environ.get("KUBECONFIG") or None)
+        chosen = next((one for one in contexts if one["name"] == context), current)
+        return str(chosen["context"].get("namespace") or "default")
+    except Exception:
+        return "default"
+
+
 def _load(configuration: Any, context: str | None) -> str:
     """Fill in the server and the credentials, and return the namespace that goes with them."""
     paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
     if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
-        loader = kube_config.KubeConfigLoader(kube_config.KubeConfigMerger(paths).config, context, config_base_path=None)
+        loader = kube_config.KubeConfigLoader(
+            kube_config.KubeConfigMerger(paths).config, context, config_base_path=None
+        )
         loader.load_and_set(configuration)
         return str(loader.current_context["context"].get("namespace") or "default")
     if os.environ.get("KUBECONFIG") or "KUBERNETES_SERVICE_HOST" not in os.environ:

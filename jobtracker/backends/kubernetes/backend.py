@@ -95,7 +95,11 @@ class KubernetesBackend:
                     self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
             elif sighting.job and names.stage_of(sighting.job) == names.HELD:
                 # The test makes a release that arrives after a stop do nothing.
-                changes = [_test(_STAGE_PATH, names.HELD), _set(_STAGE_PATH, names.RELEASED), _set("/spec/suspend", False)]
+                changes = [
+                    _test(_STAGE_PATH, names.HELD),
+                    _set(_STAGE_PATH, names.RELEASED),
+                    _set("/spec/suspend", False),
+                ]
                 self._patch("jobs", sighting.job, changes)
 
     def stop(self, job: Job) -> None:
@@ -163,7 +167,9 @@ class KubernetesBackend:
 
     def _sightings(self, job: Job) -> list[Sighting]:
         mirror, handles = self._mirror(job), job.attempt.handles or {}
-        return [Sighting(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name])) for role in job.spec.roles]
+        return [
+            Sighting(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name])) for role in job.spec.roles
+        ]
 
     def _read_again(self, job: Job) -> None:
         with refusals():
@@ -174,7 +180,9 @@ class KubernetesBackend:
         metadata = item["metadata"]
         with refusals():
             try:
-                patched = self.api.patch(resource, metadata["name"], [_test("/metadata/uid", metadata["uid"]), *changes])
+                patched = self.api.patch(
+                    resource, metadata["name"], [_test("/metadata/uid", metadata["uid"]), *changes]
+                )
             except ApiError as error:
                 # It is gone, or a test failed: either way the copy here is out of date.
                 if error.status not in (404, 422):
@@ -212,7 +220,9 @@ class KubernetesBackend:
         attempt, now = job.attempt, time.monotonic()
         handles = attempt.handles or objects.find_jobs(self.api, job)
         # Otherwise a pod may exist that was never seen, or one that its node will never confirm gone.
-        ended_cleanly = not job.spec.is_native_job and not attempt.unconfirmed and len(attempt.pods) == job.spec.pod_count
+        ended_cleanly = (
+            not job.spec.is_native_job and not attempt.unconfirmed and len(attempt.pods) == job.spec.pod_count
+        )
         gone = True
         for role in (role for role in job.spec.roles if role.name in handles):
             name, uid = names.job_name(job, role), handles[role.name]

@@ -104,7 +104,10 @@ def mpi_pod_fields(job: Job, role: Role, pod: Json, namespace: str) -> Json:
     if not role.decides and not _workers_serve_ssh_themselves(spec):
         container |= {"command": ["sh", "-c", literal(_SERVE_SSH)], "args": None}
     # MPICH and Intel MPI call the launcher back by its bare host name.
-    searches = [*(pod.get("dnsConfig") or {}).get("searches", ()), f"{names.attempt_name(job)}.{namespace}.svc.cluster.local"]
+    searches = [
+        *(pod.get("dnsConfig") or {}).get("searches", ()),
+        f"{names.attempt_name(job)}.{namespace}.svc.cluster.local",
+    ]
     return {
         "initContainers": [prepare],
         "containers": [container],
@@ -154,7 +157,9 @@ def new_ssh_keys() -> tuple[str, str]:
 
 def _workers_serve_ssh_themselves(spec: Spec) -> bool:
     """An MPIJob's workers can name their own sshd, and then their image also knows the port."""
-    workers = [container_named(role.template.get("spec", {}), role.container) for role in spec.roles if not role.decides]
+    workers = [
+        container_named(role.template.get("spec", {}), role.container) for role in spec.roles if not role.decides
+    ]
     return any(worker.get("command") or worker.get("args") for worker in workers)
 
 

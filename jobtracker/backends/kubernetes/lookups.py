@@ -26,7 +26,7 @@ class CachedLookups:
         if time.monotonic() >= self._warnings_until:
             self._warnings_until = time.monotonic() + _EVENT_SECONDS
             try:
-                events, _ = self._api.list("events", fieldSelector="type=Warning,reason!=FailedScheduling")
+                events, _ = self._api.list_all("events", fieldSelector="type=Warning,reason!=FailedScheduling")
             except ApiError as error:
                 if error.status != 403:
                     raise

@@ -43,8 +43,8 @@ class Mirror:
             self._tidy()
             return
         self._generation += 1
-        jobs, jobs_version = self._api.list("jobs", labelSelector=self._selector)
-        pods, pods_version = self._api.list("pods", labelSelector=self._selector)
+        jobs, jobs_version = self._api.list_all("jobs", labelSelector=self._selector)
+        pods, pods_version = self._api.list_all("pods", labelSelector=self._selector)
         with self._lock:
             self._jobs = {job["metadata"]["uid"]: _lean(job) for job in jobs}
             self._replace_pods(pods, list(self._pods))
@@ -81,7 +81,7 @@ class Mirror:
         selector = ",".join(f"{key}={value}" for key, value in (known or {names.CONTROLLER: uid}).items())
         with self._lock:
             before = {pod_uid for pod_uid, pod in self._pods.get(uid, {}).items() if GONE not in pod}
-        pods, _ = self._api.list("pods", labelSelector=selector)
+        pods, _ = self._api.list_all("pods", labelSelector=selector)
         job = self._api.get("jobs", name)
         with self._lock:
             for pod in pods:

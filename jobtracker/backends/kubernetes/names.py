@@ -1,4 +1,4 @@
-"""The names and marks of the objects that the tracker makes. They hold no text of the user's, but for a Job's own name."""
+"""The names and marks of the tracker's objects. They hold no text of the user's, but for a Job's own name."""
 
 from jobtracker.domain.job import Job
 from jobtracker.domain.podspec import KUEUE_LABEL

@@ -17,7 +17,10 @@ def create_all(api: Api, job: Job, start_patience: Millis) -> dict[str, Json]:
         api.apply(render.RESOURCES[companion["kind"]], companion)
     for volume in volume_objects(job, api.namespace):
         _create(api, volume)
-    jobs = {role.name: _create_job(api, render.job_object(job, role, api.namespace, start_patience)) for role in job.spec.roles}
+    jobs = {
+        role.name: _create_job(api, render.job_object(job, role, api.namespace, start_patience))
+        for role in job.spec.roles
+    }
     first = next(iter(jobs.values()))["metadata"]
     # With an owner, one whose creation arrives late is collected too.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
@@ -66,7 +69,7 @@ def find_jobs(api: Api, job: Job) -> dict[str, str]:
 
 def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
     """Returns whether none was left."""
-    pods, _ = api.list("pods", labelSelector=f"{names.CONTROLLER}={job_uid}")
+    pods, _ = api.list_all("pods", labelSelector=f"{names.CONTROLLER}={job_uid}")
     for metadata in (pod["metadata"] for pod in pods):
         if at_once or "deletionTimestamp" not in metadata:
             api.delete("pods", metadata["name"], metadata["uid"], at_once=at_once)

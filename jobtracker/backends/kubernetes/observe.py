@@ -5,7 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from jobtracker.backends.kubernetes import names, rules
-from jobtracker.backends.kubernetes.pods import DEADLINE_PASSED, DELETED, PodView, condition, has_started, millis, read_pod
+from jobtracker.backends.kubernetes.pods import (
+    DEADLINE_PASSED,
+    DELETED,
+    PodView,
+    condition,
+    has_started,
+    millis,
+    read_pod,
+)
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.facts import SUCCESS, Observed, Outcome, Outlook, Pod, PodState, Wait, failure
 from jobtracker.domain.job import Job
@@ -121,7 +129,11 @@ def _views(job: Job, sighting: Sighting, first_rank: int) -> Iterator[PodView]:
             index, next_rank = (known.rank, next_rank) if known else (next_rank, next_rank + 1)
         ranks.add(first_rank + index)
         view = read_pod(raw, role, first_rank + index, known)
-        yield _counted_complete(view) if index in completed and view.verdict and view.verdict.reason == Reason.LOST else view
+        yield (
+            _counted_complete(view)
+            if index in completed and view.verdict and view.verdict.reason == Reason.LOST
+            else view
+        )
     for pod in recorded.values():
         ranks.add(pod.rank)
         view = PodView(replace(pod, state=PodState.ENDED), replace(DELETED, pod=pod.name), interrupted=True)
@@ -193,7 +205,9 @@ def _verdict_of_job(sighting: Sighting, views: list[PodView]) -> Outcome | None:
     verdicts = [view.verdict for view in views if view.verdict and view.verdict != SUCCESS]
     if explained := [verdict for verdict in verdicts if verdict.reason != Reason.LOST]:
         return explained[-1]
-    crashes = [(view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in (None, 0, 137, 143)]
+    crashes = [
+        (view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in (None, 0, 137, 143)
+    ]
     if crashes:
         pod, run = crashes[-1]
         return Outcome(State.FAILED, Reason.EXIT_CODE, words, run.exit_code, pod.name, run.name)
@@ -211,7 +225,13 @@ def _started_at(job: Job, views: list[PodView], ended: bool) -> int | None:
 
 
 def _ended_at(job: Job, first: Sighting, ends: list[int | None]) -> int | None:
-    if job.spec.is_gang and first.role.name == "launcher" and ends and job.attempt.stop and not job.attempt.stop.imposed:
+    if (
+        job.spec.is_gang
+        and first.role.name == "launcher"
+        and ends
+        and job.attempt.stop
+        and not job.attempt.stop.imposed
+    ):
         # Stopping the idle workers is no part of the work, and under cron it comes a pass later.
         ends = ends[:1]
     if ends and None not in ends:

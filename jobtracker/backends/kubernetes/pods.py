@@ -99,7 +99,9 @@ def _interruption(raw: Json, pod: Pod) -> Outcome | None:
     status, disruption = raw.get("status", {}), condition(raw, "DisruptionTarget")
     deleted = "deletionTimestamp" in raw["metadata"] or (GONE in raw and not is_finished(raw))
     # The condition can be set for an eviction that is then called off.
-    cause = disruption if disruption.get("status") == "True" and (deleted or status.get("phase") == "Failed") else status
+    cause = (
+        disruption if disruption.get("status") == "True" and (deleted or status.get("phase") == "Failed") else status
+    )
     if cause.get("reason") not in (None, "", "DeadlineExceeded") and (deleted or is_finished(raw)):
         reason = Reason.NODE_LOST if cause["reason"] in rules.NODE_LOSSES else Reason.EVICTED
         return failure(reason, cause.get("message") or cause["reason"])

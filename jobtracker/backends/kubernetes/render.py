@@ -55,7 +55,12 @@ def job_object(job: Job, role: Role, namespace: str, start_patience: Millis) -> 
     if spec.script is not None:
         template_metadata = merge(template_metadata, {"annotations": {_SCRIPT_ANNOTATION: spec.script}})
     # With `backoffLimit` left out, one pod's failure does not make Kubernetes delete the others and their logs.
-    indexed = {"completionMode": "Indexed", "completions": role.count, "parallelism": role.count, "backoffLimitPerIndex": 0}
+    indexed = {
+        "completionMode": "Indexed",
+        "completions": role.count,
+        "parallelism": role.count,
+        "backoffLimitPerIndex": 0,
+    }
     policy = spec.manifest.job_spec if spec.manifest and spec.manifest.job_spec is not None else indexed
     annotations = {names.STAGE: names.HELD, "jobtracker/name": spec.name, "jobtracker/user": job.user}
     return {
@@ -63,7 +68,10 @@ def job_object(job: Job, role: Role, namespace: str, start_patience: Millis) -> 
         "kind": "Job",
         "metadata": {"name": names.job_name(job, role)} | merge(spec.metadata, own | {"annotations": annotations}),
         "spec": policy
-        | {"suspend": True, "template": {"metadata": template_metadata, "spec": _pod(job, role, namespace, start_patience)}},
+        | {
+            "suspend": True,
+            "template": {"metadata": template_metadata, "spec": _pod(job, role, namespace, start_patience)},
+        },
     }
 
 

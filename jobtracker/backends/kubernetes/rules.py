@@ -16,13 +16,23 @@ class Rule(NamedTuple):
 # By a container's `waiting.reason`.
 WAITING = (
     Rule("InvalidImageName", Reason.IMAGE_PULL, Outlook.HOPELESS),
-    Rule("ErrImage|ImagePullBackOff|ImageInspectError|RegistryUnavailable|SignatureValid", Reason.IMAGE_PULL, Outlook.MENDABLE),
-    Rule("CreateContainer(Config)?Error|RunContainerError|PreCreateHookError", Reason.CONTAINER_CONFIG, Outlook.MENDABLE),
+    Rule(
+        "ErrImage|ImagePullBackOff|ImageInspectError|RegistryUnavailable|SignatureValid",
+        Reason.IMAGE_PULL,
+        Outlook.MENDABLE,
+    ),
+    Rule(
+        "CreateContainer(Config)?Error|RunContainerError|PreCreateHookError", Reason.CONTAINER_CONFIG, Outlook.MENDABLE
+    ),
 )
 
 # By the scheduler's message.
 UNSCHEDULED = (
-    Rule("persistentvolumeclaim .* (not found|is being deleted)|unbound immediate Persistent", Reason.VOLUME, Outlook.MENDABLE),
+    Rule(
+        "persistentvolumeclaim .* (not found|is being deleted)|unbound immediate Persistent",
+        Reason.VOLUME,
+        Outlook.MENDABLE,
+    ),
     Rule("", Reason.UNSCHEDULABLE, Outlook.OPEN),
 )
 

@@ -34,7 +34,9 @@ class Transcript:
         self._anchor, self._repeats, self._newest, self._offset = "", 0, "", 0
         self.has_gap = False
         with suppress(FileNotFoundError, ValueError):
-            self._anchor, self._repeats, self._newest, self._offset, self.has_gap = json.loads(self._cursor.read_bytes())
+            self._anchor, self._repeats, self._newest, self._offset, self.has_gap = json.loads(
+                self._cursor.read_bytes()
+            )
         self._lines_to_anchor = self._repeats
         # What the archive already holds from the anchor on.
         self._surplus = self.writer.size - self._offset

@@ -75,7 +75,7 @@ class LocalBackend:
 
     def create(self, job: Job) -> dict[str, str]:
         ledger = self._ledger(job)
-        self._home.attempts.mkdir(exist_ok=True)
+        self._home.attempts.mkdir(mode=0o700, exist_ok=True)
         if job.spec.script is not None:
             replace_file(ledger.script, job.spec.script.encode(), durable=True)
         ledger.path.touch(0o600)

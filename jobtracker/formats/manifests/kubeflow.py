@@ -100,7 +100,10 @@ def _read_first_mpi_version(spec: Fields, result: Import) -> list[Role]:
         idle["resources"] = {"limits": {GPU: per_worker}}
         result.keys["procs_per_node"] = per_worker
     worker = replace(launcher, name="worker", count=count, template=_with_container(launcher, idle))
-    return [replace(launcher, template=_with_container(launcher, {"name": launcher.container, "resources": None})), worker]
+    return [
+        replace(launcher, template=_with_container(launcher, {"name": launcher.container, "resources": None})),
+        worker,
+    ]
 
 
 def _with_container(role: Role, container: Json) -> Json:

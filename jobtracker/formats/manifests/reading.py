@@ -12,9 +12,23 @@ from jobtracker.formats.pods import check_pod
 
 T = TypeVar("T")
 
-_KIND_NAMES: dict[type, str] = {dict: "a map", list: "a list", str: "text", int: "a whole number", bool: "true or false"}
+_KIND_NAMES: dict[type, str] = {
+    dict: "a map",
+    list: "a list",
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+}
 # What the cluster, kubectl or an earlier run adds to an object, and an export therefore holds.
-_EXPORTED = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink", "ownerReferences")
+_EXPORTED = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+    "ownerReferences",
+)
 _ADDED_PREFIXES = (
     "batch.kubernetes.io/",
     "jobtracker/",
@@ -63,7 +77,9 @@ class Fields:
             self.rest.pop(key, None)
 
     def unread(self) -> list[str]:
-        return [f"{self.path}{key}" for key in self.rest] + [name for inner in self._sections for name in inner.unread()]
+        return [f"{self.path}{key}" for key in self.rest] + [
+            name for inner in self._sections for name in inner.unread()
+        ]
 
 
 def read_metadata(metadata: Fields) -> Json:

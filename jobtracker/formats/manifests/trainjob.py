@@ -30,7 +30,9 @@ def read_train_job(spec: Fields, result: Import, runtimes: list[Json], profiles:
     nodes = trainer.count("numNodes", nodes) or 1
     variables = set_processes(trainer.take("numProcPerNode", object) or processes, result)
     shared = present(
-        image=trainer.take("image", str), env=trainer.take("env", list), resources=trainer.take("resourcesPerNode", dict)
+        image=trainer.take("image", str),
+        env=trainer.take("env", list),
+        resources=trainer.take("resourcesPerNode", dict),
     )
     work = present(command=trainer.take("command", list), args=trainer.take("args", list))
 

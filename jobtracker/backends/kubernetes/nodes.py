@@ -1,0 +1,54 @@
+"""The cluster's nodes, and the GPUs that are in use on them."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from jobtracker.backends.kubernetes.api import Api, ApiError
+from jobtracker.backends.kubernetes.pods import condition
+from jobtracker.domain.podspec import requested
+from jobtracker.domain.units import parse_quantity
+
+MACHINE_TYPE = "node.kubernetes.io/instance-type"
+
+
+class Node(NamedTuple):
+    name: str
+    ready: bool
+    cordoned: bool
+    gpus: int
+    gpus_in_use: int
+
+
+def list_nodes(api: Api, selector: str = "") -> list[Node]:
+    nodes, _ = api.list_all("nodes", labelSelector=selector)
+    in_use = _gpus_in_use(api)
+    return [
+        Node(
+            node["metadata"]["name"],
+            condition(node, "Ready").get("status") == "True",
+            bool(node.get("spec", {}).get("unschedulable")),
+            int(
+                sum(
+                    parse_quantity(n)
+                    for name, n in node["status"].get("allocatable", {}).items()
+                    if name.endswith("/gpu")
+                )
+            ),
+            in_use[node["metadata"]["name"]],
+        )
+        for node in nodes
+    ]
+
+
+def _gpus_in_use(api: Api) -> Counter[str]:
+    placed = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+    try:
+        pods, _ = api.list_all("pods", everywhere=True, fieldSelector=placed)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        pods, _ = api.list_all("pods", fieldSelector=placed)
+    in_use: Counter[str] = Counter()
+    for pod in pods:
+        in_use[pod["spec"]["nodeName"]] += requested(pod["spec"])[2]
+    return in_use

@@ -1,0 +1,123 @@
+"""The command line: options and output, and no rules. A command's module is imported only when it is run."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from jobtracker import __version__
+from jobtracker.domain.errors import TrackerError, suggest
+from jobtracker.terminal import printable
+
+# By module, in the order of the help page.
+COMMANDS = {
+    "Run jobs": {
+        "submit": "submit run rerun",
+        "waiting": "wait",
+        "control": "cancel suspend resume update",
+        "schedule": "schedule",
+    },
+    "Look at jobs": {
+        "history": "history",
+        "show": "show why",
+        "logs": "logs",
+        "events": "events",
+        "usage": "report top",
+    },
+    "Run the site": {
+        "reconcile": "daemon reconcile web",
+        "doctor": "doctor",
+        "store": "store",
+        "cluster": "adopt scan nodes",
+        "site": "deliveries token completion",
+    },
+}
+_MODULES = {
+    name: module for section in COMMANDS.values() for module, names in section.items() for name in names.split()
+}
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            raise click.UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _MODULES)}", ctx)
+        command: click.Command = getattr(import_module(f"jobtracker.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            commands = {name: self.get_command(ctx, name) for names in section.values() for name in names.split()}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(90)) for name, command in commands.items() if command]
+                )
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Click would turn both into exit code 1.
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            _leave_closed_pipe()
+        except KeyboardInterrupt:
+            sys.exit(_INTERRUPTED)
+
+
+@click.group(
+    "jobtracker", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.option("--home", metavar="DIR", help="The folder of the store and the logs.  [env: JOBTRACKER_HOME]")
+@click.option("--config", metavar="FILE", help="The config file.  [env: JOBTRACKER_CONFIG]")
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@click.pass_context
+def root(context: click.Context, home: str | None, config: str | None) -> None:
+    """Slurm's habits and accounting for Kubernetes."""
+    context.obj = {"home": home, "config": config}
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            root(prog_name="jobtracker")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        _leave_closed_pipe()
+    except TrackerError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(
+            f"{error.filename or 'Cannot go on'}: {error.strerror or error}. Check the disk's room and permissions.", 1
+        )
+    except Exception as error:
+        if os.environ.get("JOBTRACKER_DEBUG"):
+            raise
+        _fail(f"This is a fault in jobtracker ({type(error).__name__}: {error}). JOBTRACKER_DEBUG=1 shows where.", 1)
+    sys.exit(0)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
+    _drop_unwritten_output()
+    sys.exit(code)
+
+
+def _leave_closed_pipe() -> NoReturn:
+    _drop_unwritten_output()
+    sys.exit(0)
+
+
+def _drop_unwritten_output() -> None:
+    # Python would try again on its way out, and complain.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

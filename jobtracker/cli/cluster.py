@@ -1,0 +1,116 @@
+"""`adopt`, `scan` and `nodes`."""
+
+import sys
+from typing import Any
+
+import click
+
+from jobtracker.cli.options import connected, formatted
+from jobtracker.cli.output import Column, Json, local_time, note, print_rows, warn
+from jobtracker.cli.waiting import INTERRUPTED, Progress, deferred_interrupt
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import UserError
+
+_RESULTS = (
+    Column("node", "NODE"),
+    Column("result", "RESULT", coloured=True),
+    Column("job", "JOB", right=True),
+    Column("message", "MESSAGE", may_cut=True),
+)
+_PLAN = (Column("node", "NODE"), Column("plan", "PLAN", may_cut=True))
+_AVOIDED = (
+    Column("node", "NODE"),
+    Column("check", "CHECK"),
+    Column("job", "JOB", right=True),
+    Column("failed_at", "FAILED", local_time),
+)
+_selector = click.option("-l", "--selector", metavar="SELECTOR", help="Only those with these Kubernetes labels.")
+
+
+@click.command()
+@_selector
+@connected
+def adopt(connection: Connection, selector: str | None) -> None:
+    """Follow Jobs that others made, changing nothing in them, and print their new ids."""
+    if ids := connection.cluster.adopt(selector or ""):
+        print("\n".join(ids))
+    else:
+        note("no Job matches that is not already tracked")
+
+
+@click.command()
+@click.argument("check")
+@click.argument("more_nodes", metavar="", nargs=-1)
+@click.option("--machine-type", metavar="T", help="Only nodes of this instance type.")
+@click.option("--node", "nodes", metavar="NAME...", multiple=True, help="Only these nodes.")
+@_selector
+@click.option("--timeout", metavar="D", help="After this long, what has not ended counts as not checked.")
+@click.option("--skip-busy", is_flag=True, help="Leave out nodes whose GPUs are in use.")
+@click.option("--label-nodes", is_flag=True, help="Also write the results on the nodes.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be checked.")
+@formatted
+@connected
+def scan(connection: Connection, more_nodes: tuple[str, ...], label_nodes: bool, form: str, **options: Any) -> None:
+    """Run a check from the config on each node, or on pairs of nodes.
+
+    Exits 1 if a node failed. New jobs avoid such a node. Ctrl-C cancels the scan.
+    """
+    if more_nodes and not options["nodes"]:
+        raise UserError(f"`scan` takes one check. To name nodes, write --node {' '.join(more_nodes)}.")
+    cluster, progress = connection.cluster, Progress()
+    with deferred_interrupt() as interrupted:
+        plan = cluster.start_scan(options | {"nodes": [*options["nodes"], *more_nodes]})
+        if options["dry_run"]:
+            print_rows(_planned(plan), _PLAN, form)
+            return
+        number, cancelled = int(plan["id"]), False
+        note(
+            f"checking {len(plan['nodes'])} nodes; `jobtracker history --label scan={number}` lists its jobs",
+            f"Scan {number}",
+        )
+        while (status := cluster.scan(number))["results"] is None:
+            progress.show(status["jobs_ended"], status["jobs"], "checks have ended")
+            if interrupted() and not cancelled:
+                cancelled = True
+                cluster.cancel_scan(number)
+            connection.move_on()
+        progress.close()
+        connection.done_waiting()
+    results = status["results"]
+    suspects = [found["node"] for found in results if found.pop("suspect", False)]
+    print_rows(results, _RESULTS, form)
+    sys.stdout.flush()
+    if unchecked := [found["node"] for found in results if found["result"] == "unchecked"]:
+        warn(f"not checked: {', '.join(unchecked)}")
+    if label_nodes:
+        cluster.label_nodes(number)
+    sys.exit(INTERRUPTED if cancelled else int(bool(suspects) or any(found["result"] == "fail" for found in results)))
+
+
+def _planned(plan: Json) -> list[Json]:
+    steps = dict.fromkeys(plan["nodes"], "check with a node that has passed")
+    for nodes in plan["first_jobs"]:
+        steps |= {node: " with ".join(["check", *(other for other in nodes if other != node)]) for node in nodes}
+    steps |= {found["node"]: f"leave out: {found['message']}" for found in plan["left_out"]}
+    return [{"node": node, "plan": step} for node, step in sorted(steps.items())]
+
+
+@click.group()
+def nodes() -> None:
+    """List or clear the nodes that jobs avoid."""
+
+
+@nodes.command("list")
+@formatted
+@connected
+def list_nodes(connection: Connection, form: str) -> None:
+    """List the nodes whose latest check failed."""
+    print_rows(connection.cluster.avoided_nodes(), _AVOIDED, form)
+
+
+@nodes.command()
+@click.argument("names", metavar="NODE...", nargs=-1, required=True)
+@connected
+def clear(connection: Connection, names: tuple[str, ...]) -> None:
+    """Let new jobs run on these nodes again."""
+    connection.cluster.clear_nodes(names)

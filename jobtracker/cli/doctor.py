@@ -1,0 +1,40 @@
+"""`doctor`."""
+
+import os
+import sys
+from contextlib import suppress
+
+import click
+
+from jobtracker.cli.options import as_json, connected
+from jobtracker.cli.output import paint, print_json
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import TrackerError
+from jobtracker.terminal import printable
+
+
+@click.command()
+@as_json
+@connected
+def doctor(connection: Connection, as_json: bool) -> None:
+    """Check the config, the store, the reconciler, the credentials and each permission.
+
+    Exits 1 if something fails.
+    """
+    from jobtracker.doctor import FAIL, examine, examine_daemon
+
+    daemon = None
+    # A config that cannot be read is reported below.
+    with suppress(TrackerError):
+        daemon = connection.shared_daemon
+    findings = list(examine_daemon(daemon)) if daemon else []
+    if not daemon or os.path.exists(connection.home.database):
+        findings += examine(connection.home, connection.config_name)
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for check, status, detail, remedy in findings:
+            print(f"{paint(f'{status:4}', status)}  {check}: {printable(detail)}")
+            if remedy:
+                print(f"      {printable(remedy)}")
+    sys.exit(int(any(finding.status == FAIL for finding in findings)))

@@ -1,0 +1,79 @@
+"""`events`."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import click
+
+from jobtracker.cli.options import connected, formatted
+from jobtracker.cli.output import Column, Json, local_time, note, print_csv, print_table
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import UserError
+
+_SCREENFUL, _PAGE = 50, 5000
+_POLL_SECONDS = 0.25
+# Wide enough that the batches of a followed log line up.
+_COLUMNS = (
+    Column("seq", "SEQ", "{:>7}".format, right=True),
+    Column("at", "AT", local_time),
+    Column("stream", "STREAM", "{:12}".format),
+    Column("type", "TYPE", "{:16}".format),
+    Column("actor", "ACTOR", "{:10}".format, spare=1),
+    Column("data", "DATA", lambda data: json.dumps(data, ensure_ascii=False) if data else "", may_cut=True),
+)
+
+
+@click.command()
+@click.argument("job_id", metavar="[ID]", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing events as they are appended.")
+@click.option("--after", type=click.IntRange(0, 10**14), metavar="SEQ", help="Only events with a higher seq.")
+@click.option(
+    "--limit", type=click.IntRange(0, 10_000), metavar="N", help="The newest N, or the first N with --after; 0 is all."
+)
+@formatted
+@connected
+def events(
+    connection: Connection, job_id: str | None, follow: bool, after: int | None, limit: int | None, form: str
+) -> None:
+    """Print the event log, oldest first: all of it, or one job's."""
+    if follow and form == "json":
+        form = "jsonl"
+    if follow and limit and after is not None:
+        raise UserError("--follow has no end, so --after with --limit means nothing. Leave one out.")
+    is_cut = limit is None and form == "table" and after is None and job_id is None
+    most = _SCREENFUL if is_cut else limit
+    pages = _pages(connection, job_id, -most if most and after is None else after or 0, follow)
+    rows: Iterator[Json] = islice(chain.from_iterable(pages), most if most and not follow else None)
+    if form == "table":
+        shown: list[Json] = []
+        for position, shown in enumerate(pages if follow else [list(rows)]):
+            print_table(shown, _COLUMNS, header=not position)
+        if is_cut and len(shown) == _SCREENFUL and shown[0]["seq"] > 1:
+            sys.stdout.flush()
+            note(f"there are more than these {_SCREENFUL}; --limit 0 shows all")
+    elif form == "csv":
+        print_csv(rows, ["seq", "stream", "version", "at", "type", "actor", "data"])
+    elif form == "jsonl":
+        sys.stdout.writelines(f"{json.dumps(row)}\n" for row in rows)
+    else:
+        opening = "["
+        for row in rows:
+            sys.stdout.write(f"{opening}\n{json.dumps(row)}")
+            opening = ","
+        print("[]" if opening == "[" else "\n]")
+
+
+def _pages(connection: Connection, job_id: str | None, after: int, follow: bool) -> Iterator[list[Json]]:
+    while True:
+        page = connection.reader.events(job_id, after, _PAGE)
+        after = page[-1]["seq"] if page else max(after, 0)
+        if page:
+            yield page
+        if len(page) < _PAGE:
+            if not follow:
+                return
+            sys.stdout.flush()
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,155 @@
+"""`history`."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import click
+
+from jobtracker.cli.options import Params, absolute, connected, filtered, formatted
+from jobtracker.cli.output import Column, Json, clock_time, local_time, note, print_csv, print_table, warn
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import UserError
+from jobtracker.reading.history import COLUMNS
+from jobtracker.reading.query import column_named
+
+_SCREENFUL = 50
+_WATCH_SECONDS = 2
+_SPECIAL = (
+    Column("id", "ID", right=True),
+    Column("name", "NAME", may_cut=True),
+    Column("user", "USER", may_cut=True),
+    Column("state", "STATE", coloured=True),
+    Column("reason", "REASON", may_cut=True),
+    Column("message", "MESSAGE", may_cut=True),
+    Column("labels", "LABELS", may_cut=True),
+    Column("result", "RESULT", may_cut=True),
+    Column("exit_code", "EXIT", right=True),
+    Column("submitted_at", "SUBMITTED", local_time),
+    Column("started_at", "STARTED", local_time),
+    Column("ended_at", "ENDED", local_time),
+    Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
+    Column("attempt_count", "ATTEMPTS", right=True),
+    Column("node_names", "NODELIST", may_cut=True),
+    *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus")),
+)
+_BY_KEY = {key: Column(key, key.upper()) for key in COLUMNS} | {column.key: column for column in _SPECIAL}
+# With how readily each goes on a narrow terminal.
+_USUAL = {
+    "id": 0,
+    "name": 0,
+    "user": 0,
+    "state": 0,
+    "reason": 0,
+    "exit_code": 2,
+    "submitted_at": 1,
+    "elapsed_seconds": 0,
+    "gpus": 3,
+    "node_names": 4,
+}
+
+
+def watch(draw: Callable[[], None]) -> None:
+    try:
+        while True:
+            print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
+            draw()
+            sys.stdout.flush()
+            time.sleep(_WATCH_SECONDS)
+    except KeyboardInterrupt:
+        return
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@filtered
+@click.option("--as-of", metavar="TIME", help="The jobs as they stood then.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**12),
+    metavar="N",
+    help="At most N; 0 is all. Default: 50 in a table, else all.",
+)
+@click.option("--sort", metavar="COLUMNS", help="Order by these; a leading - reverses. Default: newest first.")
+@click.option("-o", "--columns", metavar="COLUMNS", help="JSON keys or sacct's names, joined by commas.")
+@click.option("-n", "--no-header", "--noheader", is_flag=True, help="Leave out the heading.")
+@click.option("--tasks", is_flag=True, help="In a table, a row for each task of an array.")
+@click.option("--watch", "watching", is_flag=True, help="Draw the table again every 2 s.")
+@formatted
+@connected
+def history(
+    connection: Connection,
+    ids: tuple[str, ...],
+    filters: Params,
+    as_of: str | None,
+    limit: int | None,
+    sort: str | None,
+    columns: str | None,
+    no_header: bool,
+    tasks: bool,
+    watching: bool,
+    form: str,
+) -> None:
+    """List jobs, newest first, long after the cluster has forgotten them."""
+    params = filters | {"id": [*ids, *filters.get("id", ())], "sort": [sort] if sort else []}
+    params |= {"as_of": [absolute("--as-of", as_of)]} if as_of else {}
+    keys = list(dict.fromkeys(column_named(name, COLUMNS) for name in columns.split(","))) if columns else None
+
+    def draw() -> None:
+        if form == "table":
+            _print_table(connection, params, _SCREENFUL if limit is None else limit, keys, tasks, not no_header)
+        else:
+            _export(connection.reader.job_lines(params | {"limit": [str(limit or 0)]}), form, keys, not no_header)
+        sys.stdout.flush()
+        warn(connection.reader.status()["warning"])
+
+    if watching and form != "table":
+        raise UserError(
+            "--watch draws a table. For a stream of changes, use `jobtracker events --follow --format jsonl`."
+        )
+    watch(draw) if watching else draw()
+
+
+def _print_table(
+    connection: Connection, params: Params, most: int, keys: list[str] | None, tasks: bool, header: bool
+) -> None:
+    params = params | {"limit": [str(most and most + 1)]}
+    by_task = tasks or any("_" in text for text in params["id"])
+    jobs = (
+        list(map(json.loads, connection.reader.job_lines(params))) if by_task else connection.reader.summaries(params)
+    )
+    columns = (
+        [_BY_KEY[key] for key in keys]
+        if keys
+        else [_BY_KEY[key]._replace(spare=spare) for key, spare in _USUAL.items()]
+    )
+    print_table([job if keys else _with_tally(job) for job in jobs[: most or None]], columns, header=header)
+    if most and len(jobs) > most:
+        sys.stdout.flush()
+        note(f"there are more than these {most}; narrow the filters, or raise --limit")
+
+
+def _with_tally(job: Json) -> Json:
+    if not (counts := job.get("task_counts")):
+        return job
+    tally = ", ".join(f"{count} {state.lower()}" for state, count in counts.items())
+    return job | {"id": f"{job['id']}_[{sum(counts.values())}]", "reason": tally}
+
+
+def _export(lines: Iterator[str], form: str, keys: list[str] | None, header: bool) -> None:
+    if form == "csv":
+        print_csv(map(json.loads, lines), keys or COLUMNS, header=header)
+        return
+    if keys or sys.stdout.isatty():
+        lines = (json.dumps({key: job[key] for key in keys or job}) for job in map(json.loads, lines))
+    write, (opening, joint, closing) = (
+        sys.stdout.buffer.write,
+        ("[\n", ",\n", "\n]\n") if form == "json" else ("", "\n", "\n"),
+    )
+    before = opening
+    while batch := list(islice(lines, 2000)):
+        write((before + joint.join(batch)).encode())
+        before = joint
+    write(closing.encode() if before is joint else b"[]\n" if form == "json" else b"")

@@ -1,0 +1,113 @@
+"""Options that several commands share."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import UserError
+from jobtracker.domain.times import format_utc, parse_time
+from jobtracker.home import clock
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+Params = dict[str, list[str]]
+T = TypeVar("T")
+
+_FILTERS = (
+    ("id", ("-j", "--jobs"), "IDS", "These jobs."),
+    ("user", ("-u", "--user"), "USERS", "Submitted by these users."),
+    ("state", ("-s", "--state"), "STATES", "In these states; Slurm's names work too."),
+    ("reason", ("--reason",), "REASONS", "With these reasons, such as OutOfMemory."),
+    ("account", ("-A", "--account"), "ACCOUNTS", "Charged to these accounts."),
+    ("name", ("--name",), "PATTERN", "With this name; * and ? are wildcards."),
+    ("label", ("--label",), "K[=V]", "With this label."),
+    ("node", ("-N", "--node"), "NODES", "That ran on these nodes."),
+    ("image", ("--image",), "PATTERN", "With this image, with or without its tag."),
+    ("exit_code", ("--exit-code",), "CODES", "With these exit codes."),
+    ("since", ("-S", "--since"), "TIME", "Not ended before: 2026-03-01, yesterday, 2h…"),
+    ("until", ("-E", "--until"), "TIME", "Submitted by this time."),
+)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def connected(command: Command) -> Command:
+    """Passes a Connection first. `--home` and `--config` are taken after the command's name as well as before it."""
+
+    @click.option("--home", hidden=True)
+    @click.option("--config", hidden=True)
+    @functools.wraps(command)
+    def with_connection(home: str | None, config: str | None, **options: Any) -> None:
+        given = click.get_current_context().obj
+        connection = Connection(home or given["home"], config or given["config"])
+        try:
+            command(connection, **options)
+        except Exception as error:
+            if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(error, sqlite3.Error):
+                from jobtracker.store.connection import explain
+
+                raise explain(error, connection.home.database) from None
+            raise
+        finally:
+            connection.close()
+
+    return with_connection
+
+
+def filtered(command: Command) -> Command:
+    """Adds the filters of `history`, and passes them as `filters`."""
+
+    @functools.wraps(command)
+    def with_filters(*arguments: Any, **options: Any) -> None:
+        filters = {name: list(values) for name, *_ in _FILTERS if (values := options.pop(name))}
+        for name, flags, *_ in _FILTERS:
+            # An unset shell variable must not widen `cancel --user "$WHO"` to everyone.
+            if any(not value.strip(", ") for value in filters.get(name, ())):
+                raise UserError(f"{flags[-1]} is empty. Give it a value, or leave it out.")
+        filters |= {name: [absolute(f"--{name}", filters[name][-1])] for name in filters.keys() & {"since", "until"}}
+        command(*arguments, filters=filters, **options)
+
+    options = (
+        click.option(*flags, name, metavar=metavar, multiple=True, help=text) for name, flags, metavar, text in _FILTERS
+    )
+    return together(*options)(with_filters)
+
+
+def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    try:
+        return parse(text)
+    except UserError as error:
+        raise UserError(f"{flag}: {error}") from None
+
+
+def absolute(flag: str, time: str) -> str:
+    """A daemon may be in another time zone."""
+    return format_utc(parsed(flag, lambda text: parse_time(text, clock()), time))
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def formatted(command: Command) -> Command:
+    """Adds `--json` and `--format`, and passes the choice as `form`."""
+
+    @click.option(
+        "--format",
+        "form",
+        type=click.Choice(["table", "json", "jsonl", "csv"], case_sensitive=False),
+        help="Default: table.",
+    )
+    @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
+    @functools.wraps(command)
+    def with_format(*arguments: Any, form: str | None, as_json: bool, **options: Any) -> None:
+        if as_json and form not in (None, "json"):
+            raise UserError(f"--json and --format {form} ask for different things. Give one of them.")
+        command(*arguments, form="json" if as_json else form or "table", **options)
+
+    return with_format

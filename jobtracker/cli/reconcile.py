@@ -1,0 +1,87 @@
+"""`daemon`, `reconcile` and `web`."""
+
+import click
+
+from jobtracker.cli.options import connected, parsed
+from jobtracker.cli.output import note
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import TrackerError, UserError
+
+
+@click.command()
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", help="Of its own log, on stderr.")
+@click.option("--json", "as_json", is_flag=True, help="The same as --log-format json.")
+@connected
+def daemon(connection: Connection, log_format: str, as_json: bool) -> None:
+    """Reconcile for ever. SIGHUP reloads the config; stopping it stops no job."""
+    from jobtracker.daemon.journal import log_to_stderr
+    from jobtracker.daemon.main import Daemon
+
+    log_to_stderr(as_json=as_json or log_format == "json")
+    Daemon(connection.home, connection.config_name).run()
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Say what a pass would do next, and do nothing.")
+@click.option("--until-idle", is_flag=True, help="Go on until no job is running or able to start, and all is reaped.")
+@connected
+def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
+    """Make one pass, as from cron. If another reconciler is at work, do nothing."""
+    if dry_run and until_idle:
+        raise UserError("--dry-run changes nothing, so it would never become idle. Give one of the two.")
+    config = connection.config
+    connection.require_own_store()
+    if not (dry_run or until_idle):
+        # Looked at first, because loading what a pass needs takes a moment.
+        with connection.home.lock() as taken:
+            if not taken:
+                return
+    import logging
+
+    from jobtracker.daemon.journal import log_to_stderr
+    from jobtracker.runner.one_shot import OneShot
+    from jobtracker.runner.preview import preview
+
+    log_to_stderr(as_json=False)
+    # It ends with the same news as an error.
+    logging.getLogger("jobtracker.reconcile.link").disabled = True
+    passes = OneShot(connection.home, config)
+    if dry_run:
+        print("\n".join(preview(passes.runner)) or "nothing to do")
+        passes.runner.close()
+    else:
+        try:
+            if until_idle:
+                passes.until_idle()
+            elif passes.try_pass():
+                passes.settle()
+        finally:
+            passes.finish()
+    if problem := passes.runner.problem:
+        raise TrackerError(f"Cluster jobs are on hold: {problem}. `jobtracker doctor` checks the set-up.")
+
+
+@click.command()
+@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:8750", show_default=True, help="Where to serve it.")
+@connected
+def web(connection: Connection, listen: str) -> None:
+    """Serve the web page for a private store. It only reads, and asks for a token."""
+    import signal
+
+    from jobtracker.config.team import check_address
+    from jobtracker.daemon.journal import log_to_stderr
+    from jobtracker.metrics import Metrics
+    from jobtracker.web.server import serve_tcp
+    from jobtracker.web.site import Door, Site
+
+    parsed("--listen", check_address, listen)
+    config = connection.config
+    connection.require_own_store()
+    log_to_stderr(as_json=False)
+    stops = {signal.SIGINT, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+    site = Site(connection.home, connection.config_file, config, Metrics(connection.home))
+    with serve_tcp(site, listen, config.server, Door.TCP_READ_ONLY) as url:
+        print(url, flush=True)
+        note("sign in with a token from `jobtracker token create`")
+        signal.sigwait(stops)

@@ -1,0 +1,123 @@
+"""`show` and `why`."""
+
+import json
+from collections.abc import Iterator
+
+import click
+
+from jobtracker.cli.options import as_json, connected
+from jobtracker.cli.output import Column, Json, clock_time, local_time, paint, plain, print_json, print_table
+from jobtracker.connect import Connection
+from jobtracker.terminal import printable
+
+_ATTEMPTS = (
+    Column("attempt", "ATTEMPT", right=True),
+    Column("state", "STATE", coloured=True),
+    Column("reason", "REASON"),
+    Column("exit_code", "EXIT", right=True),
+    Column("started_at", "STARTED", local_time, spare=1),
+    Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
+    Column("node_names", "NODES", may_cut=True),
+    Column("log", "LOG", spare=2),
+)
+_PODS = (
+    Column("rank", "RANK", right=True),
+    Column("role", "ROLE"),
+    Column("state", "STATE"),
+    Column("node", "NODE", may_cut=True),
+    Column("host_ip", "HOST IP"),
+    Column("gpus", "GPUS", right=True),
+    Column("name", "POD", spare=1),
+)
+_TOLD_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed")
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@as_json
+@connected
+def show(connection: Connection, job_id: str, as_json: bool) -> None:
+    """Show one job in full: its spec, attempts and pods."""
+    job = connection.reader.job(job_id)
+    if as_json:
+        print_json(job)
+        return
+    state = paint(job["state"], job["state"]) + (f" ({printable(job['reason'])})" if job["reason"] else "")
+    print(f"{paint('Job ' + job['id'], 'title')}  {printable(job['name'])}  {state}")
+    facts = [(label, value) for label, value in _facts(job) if value not in (None, "-", "")]
+    width = max(len(label) for label, _ in facts)
+    for label, value in facts:
+        print(f"  {label:{width}}  {printable(plain(value))}")
+    if attempts := job["attempts"]:
+        print()
+        logs = f"jobtracker logs {job['id']} --attempt"
+        print_table(
+            [one | {"log": f"{logs} {one['attempt']}" if one["pods"] else None} for one in attempts],
+            _ATTEMPTS,
+            indent="  ",
+        )
+        if (pods := attempts[-1]["pods"]) and job["backend"] != "local":
+            print()
+            print_table([pod | {"role": pod["role"] + " (chief)" * pod["chief"]} for pod in pods], _PODS, indent="  ")
+
+
+def _facts(job: Json) -> Iterator[tuple[str, object]]:
+    import shlex
+
+    spec, last = job["spec"], job["attempts"][-1] if job["attempts"] else {}
+    yield from (
+        (key.replace("_", " "), plain(job.get(key)))
+        for key in ("message", "exit_code", "user", "account", "labels", "backend")
+    )
+    yield "tasks", ", ".join(f"{count} {state}" for state, count in job.get("task_counts", {}).items())
+    yield from ((key.removesuffix("_at"), local_time(job[key])) for key in ("submitted_at", "started_at", "ended_at"))
+    yield "elapsed", job["started_at"] and clock_time(job["elapsed_seconds"])
+    if job["gpus"]:
+        requested = last.get("gpus_requested", job["gpus"] * job["nodes"])
+        yield "gpus", f"{requested} requested, {last.get('gpus_allocated', 0)} allocated"
+    yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
+    for key, value in spec.items():
+        if key in ("command", "args"):
+            yield key, shlex.join(value)
+        elif key == "env":
+            yield (
+                key,
+                plain(
+                    {
+                        name: text
+                        for name, text in value.items()
+                        if name != "PATH" and not name.startswith(("LANG", "LC_"))
+                    }
+                ),
+            )
+        elif key == "volumes":
+            yield key, ", ".join(f"{volume['name']} at {volume['mount']}" for volume in value)
+        elif key == "script":
+            yield key, f"{len(value.splitlines())} lines; --json has the text"
+        elif key not in _TOLD_ELSEWHERE:
+            yield key.replace("_", " "), json.dumps(value) if key in ("pod", "metadata") else value
+    yield (
+        "digest",
+        next((run["image_digest"] for pod in last.get("pods", ())[:1] for run in pod["containers"][-1:]), None),
+    )
+    yield "result", job["result"] and json.dumps(job["result"], ensure_ascii=False)
+    yield from (("log gap", gap) for gap in last.get("log_gaps", ()))
+    yield from job.get("links", {}).items()
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@as_json
+@connected
+def why(connection: Connection, job_id: str, as_json: bool) -> None:
+    """Say why a job waits or failed, and what to do next."""
+    answer = connection.reader.why(job_id)
+    if as_json:
+        print_json(answer)
+        return
+    print(paint(printable(answer["summary"]), answer["state"]))
+    for fact in answer["evidence"]:
+        print(f"  - {printable(fact)}")
+    for line in answer["log"]:
+        print(f"  | {printable(line.expandtabs())}")
+    print(f"Next: {answer['remedy']}")

@@ -1,0 +1,155 @@
+"""`report` and `top`."""
+
+import sys
+
+import click
+
+from jobtracker.cli.history import watch
+from jobtracker.cli.options import Params, connected, filtered, formatted
+from jobtracker.cli.output import Column, Json, clock_time, note, print_json, print_rows, print_table, warn
+from jobtracker.connect import Connection
+from jobtracker.domain.errors import UserError
+
+_BAR = 16
+_SCREENFUL = 50
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def _amount(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.2f}" if 0 < value < 1 else f"{value:,.1f}"
+
+
+def _wait(seconds: float | None) -> str:
+    for unit, size in (("h", 3600), ("m", 60)):
+        if seconds and seconds >= 1.5 * size:
+            return f"{seconds / size:.1f}{unit}"
+    return "-" if seconds is None else f"{seconds:.0f}s"
+
+
+def _bar(share: float) -> str:
+    whole, eighths = divmod(round(share * _BAR * 8), 8)
+    return "█" * whole + _EIGHTHS[eighths].strip() if sys.stdout.encoding.lower().startswith("utf") else "#" * whole
+
+
+_REPORT = (
+    Column("jobs", "JOBS", "{:,}".format, right=True),
+    Column("success_rate", "SUCCESS", lambda rate: "-" if rate is None else f"{rate:.0%}", right=True),
+    Column("cpu_hours", "CPU-H", _amount, right=True),
+    Column("memory_gib_hours", "GIB-H", _amount, right=True, spare=3),
+    Column("gpu_hours", "GPU-H", _amount, right=True),
+    Column("failed_hours", "FAILED-H", _amount, right=True, spare=1),
+    Column("median_wait_seconds", "WAIT", _wait, right=True),
+    Column("p95_wait_seconds", "WAIT-95", _wait, right=True, spare=2),
+)
+_JOBS = (
+    Column("id", "ID", right=True),
+    Column("name", "NAME", may_cut=True),
+    Column("user", "USER"),
+    Column("state", "STATE", coloured=True),
+    Column("reason", "REASON", spare=2),
+    Column("tasks", "TASKS", right=True, spare=3),
+    Column("gpus", "GPUS", right=True),
+    Column("age_seconds", "AGE", clock_time, right=True),
+    Column("time_left_seconds", "LEFT", clock_time, right=True),
+    Column("chief_node", "CHIEF", may_cut=True, spare=1),
+    Column("chief_host_ip", "HOST IP", spare=4),
+)
+_USERS = (
+    Column("user", "USER"),
+    *(
+        Column(key, key.upper().replace("_", " "), right=True)
+        for key in ("running", "pending", "suspended", "gpus_requested", "gpus_allocated")
+    ),
+)
+_NODES = (
+    Column("node", "NODE"),
+    Column("status", "STATUS"),
+    Column("gpus", "GPUS", right=True),
+    Column("gpus_allocated", "GPUS ALLOCATED", right=True),
+)
+_VIEWS = {"job": ("jobs", _JOBS), "user": ("users", _USERS), "node": ("nodes", _NODES)}
+
+
+@click.command()
+@click.option(
+    "--by", default="user", metavar="GROUP", help="user (default), account, name, node, image, day or label:KEY."
+)
+@filtered
+@click.option("-n", "--no-header", is_flag=True, help="Leave out the heading.")
+@formatted
+@connected
+def report(connection: Connection, by: str, filters: Params, no_header: bool, form: str) -> None:
+    """Add up usage over a period: jobs, hours, failures, waiting and cost.
+
+    Every attempt counts, running ones too, cut to the period from --since to --until.
+    """
+    rows = connection.reader.report(by, filters)
+    columns = [Column(by, by.upper(), may_cut=True), *_REPORT]
+    if any(row["cost"] is not None for row in rows):
+        columns.append(Column("cost", "COST", "{:,.2f}".format, right=True))
+    if form == "table" and sys.stdout.isatty():
+        measure = next((key for key in ("gpu_hours", "cpu_hours") if any(row[key] for row in rows)), "jobs")
+        most = max((row[measure] for row in rows), default=0) or 1
+        title = next(column.title for column in columns if column.key == measure)
+        rows = [row | {"bar": row[measure] / most} for row in rows]
+        columns.append(Column("bar", title, _bar, may_cut=True))
+    print_rows(rows, columns, form, header=not no_header)
+    sys.stdout.flush()
+    for row in (row for row in rows if row.get("suspect")):
+        warn(f"jobs fail unusually often on {row['node']}: {row['failed']} of {row['failed'] + row['succeeded']}")
+
+
+@click.command()
+@click.option("--by", type=click.Choice(list(_VIEWS)), help="Only this table. Default: all of them.")
+@click.option("--watch", "watching", is_flag=True, help="Draw it again every 2 s.")
+@formatted
+@connected
+def top(connection: Connection, by: str | None, watching: bool, form: str) -> None:
+    """Show what runs and waits now, by job, by user and by node."""
+
+    def draw() -> None:
+        usage, status = connection.reader.top(), connection.reader.status()
+        if by == "node" or (by is None and status["uses_cluster"] and form in ("table", "json")):
+            usage["nodes"] = connection.cluster.node_usage()
+        if by == "node" and usage["nodes"] is None:
+            note("the nodes cannot be listed; `jobtracker doctor` says why")
+        if form == "table":
+            _print_tables(usage, by)
+        elif form == "json" and by is None:
+            print_json(usage)
+        else:
+            key, columns = _VIEWS[by or "job"]
+            print_rows(usage[key] or [], columns, form)
+        sys.stdout.flush()
+        warn(status["warning"])
+
+    if watching and form != "table":
+        raise UserError("--watch draws tables. Leave out --json and --format.")
+    watch(draw) if watching else draw()
+
+
+def _print_tables(usage: Json, by: str | None) -> None:
+    jobs = usage["jobs"] if by else usage["jobs"][:_SCREENFUL]
+    tables = {
+        "job": [job | {"gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}"} for job in jobs],
+        "user": usage["users"],
+        "node": [node | {"status": _node_status(node)} for node in usage["nodes"] or ()],
+    }
+    for position, view in enumerate([by] if by else [view for view, rows in tables.items() if rows or view == "job"]):
+        print("\n" * bool(position), end="")
+        print_table(tables[view], _VIEWS[view][1])
+    if len(jobs) < len(usage["jobs"]):
+        sys.stdout.flush()
+        note(f"there are more than these {len(jobs)} jobs; --by job shows all")
+
+
+def _node_status(node: Json) -> str:
+    return (
+        "not ready"
+        if not node["ready"]
+        else "cordoned"
+        if node["cordoned"]
+        else "avoided"
+        if node["avoided"]
+        else "ready"
+    )

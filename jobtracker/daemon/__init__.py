@@ -1,0 +1,1 @@
+"""The long-running reconciler, with the servers and the threads that go with it."""

@@ -1,0 +1,143 @@
+"""Make a pass whenever there is news or something falls due, until told to stop."""
+
+import logging
+import os
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import ExitStack, closing
+from datetime import UTC
+from pathlib import Path
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from jobtracker import __version__
+from jobtracker.config.files import read_config
+from jobtracker.config.model import check_config
+from jobtracker.daemon.journal import Journal
+from jobtracker.daemon.system import Doorbell, allow_many_files, tell_systemd
+from jobtracker.daemon.workers import Workers
+from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.units import SECOND
+from jobtracker.home import Home, clock, replace_file
+from jobtracker.runner.passes import Runner
+from jobtracker.web.server import serve_socket, serve_tcp
+from jobtracker.web.site import Door, Site
+
+log = logging.getLogger(__name__)
+
+_PASS_SECONDS, _METRICS_SECONDS = 5, 15
+_TROUBLE_PAUSE_SECONDS = 2
+# A pass may be cut off at any point, so one that hangs on the network is not waited for.
+_STOP_SECONDS = 4
+_LONGEST_SOCKET_PATH = 107
+
+
+class Daemon:
+    def __init__(self, home: Home, config_name: str | None) -> None:
+        self._home, self._config_name = home, config_name
+        self._file = read_config(config_name)
+        self._config = check_config(self._file)
+        self._stopping = self._reload_wanted = False
+        self._complaint = ""
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_stop)
+        signal.signal(signal.SIGHUP, self._on_reload)
+        allow_many_files()
+        began, told = time.monotonic(), False
+        while not self._stopping:
+            with self._home.lock() as taken:
+                if taken:
+                    return self._serve()
+            if not told and time.monotonic() > began + 1:
+                told = True
+                log.info("waiting for the reconciler that holds the lock on %s", self._home.root)
+            time.sleep(0.02)
+        return None
+
+    def _on_stop(self, *_: object) -> None:
+        self._stopping = True
+        deadline = threading.Timer(_STOP_SECONDS, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+
+    def _on_reload(self, *_: object) -> None:
+        self._reload_wanted = True
+
+    def _serve(self) -> None:
+        home, bell = self._home, Doorbell(self._home.doorbell)
+        signal.set_wakeup_fd(bell.descriptor, warn_on_full_buffer=False)
+        with ExitStack() as stack:
+            self._runner = stack.enter_context(closing(Runner(home, self._config, bell.ring)))
+            self._journal = Journal(self._runner.store)
+            self._site = Site(home, self._file, self._config, self._runner.metrics)
+            self._listen(stack)
+            self._workers = stack.enter_context(closing(Workers(home, self._config)))
+            timers = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+            timers.add_job(bell.ring, "interval", seconds=_PASS_SECONDS)
+            timers.add_job(self._runner.write_metrics_file, "interval", seconds=_METRICS_SECONDS)
+            timers.start()
+            stack.callback(timers.shutdown, wait=False)
+            log.info("jobtracker %s is looking after %s", __version__, home.root)
+            tell_systemd("READY=1")
+            while not self._stopping:
+                if self._reload_wanted:
+                    self._reload()
+                bell.wait(self._work())
+            tell_systemd("STOPPING=1")
+            log.info("stopping; jobs go on running")
+
+    def _listen(self, stack: ExitStack) -> None:
+        server, private = self._config.server, self._home.private_socket
+        if server.socket:
+            stack.enter_context(serve_socket(self._site, Path(server.socket).expanduser(), Door.SHARED_SOCKET))
+            log.info("serving %s", server.socket)
+        elif len(os.fsencode(private)) <= _LONGEST_SOCKET_PATH:
+            stack.enter_context(serve_socket(self._site, private, Door.PRIVATE_SOCKET))
+            stack.callback(self._home.serving.unlink, missing_ok=True)
+            replace_file(self._home.serving, self._file.fingerprint.encode())
+        if server.listen:
+            log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Door.TCP)))
+
+    def _work(self) -> float | None:
+        """One pass. Returns how long to wait for news before the next."""
+        try:
+            busy = self._runner.one_pass()
+            if self._journal.catch_up():
+                self._workers.announce()
+            due_at = self._runner.next_due_at()
+        except Exception as error:
+            if str(error) != self._complaint:
+                expected = isinstance(error, TrackerError | OSError | sqlite3.Error)
+                log.error("a pass failed, and will be tried again: %s", error, exc_info=not expected)
+            self._complaint = str(error)
+            time.sleep(_TROUBLE_PAUSE_SECONDS)
+            return 0
+        finally:
+            tell_systemd("WATCHDOG=1")
+        self._complaint = ""
+        if busy:
+            return 0
+        time.sleep(self._runner.breather())
+        return None if due_at is None else max(due_at - clock(), 5) / SECOND
+
+    def _reload(self) -> None:
+        self._reload_wanted = False
+        try:
+            file = read_config(self._config_name)
+            config = check_config(file)
+        except TrackerError as error:
+            log.error("the config was not reloaded, and the old one stays: %s", error)
+            return
+        old, new = self._config.server, config.server
+        if any(getattr(old, key) != getattr(new, key) for key in ("socket", "listen", "tls_certificate", "tls_key")):
+            log.warning("a change of server.socket, listen or the TLS files needs a restart")
+        self._file, self._config = self._site.settings = file, config
+        self._runner.reconfigure(config)
+        self._workers.configure(config)
+        if self._home.serving.exists():
+            replace_file(self._home.serving, file.fingerprint.encode())
+        log.info("reloaded %s", file.path or "the default config")

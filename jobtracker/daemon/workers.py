@@ -1,0 +1,69 @@
+"""The threads beside the reconciler: one for each receiver, and one for the intake queue."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+
+from jobtracker.config.model import Config
+from jobtracker.home import Home
+from jobtracker.intake import Consumer
+from jobtracker.notify.courier import Courier
+from jobtracker.store.writer import Store
+
+log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 5
+
+
+class _Postman(threading.Thread):
+    def __init__(self, home: Home, receiver: str, config: Callable[[], Config]) -> None:
+        super().__init__(daemon=True)
+        self._home, self._receiver, self._config = home, receiver, config
+        self.news, self.stopped = threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        while not self.stopped.is_set():
+            try:
+                self._work()
+            except Exception:
+                log.exception("deliveries to %s are on hold", self._receiver)
+                self.stopped.wait(6 * _IDLE_SECONDS)
+
+    def _work(self) -> None:
+        with closing(Store(self._home)) as store:
+            courier = Courier(store, self._receiver)
+            while not self.stopped.is_set():
+                self.news.clear()
+                if receiver := self._config().notify.get(self._receiver):
+                    courier.deliver(receiver, lambda: not self.stopped.is_set())
+                self.news.wait(min(courier.pause() or _IDLE_SECONDS, _IDLE_SECONDS))
+
+
+class Workers:
+    def __init__(self, home: Home, config: Config) -> None:
+        self._home = home
+        self._postmen: dict[str, _Postman] = {}
+        self._consumer: Consumer | None = None
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        for name in self._postmen.keys() - config.notify.keys():
+            self._postmen.pop(name).stopped.set()
+        for name in config.notify.keys() - self._postmen.keys():
+            self._postmen[name] = _Postman(self._home, name, lambda: self._config)
+            self._postmen[name].start()
+        if self._consumer and self._consumer.intake != config.intake:
+            self._consumer.stop()
+            self._consumer = None
+        if config.intake and not self._consumer:
+            self._consumer = Consumer(self._home, config.intake, lambda: self._config)
+            self._consumer.start()
+
+    def announce(self) -> None:
+        for postman in self._postmen.values():
+            postman.news.set()
+
+    def close(self) -> None:
+        self.configure(Config())

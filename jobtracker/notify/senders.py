@@ -1,0 +1,136 @@
+"""Send one message by HTTP, AMQP or Apprise. A URL or a header may be a secret, so no error repeats one."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from enum import Enum, auto
+from typing import Any
+
+from jobtracker import __version__
+from jobtracker.config.pipeline import Receiver
+from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.spec import Json
+from jobtracker.domain.templates import fill, fill_text, fill_url
+from jobtracker.domain.units import SECOND
+
+# Answers that say nothing against the message itself.
+_NOT_NOW = (401, 407, 408, 425, 429, 502, 503, 504)
+_CHAT_TEXT = "{state} {reason} {message}"
+
+# These libraries log URLs and message bodies.
+for _library in ("apprise", "pika"):
+    logging.getLogger(_library).propagate = False
+
+
+class Trouble(Enum):
+    RECEIVER_DOWN = auto()
+    FAILED_ON_THIS = auto()
+    REFUSED = auto()
+
+
+class DeliveryError(Exception):
+    def __init__(self, trouble: Trouble, cause: str) -> None:
+        super().__init__(cause)
+        self.trouble = trouble
+
+
+def send(receiver: Receiver, message: Json) -> None:
+    try:
+        url = receiver.url.reveal()
+        scheme = url.partition("://")[0].lower()
+        sender = (
+            _send_http if scheme in ("http", "https") else _send_amqp if scheme in ("amqp", "amqps") else _send_chat
+        )
+        sender(receiver, url, message)
+    except DeliveryError:
+        raise
+    except Exception as error:
+        raise DeliveryError(Trouble.RECEIVER_DOWN, harmless_cause(error)) from None
+
+
+def harmless_cause(error: BaseException) -> str:
+    if isinstance(error, TrackerError):
+        return str(error)
+    said = (
+        getattr(error.__cause__, "strerror", None)
+        or getattr(error, "strerror", None)
+        or getattr(error, "reply_text", None)
+    )
+    return str(said or type(error).__name__)
+
+
+def _body(receiver: Receiver, message: Json) -> bytes:
+    return json.dumps(message if receiver.body is None else fill(receiver.body, message)).encode()
+
+
+def _send_http(receiver: Receiver, url: str, message: Json) -> None:
+    import urllib3
+
+    headers = {"Content-Type": "application/json", "User-Agent": f"jobtracker/{__version__}"}
+    headers |= {"Idempotency-Key": message["delivery_id"]} | {
+        name: value.reveal() for name, value in receiver.headers.items()
+    }
+    if credentials := urllib3.util.parse_url(url).auth:
+        from urllib.parse import unquote
+
+        headers = urllib3.make_headers(basic_auth=unquote(credentials)) | headers
+    with urllib3.PoolManager(retries=False, timeout=receiver.timeout / SECOND) as pool:
+        # A redirect is not followed: it would hand the headers to another host.
+        request = {"body": _body(receiver, message), "headers": headers, "redirect": False, "preload_content": False}
+        with closing(pool.request(receiver.method, fill_url(url, message), **request)) as reply:  # type: ignore[arg-type]
+            status = reply.status
+    if status >= 300:
+        trouble = (
+            Trouble.RECEIVER_DOWN
+            if status in _NOT_NOW
+            else Trouble.FAILED_ON_THIS
+            if status >= 500
+            else Trouble.REFUSED
+        )
+        raise DeliveryError(trouble, f"HTTP status {status}")
+
+
+@contextmanager
+def amqp_channel(url: str, timeout: float, *queues: str) -> Iterator[Any]:
+    """A channel whose publishing returns once the broker has the message. Missing queues are made, durable."""
+    import pika
+
+    parameters = pika.URLParameters(url)
+    parameters.socket_timeout = parameters.stack_timeout = parameters.blocked_connection_timeout = timeout
+    connection = pika.BlockingConnection(parameters)
+    try:
+        for queue in queues:
+            try:
+                # Declaring a queue that exists fails unless every one of its settings is repeated.
+                connection.channel().queue_declare(queue, passive=True)
+            except pika.exceptions.ChannelClosedByBroker:
+                connection.channel().queue_declare(queue, durable=True)
+        channel = connection.channel()
+        channel.confirm_delivery()
+        yield channel
+    finally:
+        with suppress(pika.exceptions.AMQPError):
+            connection.close()
+
+
+def _send_amqp(receiver: Receiver, url: str, message: Json) -> None:
+    import pika
+
+    if not receiver.queue:
+        raise TrackerError("an AMQP receiver needs a `queue`")
+    properties = pika.BasicProperties("application/json", delivery_mode=2, message_id=message["delivery_id"])
+    with amqp_channel(url, receiver.timeout / SECOND, receiver.queue) as channel:
+        channel.basic_publish("", receiver.queue, _body(receiver, message), properties, mandatory=True)
+
+
+def _send_chat(receiver: Receiver, url: str, message: Json) -> None:
+    import apprise
+
+    service = apprise.Apprise()
+    if not service.add(url):
+        raise TrackerError("Apprise does not know this kind of URL")
+    title = " ".join(fill_text("Job {id} ({name}): {state}", message).split())
+    text = fill_text(receiver.body if isinstance(receiver.body, str) else _CHAT_TEXT, message).strip()
+    if not service.notify(title=title, body=text or title, body_format=apprise.NotifyFormat.TEXT):
+        raise DeliveryError(Trouble.FAILED_ON_THIS, "Apprise could not send it")

@@ -1,0 +1,31 @@
+"""What the next pass would start with, worked out without recording or doing any of it."""
+
+from collections.abc import Iterator
+
+from jobtracker.domain.admit import admit
+from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop
+from jobtracker.domain.states import Phase
+from jobtracker.home import clock
+from jobtracker.reconcile.admission import PER_ROUND
+from jobtracker.runner.passes import Runner
+from jobtracker.schedules import book
+from jobtracker.store import agenda
+
+_ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
+
+
+def preview(runner: Runner) -> Iterator[str]:
+    store, policy, now = runner.store, runner.config.policy, clock()
+    for schedule in book.load_all(store.db):
+        if not schedule.paused and schedule.cron.latest_between(schedule.settled_until, now, 1):
+            yield f"schedule {schedule.name}: a tick is due"
+    for job, events, action in runner.reconciler.preview():
+        steps = [f"record {type(event).__name__}" for event in events] + ([_ACTIONS[type(action)]] if action else [])
+        yield f"job {job.id}: {', '.join(steps)}"
+    for number in agenda.worth_judging(store):
+        yield f"job {number}: check its dependencies"
+    live = [store.load(job_id, version) for job_id, version in agenda.in_phase(store, Phase.LIVE).items()]
+    usage = agenda.recent_usage(store, now - policy.shares.usage_window, now, policy.shares.cpus_per_gpu)
+    queues = {lane: agenda.queue(store, lane) for lane in agenda.lanes(store)}
+    for job_id in admit(queues, live, usage, policy, PER_ROUND).admitted:
+        yield f"job {job_id}: launch"

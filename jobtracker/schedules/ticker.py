@@ -1,0 +1,87 @@
+"""Turn ticks into jobs. A tick and its job are one transaction, so each tick submits exactly once."""
+
+import logging
+
+from jobtracker.config.model import Config
+from jobtracker.domain import events as ev
+from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.states import JobId
+from jobtracker.domain.units import MINUTE, Millis
+from jobtracker.schedules import book
+from jobtracker.schedules.book import Schedule
+from jobtracker.store.writer import Store, Transaction
+from jobtracker.tracker.access import Caller
+from jobtracker.tracker.commands import cancel_within, new_uid, reauthorize, unfinished_tasks
+
+log = logging.getLogger(__name__)
+
+MOST_CAUGHT_UP = 100
+# With `--missed skip`, a tick is on time for this long, which leaves room for passes from cron.
+ON_TIME = 5 * MINUTE
+
+
+class Ticker:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._count_seen = -1
+        self.next_at: Millis | None = None
+
+    def run(self, config: Config, now: Millis) -> None:
+        db = self._store.db
+        count = db.execute(
+            "SELECT count(*) FROM events WHERE stream > 'schedule/' AND stream < 'schedule0'"
+        ).fetchone()[0]
+        if count == self._count_seen and (self.next_at is None or now < self.next_at):
+            return
+        upcoming = []
+        for schedule in book.load_all(db):
+            next_at = None if schedule.paused else _next_tick(schedule)
+            if next_at is not None and next_at <= now:
+                with self._store.transaction("schedule", now) as transaction:
+                    # It may have been paused or removed a moment ago.
+                    if book.load(db, schedule.name) == schedule:
+                        _catch_up(transaction, schedule, config)
+                next_at = schedule.cron.next_after(now)
+            upcoming.append(next_at)
+        self._count_seen, self.next_at = count, min(filter(None, upcoming), default=None)
+
+
+def _next_tick(schedule: Schedule) -> Millis | None:
+    try:
+        return schedule.cron.next_after(schedule.settled_until)
+    except UserError as error:
+        log.error("schedule %s is set aside: %s", schedule.name, error)
+        return None
+
+
+def _catch_up(transaction: Transaction, schedule: Schedule, config: Config) -> None:
+    added, now = schedule.added, transaction.now
+    ticks = schedule.cron.latest_between(schedule.settled_until, now, MOST_CAUGHT_UP if added.missed == "all" else 1)
+    latest_allowed = ON_TIME if added.missed_within is None and added.missed == "skip" else added.missed_within
+    job = schedule.last_tick.job if schedule.last_tick else None
+    for tick in ticks:
+        if latest_allowed is not None and now - tick > latest_allowed:
+            skipped: str | None = "no reconciler ran in time"
+        else:
+            job, skipped = _submit(transaction, schedule, job, config)
+        if skipped:
+            log.warning("schedule %s skipped a tick: %s", schedule.name, skipped)
+        transaction.append_to(f"tick/{schedule.name}", ev.ScheduleTicked(tick, job, skipped))
+
+
+def _submit(
+    transaction: Transaction, schedule: Schedule, previous: int | None, config: Config
+) -> tuple[int | None, str | None]:
+    """The schedule's latest job, and why that is not a new one."""
+    added = schedule.added
+    running = unfinished_tasks(transaction.store, JobId(previous)) if previous and added.overlap != "allow" else []
+    if running and added.overlap == "skip":
+        return previous, f"job {previous} had not ended"
+    try:
+        spec = reauthorize(added.spec, added.request, config, Caller.named(added.user))
+    except (UserError, DeniedError) as error:
+        return previous, str(error)
+    cancel_within(transaction, running, config.policy)
+    return transaction.submit(
+        ev.Submitted(new_uid(), added.user, spec, added.request, schedule=schedule.name)
+    ).number, None
