@@ -11,7 +11,8 @@ from jobtracker.reading.source import Json, Source
 
 _DURATIONS = ("time", "grace", "stall", "keep")
 _PUBLIC_KEYS = frozenset(
-    "name backend account profile labels image cpus mem gpus nodes launcher time priority array dependency begin".split()
+    "name backend account profile labels image cpus mem gpus nodes launcher "
+    "time priority array dependency begin".split()
 )
 _SECRET_STREAMS = "stream NOT LIKE 'token/%'"
 

@@ -1,0 +1,48 @@
+"""What scripts/test does once the project is installed: provide a cluster if it can, and run pytest."""
+
+import argparse
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from scripts.cluster import control, workloads
+from scripts.cluster.common import PROJECT
+
+_SIMULATED_NODES = 8
+# The tests mostly wait, so there are more workers than cores.
+_WORKERS = 4
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument(
+        "--all", action="store_true", help="run the PyTorch and MPI tests too, and fail instead of skipping"
+    )
+    parser.add_argument("--kubeconfig", type=Path, help="an administrator's kubeconfig, instead of the test cluster")
+    given, for_pytest = parser.parse_known_args()
+    settings = {"JOBTRACKER_TEST_NO_SKIPS": "1"} if given.all else {}
+    with ExitStack() as stack:
+        if given.kubeconfig:
+            settings["JOBTRACKER_TEST_KUBECONFIG"] = str(given.kubeconfig.resolve())
+        elif obstacle := control.obstacle():
+            settings["JOBTRACKER_TEST_NO_CLUSTER"] = obstacle
+        else:
+            print("Starting the test cluster ...", file=sys.stderr)
+            try:
+                root = stack.enter_context(control.running(node=True, simulated=_SIMULATED_NODES))
+                settings["JOBTRACKER_TEST_KUBECONFIG"] = str(root / "kubeconfig")
+            except (OSError, subprocess.CalledProcessError) as error:
+                settings["JOBTRACKER_TEST_NO_CLUSTER"] = f"the test cluster did not start: {error}"
+            else:
+                if given.all:
+                    workloads.provide(root)
+        pytest = [sys.executable, "-m", "pytest", "-q", f"--numprocesses={_WORKERS}", "--dist=loadgroup", *for_pytest]
+        return subprocess.run(pytest, cwd=PROJECT, env=os.environ | settings, check=False).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main())
