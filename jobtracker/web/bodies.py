@@ -40,11 +40,10 @@ class DraftBody(Body):
     folder: str | None = None
     environment: dict[str, str] = Field(default_factory=dict)
     begin_at: Annotated[int, Field(ge=0, le=253_402_300_799_000)] | None = None
-
     default_name: str | None = None
 
     def draft(self) -> Draft:
-        return Draft(**dict(self))
+        return Draft(**vars(self))
 
 
 class Drafts(Body):

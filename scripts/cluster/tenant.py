@@ -47,6 +47,9 @@ class Tenant:
         self.token = self.new_token()
 
     def call(self, method: str, path: str, body: object = None, **query: str) -> Any:
+        return json.loads(self.text(path, method, body, **query))
+
+    def text(self, path: str, method: str = "GET", body: object = None, **query: str) -> bytes:
         resource = path.partition("/")[0]
         scope = "" if resource.startswith(_CLUSTER_WIDE) else f"/namespaces/{self.namespace}"
         headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
@@ -57,7 +60,7 @@ class Tenant:
         )
         if reply.status >= 400:
             raise RefusedError(reply.status, reply.data)
-        return json.loads(reply.data)
+        return reply.data
 
     def create(self, resource: str, body: Json) -> Json:
         made = self.call("POST", resource, body)

@@ -1,0 +1,13 @@
+"""What the fork server loads once for every command."""
+
+import gc
+from importlib import import_module
+
+from jobtracker.config.model import Config
+from jobtracker.formats.keys import JobKeys
+
+for name in "cli backends.kubernetes.backend desk.cluster runner.one_shot formats.jobfile client".split():
+    import_module(f"jobtracker.{name}")
+Config.model_rebuild()
+JobKeys.model_rebuild()
+gc.freeze()

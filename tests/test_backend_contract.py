@@ -1,0 +1,251 @@
+"""What users can rely on wherever a job runs. Every test here runs against both backends."""
+
+import json
+import signal
+import sys
+import time
+from datetime import datetime
+
+import pytest
+
+from tests.support.lab import PROJECT, eventually, stop
+
+pytestmark = pytest.mark.own_nodes
+TRAPS = "trap 'echo stopping; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
+
+
+@pytest.fixture(params=["local", "kubernetes"])
+def site(request):
+    if request.param == "local":
+        lab = request.getfixturevalue("lab")
+        lab.shared = lab.folder
+        lab.assert_clean = lambda: eventually(lambda: not list(lab.home.attempts.iterdir()))
+    else:
+        lab = request.getfixturevalue("cluster")
+        lab.shared = lab.share()
+    lab.backend = request.param
+    return lab
+
+
+def until_exists(path):
+    return f"until [ -e {path} ]; do sleep 0.1; done"
+
+
+def test_success_and_failure_are_recorded_with_their_logs(site):
+    good, bad = site.sh("echo out; echo $JOBTRACKER_JOB_ID $JOBTRACKER_ATTEMPT $PYTHONUNBUFFERED"), site.sh("echo oops >&2; exit 3")
+    site.settle()
+    assert site.outcome(good) == ("SUCCEEDED", None, 0)
+    assert site.outcome(bad) == ("FAILED", "ExitCode", 3)
+    assert (site.log(good), site.log(bad)) == ("out\n1 1 1\n", "oops\n")
+    job = site.job(bad)
+    assert (job["message"], job["backend"], job["attempt_count"], len(job["node_names"])) == ("oops", site.backend, 1, 1)
+    site.assert_clean()
+
+
+def test_run_streams_the_log_and_exits_with_the_jobs_code(site):
+    assert site.run("run", "--", "sh", "-c", "echo hi; exit 7", code=7).out == "hi\n"
+    assert site.run("run", "--time", "1s", "--", "sleep", "600", code=124).out == ""
+    site.assert_clean()
+
+
+def test_a_command_that_does_not_exist_is_a_start_error(site):
+    job = site.submit("--", "no-such-program")
+    site.settle()
+    assert site.outcome(job)[:2] == ("FAILED", "StartError")
+    assert "no-such-program" in site.run("why", job).out
+    assert site.job(job)["elapsed_seconds"] < 60
+
+
+def test_a_script_runs_by_its_first_line_with_its_arguments(site):
+    script = site.write("my step.sh", b'\xef\xbb\xbf#!/bin/sh -e\r\necho "$1" $(echo "$$" | tr -d 0-9)\r\nfalse\r\necho no\r\n')
+    job = site.submit("--script", script, "--", "a b")
+    script.unlink()
+    site.settle()
+    assert (site.outcome(job), site.log(job)) == (("FAILED", "ExitCode", 1), "a b\n")
+    assert site.job(job)["name"] == "my step.sh"
+
+
+def test_fault_01_killed_at_every_step_of_a_pass(site):
+    if site.backend == "kubernetes":
+        static = {"mount": "/out", "persistent_volume": {"hostPath": {"path": site.shared}}}
+        site.configure(volume={"out": static}, defaults={"volumes": ["shared", "out"]})
+    job = site.sh(f"echo ran >> {site.shared}/marks; seq 3000; sleep 1; echo end")
+    while site.run("reconcile", "--until-idle", code=None, module="tests.support.crashing").code == -signal.SIGKILL:
+        pass
+    deaths = (site.folder / "died-at").read_text()
+    assert all(f"before committing {kind}" in deaths for kind in ("AttemptCreated", "Finished", "Reaped"))
+    assert site.outcome(job) == ("SUCCEEDED", None, 0)
+    assert (site.shared / "marks").read_text() == "ran\n"
+    assert site.events(job).count("Finished") == 1
+    assert site.log(job).split() == [*map(str, range(1, 3001)), "end"]
+    site.assert_clean()
+    site.run("store", "verify")
+
+
+def test_fault_03_a_reaped_job_is_not_run_again(site):
+    daemon, job = site.daemon(), site.sh(f"echo ran >> {site.shared}/marks")
+    eventually(lambda: "Reaped" in site.events(job))
+    stop(daemon, signal.SIGKILL)
+    site.daemon()
+    site.ended(site.sh("true"))
+    assert (site.shared / "marks").read_text() == "ran\n"
+    assert site.job(job)["attempt_count"] == 1
+
+
+def test_fault_04_sigterm_stops_the_daemon_and_no_work(site):
+    daemon, job = site.daemon(), site.sh(f"echo one; {until_exists(site.shared / 'go')}; echo two")
+    site.printed(job, "one")
+    assert stop(daemon) == 0
+    site.daemon()
+    (site.shared / "go").touch()
+    assert site.outcome(job) == ("SUCCEEDED", None, 0)
+    assert site.log(job) == "one\ntwo\n"
+
+
+def test_fault_05_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site):
+    job = site.sh(f"{until_exists(site.shared / 'go')}; date +%s; touch {site.shared}/done; exit 4")
+    site.until(job, state="RUNNING", passes=True)
+    (site.shared / "go").touch()
+    eventually((site.shared / "done").exists)
+    time.sleep(5)
+    noticed = time.time()
+    site.settle()
+    assert site.outcome(job) == ("FAILED", "ExitCode", 4)
+    assert int(site.log(job)) <= datetime.fromisoformat(site.job(job)["ended_at"]).timestamp() < noticed - 1
+
+
+def test_fault_16_work_that_traps_sigterm_and_exits_0_is_no_success(site):
+    site.daemon()
+    timed, cancelled = site.sh(TRAPS, "--time", "2s"), site.sh(TRAPS)
+    site.printed(cancelled, "ready")
+    site.run("cancel", cancelled)
+    assert site.outcome(timed) == ("TIMEOUT", "TimeLimit", 0)
+    assert site.outcome(cancelled) == ("CANCELLED", "Requested", 0)
+    assert "stopping\n" in site.log(timed) and "stopping\n" in site.log(cancelled)
+    assert site.job(timed)["elapsed_seconds"] >= 2
+    site.assert_clean()
+
+
+def test_work_that_ignores_sigterm_is_killed_after_its_grace(site):
+    job = site.sh("trap '' TERM; while :; do sleep 0.1; done", "--time", "1s", "--grace", "1s")
+    site.settle()
+    assert site.outcome(job) == ("TIMEOUT", "TimeLimit", 137)
+
+
+def test_the_limit_of_a_running_job_can_be_raised_and_lowered(site):
+    site.daemon()
+    raised, lowered = site.sh("sleep 11; echo survived", "--time", "9s"), site.sh("sleep 600", "--time", "1h")
+    site.until(raised, state="RUNNING")
+    site.run("update", raised, "--time", "5m")
+    site.until(lowered, state="RUNNING")
+    site.run("update", lowered, "--time", "1s")
+    assert site.outcome(lowered)[0] == "TIMEOUT"
+    assert (site.outcome(raised)[0], site.log(raised)) == ("SUCCEEDED", "survived\n")
+
+
+def test_fault_22_cancel_as_the_job_ends_gives_one_final_state(site):
+    site.daemon()
+    jobs = site.submit_keys(*({"command": ["sleep", str(tenths / 10)]} for tenths in range(0, 24, 3)))
+    site.ended(jobs[2])
+    site.run("cancel", *jobs)
+    for job in jobs:
+        assert site.ended(job)["state"] in ("SUCCEEDED", "CANCELLED")
+    site.assert_clean()
+    assert site.events().count("Finished") == len(jobs)
+
+
+def test_fault_26_arguments_and_values_arrive_unchanged(site):
+    texts = ["$(HOME)", "$$", "a$$b $(A) $A", "it's \"quoted\"", "two\nlines", "A=x,y=z", "", "é\\n", "--flag"]
+    variables = [word for index, text in enumerate(texts) for word in ("--env", f"V{index}={text}")]
+    script = 'printf "%s|" "$@" ' + " ".join(f'"$V{index}"' for index in range(len(texts)))
+    done = site.run("run", "--env", "A=x", *variables, "--", "sh", "-c", script, "sh", *texts)
+    assert done.out.split("|")[:-1] == texts * 2
+
+
+def test_fault_27_any_name_is_kept_as_typed(site):
+    names = ["Étude Nº 5 / FINAL", "étude nº 5 / final", "x" * 300, "-", "数据"]
+    jobs = site.submit_keys(*({"name": name, "labels": {name: name}, "command": ["true"]} for name in names))
+    site.settle()
+    found = [site.job(job) for job in jobs]
+    assert [(job["name"], job["labels"], job["state"]) for job in found] == [(n, {n: n}, "SUCCEEDED") for n in names]
+
+
+def test_fault_29_log_bytes_are_kept_as_they_are(site):
+    job = site.sh(r"printf 'a\377\000b\rc\n'; head -c 3000000 /dev/zero | tr '\0' x; echo; printf end")
+    site.settle()
+    assert site.run("logs", job).raw == b"a\xff\x00b\rc\n" + b"x" * 3_000_000 + b"\nend"
+
+
+def test_fault_29_following_neither_repeats_nor_skips_across_restarts(site):
+    daemon = site.daemon()
+    job = site.sh(f"i=0; until [ -e {site.shared}/go ]; do i=$((i+1)); echo $i; sleep 0.02; done; echo end")
+    follower = site.start("logs", "-f", job)
+    for number in (signal.SIGKILL, signal.SIGTERM):
+        seen = len(site.log(job))
+        eventually(lambda seen=seen: len(site.log(job)) > seen + 50)
+        stop(daemon, number)
+        daemon = site.daemon()
+    (site.shared / "go").touch()
+    lines = follower.communicate(timeout=120)[0].decode().split()
+    assert lines == [*map(str, range(1, len(lines))), "end"]
+    assert site.log(job).split() == lines
+
+
+def test_a_log_over_the_cap_keeps_its_head_and_tail(site):
+    site.configure(logs={"max_size": "2M"})
+    job = site.sh("echo first; yes $(seq 200) | head -n 9000; sleep 2; echo last")
+    site.settle()
+    log = site.log(job)
+    assert log.startswith("first\n1 2 3") and log.endswith("200\nlast\n")
+    assert "bytes left out" in log and len(log) < 4 * 2**20
+    site.run("store", "verify")
+
+
+def test_retries_give_each_attempt_its_own_log(site):
+    job = site.sh('echo try $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 3 ]', "--retries", "5")
+    hopeless = site.sh("exit 9", "--retries", "1")
+    site.settle()
+    assert [attempt["state"] for attempt in site.job(job)["attempts"]] == ["FAILED", "FAILED", "SUCCEEDED"]
+    assert [site.log(job, "--attempt", n) for n in (1, 2)] + [site.log(job)] == ["try 1\n", "try 2\n", "try 3\n"]
+    assert f"logs {job} --attempt 2" in site.run("show", job).out
+    assert (site.outcome(hopeless), site.job(hopeless)["attempt_count"]) == (("FAILED", "ExitCode", 9), 2)
+    site.assert_clean()
+
+
+def test_suspend_stops_the_work_and_resume_starts_a_new_attempt(site):
+    site.daemon()
+    job = site.sh('echo attempt $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600', "--hold")
+    assert site.job(job)["state"] == "SUSPENDED"
+    site.run("resume", job)
+    site.printed(job, "attempt 1")
+    site.run("suspend", "--state", "RUNNING")
+    site.until(job, state="SUSPENDED")
+    site.assert_clean()
+    site.run("resume", job)
+    assert (site.outcome(job), site.log(job)) == (("SUCCEEDED", None, 0), "attempt 2\n")
+
+
+def test_a_silent_job_stalls_and_a_talking_one_does_not(site):
+    site.daemon()
+    silent = site.sh("echo last; sleep 600", "--stall", "2s")
+    talking = site.sh("for i in $(seq 30); do echo $i; sleep 0.3; done", "--stall", "6s")
+    assert site.outcome(silent)[:2] == ("FAILED", "Stalled")
+    assert site.outcome(talking)[0] == "SUCCEEDED"
+
+
+def test_results_come_from_the_last_line_or_the_result_file(site):
+    good = {"status": "Successful", "output_files": ["a.nxs"], "extra": {"n": 1}}
+    site.configure(results={"failed_statuses": ["Not enough counts"]})
+    scripts = {
+        f"echo noise; echo '{json.dumps(good)}'": ("SUCCEEDED", None, None),
+        """echo '{"status": "ERROR", "status_message": "no beam"}'""": ("FAILED", "Reported", "no beam"),
+        """echo '{"status": "not enough counts"}'""": ("FAILED", "Reported", "reported status not enough counts"),
+        "echo '{broken'": ("SUCCEEDED", None, "no result: the log's last line is not a JSON object"),
+        "true": ("SUCCEEDED", None, "no result: the log is empty"),
+    }
+    jobs = site.submit_keys(*({"script": script, "result": "last-line"} for script in scripts))
+    by_file = site.sh("""echo '{"status": "failed"}' > $JOBTRACKER_RESULT; echo other""")
+    site.settle()
+    assert [(job["state"], job["reason"], job["message"]) for job in map(site.job, jobs)] == list(scripts.values())
+    assert site.job(jobs[0])["result"] == good
+    assert (site.outcome(by_file), site.job(by_file)["result"]) == (("FAILED", "Reported", 0), {"status": "failed"})
