@@ -46,6 +46,7 @@ def explain(source: Source, job_id: JobId, now: Millis) -> Json:
     if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(source, now)):
         evidence.append(warning)
     troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and source.may_see(job["user"])
+    log = _telling_lines(source, job_id, attempts[-1]) if troubled else []
     remedy = cause.remedy if cause else _REMEDIES.get(state, "See `jobtracker events {id}`.")
     if "confirms that the work has stopped" in (job["message"] or ""):
         remedy = "Bring the node back or delete it; if it is gone for good, `jobtracker cancel --force {id}`."
@@ -54,8 +55,8 @@ def explain(source: Source, job_id: JobId, now: Millis) -> Json:
         "state": state,
         "reason": reason,
         "summary": f"Job {job_id} {_HEADLINES[state]}" + (f" ({reason}): {cause.meaning}." if cause else "."),
-        "evidence": list(dict.fromkeys(evidence)),
-        "log": _telling_lines(source, job_id, attempts[-1]) if troubled else [],
+        "evidence": [fact for fact in dict.fromkeys(evidence) if fact not in map(str.strip, log)],
+        "log": log,
         "remedy": remedy.format(id=job_id),
     }
 
@@ -66,6 +67,8 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
     last, facts = attempts[-1], []
     if job["exit_code"] and job["state"] != State.CANCELLED:
         facts.append(describe_exit(job["exit_code"]))
+    if "container" in last:
+        facts.append(f"it was the container {last['container']} that failed")
     if len(last["pods"]) > 1:
         facts += [
             f"first to fail: rank {pod.get('rank', 0)} on {pod.get('node', 'no node')}"

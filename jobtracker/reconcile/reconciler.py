@@ -148,8 +148,10 @@ class Reconciler:
             return Move(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None) if job else None
 
     def _observe(self, job: Job, answer: Answer, now: Millis) -> Observed | None:
-        if answer.blocked or (answer.handles and job.attempt.handles is None):
-            return Observed(handles=answer.handles or {}, blocked=answer.blocked)
+        if answer.blocked:
+            return Observed(blocked=answer.blocked)
+        if answer.handles and job.attempt.handles is None:
+            return Observed(handles=answer.handles, needs_release=True)
         if not job.live:
             return None
         link = self.links[job.spec.backend]

@@ -45,7 +45,7 @@ def test_keys_reach_the_pod(cluster):
     keys = {
         "script": '[ "$WORD" = sword"fish" ] && pwd && df -m /dev/shm',
         "cpus": "0.05",
-        "mem": "64M",
+        "mem": "256M",
         "shm": "128M",
         "workdir": "/tmp",
         "keep": "1h",
@@ -58,11 +58,17 @@ def test_keys_reach_the_pod(cluster):
     assert cluster.outcome(job)[0] == "SUCCEEDED"
     assert cluster.log(job).startswith("/tmp\n") and " 128 " in cluster.log(job)
     pod = cluster.pod(job)
-    assert pod["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "50m", "memory": "64Mi"}
+    assert pod["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "50m", "memory": "256Mi"}
     assert (pod["spec"]["serviceAccountName"], pod["spec"]["tolerations"][0]) == ("worker", toleration)
     for item in (pod, cluster.cluster_job(job)):
         assert (item["metadata"]["labels"]["team"], item["metadata"]["annotations"]["note"]) == ("vision", "a b")
     assert not any(b"swordfish" in path.read_bytes() for path in cluster.home.root.glob("jobtracker.db*"))
+
+
+def test_one_pass_is_enough_to_launch_a_job(cluster):
+    job = cluster.sh("true")
+    cluster.run("reconcile")
+    assert cluster.cluster_job(job)["spec"]["suspend"] is False
 
 
 def test_keep_delays_reaping(cluster):

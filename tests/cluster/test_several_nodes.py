@@ -1,0 +1,120 @@
+"""Jobs whose ranks are pods: PyTorch, MPI, and how they end together."""
+
+import pytest
+
+from scripts.cluster import workloads
+from tests.support.cluster import SIMULATED
+from tests.support.lab import PROJECT, eventually
+
+pytestmark = pytest.mark.own_nodes
+TORCH, MPI = (PROJECT / f"examples/allreduce_{name}.py" for name in ("torch", "mpi"))
+
+
+@pytest.fixture
+def science(cluster):
+    def has_image():
+        images = cluster.tenant.call("GET", "nodes/localhost")["status"]["images"]
+        return any(name.endswith(workloads.IMAGE) for image in images for name in image["names"])
+
+    if not (workloads.TORCH / "torch").exists() or not has_image():
+        pytest.skip("PyTorch and MPI were not fetched; `scripts/test --all` does that")
+    torch = {"mount": "/torch", "source": {"hostPath": {"path": workloads.TORCH}}}
+    defaults = {"image": workloads.IMAGE, "volumes": ["torch"], "env": {"PYTHONPATH": "/torch"}, "nodes": 2}
+    cluster.configure(volume={"torch": torch}, defaults=defaults)
+    return cluster
+
+
+@pytest.mark.xdist_group("science")
+def test_torchrun_adds_up_over_two_pods(science):
+    done = science.run("run", "--launcher", "torch", "--procs-per-node", "2", "--script", TORCH)
+    assert "the sum over 4 ranks is 10\n" in done.out
+    science.assert_clean()
+
+
+@pytest.mark.xdist_group("science")
+def test_fault_21_a_rank_killed_midway_leads_to_one_clean_retry(science):
+    killed = """
+import os
+dist.barrier()
+if os.environ["JOBTRACKER_ATTEMPT"] == "1" and dist.get_rank() == 1:
+    os.kill(os.getpid(), 9)
+total ="""
+    script = science.write("train.py", TORCH.read_text().replace("torchrun", "python", 1).replace("\ntotal =", killed))
+    science.daemon()
+    job = science.ended(science.submit("--launcher", "torch", "--retries", "2", "--script", script))
+    assert [(attempt["state"], attempt["exit_code"]) for attempt in job["attempts"]] == [("FAILED", 137), ("SUCCEEDED", 0)]
+    assert "the sum over 2 ranks is 3\n" in science.log(job["id"])
+    science.assert_clean()
+
+
+@pytest.mark.xdist_group("science")
+@pytest.mark.parametrize("uid", [0, 1000])
+def test_open_mpi_adds_up_over_two_pods(science, uid):
+    science.configure(defaults={"pod": {"securityContext": {"runAsUser": uid}}})
+    done = science.run("run", "--launcher", "mpi", "--procs-per-node", "2", "--script", MPI)
+    assert "the sum over 4 ranks on 2 hosts is 10\n" in done.out
+    science.assert_clean()
+    assert not any(b"PRIVATE KEY" in path.read_bytes() for path in science.home.root.glob("jobtracker.db*"))
+
+
+@pytest.mark.xdist_group("science")
+def test_fault_21_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
+    script = "mpiexec.hydra -n 2 sh -c 'echo $WORD from $(hostname)'; exit 5"
+    done = science.run("run", "--launcher", "mpi", "--env", "WORD=hello", "--", "sh", "-c", script, code=5)
+    assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello from" in line) == ["launcher", "worker"]
+    science.assert_clean()
+
+
+def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
+    cluster.daemon()
+    script = 'echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7'
+    job = cluster.sh(script, "--nodes", "3", "--launcher", "torch", "--keep", "1h")
+    assert cluster.outcome(job) == ("FAILED", "ExitCode", 7)
+    assert [pod["status"]["phase"] for pod in cluster.pods(job)] == ["Failed"] * 3
+    assert "first to fail: rank 2" in cluster.run("why", job).out
+    assert (cluster.log(job), cluster.log(job, "--rank", "2")) == ("I am 0 of 3\n", "I am 2 of 3\nbroken\n")
+    assert cluster.log(job, "--all") == "[0] I am 0 of 3\n[1] I am 1 of 3\n[2] I am 2 of 3\n[2] broken\n"
+    shown = cluster.run("show", job).out
+    assert shown.count("(chief)") == 1 and shown.count("198.18.0.1") == 3
+
+
+def test_fault_21_other_ranks_may_finish_after_rank_0(cluster):
+    job = cluster.sh('[ $RANK = 0 ] || sleep 5; echo saved', "--nodes", "2", "--launcher", "torch")
+    cluster.settle()
+    assert (cluster.outcome(job)[0], cluster.log(job, "--rank", "1")) == ("SUCCEEDED", "saved\n")
+
+
+@pytest.mark.xdist_group("simulated")
+def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
+    cluster.configure(cluster={"gang_patience": "2s"}, defaults={"node_selector": SIMULATED, "gpus": 8})
+    cluster.daemon()
+    blocker = cluster.sh("true", "--env", "SIM_SECONDS=600")
+    cluster.until(blocker, state="RUNNING")
+    gang = cluster.sh("true", "--nodes", "8", "--launcher", "torch", "--env", "SIM_SECONDS=3")
+    eventually(lambda: cluster.job(gang)["attempt_count"] > 1)
+    first = cluster.job(gang)["attempts"][0]
+    assert (first["message"], first["gpus_requested"], first["gpus_allocated"]) == ("only 7 of 8 pods got a node", 64, 56)
+    assert {node["gpus"] for node in cluster.json("top", "--by", "node") if node["node"].startswith("sim")} == {8}
+    cluster.run("cancel", blocker)
+    assert cluster.outcome(gang)[0] == "SUCCEEDED"
+
+
+def test_kueues_suspending_is_respected(cluster):
+    """The test plays Kueue's part, which is to flip `suspend`."""
+    cluster.daemon()
+    labels = {"kueue.x-k8s.io/queue-name": "lab"}
+    (job,) = cluster.submit_keys({"script": "[ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600", "metadata": {"labels": labels}})
+
+    def suspend(value):
+        found = cluster.cluster_job(job)
+        assert labels.items() <= found["metadata"]["labels"].items() and found["spec"]["suspend"] != value
+        cluster.tenant.call("PATCH", f"jobs/{found['metadata']['name']}", {"spec": {"suspend": value}})
+
+    assert "Kueue" in cluster.until(job, reason="Quota")["message"]
+    suspend(False)
+    cluster.until(job, state="RUNNING")
+    suspend(True)
+    cluster.until(job, reason="Quota", attempt_count=2)
+    suspend(False)
+    assert [attempt["reason"] for attempt in cluster.ended(job)["attempts"]] == ["Evicted", None]
+    cluster.assert_clean()

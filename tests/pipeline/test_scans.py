@@ -1,0 +1,74 @@
+"""Node checks, on the eight simulated nodes and the real one."""
+
+import signal
+import tomllib
+
+import pytest
+
+from tests.support.cluster import SIMULATED
+from tests.support.lab import PROJECT, eventually, stop
+
+pytestmark = [pytest.mark.own_nodes, pytest.mark.xdist_group("simulated")]
+EIGHT = ("--machine-type", "a3-highgpu-8g")
+EXAMPLES = tomllib.loads((PROJECT / "examples/checks.toml").read_text())["check"]
+
+
+def results(cluster, *words, code):
+    return {row["node"]: row["result"] for row in cluster.json("scan", *words, code=code)}
+
+
+@pytest.mark.parametrize("mode", ["each", "pairs"])
+def test_a_scan_names_the_bad_node_and_the_busy_one(cluster, mode):
+    check = {"mode": mode, "gpus": 8, "env": {"SIM_BAD_NODE": "sim-3", "SIM_EXIT": "1"}}
+    cluster.configure(check={"gpu": check}, defaults={"node_selector": SIMULATED})
+    busy = cluster.sh("true", "--gpus", "2", "--env", "SIM_SECONDS=600", "--node-selector", "kubernetes.io/hostname=sim-5")
+    cluster.until(busy, state="RUNNING", passes=True)
+    assert "sim-5 (2)" in cluster.run("scan", "gpu", *EIGHT, code=2).err
+    assert "leave out" in cluster.run("scan", "gpu", *EIGHT, "--skip-busy", "--dry-run").out
+    assert len(cluster.json("history")) == 1
+
+    found = results(cluster, "gpu", *EIGHT, "--skip-busy", "--label-nodes", code=1)
+    assert found == {f"sim-{n}": {3: "fail", 5: "skipped"}.get(n, "pass") for n in range(8)}
+    assert cluster.tenant.call("GET", "nodes/sim-3")["metadata"]["labels"]["jobtracker/check-gpu"] == "fail"
+    assert cluster.events().count("NodeChecked") == 7
+
+    on_bad = ("--node-selector", "kubernetes.io/hostname=sim-3")
+    cluster.until(cluster.sh("true", *on_bad), reason="Unschedulable", passes=True)
+    assert [row["node"] for row in cluster.json("nodes", "list")] == ["sim-3"]
+    if mode == "each":
+        cluster.configure(check={"gpu": {"env": {"SIM_EXIT": "0"}}})
+        assert results(cluster, "gpu", "--node", "sim-3", code=0) == {"sim-3": "pass"}
+    else:
+        cluster.run("nodes", "clear", "sim-3")
+    cluster.run("run", *on_bad, "--", "true")
+
+
+def test_a_scan_of_no_node_is_refused(cluster):
+    cluster.configure(check={"any": {}})
+    for words in (["--machine-type", "none-such"], ["--node", "sim-0", "sim-99"], ["-l", "a=b"]):
+        assert "No node matches" in cluster.run("scan", "any", *words, code=2).err
+
+
+def test_a_check_that_cannot_run_is_neither_pass_nor_fail(cluster):
+    cluster.configure(check={"broken": {"command": ["no-such-tool"]}, "slow": {"env": {"SIM_SECONDS": "600"}}})
+    assert results(cluster, "broken", "--node", "localhost", code=0) == {"localhost": "unchecked"}
+    assert results(cluster, "slow", "--node", "sim-0", "--timeout", "2s", code=0) == {"sim-0": "unchecked"}
+    assert cluster.json("nodes", "list") == []
+
+
+def test_ctrl_c_cancels_and_cleans_up(cluster):
+    cluster.configure(check={"slow": {"env": {"SIM_SECONDS": "600"}}})
+    scan = cluster.start("scan", "slow", *EIGHT)
+    eventually(lambda: len(cluster.tenant.items("pods")) == 8)
+    assert stop(scan, signal.SIGINT) == 130
+    assert {job["state"] for job in cluster.json("history")} == {"CANCELLED"}
+    cluster.assert_clean()
+
+
+def test_the_example_disk_and_network_checks_run(cluster):
+    cluster.configure(check={name: EXAMPLES[name] | {"image": cluster.image} for name in EXAMPLES})
+    assert results(cluster, "disk", "--node", "localhost", code=0) == {"localhost": "pass"}
+    # There is one real node, so both ends of the network check run on it.
+    script = cluster.write("network.sh", EXAMPLES["network"]["script"])
+    assert cluster.run("run", "--nodes", "2", "--time", "2m", "--script", script).out == "received\n"
+    assert set(results(cluster, "network", *EIGHT, code=0).values()) == {"pass"}

@@ -1,0 +1,68 @@
+"""A shared daemon, and real Unix accounts that every Debian has: `games` and `man`, with `news` as an admin."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from scripts.cluster.control import free_port
+from tests.support.lab import Done, Lab
+
+
+@pytest.fixture(scope="session")
+def public_install():
+    """The client and its few libraries, where other users can read them. The checkout may be private."""
+    if os.geteuid() or not os.path.exists("/usr/bin/python3"):
+        pytest.skip("they need root, and the system's Python")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        for name in ("jobtracker", "click", "yaml", "tzlocal"):
+            shutil.copytree(Path(import_module(name).__file__).parent, Path(folder, name))
+        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+        yield Path(folder)
+
+
+class User:
+    def __init__(self, name, install, lab):
+        account = pwd.getpwnam(name)
+        self.name, self.uid, self._lab = name, account.pw_uid, lab
+        self._identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        self.home = lab.folder / name
+        self.home.mkdir()
+        shutil.chown(self.home, name)
+        self._env = {"PYTHONPATH": str(install), "HOME": str(self.home), "JOBTRACKER_CONFIG": str(lab.config)}
+        self._env |= {"KUBECONFIG": os.devnull, "LANG": "C.UTF-8", "USER": "root", "LOGNAME": "root"}
+
+    def call(self, *command, stdin=""):
+        options = {"input": stdin.encode(), "capture_output": True, "env": self._env, "cwd": self.home, "timeout": 120}
+        done = subprocess.run(command, **options, **self._identity)
+        return Done(done.returncode, done.stdout, done.stderr.decode())
+
+    def run(self, *words, code=0, stdin=""):
+        done = self.call("/usr/bin/python3", "-m", "jobtracker", *words, stdin=stdin)
+        assert done.code == code and "Traceback" not in done.err and "fault in" not in done.err, done
+        return done
+
+    def submit(self, *words, **options):
+        return self.run("submit", *words, **options).out.strip()
+
+
+@pytest.fixture
+def head_node():
+    """A lab in a folder that others can enter, serving a socket and a port."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, closing(Lab(Path(folder))) as lab:
+        lab.folder.chmod(0o755)
+        address = f"127.0.0.1:{free_port()}"
+        lab.url = f"http://{address}"
+        lab.configure(server={"socket": lab.folder / "api.sock", "listen": address}, access={"admins": ["@news"]})
+        yield lab
+
+
+@pytest.fixture
+def users(head_node, public_install):
+    return [User(name, public_install, head_node) for name in ("games", "man", "news")]
