@@ -70,9 +70,10 @@ def rebuild(connection: Connection) -> None:
 @connected
 def backup(connection: Connection, file: Path) -> None:
     """Copy the store to a new file, safely, while it is in use. Logs are plain files, to be copied apart."""
+    source = _existing(connection)
     from jobtracker.store import restore
 
-    restore.backup(_existing(connection), file.absolute(), clock())
+    restore.backup(source, file.absolute(), clock())
 
 
 @store.command()

@@ -1,0 +1,47 @@
+"""What is particular to jobs on this machine."""
+
+import os
+import signal
+from pathlib import Path
+
+from jobtracker.backends.local import processes
+from tests.support.lab import eventually, stop
+
+
+def is_running(pid):
+    return processes.start_of(pid) and " Z " not in Path(f"/proc/{pid}/stat").read_text()
+
+
+def test_a_job_gets_the_submitters_folder_and_path_but_no_other_variable(lab):
+    given = {"API_TOKEN": "hush-hush", "KEPT": "yes", "PATH": f"/own/bin:{lab.env['PATH']}"}
+    job = lab.submit("--env", "KEPT", "--", "sh", "-c", 'echo "$PWD ${PATH%%:*} $KEPT $API_TOKEN"', env=given)
+    lab.daemon(env={"API_TOKEN": "the daemon's"})
+    lab.ended(job)
+    assert lab.log(job) == f"{lab.folder} /own/bin yes \n"
+    assert "hush-hush" not in lab.run("events", "--json").out
+
+
+def test_the_limit_holds_with_no_reconciler_and_takes_every_child_along(lab):
+    job = lab.sh("setsid sleep 600 & echo $! > child; sleep 600", "--time", "1s")
+    lab.run("reconcile")
+    child = int(eventually(lambda: (lab.folder / "child").exists() and (lab.folder / "child").read_text()))
+    eventually(lambda: not is_running(child))
+    lab.settle()
+    assert lab.outcome(job) == ("TIMEOUT", "TimeLimit", 143)
+
+
+def test_work_whose_supervisor_is_killed_is_stopped_and_lost(lab):
+    job = lab.sh("echo $PPID $$; sleep 600", "--retries", "2")
+    lab.daemon()
+    supervisor, work = map(int, eventually(lambda: lab.log(job).split()))
+    os.kill(supervisor, signal.SIGKILL)
+    assert lab.outcome(job)[:2] == ("FAILED", "Lost")
+    assert not is_running(work) and lab.job(job)["attempt_count"] == 1
+
+
+def test_a_running_job_does_not_inherit_the_lock(lab):
+    daemon, job = lab.daemon(), lab.sh("sleep 600")
+    lab.until(job, state="RUNNING")
+    stop(daemon, signal.SIGKILL)
+    with lab.home.lock() as taken:
+        assert taken

@@ -1,0 +1,130 @@
+import json
+import signal
+
+import pytest
+
+from tests.support.lab import stop
+
+BAD = {
+    "--time soon true": "--time: 'soon' is not a duration",
+    "--mem 4X true": "--mem: '4X' is not a size",
+    "--gpus 1 true": "gpus: only a cluster job",
+    "--backend kubernetes true": "image: a cluster job needs one",
+    "--profile nope true": "'nope' is not in the config",
+    "--env UNSET true": "'UNSET' is not set here",
+    "--dependency afterok:99 true": "there is no job 99",
+    "--retry-on Oops true": "'Oops' is not a reason",
+    "--script missing.sh": "Cannot read missing.sh",
+    "--tiem 1h true": "--time",
+    "": "nothing to run",
+}
+
+
+@pytest.mark.parametrize("words", BAD)
+def test_bad_input_exits_2_names_the_cause_and_stores_nothing(lab, words):
+    done = lab.run("submit", *words.split(), code=2)
+    assert BAD[words] in done.err and done.out == ""
+    assert lab.json("history") == []
+
+
+def test_submit_needs_no_daemon_or_cluster_and_warns_that_nothing_reconciles(lab):
+    done = lab.run("submit", "--image", "busybox", "true")
+    assert done.out == "1\n" and "no reconciler has run" in done.err
+    assert "no reconciler has run" in lab.run("history").err
+    assert "no kubeconfig" in lab.run("reconcile", code=1).err
+    assert (lab.job("1")["state"], lab.job("1")["reason"]) == ("PENDING", "ClusterUnreachable")
+
+
+def test_a_key_gives_the_same_id_for_the_same_request_only(lab):
+    first = lab.sh("true", "--key", "k")
+    lab.configure(defaults={"time": "1h"})
+    assert lab.sh("true", "--key", "k") == first
+    assert "a different request" in lab.run("submit", "--key", "k", "false", code=2).err
+
+
+def test_many_jobs_in_one_file_are_all_stored_or_none(lab):
+    jobs = [{"command": ["true"]}, {"command": ["true"], "dependency": "afterok:99"}]
+    lab.run("submit", "-f", "-", stdin=json.dumps(jobs).encode(), code=2)
+    assert lab.submit("-f", "-", stdin=b"command: [a]\n---\ncommand: [b]\n").split() == ["1", "2"]
+
+
+def test_rerun_uses_the_stored_spec_and_can_take_only_the_failed_tasks(lab):
+    lab.configure(defaults={"env": {"WORD": "old"}})
+    lab.run("run", "--array", "0-6:2", "--", "sh", "-c", "echo $WORD; [ $JOBTRACKER_ARRAY_INDEX -lt 3 ]", code=1)
+    lab.configure(defaults={"env": {"WORD": "new"}})
+    assert lab.run("rerun", "1", "--failed").out == "2\n"
+    lab.run("wait", "2", code=3)
+    assert ([job["id"] for job in lab.json("history", "2")], lab.log("2_4")) == (["2_6", "2_4"], "old\n")
+
+
+def test_waits_exit_codes(lab):
+    good, bad, held = lab.sh("true"), lab.sh("false"), lab.sh("true", "--hold")
+    assert [lab.run("wait", *words, code=None).code for words in ([good], [good, bad], [held, "--timeout", "1s"], ["9"])] == [0, 3, 4, 2]
+
+
+def test_ctrl_c_cancels_what_run_started(lab):
+    process = lab.start("run", "--", "sh", "-c", "echo up; sleep 600")
+    assert process.stdout.readline() == b"up\n"
+    assert stop(process, signal.SIGINT) == 130
+    assert lab.outcome("1")[:2] == ("CANCELLED", "Requested")
+
+
+def test_dependencies(lab):
+    good, mixed = lab.sh("true"), lab.sh("exit $JOBTRACKER_ARRAY_INDEX", "--array", "0-1")
+    expected = {
+        f"afterok:{good}": None,
+        f"afterok:{mixed}_0": None,
+        f"afterany:{good}:{mixed}": None,
+        f"afternotok:{mixed}": None,
+        f"afterok:{mixed}": "DependencyFailed",
+        f"afternotok:{good}": "DependencyFailed",
+    }
+    jobs = lab.submit_keys(*({"command": ["true"], "dependency": text} for text in expected))
+    last = lab.sh("true", "--dependency", f"afterok:{jobs[-1]}")
+    assert lab.job(last)["reason"] == "Dependency"
+    lab.settle()
+    assert [lab.outcome(job)[1] for job in (*jobs, last)] == [*expected.values(), "DependencyFailed"]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"dependency": "singleton"}, {"array": "1-2%1"}, {"cpus": 8}], ids=["singleton", "throttle", "cpus"]
+)
+def test_jobs_that_must_take_turns_never_overlap(lab, keys):
+    lab.submit_keys(*[{"script": "mkdir busy && sleep 0.3 && rmdir busy"} | keys] * (1 if "array" in keys else 3))
+    lab.settle()
+    assert {job["state"] for job in lab.json("history")} == {"SUCCEEDED"}
+
+
+def test_priority_and_begin_decide_the_order(lab):
+    lab.configure(local={"cpus": 1})
+    later = lab.sh("echo later >> order", "--begin", "now+5s", "--priority", "9")
+    lab.submit_keys({"script": "echo low >> order"}, {"script": "echo high >> order", "priority": 1})
+    assert lab.job(later)["reason"] == "BeginTime"
+    lab.run("wait", "1", "2", "3")
+    assert (lab.folder / "order").read_text().split() == ["high", "low", "later"]
+
+
+def test_why_names_the_limit_and_the_place_in_the_queue(lab):
+    lab.configure(limits={"per_user": {"jobs": 1, "cpus": 4}, "max_time": "1h"})
+    lab.sh("sleep 600", "--array", "1-3")
+    lab.run("reconcile")
+    answer = lab.run("why", "1_3").out
+    assert "is limited to 1 running jobs" in answer and "place 2 of 2" in answer
+    assert lab.job("1_1")["spec"]["time"] == "1h"
+    assert "could never start" in lab.run("submit", "--cpus", "5", "true", code=2).err
+    assert "the most that this site allows is 1h" in lab.run("update", "1_1", "--time", "2h", code=2).err
+
+
+def test_cancel_by_filter_never_widens_by_accident(lab):
+    lab.submit_keys(*({"command": ["true"], "name": name} for name in "aab"))
+    lab.run("cancel", code=2)
+    lab.run("cancel", "--name", "", code=2)
+    lab.run("cancel", "--name", "a")
+    assert [job["state"] for job in lab.json("history")] == ["PENDING", "CANCELLED", "CANCELLED"]
+
+
+def test_why_shows_the_python_traceback(lab):
+    lab.run("run", "--", "python", "-c", "raise ValueError('empty input')", code=1)
+    assert lab.job("1")["message"] == "ValueError: empty input"
+    answer = lab.run("why", "1").out
+    assert "Traceback" in answer and answer.count("| ValueError: empty input") == 1 and "Next: " in answer

@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import pytest
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.causes import CAUSES, last_words
+from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
+from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
+from jobtracker.domain.policy import Policy
+from jobtracker.domain.retries import retry_delay
+from jobtracker.domain.states import Reason, State
+from jobtracker.domain.units import HOUR, MINUTE
+from tests.support.jobs import CREATED, PLANNED, POD, RUNNING, T0, job_after
+
+NOW = T0 + HOUR
+ALIVE = Observed(pods=(POD,))
+EXITED_0 = replace(ALIVE, verdict=SUCCESS, stopped=True, ended_at=NOW)
+TIMED_OUT = Outcome(State.TIMEOUT, Reason.TIME_LIMIT, "reached its time limit of 1m")
+NO_IMAGE, NO_ROOM = Wait(Reason.IMAGE_PULL, "no image", Outlook.MENDABLE), Wait(Reason.UNSCHEDULABLE, "no room")
+STOPPING = (*RUNNING, ev.StopRequested(CANCELLATION))
+ENDED = (*RUNNING, ev.WorkEnded(NOW, SUCCESS))
+
+CASES = {
+    "creates what is planned": (job_after(*PLANNED), Observed(), [], Create()),
+    "releases only what is recorded": (job_after(*CREATED), Observed(needs_release=True), [], Release()),
+    "records why before it stops work": (job_after(*RUNNING, time=MINUTE), ALIVE, [ev.StopRequested(TIMED_OUT)], Stop()),
+    "waiting uses up no limit": (job_after(*CREATED, ev.Waiting(NO_ROOM), time=MINUTE), Observed(wait=NO_ROOM), [], None),
+    "a mendable cause runs out of patience": (
+        job_after(*CREATED, ev.Waiting(NO_IMAGE)),
+        Observed(wait=NO_IMAGE),
+        [ev.StopRequested(failure(Reason.IMAGE_PULL, "no image"))],
+        Stop(),
+    ),
+    "stopped work that exits 0 is no success": (
+        job_after(*STOPPING),
+        replace(EXITED_0, interrupted=True),
+        [ev.WorkEnded(NOW, CANCELLATION)],
+        ReadLogs(),
+    ),
+    "work that ended first keeps its outcome": (job_after(*STOPPING), EXITED_0, [ev.WorkEnded(NOW, SUCCESS)], ReadLogs()),
+    "an outage is no news": (job_after(*RUNNING, time=MINUTE), None, [], None),
+    "silence is checked by a read": (job_after(*RUNNING, stall=MINUTE), ALIVE, [], ReadLogs()),
+    "an unreadable log is not silence": (
+        job_after(*RUNNING, stall=MINUTE),
+        replace(ALIVE, logs=LogReport(unreadable=("down",))),
+        [],
+        None,
+    ),
+    "reaping follows the logs and the end": (
+        job_after(*ENDED),
+        Observed(logs=LogReport()),
+        [ev.LogsArchived(), ev.Finished(NOW, SUCCESS)],
+        Reap(volumes=True),
+    ),
+    "keep delays reaping": (job_after(*ENDED, ev.LogsArchived(), keep=HOUR), None, [ev.Finished(NOW, SUCCESS)], None),
+    "adopted work is never stopped": (job_after(*RUNNING, time=MINUTE, managed=False), ALIVE, [], None),
+}
+
+
+@pytest.mark.parametrize(("job", "seen", "events", "action"), CASES.values(), ids=list(CASES))
+def test_plan(job, seen, events, action):
+    assert plan(job, seen, NOW, Policy()) == (events, action)
+
+
+RETRIES = {
+    "N covers the work's failures": ({"retries": 2}, "ExitCode OutOfMemory ExitCode", [5, 10, None]),
+    "evictions do not use up N": ({"retries": 1}, "Evicted NodeLost ExitCode ExitCode", [5, 10, 20, None]),
+    "evictions have the site's limit": ({}, "Evicted Evicted NodeLost Evicted", [5, 10, 20, None]),
+    "Lost is never retried unasked": ({"retries": 5}, "Lost", [None]),
+    "nor is a time limit": ({"retries": 5}, "TimeLimit", [None]),
+    "a list replaces the default": ({"retries": 5, "retry_on": ("Lost",)}, "Lost Evicted", [5, None]),
+    "none means never": ({"retries": 5, "retry_on": ()}, "Evicted", [None]),
+}
+
+
+@pytest.mark.parametrize(("keys", "reasons", "delays"), RETRIES.values(), ids=list(RETRIES))
+def test_retries(keys, reasons, delays):
+    events, found = [], []
+    for outcome in (failure(reason, "") for reason in reasons.split()):
+        events += [*RUNNING, ev.WorkEnded(NOW, outcome), ev.Requeued()]
+        delay = retry_delay(job_after(*events, **keys), outcome, Policy())
+        found.append(delay and delay / 1000)
+    assert found == delays
+
+
+def test_every_reason_has_a_meaning_and_a_remedy():
+    assert CAUSES.keys() == set(Reason)
+
+
+def test_the_last_words_are_the_ranks_exception_and_not_torchruns():
+    log = (
+        b"[rank1]: Traceback (most recent call last):\n[rank1]:   File 'a.py'\n[rank1]: KeyError: 'x'\n"
+        b"Traceback (most recent call last):\n  File 'run.py'\ntorch.errors.ChildFailedError: \n=====\n"
+    )
+    assert last_words(log) == "KeyError: 'x'"
+    assert last_words(b"10%\r\x1b[31mout of disk\x1b[0m\n\n") == "out of disk"

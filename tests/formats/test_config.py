@@ -1,0 +1,34 @@
+import pytest
+
+from jobtracker.config.model import load_config
+from jobtracker.domain.errors import UserError
+from tests.support.lab import PROJECT
+
+REFUSED = {
+    "line 2: cluster.max_activ: unknown key. Did you mean 'max_active'": "[cluster]\nmax_activ = 3",
+    "line 2: profile.a.time: 'soon' is not a duration": '[profile.a]\ntime = "soon"',
+    "profile.a.volumes: 'dat' is not defined": '[profile.a]\nvolumes = ["dat"]',
+    "exactly one of source, claim and persistent_volume": '[volume.a]\nmount = "/a"',
+    "not valid TOML": "[defaults]\ntime = 1d",
+    "'{nmae}' is not a field of a job": '[notify.a]\nurl = "https://portal.example/{nmae}"',
+    "nested more than 40": "a = " + "[" * 5000,
+    "larger than the limit": "#" * 2**21,
+}
+
+
+@pytest.mark.parametrize("complaint", REFUSED)
+def test_a_bad_config_names_the_key(tmp_path, complaint):
+    (path := tmp_path / "config.toml").write_text(REFUSED[complaint])
+    with pytest.raises(UserError, match=complaint):
+        load_config(str(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_from_windows_reads_as_a_clean_one(tmp_path, encoding):
+    (path := tmp_path / "config.toml").write_bytes('[defaults]\r\naccount = "Zoë"\r\nenv.V = 1.10\r\n'.encode(encoding))
+    assert load_config(str(path)).defaults.given() == {"account": "Zoë", "env": {"V": "1.10"}}
+
+
+@pytest.mark.parametrize("path", sorted((PROJECT / "examples").rglob("*.toml")), ids=lambda path: path.name)
+def test_every_example_config_is_valid(path):
+    assert load_config(str(path)).model_fields_set
