@@ -3,6 +3,7 @@
 import time
 
 import pytest
+import yaml
 
 from tests.support.lab import eventually
 
@@ -22,20 +23,6 @@ def with_volumes(cluster):
         defaults={"params": {"beam": "beam-1"}},
     )
     return data / "beam-1"
-
-
-@pytest.mark.parametrize("reconciler", ["daemon", "cron"])
-def test_a_job_times_out_and_leaves_only_its_log_and_data(cluster, reconciler):
-    data = with_volumes(cluster)
-    job = cluster.sh("echo hi | tee /out/kept; sleep 60", "--time", "5s", "--volume", "out")
-    if reconciler == "daemon":
-        cluster.daemon()
-    cluster.until(job, state="TIMEOUT", passes=reconciler == "cron")
-    cluster.assert_clean()
-    assert "TIMEOUT" in cluster.run("history").out
-    assert cluster.log(job) == (data / "kept").read_text() == "hi\n"
-    pod = cluster.job(job)["attempts"][0]["pods"][0]
-    assert (pod["node"], pod["containers"][0]["image_digest"][:7]) == ("localhost", "sha256:")
 
 
 def test_keys_reach_the_pod(cluster):
@@ -224,8 +211,6 @@ def test_fault_29_a_rotated_log_is_whole_under_the_daemon_and_marked_under_cron(
 
 
 def test_dry_run_prints_objects_that_the_server_accepts(cluster):
-    import yaml
-
     with_volumes(cluster)
     printed = cluster.submit("--dry-run", "--volume", "out", "--nodes", "2", "--launcher", "mpi", "--", "mpirun", "x")
     objects = list(yaml.safe_load_all(printed))

@@ -31,8 +31,11 @@ def test_a_line_is_read_as_vixie_cron_reads_it(line, zone, start, expected):
 
 
 def add_hourly(**options):
-    with freeze_time("2026-03-01 00:10"), closing(Connection()) as connection:
-        connection.writer.add_schedule("s", {"cron": "@hourly"} | options, "UTC", Draft.of({"command": ["true"]}))
+    with closing(Connection()) as connection:
+        # Its libraries cannot be imported while the clock is frozen.
+        writer = connection.writer
+        with freeze_time("2026-03-01 00:10"):
+            writer.add_schedule("s", {"cron": "@hourly"} | options, "UTC", Draft.of({"command": ["true"]}))
 
 
 def states_after_passes(lab, *times):

@@ -3,6 +3,7 @@ import resource
 import shutil
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -32,8 +33,6 @@ def test_the_store_is_private(lab):
 
 
 def test_fault_07_fifty_submits_at_once_on_a_new_store_and_during_a_long_query(lab):
-    from concurrent.futures import ThreadPoolExecutor
-
     with ThreadPoolExecutor(50) as pool:
         ids = list(pool.map(lab.sh, ["true"] * 50))
         with closing(sqlite3.connect(lab.home.database)) as reader:

@@ -1,0 +1,1 @@
+"""The rows of scripts/bench. docs/performance.md describes the method."""

@@ -1,0 +1,66 @@
+"""The web page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.lab import PATIENCE
+from tests.support.past import record
+
+pytestmark = pytest.mark.needs("chromium")
+MARKUP = "<script>document.title='owned'</script><img src=x onerror=alert(1)>"
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.errors, page.urls = [], []
+        page.on("pageerror", lambda error: page.errors.append(error))
+        page.on("request", lambda request: page.urls.append(request.url))
+        yield page
+        assert page.errors == []
+
+
+def sign_in(page, url, token):
+    page.goto(url)
+    page.get_by_label("Token").fill(token)
+    page.get_by_role("button", name="Sign in").click()
+
+
+def test_jobs_can_be_filtered_and_followed_live_and_their_text_stays_text(head_node, page):
+    record(head_node, {"name": "old", "reason": "OutOfMemory"})
+    head_node.daemon()
+    script = 'echo "$1"; [ $JOBTRACKER_ATTEMPT = 2 ] || exit 1; until [ -e go ]; do sleep 0.1; done; echo later'
+    job = head_node.submit("--name", MARKUP, "--retries", "1", "--", "sh", "-c", script, "sh", MARKUP)
+    head_node.until(job, attempt_count=2)
+    sign_in(page, head_node.url, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("The token is missing, wrong")
+    sign_in(page, head_node.url, head_node.run("token", "create").out)
+    expect(page.locator("tbody tr")).to_have_count(2)
+    page.get_by_label("State").select_option("RUNNING")
+    page.get_by_role("button", name="Filter", exact=True).click()
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.locator("h1")).to_contain_text(MARKUP)
+    expect(page.locator(".log")).to_have_text(MARKUP)
+    expect(page.locator(".track")).to_have_count(2)
+    (head_node.folder / "go").touch()
+    expect(page.locator(".log")).to_contain_text("later")
+    expect(page.locator(".why")).to_contain_text("succeeded")
+    assert page.locator("main script, main img").count() == 0
+    assert all(url.startswith(head_node.url) for url in page.urls)
+
+
+def test_jobtracker_web_charts_a_private_store_and_only_reads(lab, page):
+    record(lab, {"start": "2d", "gpus": 4, "hours": 3}, {"start": "1d", "user": MARKUP, "reason": "ExitCode"})
+    url, token = lab.start("web", "--listen", "127.0.0.1:0").stdout.readline().decode().strip(), lab.run("token", "create").out
+    sign_in(page, f"{url}/usage", token)
+    for title in ("GPU-hours", "Outcomes", "Waiting time"):
+        expect(page.get_by_role("img", name=title)).to_be_visible()
+    expect(page.locator(".tile", has_text="GPU-hours")).to_contain_text("12")
+    expect(page.locator("tbody")).to_contain_text(MARKUP)
+    headers = {"Authorization": f"Bearer {token.strip()}"}
+    assert page.request.post(f"{url}/v1/jobs", data={"command": ["true"]}, headers=headers).status == 403
