@@ -2,13 +2,12 @@
 
 import json
 import signal
-import sys
 import time
 from datetime import datetime
 
 import pytest
 
-from tests.support.lab import PROJECT, eventually, stop
+from tests.support.lab import eventually, stop
 
 pytestmark = pytest.mark.own_nodes
 TRAPS = "trap 'echo stopping; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
@@ -32,13 +31,21 @@ def until_exists(path):
 
 
 def test_success_and_failure_are_recorded_with_their_logs(site):
-    good, bad = site.sh("echo out; echo $JOBTRACKER_JOB_ID $JOBTRACKER_ATTEMPT $PYTHONUNBUFFERED"), site.sh("echo oops >&2; exit 3")
+    good, bad = (
+        site.sh("echo out; echo $JOBTRACKER_JOB_ID $JOBTRACKER_ATTEMPT $PYTHONUNBUFFERED"),
+        site.sh("echo oops >&2; exit 3"),
+    )
     site.settle()
     assert site.outcome(good) == ("SUCCEEDED", None, 0)
     assert site.outcome(bad) == ("FAILED", "ExitCode", 3)
     assert (site.log(good), site.log(bad)) == ("out\n1 1 1\n", "oops\n")
     job = site.job(bad)
-    assert (job["message"], job["backend"], job["attempt_count"], len(job["node_names"])) == ("oops", site.backend, 1, 1)
+    assert (job["message"], job["backend"], job["attempt_count"], len(job["node_names"])) == (
+        "oops",
+        site.backend,
+        1,
+        1,
+    )
     site.assert_clean()
 
 
@@ -57,7 +64,9 @@ def test_a_command_that_does_not_exist_is_a_start_error(site):
 
 
 def test_a_script_runs_by_its_first_line_with_its_arguments(site):
-    script = site.write("my step.sh", b'\xef\xbb\xbf#!/bin/sh -e\r\necho "$1" $(echo "$$" | tr -d 0-9)\r\nfalse\r\necho no\r\n')
+    script = site.write(
+        "my step.sh", b'\xef\xbb\xbf#!/bin/sh -e\r\necho "$1" $(echo "$$" | tr -d 0-9)\r\nfalse\r\necho no\r\n'
+    )
     job = site.submit("--script", script, "--", "a b")
     script.unlink()
     site.settle()
@@ -155,7 +164,7 @@ def test_fault_22_cancel_as_the_job_ends_gives_one_final_state(site):
 
 
 def test_fault_26_arguments_and_values_arrive_unchanged(site):
-    texts = ["$(HOME)", "$$", "a$$b $(A) $A", "it's \"quoted\"", "two\nlines", "A=x,y=z", "", "é\\n", "--flag"]
+    texts = ["$(HOME)", "$$", "a$$b $(A) $A", 'it\'s "quoted"', "two\nlines", "A=x,y=z", "", "é\\n", "--flag"]
     variables = [word for index, text in enumerate(texts) for word in ("--env", f"V{index}={text}")]
     script = 'printf "%s|" "$@" ' + " ".join(f'"$V{index}"' for index in range(len(texts)))
     done = site.run("run", "--env", "A=x", *variables, "--", "sh", "-c", script, "sh", *texts)
@@ -202,7 +211,7 @@ def test_a_log_over_the_cap_keeps_its_head_and_tail(site):
 
 
 def test_retries_give_each_attempt_its_own_log(site):
-    job = site.sh('echo try $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 3 ]', "--retries", "5")
+    job = site.sh("echo try $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 3 ]", "--retries", "5")
     hopeless = site.sh("exit 9", "--retries", "1")
     site.settle()
     assert [attempt["state"] for attempt in site.job(job)["attempts"]] == ["FAILED", "FAILED", "SUCCEEDED"]
@@ -214,7 +223,7 @@ def test_retries_give_each_attempt_its_own_log(site):
 
 def test_suspend_stops_the_work_and_resume_starts_a_new_attempt(site):
     site.daemon()
-    job = site.sh('echo attempt $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600', "--hold")
+    job = site.sh("echo attempt $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600", "--hold")
     assert site.job(job)["state"] == "SUSPENDED"
     site.run("resume", job)
     site.printed(job, "attempt 1")

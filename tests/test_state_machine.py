@@ -31,7 +31,9 @@ from jobtracker.tracker.access import Caller
 from jobtracker.tracker.commands import Commands, prepare
 from tests.support.model_cluster import ModelCluster, identity, lose_reply
 
-CONFIG = Config.model_validate({"volume": {"work": {"mount": "/w", "size": "1G", "claim": {}}}, "cluster": {"max_active": 3}})
+CONFIG = Config.model_validate(
+    {"volume": {"work": {"mount": "/w", "size": "1G", "claim": {}}}, "cluster": {"max_active": 3}}
+)
 OWNER = Caller("ann", is_owner=True)
 ANY = st.integers(0, 5)
 FAULTS = st.sampled_from(["crash before", "crash after", "lose request", "lose reply", "arrive late", "race"])
@@ -193,7 +195,9 @@ class Tracked(RuleBasedStateMachine):
 
 
 def explore(examples):
-    run_state_machine_as_test(Tracked, settings=settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate]))
+    run_state_machine_as_test(
+        Tracked, settings=settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
+    )
 
 
 def test_the_guarantees_hold():

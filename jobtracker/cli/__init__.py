@@ -1,5 +1,6 @@
 """The command line: options and output, and no rules. A command's module is imported only when it is run."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -38,6 +39,7 @@ _MODULES = {
     name: module for section in COMMANDS.values() for module, names in section.items() for name in names.split()
 }
 _INTERRUPTED = 130
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class _Commands(click.Group):
@@ -83,6 +85,8 @@ def root(context: click.Context, home: str | None, config: str | None) -> None:
 
 
 def main() -> NoReturn:
+    # Most of a command's time goes to imports, which make no garbage to collect, at the start or at the exit.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -90,6 +94,7 @@ def main() -> NoReturn:
         try:
             root(prog_name="jobtracker")
         finally:
+            gc.freeze()
             if sys.stdout:
                 sys.stdout.flush()
     except BrokenPipeError:

@@ -125,13 +125,15 @@ def _print_table(
         if keys
         else [_BY_KEY[key]._replace(spare=spare) for key, spare in _USUAL.items()]
     )
-    print_table([job if keys else _with_tally(job) for job in jobs[: most or None]], columns, header=header)
+    print_table([job if keys else _at_a_glance(job) for job in jobs[: most or None]], columns, header=header)
     if most and len(jobs) > most:
         sys.stdout.flush()
         note(f"there are more than these {most}; narrow the filters, or raise --limit")
 
 
-def _with_tally(job: Json) -> Json:
+def _at_a_glance(job: Json) -> Json:
+    """With the GPUs of all its pods, and an array's tally."""
+    job = job | {"gpus": job["gpus"] * job["nodes"]}
     if not (counts := job.get("task_counts")):
         return job
     tally = ", ".join(f"{count} {state.lower()}" for state, count in counts.items())

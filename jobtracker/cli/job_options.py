@@ -133,4 +133,5 @@ def print_objects(objects: list[Json]) -> None:
 
     Dumper.add_representer(str, Dumper.represent_str)
     # Through JSON, so that no part is shared and written as an alias.
-    click.echo(yaml.dump_all(json.loads(json.dumps(objects)), Dumper=Dumper, sort_keys=False, width=120), nl=False)
+    plain = json.loads(json.dumps(objects))
+    click.echo(yaml.dump_all(plain, Dumper=Dumper, sort_keys=False, width=120, allow_unicode=True), nl=False)

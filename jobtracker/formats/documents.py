@@ -13,9 +13,11 @@ import yaml
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.limits import MAX_DEPTH, MAX_VALUES, depth_of
 from jobtracker.formats.scalars import Map, Plain, is_null
+from jobtracker.formats.text import odd_space_advice
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_YAML_ADVICE = "Indent with spaces, not tabs, and put quotes around text that holds ': ' or starts with a sign."
 # A long text counts as several values, so that aliases cannot multiply it without bound.
 _BYTES_PER_VALUE = 64
 
@@ -26,15 +28,14 @@ def parse_documents(text: str, name: str) -> list[Any]:
         try:
             return _JsonReader(text, name).documents()
         except json.JSONDecodeError as error:
-            json_error = UserError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}. Correct that line.")
+            advice = odd_space_advice(text) or "Correct that line."
+            json_error = UserError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}. {advice}")
     try:
         return _YamlReader(text, name).documents()
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
-        raise json_error or UserError(
-            f"{name}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem.splitlines()[0]}. "
-            "Indent with spaces, and put quotes around text that holds ': ' or starts with a sign."
-        ) from None
+        place, advice = f"{name}{f', line {mark.line + 1}' if mark else ''}", odd_space_advice(text) or _YAML_ADVICE
+        raise json_error or UserError(f"{place}: not valid YAML: {problem.splitlines()[0]}. {advice}") from None
 
 
 class _Reader:

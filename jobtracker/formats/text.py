@@ -1,6 +1,7 @@
 """Read a text file however it was saved: any usual encoding, with or without a BOM, any line ending."""
 
 import codecs
+import re
 import sys
 
 from jobtracker.domain.errors import UserError
@@ -41,6 +42,14 @@ def decode(data: bytes, name: str, limit: int) -> str:
         raise UserError(f"{name} is not a text file. Save it as plain text in UTF-8.")
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n")
     return text if "\n" in text else text.replace("\r", "\n")
+
+
+def odd_space_advice(text: str) -> str | None:
+    """For a file that does not parse. Text copied from a web page has spaces that only look like spaces."""
+    if match := re.search("[\u00a0\u2000-\u200b\u202f\u3000]", text):
+        line = text.count("\n", 0, match.start()) + 1
+        return f"Line {line} has a special space (U+{ord(match[0]):04X}); type an ordinary one."
+    return None
 
 
 def _decoded(data: bytes) -> str | None:

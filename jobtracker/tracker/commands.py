@@ -57,7 +57,7 @@ def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Sp
 def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
     """A job that is not stored, as it would be when launched."""
     task = int(spec.array.replace("-", ",").replace("%", ",").partition(",")[0]) if spec.array else NO_TASK
-    job = begin(JobId(0, task), ev.Submitted(new_uid(), caller.name, spec), 0)
+    job = begin(JobId(0, task), ev.Submitted("dryrun", caller.name, spec), 0)
     return apply(job, plan_attempt(job, None, (), config.policy), 0)
 
 

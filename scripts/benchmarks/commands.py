@@ -56,7 +56,9 @@ def export(scratch: Path, large: Path) -> Iterator[Row]:
 def submitting(scratch: Path, large: Path) -> Iterator[Row]:
     site = Site(scratch)
     submit = command([PROGRAM, "submit", "--hold", "--image", "busybox", "true"], site.env)
-    bare, sqlmodel = (command([sys.executable, "-c", f"import {names}"], site.env) for names in ("click, sqlite3", "sqlmodel"))
+    bare, sqlmodel = (
+        command([sys.executable, "-c", f"import {names}"], site.env) for names in ("click, sqlite3", "sqlmodel")
+    )
     yield compare("submit with no daemon", submit, sqlmodel, 1.4, 21)
     yield compare("history on a small store", command([PROGRAM, "history"], site.env), bare, 2, 21)
     with site.daemon():

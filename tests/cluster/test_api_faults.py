@@ -22,7 +22,10 @@ def assert_ran_once(cluster, job):
 
 @pytest.mark.parametrize(
     "fault",
-    [{"drop": "after"}, {"status": 409, "reason": "Conflict", "message": "Operation cannot be fulfilled on resourcequotas"}],
+    [
+        {"drop": "after"},
+        {"status": 409, "reason": "Conflict", "message": "Operation cannot be fulfilled on resourcequotas"},
+    ],
     ids=["lost reply", "conflict"],
 )
 def test_fault_02_a_create_is_repeated_safely(cluster, proxy, fault):

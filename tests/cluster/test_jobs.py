@@ -89,7 +89,10 @@ def test_suspending_keeps_the_volumes(cluster):
     cluster.until(job, state="RUNNING")
     cluster.run("suspend", job)
     eventually(lambda: "Reaped" in cluster.events(job))
-    assert [name.split("/")[0] for name in cluster.tenant.leftovers()] == ["persistentvolumeclaims", "persistentvolumes"]
+    assert [name.split("/")[0] for name in cluster.tenant.leftovers()] == [
+        "persistentvolumeclaims",
+        "persistentvolumes",
+    ]
     cluster.run("cancel", job)
     cluster.assert_clean()
 

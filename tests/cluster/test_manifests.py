@@ -21,7 +21,9 @@ def test_a_job_keeps_its_name_completions_and_companions(cluster):
     manifest["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "words"}}]
     words = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "words"}, "data": {"WORD": "hello"}}
     done = submit(cluster, words, manifest, {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "d"}})
-    assert all(note in done.err for note in ("keep = 3600s", "'elsewhere' gives way", "Deployment 'd' is left to kubectl"))
+    assert all(
+        note in done.err for note in ("keep = 3600s", "'elsewhere' gives way", "Deployment 'd' is left to kubectl")
+    )
     cluster.settle()
     assert (cluster.outcome("1")[0], cluster.log("1", "--all").count("hello")) == ("SUCCEEDED", 3)
     assert cluster.tenant.call("GET", "jobs/greet")["status"]["succeeded"] == 3
@@ -54,7 +56,11 @@ def test_an_export_waits_while_its_name_is_taken(cluster):
 
 def test_a_pytorchjob_runs_with_each_roles_own_template(cluster):
     def role(word, replicas):
-        container = {"name": "pytorch", "image": cluster.image, "command": ["sh", "-c", f"echo {word} $RANK/$WORLD_SIZE"]}
+        container = {
+            "name": "pytorch",
+            "image": cluster.image,
+            "command": ["sh", "-c", f"echo {word} $RANK/$WORLD_SIZE"],
+        }
         return {"replicas": replicas, "template": {"spec": {"containers": [container]}}}
 
     spec = {"pytorchReplicaSpecs": {"Master": role("master", 1), "Worker": role("worker", 2)}}
@@ -85,7 +91,9 @@ def test_the_example_chain_runs_across_backends(cluster):
     assert "4 succeeded" in done.stdout
     collect, *fits, prepare = cluster.json("history")
     assert [cluster.log(fit["id"]) for fit in fits] == ["16\n", "9\n", "4\n", "1\n"]
-    assert all(prepare["ended_at"][:19] <= fit["started_at"] and fit["ended_at"] <= collect["started_at"] for fit in fits)
+    assert all(
+        prepare["ended_at"][:19] <= fit["started_at"] and fit["ended_at"] <= collect["started_at"] for fit in fits
+    )
 
 
 def test_the_example_job_file_runs(cluster):

@@ -42,7 +42,10 @@ total ="""
     script = science.write("train.py", TORCH.read_text().replace("torchrun", "python", 1).replace("\ntotal =", killed))
     science.daemon()
     job = science.ended(science.submit("--launcher", "torch", "--retries", "2", "--script", script))
-    assert [(attempt["state"], attempt["exit_code"]) for attempt in job["attempts"]] == [("FAILED", 137), ("SUCCEEDED", 0)]
+    assert [(attempt["state"], attempt["exit_code"]) for attempt in job["attempts"]] == [
+        ("FAILED", 137),
+        ("SUCCEEDED", 0),
+    ]
     assert "the sum over 2 ranks is 3\n" in science.log(job["id"])
     science.assert_clean()
 
@@ -61,13 +64,16 @@ def test_open_mpi_adds_up_over_two_pods(science, uid):
 def test_fault_21_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
     script = "mpiexec.hydra -n 2 sh -c 'echo $WORD from $(hostname)'; exit 5"
     done = science.run("run", "--launcher", "mpi", "--env", "WORD=hello", "--", "sh", "-c", script, code=5)
-    assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello from" in line) == ["launcher", "worker"]
+    assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello from" in line) == [
+        "launcher",
+        "worker",
+    ]
     science.assert_clean()
 
 
 def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
     cluster.daemon()
-    script = 'echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7'
+    script = "echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7"
     job = cluster.sh(script, "--nodes", "3", "--launcher", "torch", "--keep", "1h")
     assert cluster.outcome(job) == ("FAILED", "ExitCode", 7)
     assert [pod["status"]["phase"] for pod in cluster.pods(job)] == ["Failed"] * 3
@@ -79,7 +85,7 @@ def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
 
 
 def test_fault_21_other_ranks_may_finish_after_rank_0(cluster):
-    job = cluster.sh('[ $RANK = 0 ] || sleep 5; echo saved', "--nodes", "2", "--launcher", "torch")
+    job = cluster.sh("[ $RANK = 0 ] || sleep 5; echo saved", "--nodes", "2", "--launcher", "torch")
     cluster.settle()
     assert (cluster.outcome(job)[0], cluster.log(job, "--rank", "1")) == ("SUCCEEDED", "saved\n")
 
@@ -93,7 +99,11 @@ def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
     gang = cluster.sh("true", "--nodes", "8", "--launcher", "torch", "--env", "SIM_SECONDS=3")
     eventually(lambda: cluster.job(gang)["attempt_count"] > 1)
     first = cluster.job(gang)["attempts"][0]
-    assert (first["message"], first["gpus_requested"], first["gpus_allocated"]) == ("only 7 of 8 pods got a node", 64, 56)
+    assert (first["message"], first["gpus_requested"], first["gpus_allocated"]) == (
+        "only 7 of 8 pods got a node",
+        64,
+        56,
+    )
     assert {node["gpus"] for node in cluster.json("top", "--by", "node") if node["node"].startswith("sim")} == {8}
     cluster.run("cancel", blocker)
     assert cluster.outcome(gang)[0] == "SUCCEEDED"

@@ -44,7 +44,14 @@ def three(lab):
     record(
         lab,
         {"name": "fit-1", "account": "x", "labels": {"team": "a"}, "gpus": 2, "cpus": 4},
-        {"name": "fit-2", "user": "bob", "labels": {"team": "b"}, "reason": "ExitCode", "start": "2026-03-02", "hours": 2},
+        {
+            "name": "fit-2",
+            "user": "bob",
+            "labels": {"team": "b"},
+            "reason": "ExitCode",
+            "start": "2026-03-02",
+            "hours": 2,
+        },
         {"image": "torch:2", "node": "gpu-2", "reason": "OutOfMemory", "start": "1h", "hours": 0.5},
     )
     return lab
@@ -63,7 +70,9 @@ def on_a_terminal(lab, *words, columns=80):
 
 
 def test_filters(three):
-    found = {words: " ".join(three.run("history", *words.split(), "-n", "-o", "jobid").out.split()) for words in FILTERS}
+    found = {
+        words: " ".join(three.run("history", *words.split(), "-n", "-o", "jobid").out.split()) for words in FILTERS
+    }
     assert found == FILTERS
 
 
@@ -130,7 +139,13 @@ def test_wait_draws_a_progress_bar_on_a_terminal(lab):
 def test_report_gives_hours_cost_and_bars(three):
     three.configure(rates={"gpu_hour": 2.5, "cpu_hour": 0.25})
     ann, bob = three.json("report", "-E", "2026-03-02T01:00")
-    assert (ann["user"], ann["gpu_hours"], ann["cpu_hours"], ann["cost"], ann["median_wait_seconds"]) == ("ann", 2, 4, 6, 60)
+    assert (ann["user"], ann["gpu_hours"], ann["cpu_hours"], ann["cost"], ann["median_wait_seconds"]) == (
+        "ann",
+        2,
+        4,
+        6,
+        60,
+    )
     assert (bob["jobs"], bob["failed_hours"]) == (0, 1)
     assert [row["label:team"] for row in three.json("report", "--by", "label:team")] == ["a", None, "b"]
     assert "█" in on_a_terminal(three, "report", columns=120)
@@ -138,7 +153,9 @@ def test_report_gives_hours_cost_and_bars(three):
 
 def test_report_shows_up_a_node_on_which_jobs_fail_unusually_often(lab):
     failures = {"good": 1, "fine": 2, "bad": 10}
-    record(lab, *({"node": node, "reason": "ExitCode" * (n < bad)} for node, bad in failures.items() for n in range(20)))
+    record(
+        lab, *({"node": node, "reason": "ExitCode" * (n < bad)} for node, bad in failures.items() for n in range(20))
+    )
     assert lab.run("report", "--by", "node").err == "Warning: jobs fail unusually often on bad: 10 of 20\n"
 
 
@@ -147,5 +164,8 @@ def test_top_shows_what_runs_and_waits(lab):
     lab.sh("sleep 600", "--array", "1-4", "--time", "1h")
     lab.until("1_1", state="RUNNING", passes=True)
     now = lab.json("top")
-    assert [(job["id"], job["state"], job["tasks"]) for job in now["jobs"]] == [("1_1", "RUNNING", 1), ("1", "PENDING", 3)]
+    assert [(job["id"], job["state"], job["tasks"]) for job in now["jobs"]] == [
+        ("1_1", "RUNNING", 1),
+        ("1", "PENDING", 3),
+    ]
     assert 3000 < now["jobs"][0]["time_left_seconds"] <= 3600 and now["users"][0]["pending"] == 3

@@ -30,17 +30,19 @@ def test_a_line_is_read_as_vixie_cron_reads_it(line, zone, start, expected):
     assert [format_utc(at := Cron(line, zone).next_after(at))[5:16] for _ in expected] == expected
 
 
+def frozen_at(time):
+    # Looking into that package would make it load all of its models.
+    return freeze_time(f"2026-03-01 {time}", ignore=["kubernetes", "_pytest"])
+
+
 def add_hourly(**options):
-    with closing(Connection()) as connection:
-        # Its libraries cannot be imported while the clock is frozen.
-        writer = connection.writer
-        with freeze_time("2026-03-01 00:10"):
-            writer.add_schedule("s", {"cron": "@hourly"} | options, "UTC", Draft.of({"command": ["true"]}))
+    with frozen_at("00:10"), closing(Connection()) as connection:
+        connection.writer.add_schedule("s", {"cron": "@hourly"} | options, "UTC", Draft.of({"command": ["true"]}))
 
 
 def states_after_passes(lab, *times):
     for time in times:
-        with freeze_time(f"2026-03-01 {time}"), closing(Connection()) as connection:
+        with frozen_at(time), closing(Connection()) as connection:
             Ticker(connection.store).run(Config(), clock())
     return [job["state"] for job in lab.json("history")]
 
@@ -86,6 +88,8 @@ def test_a_cronjob_becomes_a_schedule(lab):
     assert [found[key] for key in ("name", "cron", "tz", "overlap")] == ["tidy", "5 4 * * *", "Europe/Oslo", "skip"]
 
 
-@pytest.mark.parametrize("words", [["--cron", "61 * * * *"], ["--cron", "0 0 31 2 *"], ["--cron", "@daily", "--tz", "Mars"]])
+@pytest.mark.parametrize(
+    "words", [["--cron", "61 * * * *"], ["--cron", "0 0 31 2 *"], ["--cron", "@daily", "--tz", "Mars"]]
+)
 def test_a_bad_line_or_zone_is_refused(lab, words):
     assert words[-2] in lab.run("schedule", "add", "s", *words, "--", "true", code=2).err

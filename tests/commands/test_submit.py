@@ -59,7 +59,9 @@ def test_rerun_uses_the_stored_spec_and_can_take_only_the_failed_tasks(lab):
 
 def test_waits_exit_codes(lab):
     good, bad, held = lab.sh("true"), lab.sh("false"), lab.sh("true", "--hold")
-    assert [lab.run("wait", *words, code=None).code for words in ([good], [good, bad], [held, "--timeout", "1s"], ["9"])] == [0, 3, 4, 2]
+    assert [
+        lab.run("wait", *words, code=None).code for words in ([good], [good, bad], [held, "--timeout", "1s"], ["9"])
+    ] == [0, 3, 4, 2]
 
 
 def test_ctrl_c_cancels_what_run_started(lab):

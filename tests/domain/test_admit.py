@@ -35,7 +35,10 @@ def test_small_jobs_do_not_starve_a_large_one():
 
 
 def test_limits_per_user_and_per_account():
-    assert admitted([{"array": "0-9999", "cpus": 2}], per_user=Allowance(cpus=5)) == ("1_0 1_1", ["user ann is limited to 5 CPUs"])
+    assert admitted([{"array": "0-9999", "cpus": 2}], per_user=Allowance(cpus=5)) == (
+        "1_0 1_1",
+        ["user ann is limited to 5 CPUs"],
+    )
     waiting = [{"account": "a"}, {"account": "a", "user": "bob"}, {"account": "b", "user": "cy"}]
     assert admitted(waiting, per_account=Allowance(jobs=1)) == ("1 3", ["account a is limited to 1 running jobs"])
 

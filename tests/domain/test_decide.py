@@ -23,8 +23,18 @@ ENDED = (*RUNNING, ev.WorkEnded(NOW, SUCCESS))
 CASES = {
     "creates what is planned": (job_after(*PLANNED), Observed(), [], Create()),
     "releases only what is recorded": (job_after(*CREATED), Observed(needs_release=True), [], Release()),
-    "records why before it stops work": (job_after(*RUNNING, time=MINUTE), ALIVE, [ev.StopRequested(TIMED_OUT)], Stop()),
-    "waiting uses up no limit": (job_after(*CREATED, ev.Waiting(NO_ROOM), time=MINUTE), Observed(wait=NO_ROOM), [], None),
+    "records why before it stops work": (
+        job_after(*RUNNING, time=MINUTE),
+        ALIVE,
+        [ev.StopRequested(TIMED_OUT)],
+        Stop(),
+    ),
+    "waiting uses up no limit": (
+        job_after(*CREATED, ev.Waiting(NO_ROOM), time=MINUTE),
+        Observed(wait=NO_ROOM),
+        [],
+        None,
+    ),
     "a mendable cause runs out of patience": (
         job_after(*CREATED, ev.Waiting(NO_IMAGE)),
         Observed(wait=NO_IMAGE),
@@ -37,7 +47,12 @@ CASES = {
         [ev.WorkEnded(NOW, CANCELLATION)],
         ReadLogs(),
     ),
-    "work that ended first keeps its outcome": (job_after(*STOPPING), EXITED_0, [ev.WorkEnded(NOW, SUCCESS)], ReadLogs()),
+    "work that ended first keeps its outcome": (
+        job_after(*STOPPING),
+        EXITED_0,
+        [ev.WorkEnded(NOW, SUCCESS)],
+        ReadLogs(),
+    ),
     "an outage is no news": (job_after(*RUNNING, time=MINUTE), None, [], None),
     "silence is checked by a read": (job_after(*RUNNING, stall=MINUTE), ALIVE, [], ReadLogs()),
     "an unreadable log is not silence": (

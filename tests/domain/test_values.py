@@ -9,7 +9,15 @@ from hypothesis import strategies as st
 from jobtracker.domain.arrays import format_array, parse_array
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.times import format_utc, parse_time
-from jobtracker.domain.units import GIB, MAX_DURATION, MIB, format_duration, parse_duration, parse_size, parse_time_limit
+from jobtracker.domain.units import (
+    GIB,
+    MAX_DURATION,
+    MIB,
+    format_duration,
+    parse_duration,
+    parse_size,
+    parse_time_limit,
+)
 
 NOW = parse_time("2026-03-10T12:00:00Z", 0)
 SECONDS = {"90s": 90, "1h30m": 5400, "2d": 172800, "1:30": 90, "1:30:00": 5400, "1-2": 93600, "1-0:1:1": 86461, "0": 0}

@@ -24,7 +24,9 @@ CLEAN = "name: café\ncommand: [echo]\nscript:\nlabels: {a: b}\n"
 
 
 def spec_of(text, **flags):
-    drafts, _ = read_jobs(decode(text if isinstance(text, bytes) else text.encode(), "job.yaml", MAX_FILE_BYTES), "job.yaml")
+    drafts, _ = read_jobs(
+        decode(text if isinstance(text, bytes) else text.encode(), "job.yaml", MAX_FILE_BYTES), "job.yaml"
+    )
     return resolve(drafts[0]._replace(flags=flags), SITE, 0).spec
 
 
@@ -57,6 +59,7 @@ REFUSED = {
     "line 2: mem: 'lots' is not a size": "command: [a]\nmem: lots",
     "line 1: command: 'echo hi' is not a list": "command: echo hi",
     "line 2: not valid YAML": "command: [a]\n\tname: x",
+    "Line 1 has a special space": "name:\u00a0a\ncommand: [a]",
     "more than 250,000 values": BOMB,
     "nested more than 40 levels": "[" * 5000,
     "larger than the limit": b"#" * (MAX_FILE_BYTES + 1),
@@ -82,7 +85,11 @@ def test_bad_files_are_refused_with_their_cause(complaint):
 def test_layers_merge_maps_add_volumes_and_replace_the_rest():
     spec = spec_of("profile: big\ntime: 3h\nenv: {C: file, D: file}\nparams: {a: x, b: y}", env={"D": "flag"})
     assert spec.env == {"A": "default", "B": "profile", "C": "file", "D": "flag"}
-    assert (spec.backend, spec.time, [volume.name for volume in spec.volumes]) == ("kubernetes", 3 * HOUR, ["home", "run"])
+    assert (spec.backend, spec.time, [volume.name for volume in spec.volumes]) == (
+        "kubernetes",
+        3 * HOUR,
+        ["home", "run"],
+    )
     assert spec.volumes[1].source == {"hostPath": {"path": "/data/xy"}}
 
 

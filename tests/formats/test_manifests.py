@@ -45,7 +45,9 @@ def test_the_first_version_of_mpijob_spreads_its_gpus():
 
 def test_a_pytorchjob_with_one_template_is_one_indexed_job():
     role = {"restartPolicy": "OnFailure"} | template("torch", resources={"limits": {"nvidia.com/gpu": 4}})
-    spec, _, objects = imported("PyTorchJob", {"pytorchReplicaSpecs": {"Master": role, "Worker": role | {"replicas": 2}}})
+    spec, _, objects = imported(
+        "PyTorchJob", {"pytorchReplicaSpecs": {"Master": role, "Worker": role | {"replicas": 2}}}
+    )
     assert (shape(spec), spec.retries) == ([("main", 3, "torch")], 3)
     pod = objects[0]["spec"]["template"]["spec"]
     variables = {entry["name"]: entry.get("value") for entry in pod["containers"][0]["env"]}
@@ -58,7 +60,11 @@ def test_a_trainjobs_runtime_is_in_the_file_or_a_profile():
         return imported("TrainJob", {"runtimeRef": {"name": runtime}, "trainer": {"numNodes": 2}}, *others)[0]
 
     jobs = {"spec": {"replicatedJobs": [{"name": "node", "template": {"spec": template("own/torch")}}]}}
-    runtime = {"kind": "TrainingRuntime", "metadata": {"name": "own"}, "spec": {"mlPolicy": {"torch": {}}, "template": jobs}}
+    runtime = {
+        "kind": "TrainingRuntime",
+        "metadata": {"name": "own"},
+        "spec": {"mlPolicy": {"torch": {}}, "template": jobs},
+    }
     assert shape(train("own", runtime)) == [("main", 2, "own/torch")]
     assert shape(train("torch-distributed")) == [("main", 2, "site/torch")]
     with pytest.raises(UserError, match="its runtime 'deepspeed' is unknown"):

@@ -18,9 +18,14 @@ def test_the_default_body_is_the_job_and_passes_from_cron_send_it_once(lab, port
 
 def test_templates_escape_users_text_and_secrets_stay_out_of_sight(lab, portal):
     secret, name = "s3cret-value", 'a/b?c="d"\n{id}'
-    headers = {"Authorization": {"prefix": "Bearer ", "file": lab.write("token", f"{secret}\r\n")}, "X-Key": {"env": "KEY"}}
+    headers = {
+        "Authorization": {"prefix": "Bearer ", "file": lab.write("token", f"{secret}\r\n")},
+        "X-Key": {"env": "KEY"},
+    }
     body = {"text": "job {name} ended", "files": "{result.output_files}", "code": "{exit_code}"}
-    lab.configure(notify={"portal": {"url": portal.url + "/j/{name}", "method": "PATCH", "headers": headers, "body": body}})
+    lab.configure(
+        notify={"portal": {"url": portal.url + "/j/{name}", "method": "PATCH", "headers": headers, "body": body}}
+    )
     portal.answer = lambda _: 200 if portal.calls else 503
     lab.daemon(env={"KEY": secret})
     lab.sh("""echo '{"output_files": ["x"]}'""", "--name", name, "--notify", "portal", "--result", "last-line")
@@ -38,7 +43,9 @@ def test_a_dead_receiver_holds_up_nothing_and_gets_everything_in_order_later(lab
     portal.answer = lambda body: 200 if "slow" not in body or release.wait(120) else 500
     on = ["RUNNING", "SUCCEEDED"]
     slow = {"url": portal.url, "on": on, "body": {"slow": "{id} {state}"}, "timeout": "2m"}
-    lab.configure(notify={"slow": slow, "down": {"url": f"http://127.0.0.1:{free_port()}"}, "fine": {"url": portal.url}})
+    lab.configure(
+        notify={"slow": slow, "down": {"url": f"http://127.0.0.1:{free_port()}"}, "fine": {"url": portal.url}}
+    )
     daemon = lab.daemon()
     jobs = [lab.sh("true", "--notify", "slow,down,fine") for _ in range(3)]
     eventually(lambda: len(portal.calls) == 3)

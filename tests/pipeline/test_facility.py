@@ -18,7 +18,10 @@ def test_the_volumes_are_accepted_bound_and_reaped(cluster, portal, profile, sha
     settings = tomllib.loads((FACILITY / "config.toml").read_text())
     del settings["intake"], settings["cluster"]
     cluster.configure(**settings)
-    receivers = {"portal": {"url": portal.url + "/{params.reduction}", "headers": None}, "failures": {"url": portal.url}}
+    receivers = {
+        "portal": {"url": portal.url + "/{params.reduction}", "headers": None},
+        "failures": {"url": portal.url},
+    }
     cluster.configure(notify=receivers, defaults={"node_selector": SIMULATED})
     if profile == "imaging":
         cluster.tenant.create("runtimeclasses", {"metadata": {"name": "nvidia"}, "handler": "nvidia"})
@@ -30,7 +33,10 @@ def test_the_volumes_are_accepted_bound_and_reaped(cluster, portal, profile, sha
     volumes, container = cluster.tenant.items("persistentvolumes"), cluster.pod(job)["spec"]["containers"][0]
     assert [volume["status"]["phase"] for volume in volumes] == ["Bound"] * shares
     assert volumes[2]["spec"]["csi"]["volumeAttributes"]["rootPath"] == "/SANS/2610042"
-    assert ("command" in container, container["args"]) == (False, json.loads((FACILITY / "message.json").read_text())["args"])
+    assert ("command" in container, container["args"]) == (
+        False,
+        json.loads((FACILITY / "message.json").read_text())["args"],
+    )
     cluster.assert_clean()
     eventually(lambda: len(portal.calls) == 2)
     assert [(call.path, call.body["state"], call.body["output_files"]) for call in portal.calls] == [

@@ -17,7 +17,9 @@ def message(**keys):
 def test_a_hundred_messages_survive_the_daemon_broker_and_receiver_going_down(cluster, broker, portal):
     cluster.configure(
         intake={"url": broker.url, "queue": "many", "profiles": ["reduce"]},
-        profile={"reduce": {"node_selector": {"testcluster/kind": "simulated"}, "result": "last-line", "notify": "portal"}},
+        profile={
+            "reduce": {"node_selector": {"testcluster/kind": "simulated"}, "result": "last-line", "notify": "portal"}
+        },
         notify={"portal": {"url": portal.url}},
     )
     good = [(f"file-{n}", message(name=f"file-{n}", env={"SIM_LOG": json.dumps({"n": n})})) for n in range(75)]
@@ -64,7 +66,10 @@ def test_a_message_can_use_only_listed_profiles_and_never_runs_locally(cluster, 
     broker.publish("strict", [*refused.items(), (None, failing), (None, failing)])
     cluster.daemon()
     ((_, body),) = eventually(lambda: broker.peek("failed"))
-    assert (json.loads(body)["labels"], json.loads(body)["params"]) == ({"instrument": "SANS"}, {"file": "/archive/1.nxs"})
+    assert (json.loads(body)["labels"], json.loads(body)["params"]) == (
+        {"instrument": "SANS"},
+        {"file": "/archive/1.nxs"},
+    )
     letters = [properties for properties, _ in broker.peek("refused")]
     assert [one.message_id for one in letters if one.message_id in one.headers[CAUSE_HEADER]] == list(refused)
     assert [job["user"] for job in cluster.json("history")] == ["intake"]

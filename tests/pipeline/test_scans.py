@@ -21,7 +21,9 @@ def results(cluster, *words, code):
 def test_a_scan_names_the_bad_node_and_the_busy_one(cluster, mode):
     check = {"mode": mode, "gpus": 8, "env": {"SIM_BAD_NODE": "sim-3", "SIM_EXIT": "1"}}
     cluster.configure(check={"gpu": check}, defaults={"node_selector": SIMULATED})
-    busy = cluster.sh("true", "--gpus", "2", "--env", "SIM_SECONDS=600", "--node-selector", "kubernetes.io/hostname=sim-5")
+    busy = cluster.sh(
+        "true", "--gpus", "2", "--env", "SIM_SECONDS=600", "--node-selector", "kubernetes.io/hostname=sim-5"
+    )
     cluster.until(busy, state="RUNNING", passes=True)
     assert "sim-5 (2)" in cluster.run("scan", "gpu", *EIGHT, code=2).err
     assert "leave out" in cluster.run("scan", "gpu", *EIGHT, "--skip-busy", "--dry-run").out

@@ -22,7 +22,9 @@ PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examp
 
 def test_schema_is_fresh(tmp_path):
     subprocess.run([sys.executable, PROJECT / "scripts/write-schema", tmp_path], check=True)
-    stale = [path.name for path in tmp_path.iterdir() if path.read_text() != (PROJECT / "schema" / path.name).read_text()]
+    stale = [
+        path.name for path in tmp_path.iterdir() if path.read_text() != (PROJECT / "schema" / path.name).read_text()
+    ]
     assert not stale, "run scripts/write-schema"
 
 

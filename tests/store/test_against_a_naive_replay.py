@@ -93,7 +93,13 @@ def naive_report(jobs, by, since, until):
             row[job["state"].lower()] += 1
         for run in job["runs"]:
             hours = max(min(run["end"], until) - max(run["start"], since), 0) / HOUR
-            rates = {"run": 1, "cpu": pods / 2, "memory_gib": pods, "gpu": pods * job.get("gpus", 0), "failed": run["failed"]}
+            rates = {
+                "run": 1,
+                "cpu": pods / 2,
+                "memory_gib": pods,
+                "gpu": pods * job.get("gpus", 0),
+                "failed": run["failed"],
+            }
             for name, rate in rates.items():
                 row[f"{name}_hours"] += hours * rate
             waits[job.get(by)] += [run["wait"] / 1000] * (since <= run["end"] < until)
@@ -124,7 +130,10 @@ def test_report_and_as_of(jobs, period):
         for by in ("user", "account"):
             expected = naive_report(naive_replay(source, NOW), by, since, until)
             assert figures(reported(by)) == pytest.approx(figures(expected), abs=1e-6)
-        whole, parts = reported("name", START, NOW + DAY), [reported("day", START, since), reported("day", since, NOW + DAY)]
+        whole, parts = (
+            reported("name", START, NOW + DAY),
+            [reported("day", START, since), reported("day", since, NOW + DAY)],
+        )
         for name in ("jobs", "gpu_hours"):
             assert sum(row[name] for part in parts for row in part.values()) == pytest.approx(whole["job"][name])
 

@@ -79,6 +79,10 @@ class Puppets:
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         ended = {"terminated": {"startedAt": now, "finishedAt": now, "reason": why} | terminated}
         container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}
-        status = {"phase": phase, "startTime": now, "conditions": [one | {"lastTransitionTime": now} for one in conditions]}
+        status = {
+            "phase": phase,
+            "startTime": now,
+            "conditions": [one | {"lastTransitionTime": now} for one in conditions],
+        }
         status["containerStatuses"] = [container | {"state": ended if terminated else {"running": {"startedAt": now}}}]
         self._tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": status})

@@ -1,15 +1,14 @@
 """Run the command line, and die by SIGKILL at the first step of a pass at which this store has not died yet."""
 
 import os
-import re
 import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+from jobtracker import cli
 from jobtracker.archive import LogWriter
 from jobtracker.backends.kubernetes.api import Api
 from jobtracker.backends.local.backend import LocalBackend
-from jobtracker import cli
 from jobtracker.store.writer import Store
 
 DIED_AT = Path("died-at")

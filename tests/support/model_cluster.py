@@ -128,7 +128,9 @@ class ModelCluster(Api):
 
     def end(self, pod, code, reason=None):
         container = pod["status"]["containerStatuses"][0]
-        container["state"] = {"terminated": container["state"]["running"] | {"exitCode": code, "finishedAt": self._stamp()}}
+        container["state"] = {
+            "terminated": container["state"]["running"] | {"exitCode": code, "finishedAt": self._stamp()}
+        }
         self._touch(pod)["status"] |= {"phase": "Failed" if code or reason else "Succeeded", "reason": reason}
         if not reason:
             self.own_exits[identity(pod)] = code

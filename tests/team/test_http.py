@@ -42,7 +42,10 @@ def test_every_route_needs_a_token_that_is_stored_hashed_and_can_be_revoked(head
 
 
 def test_lists_are_paged_and_events_are_fed_from_a_seq(call):
-    assert call("POST", "/v1/jobs", [{"command": ["true"], "hold": True, "array": "0-2"}] * 2).json()["ids"] == ["1", "2"]
+    assert call("POST", "/v1/jobs", [{"command": ["true"], "hold": True, "array": "0-2"}] * 2).json()["ids"] == [
+        "1",
+        "2",
+    ]
     ids, page = [], {"next": "9"}
     while page["next"]:
         page = call("GET", f"/v1/jobs?limit=4&after={page['next']}").json()
@@ -89,7 +92,11 @@ def test_the_python_api_is_the_same_over_a_store_or_a_daemon(request, head_node,
     where = {"home": head_node.home.root}
     if way != "store":
         request.getfixturevalue("call")
-        where = {"socket": head_node.folder / "api.sock"} if way == "socket" else {"url": head_node.url, "token": head_node.token}
+        where = (
+            {"socket": head_node.folder / "api.sock"}
+            if way == "socket"
+            else {"url": head_node.url, "token": head_node.token}
+        )
     with Tracker(**where) as tracker:
         job_id = tracker.submit(["sh", "-c", "echo $A; exit 2"], env={"A": Path("/a")}, time=timedelta(minutes=1))
         job = tracker.wait(job_id)
@@ -108,16 +115,24 @@ def test_commands_print_the_same_through_a_daemon(head_node, call):
     head_node.run("run", "--array", "1-2", "--", "sh", "-c", "echo hi; exit 1", code=1)
     eventually(lambda: head_node.events().count("Reaped") == 2)
     direct = {"JOBTRACKER_CONFIG": "/dev/null"}
-    remote = direct | {"JOBTRACKER_HOME": "nowhere", "JOBTRACKER_URL": head_node.url, "JOBTRACKER_TOKEN": head_node.token}
+    remote = direct | {
+        "JOBTRACKER_HOME": "nowhere",
+        "JOBTRACKER_URL": head_node.url,
+        "JOBTRACKER_TOKEN": head_node.token,
+    }
     for words in ("history", "history --format csv", "why 1", "logs 1_2", "events 1", "report", "top", "show 9"):
-        assert head_node.run(*words.split(), env=remote, code=None) == head_node.run(*words.split(), env=direct, code=None)
+        assert head_node.run(*words.split(), env=remote, code=None) == head_node.run(
+            *words.split(), env=direct, code=None
+        )
     assert f"{head_node.url}/jobs/1_2" in head_node.run("show", "1_2").out
 
 
 @pytest.mark.needs("openssl")
 def test_the_port_can_use_tls(head_node):
     write_credentials(head_node.folder, 0, "unused")
-    head_node.configure(server={"tls_certificate": head_node.folder / "tls.crt", "tls_key": head_node.folder / "tls.key"})
+    head_node.configure(
+        server={"tls_certificate": head_node.folder / "tls.crt", "tls_key": head_node.folder / "tls.key"}
+    )
     head_node.daemon()
     token = head_node.run("token", "create").out.strip()
     remote = {"JOBTRACKER_URL": head_node.url.replace("http", "https"), "JOBTRACKER_TOKEN": token}

@@ -56,7 +56,10 @@ def test_jobs_can_be_filtered_and_followed_live_and_their_text_stays_text(head_n
 
 def test_jobtracker_web_charts_a_private_store_and_only_reads(lab, page):
     record(lab, {"start": "2d", "gpus": 4, "hours": 3}, {"start": "1d", "user": MARKUP, "reason": "ExitCode"})
-    url, token = lab.start("web", "--listen", "127.0.0.1:0").stdout.readline().decode().strip(), lab.run("token", "create").out
+    url, token = (
+        lab.start("web", "--listen", "127.0.0.1:0").stdout.readline().decode().strip(),
+        lab.run("token", "create").out,
+    )
     sign_in(page, f"{url}/usage", token)
     for title in ("GPU-hours", "Outcomes", "Waiting time"):
         expect(page.get_by_role("img", name=title)).to_be_visible()

@@ -71,7 +71,11 @@ def test_nobody_makes_the_daemon_run_a_process_or_read_a_file(head_node, users):
     head_node.configure(profile={"here": {"backend": "local"}})
     head_node.daemon()
     own = head_node.sh("true")
-    for words in (["submit", "id"], ["submit", "--profile", "here", "id"], ["schedule", "add", "x", "--cron", "@daily", "id"]):
+    for words in (
+        ["submit", "id"],
+        ["submit", "--profile", "here", "id"],
+        ["schedule", "add", "x", "--cron", "@daily", "id"],
+    ):
         assert "local job" in ann.run(*words, code=1).err
     assert "local job" in admin.run("rerun", own, code=1).err
     secret = head_node.write("secret", "echo secret")
@@ -103,7 +107,11 @@ def test_pod_fields_that_escalate_are_refused_by_every_route(head_node, users, f
     template = {"spec": main_container() | pod}
     job = {"kind": "Job", "metadata": {"name": "j"}, "spec": {"template": template}}
     torch = {"kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Worker": {"template": template}}}}
-    cron = {"kind": "CronJob", "metadata": {"name": "c"}, "spec": {"schedule": "@daily", "jobTemplate": {"spec": job["spec"]}}}
+    cron = {
+        "kind": "CronJob",
+        "metadata": {"name": "c"},
+        "spec": {"schedule": "@daily", "jobTemplate": {"spec": job["spec"]}},
+    }
     for words, document in (
         (["submit"], {"pod": pod}),
         (["submit"], job),
@@ -122,7 +130,12 @@ def test_profiles_volumes_and_secrets_can_be_limited_and_a_rerun_meets_todays_ru
         defaults={"image": "busybox:test", "hold": True},
         profile={"node": {"pod": HOST_PATH}},
         volume={"data": {"mount": "/data", "source": {"hostPath": {"path": "/data"}}}},
-        access={"profiles": {"node": ours}, "volumes": {"data": ours}, "secrets": {"hub": ours}, "pod_fields": ["hostPath"]},
+        access={
+            "profiles": {"node": ours},
+            "volumes": {"data": ours},
+            "secrets": {"hub": ours},
+            "pod_fields": ["hostPath"],
+        },
     )
     daemon = head_node.daemon()
     for words in (["--profile", "node"], ["--volume", "data"], ["--secret-env", "A=hub/token"]):

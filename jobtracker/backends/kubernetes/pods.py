@@ -1,5 +1,6 @@
 """Read one pod: where it stands, why it waits, and how it ended. Exit code 0 alone proves nothing."""
 
+import re
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
@@ -140,7 +141,7 @@ def _own_ending(raw: Json, pod: Pod) -> Outcome | None:
 def _wait(raw: Json) -> Wait | None:
     scheduled = condition(raw, "PodScheduled")
     if scheduled.get("status") == "False" and scheduled.get("reason") != "SchedulingGated":
-        message = scheduled.get("message", "").partition(" preemption: ")[0]
+        message = re.split(" no new claims to deallocate| preemption: ", scheduled.get("message", ""))[0]
         return rules.wait_by(rules.UNSCHEDULED, message, message)
     for status in statuses(raw):
         waiting = status.get("state", {}).get("waiting") or {}
