@@ -121,7 +121,8 @@ class Daemon:
         self._complaint = ""
         if busy:
             return 0
-        time.sleep(self._runner.breather())
+        if breather := self._runner.breather():
+            time.sleep(breather)
         return None if due_at is None else max(due_at - clock(), 5) / SECOND
 
     def _reload(self) -> None:

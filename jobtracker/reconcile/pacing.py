@@ -9,7 +9,7 @@ from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND, Millis
 
 _FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 20, 8 * SECOND
-_WHILE_STEADY, _WHILE_UNSETTLED = 10 * SECOND, SECOND
+_WHILE_STEADY, _WHILE_UNSETTLED, _FOR_EACH_JOB = 10 * SECOND, SECOND, SECOND // 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +47,11 @@ class Pace:
         self.pause = min(2 * self.pause, _LONGEST_PAUSE) if action == self.action else _FIRST_PAUSE
         self.action, self.act_at = action, now + self.pause
 
-    def looked(self, job: Job, now: Millis, *, waiting_to_act: bool) -> None:
+    def looked(self, job: Job, now: Millis, *, waiting_to_act: bool, among: int) -> None:
+        """`among` is the number of jobs under way. News of a job brings a look at once, however many there are."""
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
-        times = [now + (_WHILE_STEADY if steady else _WHILE_UNSETTLED), limit_expires_at(job)]
+        pause = _WHILE_STEADY if steady else min(max(_WHILE_UNSETTLED, among * _FOR_EACH_JOB), _WHILE_STEADY)
+        times = [now + pause, limit_expires_at(job)]
         times.append(self.act_at if waiting_to_act else None)
         self.version, self.look_at = job.version, min(at for at in times if at is not None and at > now)
 

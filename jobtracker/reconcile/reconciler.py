@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from concurrent.futures import wait as wait_for_all
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple, TypeVar, assert_never
 
 from jobtracker.backends.contract import Backend, BlockedError
@@ -11,7 +13,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, Stop, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
-from jobtracker.domain.job import Job
+from jobtracker.domain.job import Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, Reason, State
@@ -90,7 +92,7 @@ class Reconciler:
         for job, _, action in moves:
             pace = self._paces[job.id]
             allowed = action is not None and pace.may_take(action, now)
-            pace.looked(job, now, waiting_to_act=action is not None and not allowed)
+            pace.looked(job, now, waiting_to_act=action is not None and not allowed, among=len(self._paces))
             if action is None and not job.live:
                 pace.action = None
             self._looked_at[job.id] = job
@@ -141,11 +143,22 @@ class Reconciler:
             if answer.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
                 return Move(job, [ev.Reaped(pace.action.volumes)], None)
             events, action = plan(job, self._observe(job, answer, now), now, self.policy)
-            return Move(job, events, action if action is None or self._backend(job.spec.backend, now) else None)
+            move = Move(job, events, action if action is None or self._backend(job.spec.backend, now) else None)
+            return self._with_local_logs(move, now)
         except Exception as error:
             wait = self._fault(job_id, error)
             pace.version, pace.look_at = version, now + _FAULT_PAUSE
             return Move(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None) if job else None
+
+    def _with_local_logs(self, move: Move, now: Millis) -> Move:
+        """A local job's logs are safe once it has ended, so its slot is freed in the same commit as its end."""
+        job, events, action = move
+        if job.spec.backend != LOCAL or action != ReadLogs() or not (events and isinstance(events[-1], ev.WorkEnded)):
+            return move
+        ended = reduce(partial(apply, at=now), events, job)
+        answer = self._take(ended, ReadLogs())
+        more, action = plan(ended, Observed(logs=answer.logs, blocked=answer.blocked), now, self.policy)
+        return Move(job, events + more, action)
 
     def _observe(self, job: Job, answer: Answer, now: Millis) -> Observed | None:
         if answer.blocked:
@@ -208,7 +221,12 @@ class Reconciler:
     def _each(self, work: Callable[[T], R], items: list[T], jobs: list[Job]) -> list[R]:
         """Calls to a cluster mostly wait, so several are made at once."""
         remote = sum(job.spec.backend != LOCAL for job in jobs)
-        return list(self._pool.map(work, items) if self._pool and remote > 1 else map(work, items))
+        if not self._pool or remote < 2:
+            return list(map(work, items))
+        futures = [self._pool.submit(work, item) for item in items]
+        # Waiting for each in turn would wake this thread once for every call.
+        wait_for_all(futures)
+        return [future.result() for future in futures]
 
     def _take(self, job: Job, action: Action) -> Answer:
         link = self.links[job.spec.backend]

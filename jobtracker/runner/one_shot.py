@@ -81,8 +81,7 @@ class OneShot:
         return [store.load(job_id, version) for job_id, version in agenda.in_phase(store, Phase.LIVE).items()]
 
     def _is_settling(self) -> bool:
-        ending = any(job.attempt.stop or job.attempt.outcome for job in self._live() if not job.wait)
-        return ending or bool(agenda.due(self.runner.store, clock()))
+        return any(map(_is_in_between, self._live())) or bool(agenda.due(self.runner.store, clock()))
 
     def _prospect(self, *, own_pass: bool) -> _Prospect:
         store, live = self.runner.store, self._live()
@@ -98,6 +97,11 @@ class OneShot:
         # Another reconciler may not have got round to what is waiting.
         waiting = not own_pass and (agenda.lanes(store) or agenda.worth_judging(store))
         return _Prospect.STUCK if live or waiting else _Prospect.IDLE
+
+
+def _is_in_between(job: Job) -> bool:
+    starting_here = job.spec.backend == LOCAL and job.state is State.PENDING
+    return not job.wait and bool(starting_here or job.attempt.stop or job.attempt.outcome)
 
 
 def _can_move(job: Job) -> bool:

@@ -4,11 +4,12 @@ import json
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlencode
 
 import tenacity
@@ -26,6 +27,7 @@ from jobtracker.domain.states import Reason
 CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 _PAGE = 500
+_NEVER = urllib3.Retry(False)
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
 _GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
@@ -49,11 +51,22 @@ class ApiError(Exception):
         return self.status == 429 or self.status >= 500
 
 
-class _Session(NamedTuple):
-    configuration: Any
-    pool: urllib3.PoolManager
-    namespace: str
-    plugin_error: str | None
+class _Session:
+    def __init__(self, configuration: Any, pool: urllib3.PoolManager, namespace: str, plugin_error: str | None) -> None:
+        self.configuration, self.pool, self.namespace, self.plugin_error = configuration, pool, namespace, plugin_error
+        self._credentials: dict[str, str] = {}
+        self._ask_at = 0.0
+        host = configuration.host.rstrip("/")
+        # Going straight to the host's pool saves parsing the URL three times. A proxy needs the whole URL.
+        self.opener = pool if pool.proxy else pool.connection_from_url(host)
+        self.base = host if pool.proxy else urllib3.util.parse_url(host).path or ""
+
+    def credentials(self) -> dict[str, str]:
+        """The library renews a token that is about to expire when it is asked, which is too slow for every call."""
+        if time.monotonic() >= self._ask_at:
+            self._credentials = {auth["key"]: auth["value"] for auth in self.configuration.auth_settings().values()}
+            self._ask_at = time.monotonic() + 1
+        return self._credentials
 
 
 def unreachable(message: str) -> BlockedError:
@@ -195,17 +208,17 @@ class Api:
         for may_reload in (True, False):
             session = self._session
             headers = {"Content-Type": content_type, "User-Agent": f"jobtracker/{__version__}"}
-            headers |= {auth["key"]: auth["value"] for auth in session.configuration.auth_settings().values()}
+            headers |= session.credentials()
             try:
-                reply = session.pool.urlopen(
+                reply = session.opener.urlopen(
                     method,
-                    f"{session.configuration.host.rstrip('/')}{path}{'?' if query else ''}{urlencode(query or {})}",
+                    f"{session.base}{path}{'?' if query else ''}{urlencode(query or {})}",
                     body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
                     headers=headers,
                     timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence or _READ_SECONDS),
                     preload_content=silence is None,
                     redirect=False,
-                    retries=False,
+                    retries=_NEVER,
                 )
             except CONNECTION_ERRORS:
                 self.errors += 1
@@ -236,6 +249,9 @@ class Api:
             namespace = _load(configuration, self._context)
             configuration.retries, configuration.connection_pool_maxsize = False, 16
             pool = rest.RESTClientObject(configuration).pool_manager
+            errors = [record.getMessage()[:300] for record in complaints.buffer if record.name == "root"]
+            plugin_error = f"the credential plugin failed: {errors[0]}" if errors else None
+            return _Session(configuration, pool, self._namespace or namespace, plugin_error)
         except BlockedError:
             raise
         except Exception as error:
@@ -244,9 +260,6 @@ class Api:
             raise unreachable(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
         finally:
             logging.root.removeHandler(complaints)
-        errors = [record.getMessage()[:300] for record in complaints.buffer if record.name == "root"]
-        plugin_error = f"the credential plugin failed: {errors[0]}" if errors else None
-        return _Session(configuration, pool, self._namespace or namespace, plugin_error)
 
 
 def configured_namespace(context: str | None) -> str:

@@ -22,8 +22,9 @@ from jobtracker.domain.units import Millis
 from jobtracker.home import Home
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
-# How long the garbage collector is given to delete a Job's pods before the daemon does it.
-_COLLECTOR_SECONDS = 2
+# How long the garbage collector is given to delete a Job's pods before the daemon does it. On a busy
+# cluster it lags, and a listing for each job would slow it further.
+_COLLECTOR_SECONDS = 30
 
 
 @contextmanager

@@ -19,6 +19,7 @@ GONE = "jobtracker/gone"
 WATCH_SECONDS = 20
 _WATCH_SLACK_SECONDS = 5
 _REMEMBER_SECONDS = 600
+_MANY_JOBS, _HAD_TO_WAIT_SECONDS, _REST_SECONDS = 50, 0.01, 0.2
 
 
 def is_finished(pod: Json) -> bool:
@@ -170,10 +171,14 @@ class Mirror:
         # The server ends each watch on time, so a longer silence means that the connection is dead.
         reply = self._api.stream(resource, "", query, WATCH_SECONDS + _WATCH_SLACK_SECONDS)
         try:
-            rest = b""
+            rest, asked_at = b"", time.monotonic()
             for chunk in reply.stream(2**20):
+                if len(self._jobs) > _MANY_JOBS and time.monotonic() > asked_at + _HAD_TO_WAIT_SECONDS:
+                    # Changes that have piled up cost far less CPU than being woken for each.
+                    time.sleep(_REST_SECONDS)
                 *lines, rest = (rest + chunk).split(b"\n")
                 yield from map(json.loads, lines)
+                asked_at = time.monotonic()
         finally:
             reply.close()
 

@@ -16,7 +16,7 @@ import jobtracker
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import POD, Entries, Ledger
+from jobtracker.backends.local.ledger import POD, READY, Entries, Ledger
 from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
@@ -87,13 +87,9 @@ class LocalBackend:
         with self._server_lock:
             if self._server is None or self._server.poll() is not None:
                 self._server = _start_server()
-            assert self._server.stdin and self._server.stdout
+            assert self._server.stdin
             self._server.stdin.write(plan)
             self._server.stdin.flush()
-            reply = self._server.stdout.readline()
-        if reply != b"\n":
-            problem = reply.decode(errors="replace").strip() or "its launcher ended"
-            raise BlockedError(Wait(Reason.INTERNAL_ERROR, f"the supervisor could not start: {problem}"))
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
@@ -190,7 +186,7 @@ def _account_variables() -> dict[str, str]:
 
 
 def _start_server() -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
+    server = subprocess.Popen(
         [sys.executable, "-I", "-S", "-X", "utf8", "-c", _SERVE, Path(jobtracker.__file__).parent.parent],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -199,3 +195,7 @@ def _start_server() -> "subprocess.Popen[bytes]":
         env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
         start_new_session=True,
     )
+    if not server.stdout or server.stdout.readline() != READY:
+        server.communicate()
+        raise BlockedError(Wait(Reason.INTERNAL_ERROR, f"{sys.executable} could not start a supervisor"))
+    return server

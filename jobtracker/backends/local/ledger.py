@@ -14,6 +14,8 @@ from typing import Any
 from jobtracker.home import Home, replace_file
 
 POD = "local"
+# What the process that forks supervisors prints once it has started.
+READY = b"ready\n"
 Entries = dict[str, Any]
 
 

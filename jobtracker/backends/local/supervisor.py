@@ -16,30 +16,25 @@ from typing import Any
 
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import POD, Ledger, append
+from jobtracker.backends.local.ledger import POD, READY, Ledger, append
 from jobtracker.home import Home, clock
 
 STOP_SIGNAL = signal.SIGUSR1
+_ANNOUNCE_AFTER_SECONDS = 0.01
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 
 
 def serve() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    os.write(1, READY)
     for line in sys.stdin.buffer:
-        if not line.endswith(b"\n"):
-            return
-        started, starting = os.pipe()
-        if os.fork() == 0:
+        if line.endswith(b"\n") and os.fork() == 0:
             try:
                 _detach()
-                Supervisor(json.loads(line)).run(starting)
+                Supervisor(json.loads(line)).run()
             finally:
                 os._exit(0)
-        os.close(starting)
-        # Empty once the work has started, or else what went wrong.
-        with open(started, "rb") as pipe:
-            os.write(1, pipe.read().replace(b"\n", b" ") + b"\n")
 
 
 def _detach() -> None:
@@ -61,18 +56,12 @@ class Supervisor:
         self.stop_cause: str | None = None
         self.gap: str | None = None
 
-    def run(self, starting: int) -> None:
+    def run(self) -> None:
         signalled = self._catch_signals()
-        try:
-            ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
-        except OSError as error:
-            os.write(starting, str(error).encode())
-            return
+        ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
         if ledger is None:
             return
-        work = self._start(ledger)
-        os.close(starting)
-        if work:
+        if work := self._start(ledger):
             self._watch(work, signalled)
         self._record_end(ledger)
 
@@ -115,6 +104,9 @@ class Supervisor:
         os.set_blocking(output, False)
         began = time.monotonic()
         sources, limit, kill_at, next_look = [output, signalled], self.plan["limit"], None, 0.0
+        # Work that ends at once is announced only at its end, which saves the daemon a pass.
+        if not select.select([signalled], [], [], _ANNOUNCE_AFTER_SECONDS)[0] or self._collect_children(work.pid):
+            self.home.wake_daemon()
         while self._collect_children(work.pid):
             now = time.monotonic()
             if now >= next_look:
