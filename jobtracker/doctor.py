@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.config.files import read_config
@@ -19,25 +18,13 @@ from jobtracker.reading.health import QUIET_TOO_LONG, START_ONE, reconciler_warn
 from jobtracker.reading.source import Source
 from jobtracker.store import agenda, replay
 from jobtracker.store.connection import explain
+from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
 
 if TYPE_CHECKING:
     from jobtracker.backends.kubernetes.api import Api
     from jobtracker.client import Client
 
 OK, WARN, FAIL = "ok", "warn", "fail"
-_NETWORK_FILESYSTEMS = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "ceph",
-    "beegfs",
-    "afs",
-    "9p",
-    "fuse.sshfs",
-    "fuse.gluster",
-)
 _LOW_DISK, _NO_DISK = GIB, 50 * MIB
 
 
@@ -100,20 +87,10 @@ def _secrets(config: Config) -> Iterator[Finding]:
             yield _failure(name, error)
 
 
-def filesystem_of(path: Path, mounts: str) -> str:
-    """`mounts` is the text of /proc/self/mounts, in which a later line hides an earlier one."""
-    found = {Path(line.split()[1].replace("\\040", " ")): line.split()[2] for line in mounts.splitlines()}
-    return next((found[folder] for folder in (path, *path.parents) if folder in found), "unknown")
-
-
 def _disk(home: Home) -> Iterator[Finding]:
-    root = home.root.resolve()
-    folder = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
-    kind = filesystem_of(folder, Path("/proc/self/mounts").read_text(errors="replace"))
-    if kind.startswith(_NETWORK_FILESYSTEMS):
-        yield Finding(
-            "filesystem", FAIL, f"{root} is on {kind}, where SQLite's locks are not safe", "Put --home on a local disk."
-        )
+    folder, kind = nearest_folder(home.root), filesystem_under(home.root)
+    if warning := network_warning(home.root):
+        yield _failure("filesystem", TrackerError(warning))
     elif not os.access(folder, os.W_OK):
         yield Finding("filesystem", FAIL, f"you may not write to {folder}", "Name another folder with --home.")
     else:

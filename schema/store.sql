@@ -111,6 +111,8 @@ CREATE TABLE daily_usage (
 )
  WITHOUT ROWID;
 
+CREATE INDEX daily_usage_by_longest ON daily_usage (longest);
+
 CREATE TRIGGER events_no_update BEFORE UPDATE ON events
 BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END;
 

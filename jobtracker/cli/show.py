@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, Json, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.connect import Connection
+from jobtracker.formats.draft import is_passed_on
 from jobtracker.terminal import printable
 
 _ATTEMPTS = (
@@ -62,13 +64,9 @@ def show(connection: Connection, job_id: str, as_json: bool) -> None:
 
 
 def _facts(job: Json) -> Iterator[tuple[str, object]]:
-    import shlex
-
     spec, last = job["spec"], job["attempts"][-1] if job["attempts"] else {}
-    yield from (
-        (key.replace("_", " "), plain(job.get(key)))
-        for key in ("message", "exit_code", "user", "account", "labels", "backend")
-    )
+    for key in ("message", "exit_code", "user", "account", "labels", "backend"):
+        yield key.replace("_", " "), plain(job.get(key))
     yield "tasks", ", ".join(f"{count} {state}" for state, count in job.get("task_counts", {}).items())
     yield from ((key.removesuffix("_at"), local_time(job[key])) for key in ("submitted_at", "started_at", "ended_at"))
     yield "elapsed", job["started_at"] and clock_time(job["elapsed_seconds"])
@@ -76,33 +74,27 @@ def _facts(job: Json) -> Iterator[tuple[str, object]]:
         requested = last.get("gpus_requested", job["gpus"] * job["nodes"])
         yield "gpus", f"{requested} requested, {last.get('gpus_allocated', 0)} allocated"
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
-    for key, value in spec.items():
-        if key in ("command", "args"):
-            yield key, shlex.join(value)
-        elif key == "env":
-            yield (
-                key,
-                plain(
-                    {
-                        name: text
-                        for name, text in value.items()
-                        if name != "PATH" and not name.startswith(("LANG", "LC_"))
-                    }
-                ),
-            )
-        elif key == "volumes":
-            yield key, ", ".join(f"{volume['name']} at {volume['mount']}" for volume in value)
-        elif key == "script":
-            yield key, f"{len(value.splitlines())} lines; --json has the text"
-        elif key not in _TOLD_ELSEWHERE:
-            yield key.replace("_", " "), json.dumps(value) if key in ("pod", "metadata") else value
-    yield (
-        "digest",
-        next((run["image_digest"] for pod in last.get("pods", ())[:1] for run in pod["containers"][-1:]), None),
-    )
+    for key in (key for key in spec if key not in _TOLD_ELSEWHERE):
+        yield key.replace("_", " "), _spec_value(key, spec[key])
+    yield from (("digest", run["image_digest"]) for pod in last.get("pods", ())[:1] for run in pod["containers"][-1:])
     yield "result", job["result"] and json.dumps(job["result"], ensure_ascii=False)
     yield from (("log gap", gap) for gap in last.get("log_gaps", ()))
     yield from job.get("links", {}).items()
+
+
+def _spec_value(key: str, value: Any) -> object:
+    match key:
+        case "command" | "args":
+            import shlex
+
+            return shlex.join(value)
+        case "env":
+            return plain({name: text for name, text in value.items() if not is_passed_on(name)})
+        case "volumes":
+            return ", ".join(f"{volume['name']} at {volume['mount']}" for volume in value)
+        case "script":
+            return f"{len(value.splitlines())} lines; --json has the text"
+    return json.dumps(value) if key in ("pod", "metadata") else value
 
 
 @click.command()

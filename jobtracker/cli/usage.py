@@ -144,12 +144,6 @@ def _print_tables(usage: Json, by: str | None) -> None:
 
 
 def _node_status(node: Json) -> str:
-    return (
-        "not ready"
-        if not node["ready"]
-        else "cordoned"
-        if node["cordoned"]
-        else "avoided"
-        if node["avoided"]
-        else "ready"
-    )
+    if not node["ready"]:
+        return "not ready"
+    return next((word for word in ("cordoned", "avoided") if node[word]), "ready")

@@ -22,6 +22,7 @@ from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND
 from jobtracker.home import Home, clock, replace_file
 from jobtracker.runner.passes import Runner
+from jobtracker.store.filesystem import network_warning
 from jobtracker.web.server import serve_socket, serve_tcp
 from jobtracker.web.site import Door, Site
 
@@ -82,6 +83,8 @@ class Daemon:
             timers.start()
             stack.callback(timers.shutdown, wait=False)
             log.info("jobtracker %s is looking after %s", __version__, home.root)
+            if warning := network_warning(home.root):
+                log.warning("%s", warning)
             tell_systemd("READY=1")
             while not self._stopping:
                 if self._reload_wanted:

@@ -18,6 +18,7 @@ from jobtracker.reading.health import reconciler_warning
 from jobtracker.reading.history import History
 from jobtracker.reading.query import JobQuery, Params
 from jobtracker.reading.source import Source
+from jobtracker.store.filesystem import network_warning
 from jobtracker.store.writer import Store, Transaction
 from jobtracker.tracker.access import Caller
 from jobtracker.tracker.commands import Commands, Receipt, first_attempt, prepare
@@ -152,7 +153,9 @@ class Writer(Clerk):
 
     def _answer(self, receipt: Receipt) -> Json:
         with closing(Source(self.home)) as source:
-            return receipt._asdict() | {"warning": reconciler_warning(source, clock())}
+            warning = reconciler_warning(source, clock())
+        is_new_store = "1" in receipt.ids
+        return receipt._asdict() | {"warning": (is_new_store and network_warning(self.home.root)) or warning}
 
     def _prepare(self, draft: Draft, place: str = "") -> Resolved:
         try:

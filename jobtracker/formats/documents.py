@@ -69,6 +69,9 @@ class _JsonReader(_Reader):
     def documents(self) -> list[Any]:
         decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=Plain, parse_float=Plain, parse_constant=Plain)
         found, end, filled = [], 0, re.compile(r"\S")
+        # Counting commas refuses a huge list sooner than parsing it would.
+        if self.text.count(",") > MAX_VALUES and (commas := _JSON_STRING.sub("", self.text).count(",")) > MAX_VALUES:
+            self.count(commas, 0)
         while start := filled.search(self.text, end):
             try:
                 value, end = decoder.raw_decode(self.text, start.start())

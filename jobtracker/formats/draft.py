@@ -11,6 +11,11 @@ from jobtracker.domain.times import parse_time
 Json = dict[str, Any]
 
 
+def is_passed_on(variable: str) -> bool:
+    """Whether a local job gets this variable of its submitter's without being asked."""
+    return variable in ("PATH", "LANG", "LANGUAGE") or variable.startswith("LC_")
+
+
 class Draft(NamedTuple):
     keys: Json
     flags: Json
@@ -33,11 +38,7 @@ class Draft(NamedTuple):
 
     def from_here(self) -> "Draft":
         """With what only the submitter's own process knows. Its other variables are left out: they hold tokens."""
-        kept = {
-            name: value
-            for name, value in os.environ.items()
-            if name in ("PATH", "LANG", "LANGUAGE") or name[:3] == "LC_"
-        }
+        kept = {name: value for name, value in os.environ.items() if is_passed_on(name)}
         folder = begin_at = None
         with suppress(OSError):
             folder = os.getcwd()

@@ -80,15 +80,10 @@ def _send_http(receiver: Receiver, url: str, message: Json) -> None:
         request = {"body": _body(receiver, message), "headers": headers, "redirect": False, "preload_content": False}
         with closing(pool.request(receiver.method, fill_url(url, message), **request)) as reply:  # type: ignore[arg-type]
             status = reply.status
+    if status in _NOT_NOW:
+        raise DeliveryError(Trouble.RECEIVER_DOWN, f"HTTP status {status}")
     if status >= 300:
-        trouble = (
-            Trouble.RECEIVER_DOWN
-            if status in _NOT_NOW
-            else Trouble.FAILED_ON_THIS
-            if status >= 500
-            else Trouble.REFUSED
-        )
-        raise DeliveryError(trouble, f"HTTP status {status}")
+        raise DeliveryError(Trouble.FAILED_ON_THIS if status >= 500 else Trouble.REFUSED, f"HTTP status {status}")
 
 
 @contextmanager

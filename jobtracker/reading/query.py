@@ -145,9 +145,11 @@ class JobQuery:
 
     def _node_condition(self, pattern: str) -> str:
         node = self._matches("json_extract(pod.value, '$.node')", pattern)
+        # This only saves parsing the JSON of most attempts.
+        mentioned = f"a.detail GLOB {self.bind(f'*{pattern}*')}"
         return (
-            "EXISTS (SELECT 1 FROM attempts a, json_each(a.detail, '$.pods') pod WHERE a.number = j.number "
-            f"AND a.task = j.task AND a.attempt <= j.attempt_count AND {node})"
+            "EXISTS (SELECT 1 FROM attempts a, json_each(a.detail, '$.pods') pod WHERE a.number = j.number AND "
+            f"a.task = j.task AND a.attempt <= j.attempt_count AND {mentioned} AND {node})"
         )
 
     def _label_condition(self, text: str) -> str:

@@ -1,5 +1,6 @@
 """Usage over a period. Hours are cut to the period; jobs and waits count in the period in which they end, or now."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,12 +22,18 @@ _JOB_COUNTS = "count(*), total(state = 'SUCCEEDED'), total(state IN ('FAILED', '
 _SPAN = "max(min(coalesce(a.ended_at, :now), :until) - max(a.started_at, :since), 0)"
 _TIMES = "total(span), total(span * failed), total(span * cpus), total(1.0 * span * mem), total(span * gpus)"
 _SUSPECT_BELOW = 0.01
+# Up to here it is quicker to read and sort a period's waits than to count along the index of all waits.
+_FEW_ATTEMPTS = 150_000
 
 
 class _Group:
     def __init__(self) -> None:
         self.sums = dict.fromkeys(_SUMS, 0.0)
         self.waits: list[float | None] = [None, None]
+
+    @property
+    def is_empty(self) -> bool:
+        return self.waits[0] is None and not any(self.sums.values())
 
     def add(self, first: str, amounts: Iterable[float]) -> None:
         for name, amount in zip(_SUMS[_SUMS.index(first) :], amounts, strict=False):
@@ -56,7 +63,7 @@ def report(source: Source, by: str, params: Params, rates: Mapping[str, float], 
     else:
         key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
         groups = _grouped(source, key, query, query.values)
-    rows = [{by: key} | _row(group, rates) for key, group in groups.items() if any(group.sums.values())]
+    rows = [{by: key} | _row(group, rates) for key, group in groups.items() if not group.is_empty]
     if by == "node":
         _mark_suspects(rows)
     return rows if by == "day" else sorted(rows, key=lambda row: (-row["gpu_hours"], -row["cpu_hours"], row[by] or ""))
@@ -160,9 +167,24 @@ def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
     # The totals hold the whole of an attempt, so take off what came before the period.
     early = "ended_at >= :first AND ended_at < min(:last, :since + :longest) AND started_at < :since"
     _add_attempts(source, groups, "started_at - :since", "0", early, values)
-    for user, group in groups.items():
-        group.waits = _indexed_percentiles(source, round(group.sums["attempts"]), {**values, "user": user})
+    if sum(group.sums["attempts"] for group in groups.values()) <= _FEW_ATTEMPTS:
+        for user, waits in _waits_by_user(source, values).items():
+            groups[user].waits = _percentiles(waits)
+    else:
+        for user, group in groups.items():
+            group.waits = _indexed_percentiles(source, round(group.sums["attempts"]), {**values, "user": user})
     return groups
+
+
+def _waits_by_user(source: Source, values: Mapping[str, object]) -> dict[str, list[int]]:
+    waits = defaultdict(list)
+    # Two arrays are several times quicker to fetch than a row for each attempt.
+    select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
+    for where in ("ended_at >= :since AND ended_at < :until", "ended_at IS NULL AND :now >= :since AND :now < :until"):
+        for columns in source.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
+            for user, wait in zip(*map(json.loads, columns), strict=True):
+                waits[user].append(wait)
+    return waits
 
 
 def _add_attempts(
@@ -176,12 +198,16 @@ def _add_attempts(
         groups[user].add("attempts", sums)
 
 
-def _indexed_percentiles(source: Source, count: int, values: Mapping[str, object]) -> list[float | None]:
+def _indexed_percentiles(source: Source, count: int, values: Json) -> list[float | None]:
     if not count:
         return [None, None]
+    # This is tested for every entry that is passed, so it is kept as short as the period allows.
+    inside = "ended_at >= :since AND ended_at < :until"
+    if values["since"] <= values["now"] < values["until"]:
+        inside = f"({inside} OR ended_at IS NULL)"
     waits = (
-        "SELECT waited FROM attempts a INDEXED BY attempts_by_wait WHERE user = :user AND waited IS NOT NULL "
-        "AND coalesce(ended_at, :now) BETWEEN :since AND :until - 1 ORDER BY waited"
+        "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
+        f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"
     )
     middle = [wait for (wait,) in source.rows(f"{waits} LIMIT {2 - count % 2} OFFSET {(count - 1) // 2}", values)]
     high = source.value(f"{waits} DESC LIMIT 1 OFFSET {count - 1 - _rank_95(count)}", values)

@@ -70,6 +70,8 @@ def job_row(job: Job) -> Row:
 
 def attempt_row(job: Job, attempt: Attempt) -> Row:
     outcome, demand, started_at = attempt.outcome, job.spec.demand, attempt.started_at
+    # A node's clock can put the end before the start.
+    ended_at = attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed
     detail = codec.encode(outcome) if outcome else {}
     detail["pods"] = list(map(codec.encode, attempt.pods))
     if attempt.log_bytes:
@@ -84,9 +86,7 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         "attempt": attempt.number,
         "user": job.user,
         "started_at": started_at,
-        "ended_at": attempt.ended_at
-        if started_at is None or attempt.ended_at is None
-        else started_at + attempt.elapsed,
+        "ended_at": ended_at,
         "waited": None if started_at is None else max(started_at - attempt.queued_at, 0),
         "failed": bool(outcome and outcome.state in (State.FAILED, State.TIMEOUT)),
         "cpus": demand.cpus,

@@ -115,7 +115,7 @@ class DailyUsageRow(SQLModel, table=True):
     """Totals of the jobs and attempts that ended on one UTC day, which make a year's report quick."""
 
     __tablename__ = "daily_usage"
-    __table_args__ = (_CLUSTERED,)
+    __table_args__ = (Index("daily_usage_by_longest", "longest"), _CLUSTERED)
 
     user: str = Field(primary_key=True)
     day: int = Field(primary_key=True)

@@ -2,12 +2,15 @@ import json
 import signal
 import socket
 from contextlib import closing
-from pathlib import Path
 
 from jobtracker.backends.local.backend import LocalBackend
 from jobtracker.config.model import Config
-from jobtracker.doctor import filesystem_of
+from jobtracker.connect import Connection
+from jobtracker.doctor import examine
+from jobtracker.formats.draft import Draft
+from jobtracker.home import Home
 from jobtracker.runner.one_shot import OneShot
+from jobtracker.store import filesystem
 from tests.support.lab import eventually
 
 
@@ -75,7 +78,12 @@ def test_doctor_gives_a_remedy_for_each_failure(lab):
     assert failures.keys() == {"config", "reconciler", "credentials"} and all(failures.values())
 
 
-def test_a_store_on_nfs_is_noticed():
-    mounts = "/dev/a / ext4 rw 0 0\nfiler:/h /my\\040home nfs4 rw 0 0\n/dev/b /my\\040home/fast xfs rw 0 0\n"
-    found = [filesystem_of(Path(path), mounts) for path in ("/my home/ann/state", "/my home/fast/state", "/my homely")]
-    assert found == ["nfs4", "xfs", "ext4"]
+def test_a_store_on_nfs_is_noticed(lab, monkeypatch):
+    shared = f"{lab.folder}/my\\040home"
+    mounts = f"/dev/a / ext4 rw 0 0\nfiler:/h {shared} nfs4 rw 0 0\n/dev/b {shared}/fast xfs rw 0 0\n"
+    monkeypatch.setattr(filesystem, "MOUNTS", lab.write("mounts", mounts))
+    homes = [Home(lab.folder / path) for path in ("my home/state", "my home/fast/state", "my homely")]
+    found = [one.status for home in homes for one in examine(home, None) if one.check == "filesystem"]
+    assert found == ["fail", "ok", "ok"]
+    with closing(Connection(homes[0].root)) as connection:
+        assert "is on nfs4" in connection.writer.submit([Draft.of({"command": ["true"]})])["warning"]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import closing
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jobtracker.domain import events as ev
@@ -40,6 +40,9 @@ JOBS = st.fixed_dictionaries(
         "ending": st.sampled_from([SUCCESS, failure("ExitCode", "no"), CANCELLATION, None]),
     }
 )
+# Its first attempt ends as the period begins, and its second starts after the period.
+ONLY_A_WAIT = {"user": "ann", "account": None, "nodes": 1, "gpus": 0, "at": START, "ending": SUCCESS}
+ONLY_A_WAIT["attempts"] = [(HOUR, 0), (DAY, HOUR)]
 
 
 def life_of(job):
@@ -116,9 +119,12 @@ def figures(rows):
     return {(key, name): row[name] for key, row in rows.items() for name in names if (row.get(name) or 0) > 1e-6}
 
 
-@settings(max_examples=120)
+@pytest.mark.parametrize("few", [0, 1000], ids=["waits by index", "waits by sorting"])
+@settings(max_examples=80)
+@example(jobs=[ONLY_A_WAIT], period=[START + HOUR, START + 2 * HOUR])
 @given(st.lists(JOBS, min_size=1, max_size=8), st.tuples(MOMENTS, MOMENTS).map(sorted))
-def test_report_and_as_of(jobs, period):
+def test_report_and_as_of(monkeypatch, few, jobs, period):
+    monkeypatch.setattr("jobtracker.reading.report._FEW_ATTEMPTS", few)
     since, until = period
     with tempfile.TemporaryDirectory() as folder, closing(Source(Home(folder))) as source:
         write(source.home, jobs)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.cluster import REAL
+from tests.support.cluster import REAL, SIMULATED
 from tests.support.lab import stop
 
 IMAGE = ("--image", "busybox:test")
@@ -36,6 +36,18 @@ def test_everyone_sees_the_list_and_only_owner_and_admin_see_inside(head_node, u
     assert "hidden" in admin.run("logs", "1").out
     for path in (head_node.home.database, head_node.home.logs, head_node.kubeconfig):
         assert "Permission denied" in bob.call("/bin/cat", path).err
+
+
+@pytest.mark.own_nodes
+def test_ones_ten_thousand_tasks_do_not_starve_anothers_single_job(head_node, users, tenant):
+    ann, bob, _ = users
+    tenant.write_kubeconfig(head_node.kubeconfig)
+    head_node.configure(defaults={"node_selector": SIMULATED}, cluster={"max_active": 2})
+    head_node.daemon()
+    array = ann.submit(*IMAGE, "--array", "0-9999", "true")
+    head_node.ended(f"{array}_0")
+    bob.run("run", *IMAGE, "true")
+    assert head_node.job(array)["task_counts"]["PENDING"] > 9900
 
 
 def test_only_owner_and_admin_change_a_job_or_schedule(head_node, users):

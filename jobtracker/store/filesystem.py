@@ -1,0 +1,26 @@
+"""Notice a store on a network filesystem, where head nodes often keep home folders and SQLite's WAL is unsafe."""
+
+import os
+from pathlib import Path
+
+MOUNTS = Path("/proc/self/mounts")
+_NETWORK_KINDS = tuple("nfs cifs smb lustre gpfs ceph beegfs afs 9p fuse.sshfs fuse.gluster".split())
+
+
+def nearest_folder(path: Path) -> Path:
+    """The path itself, or if it is still to be made, where that would happen."""
+    real = path.resolve()
+    return next(folder for folder in (real, *real.parents) if os.path.exists(folder))
+
+
+def filesystem_under(path: Path) -> str:
+    # A later line hides an earlier one.
+    lines = map(str.split, MOUNTS.read_text(errors="replace").splitlines())
+    kinds, real = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in lines}, path.resolve()
+    return next((kinds[folder] for folder in (real, *real.parents) if folder in kinds), "unknown")
+
+
+def network_warning(root: Path) -> str | None:
+    if (kind := filesystem_under(root)).startswith(_NETWORK_KINDS):
+        return f"The store {root} is on {kind}, where SQLite's locks are not safe. Set JOBTRACKER_HOME to a local disk."
+    return None
