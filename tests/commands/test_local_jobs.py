@@ -39,6 +39,17 @@ def test_work_whose_supervisor_is_killed_is_stopped_and_lost(lab):
     assert not is_running(work) and lab.job(job)["attempt_count"] == 1
 
 
+def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_daemon(lab):
+    daemon, script = lab.daemon(), "echo $PPID $(ls /proc/self/fd /proc/$PPID/fd | wc -l)"
+    stopped = lab.sh(f"sleep 0.1; {script}; sleep 600")
+    first = eventually(lambda: lab.log(stopped))
+    lab.run("cancel", stopped)
+    lab.ended(stopped)
+    assert lab.run("run", "--", "sh", "-c", f"sleep 0.1; {script}; sleep 1").out == first
+    stop(daemon)
+    eventually(lambda: not is_running(int(first.split()[0])))
+
+
 def test_a_running_job_does_not_inherit_the_lock(lab):
     daemon, job = lab.daemon(), lab.sh("sleep 600")
     lab.until(job, state="RUNNING")

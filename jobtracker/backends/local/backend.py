@@ -16,7 +16,7 @@ import jobtracker
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import POD, READY, Entries, Ledger
+from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Ledger
 from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
@@ -26,7 +26,7 @@ from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
 from jobtracker.home import Home, clock, replace_file, sync_folder
 
-_SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.supervisor import serve; serve()"
+_SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.dispatcher import serve; serve()"
 
 
 class LocalBackend:
@@ -34,8 +34,8 @@ class LocalBackend:
         self._home = home
         self._log_cap = log_cap
         self._node = socket.gethostname()
-        self._server: subprocess.Popen[bytes] | None = None
-        self._server_lock = threading.Lock()
+        self._dispatcher: subprocess.Popen[bytes] | None = None
+        self._dispatching = threading.Lock()
 
     def target(self) -> None:
         return None
@@ -84,12 +84,12 @@ class LocalBackend:
 
     def release(self, job: Job) -> None:
         plan = json.dumps(self._plan(job)).encode() + b"\n"
-        with self._server_lock:
-            if self._server is None or self._server.poll() is not None:
-                self._server = _start_server()
-            assert self._server.stdin
-            self._server.stdin.write(plan)
-            self._server.stdin.flush()
+        with self._dispatching:
+            if self._dispatcher is None or self._dispatcher.poll() is not None:
+                self._dispatcher = _start_dispatcher()
+            assert self._dispatcher.stdin
+            self._dispatcher.stdin.write(plan)
+            self._dispatcher.stdin.flush()
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
@@ -101,8 +101,8 @@ class LocalBackend:
             if not supervised:
                 processes.signal_all(_orphans(entries), signal.SIGKILL)
             elif "supervisor" in entries and processes.start_of(entries["supervisor"]) == entries["since"]:
-                processes.signal_all([entries["supervisor"]], signal.SIGUSR1)
                 ledger.stop_sent.touch()
+                processes.signal_all([entries["supervisor"]], LOOK_AGAIN)
 
     def tend(self, job: Job) -> None:
         """The supervisor writes the log. This only passes on a limit that `update` could not."""
@@ -132,9 +132,9 @@ class LocalBackend:
         return True
 
     def close(self) -> None:
-        if self._server:
-            self._server.communicate()
-            self._server = None
+        if self._dispatcher:
+            self._dispatcher.communicate()
+            self._dispatcher = None
 
     def _ledger(self, job: Job) -> Ledger:
         return Ledger(self._home, job.key, job.attempt.number)
@@ -185,8 +185,8 @@ def _account_variables() -> dict[str, str]:
     return {"PATH": os.defpath, "HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
 
 
-def _start_server() -> "subprocess.Popen[bytes]":
-    server = subprocess.Popen(
+def _start_dispatcher() -> "subprocess.Popen[bytes]":
+    dispatcher = subprocess.Popen(
         [sys.executable, "-I", "-S", "-X", "utf8", "-c", _SERVE, Path(jobtracker.__file__).parent.parent],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -195,7 +195,7 @@ def _start_server() -> "subprocess.Popen[bytes]":
         env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
         start_new_session=True,
     )
-    if not server.stdout or server.stdout.readline() != READY:
-        server.communicate()
+    if not dispatcher.stdout or dispatcher.stdout.readline() != READY:
+        dispatcher.communicate()
         raise BlockedError(Wait(Reason.INTERNAL_ERROR, f"{sys.executable} could not start a supervisor"))
-    return server
+    return dispatcher

@@ -7,6 +7,7 @@ most once. The supervisor holds that lock for as long as it lives, and appends o
 import fcntl
 import json
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from typing import Any
 from jobtracker.home import Home, replace_file
 
 POD = "local"
-# What the process that forks supervisors prints once it has started.
+# Tells a supervisor to read its files. It may have gone on to another attempt, so the signal alone means nothing.
+LOOK_AGAIN = signal.SIGUSR1
+# What the dispatcher prints once it has started.
 READY = b"ready\n"
 Entries = dict[str, Any]
 

@@ -1,49 +1,21 @@
-"""Runs one local attempt, detached from the tracker: claims it, archives its output and enforces its limit.
+"""Runs one local attempt, detached from the tracker: claims it, archives its output and enforces its limit."""
 
-`serve` forks a supervisor for each plan on standard input, which is far quicker than starting Python for each job.
-"""
-
-import ctypes
-import json
 import os
 import select
 import signal
 import subprocess
-import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import POD, READY, Ledger, append
+from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, Ledger, append
 from jobtracker.home import Home, clock
 
-STOP_SIGNAL = signal.SIGUSR1
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _ANNOUNCE_AFTER_SECONDS = 0.01
-_PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
-
-
-def serve() -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    os.write(1, READY)
-    for line in sys.stdin.buffer:
-        if line.endswith(b"\n") and os.fork() == 0:
-            try:
-                _detach()
-                Supervisor(json.loads(line)).run()
-            finally:
-                os._exit(0)
-
-
-def _detach() -> None:
-    os.setsid()
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for standard in (0, 1, 2):
-        os.dup2(nowhere, standard)
-    # Whatever the work leaves behind becomes this process's child, and so can be found and stopped.
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 class Supervisor:
@@ -57,26 +29,33 @@ class Supervisor:
         self.gap: str | None = None
 
     def run(self) -> None:
-        signalled = self._catch_signals()
-        ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
-        if ledger is None:
-            return
-        if work := self._start(ledger):
-            self._watch(work, signalled)
-        self._record_end(ledger)
+        with self._catching_signals() as signalled:
+            ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
+            if ledger is None:
+                return
+            if work := self._start(ledger):
+                with work:
+                    self._watch(work, signalled)
+            self._record_end(ledger)
 
-    def _catch_signals(self) -> int:
+    @contextmanager
+    def _catching_signals(self) -> Iterator[int]:
+        """Yields a descriptor that each signal makes readable."""
+
         def note(number: int, _: object) -> None:
-            if number != signal.SIGCHLD:
-                self.stop_cause = self.stop_cause or ("request" if number == STOP_SIGNAL else "signal")
+            if number in _ENDING_SIGNALS:
+                self.stop_cause = self.stop_cause or "signal"
 
         signalled, signalling = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(signalling, warn_on_full_buffer=False)
-        caught = (STOP_SIGNAL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGCHLD)
+        caught = (*_ENDING_SIGNALS, LOOK_AGAIN, signal.SIGCHLD)
         for number in caught:
             signal.signal(number, note)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
-        return signalled
+        yield signalled
+        signal.set_wakeup_fd(-1)
+        os.close(signalled)
+        os.close(signalling)
 
     def _start(self, ledger: int) -> "subprocess.Popen[bytes] | None":
         plan, started_at = self.plan, clock()
@@ -110,6 +89,8 @@ class Supervisor:
         while self._collect_children(work.pid):
             now = time.monotonic()
             if now >= next_look:
+                if self.ledger.stop_sent.exists():
+                    self.stop_cause = self.stop_cause or "request"
                 limit = self.ledger.changed_limit(limit)
                 expiry = began + limit / 1000 if limit else now + 1
                 if now >= expiry:
@@ -124,7 +105,7 @@ class Supervisor:
                 kill_at = now + 0.1
             for ready in select.select(sources, [], [], max(min(next_look, kill_at or next_look) - now, 0))[0]:
                 if ready == signalled:
-                    os.read(signalled, 4096)
+                    next_look = 0 if LOOK_AGAIN in os.read(signalled, 4096) else next_look
                 elif not self._copy(output):
                     sources.remove(output)
         with suppress(BlockingIOError):
