@@ -78,7 +78,7 @@ def local_jobs(scratch: Path, large: Path) -> Iterator[Row]:
 
     def tracked() -> None:
         site.submit([{"command": ["true"]}] * 1000)
-        until(site.is_done)
+        until(site.is_done, 0.1)
 
     with site.daemon():
         yield compare("1,000 local jobs", timed(tracked), command(parallel, site.env | {"HOME": str(scratch)}), 2, 3)

@@ -140,9 +140,9 @@ class Supervisor:
                     self.log.mark(self.gap)
                 self.log.seal()
                 append(ledger, **self.ending, gap=self.gap)
+                self.home.wake_daemon()
                 os.fdatasync(ledger)
                 break
             except OSError:
                 time.sleep(1)
         os.close(ledger)
-        self.home.wake_daemon()
