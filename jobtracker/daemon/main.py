@@ -16,7 +16,7 @@ from jobtracker import __version__
 from jobtracker.config.files import read_config
 from jobtracker.config.model import check_config
 from jobtracker.daemon.journal import Journal
-from jobtracker.daemon.system import Doorbell, allow_many_files, tell_systemd
+from jobtracker.daemon.system import Doorbell, allow_many_files, share_one_heap, tell_systemd
 from jobtracker.daemon.workers import Workers
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND
@@ -48,6 +48,7 @@ class Daemon:
             signal.signal(number, self._on_stop)
         signal.signal(signal.SIGHUP, self._on_reload)
         allow_many_files()
+        share_one_heap()
         began, told = time.monotonic(), False
         while not self._stopping:
             with self._home.lock() as taken:

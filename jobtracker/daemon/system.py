@@ -1,11 +1,14 @@
 """What the daemon needs of the operating system: a bell that any process can ring, and systemd's socket."""
 
+import ctypes
 import os
 import resource
 import select
 import socket
 from contextlib import suppress
 from pathlib import Path
+
+_M_ARENA_MAX = -8
 
 
 class Doorbell:
@@ -34,6 +37,12 @@ def tell_systemd(message: str) -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link, suppress(OSError):
             link.sendto(message.encode(), f"\0{address[1:]}" if address.startswith("@") else address)
+
+
+def share_one_heap() -> None:
+    """glibc would give threads heaps of their own, each of which stays as large as its largest request."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def allow_many_files() -> None:
