@@ -149,7 +149,10 @@ def test_fault_20_the_main_container_decides_and_every_log_is_kept(cluster):
     cluster.assert_clean()
 
 
-def test_fault_23_no_pod_is_left_when_its_job_is_deleted_without_propagation(cluster):
+@pytest.mark.parametrize("reconciler", ["daemon", "cron"])
+def test_fault_23_no_pod_is_left_when_its_job_is_deleted_without_propagation(cluster, reconciler):
+    if reconciler == "daemon":
+        cluster.daemon()
     job = cluster.sh("echo so far; sleep 600")
     cluster.until(job, state="RUNNING", passes=True)
     cluster.tenant.call("DELETE", f"jobs/{cluster.cluster_job(job)['metadata']['name']}")

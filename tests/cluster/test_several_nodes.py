@@ -71,6 +71,19 @@ def test_fault_21_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
     science.assert_clean()
 
 
+@pytest.mark.xdist_group("science")
+def test_an_mpijob_runs_its_ranks_on_its_workers(science):
+    def role(replicas, **container):
+        return {"replicas": replicas, "template": {"spec": {"containers": [{"name": "mpi"} | container]}}}
+
+    roles = {"Launcher": role(1, command=["mpirun", "python3", "-c", MPI.read_text()]), "Worker": role(2)}
+    spec = {"slotsPerWorker": 1, "mpiReplicaSpecs": roles}
+    (job,) = science.submit_keys({"kind": "MPIJob", "metadata": {"name": "sum"}, "spec": spec})
+    science.settle()
+    assert "the sum over 2 ranks on 2 hosts is 3\n" in science.log(job)
+    science.assert_clean()
+
+
 def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
     cluster.daemon()
     script = "echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7"

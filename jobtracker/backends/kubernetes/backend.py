@@ -51,7 +51,7 @@ class KubernetesBackend:
         self._others: Mirror | None = None
         self._lookups = CachedLookups(api)
         self._logs = LogCopier(api, log_cap)
-        self._deleted_at: dict[str, float] = {}
+        self._collected_by: dict[str, float] = {}
 
     def target(self) -> str:
         return self.api.target
@@ -227,11 +227,13 @@ class KubernetesBackend:
         gone = True
         for role in (role for role in job.spec.roles if role.name in handles):
             name, uid = names.job_name(job, role), handles[role.name]
-            if uid not in self._deleted_at:
+            if uid not in self._collected_by:
+                # If someone else deleted the Job, they may have orphaned its pods.
+                patience = _COLLECTOR_SECONDS if self._own.job(uid) else 0
                 self.api.delete("jobs", name, uid)
                 self._own.drop_job(uid)
-                self._deleted_at[uid] = now
-            if self._wake and ended_cleanly and now < self._deleted_at[uid] + _COLLECTOR_SECONDS:
+                self._collected_by[uid] = now + patience
+            if self._wake and ended_cleanly and now < self._collected_by[uid]:
                 gone &= all(GONE in pod for pod in self._own.pods(uid))
             else:
                 gone &= objects.delete_pods(self.api, uid, at_once=attempt.unconfirmed)
@@ -239,7 +241,7 @@ class KubernetesBackend:
             objects.delete_helpers(self.api, job)
             for uid in handles.values():
                 self._own.forget(uid)
-                self._deleted_at.pop(uid, None)
+                self._collected_by.pop(uid, None)
         return gone
 
 
