@@ -32,7 +32,7 @@ def test_a_line_is_read_as_vixie_cron_reads_it(line, zone, start, expected):
 
 def frozen_at(time):
     # Looking into that package would make it load all of its models.
-    return freeze_time(f"2026-03-01 {time}", ignore=["kubernetes", "_pytest"])
+    return freeze_time(f"2026-03-01 {time}", ignore=["kubernetes"])
 
 
 def add_hourly(**options):
