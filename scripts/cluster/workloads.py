@@ -4,8 +4,9 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from scripts.cluster.common import TOOLS
+from scripts.cluster.common import TOOLS, Api, wait_for
 from scripts.cluster.images import import_image
 
 IMAGE = "science:test"
@@ -54,3 +55,9 @@ def provide(root: Path) -> None:
         version = (rootfs / "usr/bin/python3").readlink().name.removeprefix("python")
         wheels = ["--python-version", version, "--only-binary=:all:", "torch==2.13.0"]
         _run(sys.executable, "-m", "pip", "install", "-q", "--target", TORCH, *wheels)
+    wait_for(IMAGE, lambda: is_on(Api(root).call("GET", "/api/v1/nodes/localhost")))
+
+
+def is_on(node: dict[str, Any]) -> bool:
+    """The kubelet takes a while to report a new image."""
+    return any(name.endswith(IMAGE) for image in node["status"].get("images", ()) for name in image["names"])

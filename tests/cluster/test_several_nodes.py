@@ -12,11 +12,7 @@ TORCH, MPI = (PROJECT / f"examples/allreduce_{name}.py" for name in ("torch", "m
 
 @pytest.fixture
 def science(cluster):
-    def has_image():
-        images = cluster.tenant.call("GET", "nodes/localhost")["status"]["images"]
-        return any(name.endswith(workloads.IMAGE) for image in images for name in image["names"])
-
-    if not (workloads.TORCH / "torch").exists() or not has_image():
+    if not (workloads.TORCH / "torch").exists() or not workloads.is_on(cluster.tenant.call("GET", "nodes/localhost")):
         pytest.skip("PyTorch and MPI were not fetched; `scripts/test --all` does that")
     torch = {"mount": "/torch", "source": {"hostPath": {"path": workloads.TORCH}}}
     defaults = {"image": workloads.IMAGE, "volumes": ["torch"], "env": {"PYTHONPATH": "/torch"}, "nodes": 2}
