@@ -61,7 +61,7 @@ REFUSED = {
     "line 2: not valid YAML": "command: [a]\n\tname: x",
     "Line 1 has a special space": "name:\u00a0a\ncommand: [a]",
     "more than 250,000 values": BOMB,
-    "nested more than 40 levels": "[" * 5000,
+    "nested more than 40 levels": "[" * 5000 + "]" * 5000,
     "larger than the limit": b"#" * (MAX_FILE_BYTES + 1),
     "not a text file": b"PK\3\4\0\0",
     "holds no job": "# nothing",
