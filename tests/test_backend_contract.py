@@ -180,7 +180,7 @@ def test_fault_27_any_name_is_kept_as_typed(site):
 
 
 def test_fault_29_log_bytes_are_kept_as_they_are(site):
-    job = site.sh(r"printf 'a\377\000b\rc\n'; head -c 3000000 /dev/zero | tr '\0' x; echo; printf end")
+    job = site.sh(r"printf 'a\377\000b\rc\n'; head -c 3000000 /dev/zero | tr '\0' x; echo; sleep 2; printf end")
     site.settle()
     assert site.run("logs", job).raw == b"a\xff\x00b\rc\n" + b"x" * 3_000_000 + b"\nend"
 
