@@ -42,7 +42,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     if match := nearest(word, names):
         return f"Did you mean '{match}'?"
-    return f"Use one of: {', '.join(names)}." if names else "None is defined."
+    return f"Use one of: {', '.join(names)}." if names else "There are none yet, so add it first."
 
 
 def quote(value: object) -> str:

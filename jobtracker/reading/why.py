@@ -65,7 +65,7 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
     if not attempts:
         return []
     last, facts = attempts[-1], []
-    if job["exit_code"] and job["state"] != State.CANCELLED:
+    if job["exit_code"] and job["state"] != State.CANCELLED and job["reason"] != Reason.START_ERROR:
         facts.append(describe_exit(job["exit_code"]))
     if "container" in last:
         facts.append(f"it was the container {last['container']} that failed")
