@@ -5,7 +5,9 @@ import time
 from jobtracker.backends.kubernetes.api import Api, ApiError
 from jobtracker.domain.spec import Json
 
-_EVENT_SECONDS = 2
+_EVENT_SECONDS, _LONGEST_EVENT_SECONDS = 2, 30
+# The server reads every event of the namespace to find the warnings, so a slow listing is repeated less often.
+_REST_PER_LISTING = 50
 _NODE_SECONDS = 15
 _URGENT_NODE_SECONDS = 1
 _REFUSAL_SECONDS = 300
@@ -24,14 +26,7 @@ class CachedLookups:
     def warning(self, uid: str) -> Json | None:
         """The latest warning about the object with this UID."""
         if time.monotonic() >= self._warnings_until:
-            self._warnings_until = time.monotonic() + _EVENT_SECONDS
-            try:
-                events, _ = self._api.list_all("events", fieldSelector="type=Warning,reason!=FailedScheduling")
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                events, self._warnings_until = [], time.monotonic() + _REFUSAL_SECONDS
-            events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+            events = sorted(self._list_warnings(), key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "")
             self._warnings = {
                 event["involvedObject"].get("uid"): event
                 for event in events
@@ -53,3 +48,17 @@ class CachedLookups:
             self._nodes_refused_until = now + _REFUSAL_SECONDS
         self._nodes[name] = now, gone
         return gone
+
+    def _list_warnings(self) -> list[Json]:
+        began = time.monotonic()
+        self._warnings_until = began + _EVENT_SECONDS
+        try:
+            events, _ = self._api.list_all("events", fieldSelector="type=Warning,reason!=FailedScheduling")
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            self._warnings_until = began + _REFUSAL_SECONDS
+            return []
+        now = time.monotonic()
+        self._warnings_until = now + min(max((now - began) * _REST_PER_LISTING, _EVENT_SECONDS), _LONGEST_EVENT_SECONDS)
+        return events
