@@ -38,7 +38,7 @@ def reading(scratch: Path, large: Path) -> Iterator[Row]:
         ("report --by user, a month", f"report --by user {month}", 3),
         ("report --by user, the year", "report --by user -S 365d", 10),
     ):
-        yield compare(name, command([PROGRAM, *words.split()], site.env), floor, target, 21)
+        yield compare(name, command([PROGRAM, *words.split()], site.env), floor, target, 101)
 
 
 def export(scratch: Path, large: Path) -> Iterator[Row]:
