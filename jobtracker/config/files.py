@@ -8,7 +8,7 @@ from jobtracker import __version__
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.limits import MAX_CONFIG_BYTES, MAX_DEPTH, depth_of
 from jobtracker.formats.scalars import Plain
-from jobtracker.formats.text import odd_space_advice, read_text
+from jobtracker.formats.text import paste_advice, read_text
 
 _SITE_CONFIG = "/etc/jobtracker/config.toml"
 
@@ -52,7 +52,7 @@ def read_config(named: str | None) -> ConfigFile:
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        advice = odd_space_advice(text) or "Correct that line; text needs quotes."
+        advice = paste_advice(text) or "Correct that line; text needs quotes."
         raise UserError(f"{path} is not valid TOML: {error}. {advice}") from None
     if depth_of(data) > MAX_DEPTH:
         raise too_deep

@@ -13,7 +13,7 @@ import yaml
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.limits import MAX_DEPTH, MAX_VALUES, depth_of
 from jobtracker.formats.scalars import Map, Plain, is_null
-from jobtracker.formats.text import odd_space_advice
+from jobtracker.formats.text import paste_advice
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
@@ -24,17 +24,17 @@ _BYTES_PER_VALUE = 64
 
 def parse_documents(text: str, name: str) -> list[Any]:
     json_error = None
-    if text.lstrip()[:1] in ("{", "["):
+    if text.lstrip()[:1] in ("{", "[") or name.lower().endswith(".json"):
         try:
             return _JsonReader(text, name).documents()
         except json.JSONDecodeError as error:
-            advice = odd_space_advice(text) or "Correct that line."
+            advice = paste_advice(text) or "Correct that line; JSON has no comments or trailing commas."
             json_error = UserError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}. {advice}")
     try:
         return _YamlReader(text, name).documents()
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
-        place, advice = f"{name}{f', line {mark.line + 1}' if mark else ''}", odd_space_advice(text) or _YAML_ADVICE
+        place, advice = f"{name}{f', line {mark.line + 1}' if mark else ''}", paste_advice(text) or _YAML_ADVICE
         raise json_error or UserError(f"{place}: not valid YAML: {problem.splitlines()[0]}. {advice}") from None
 
 

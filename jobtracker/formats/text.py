@@ -44,8 +44,10 @@ def decode(data: bytes, name: str, limit: int) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def odd_space_advice(text: str) -> str | None:
-    """For a file that does not parse. Text copied from a web page has spaces that only look like spaces."""
+def paste_advice(text: str) -> str | None:
+    """For a file that does not parse. Text copied from a web page brings things that are easy to overlook."""
+    if text.lstrip().startswith("```"):
+        return "It is wrapped in Markdown's ``` lines; remove them."
     if match := re.search("[\u00a0\u2000-\u200b\u202f\u3000]", text):
         line = text.count("\n", 0, match.start()) + 1
         return f"Line {line} has a special space (U+{ord(match[0]):04X}); type an ordinary one."

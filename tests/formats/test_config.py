@@ -10,6 +10,7 @@ REFUSED = {
     "profile.a.volumes: 'dat' is not defined": '[profile.a]\nvolumes = ["dat"]',
     "exactly one of source, claim and persistent_volume": '[volume.a]\nmount = "/a"',
     "not valid TOML": "[defaults]\ntime = 1d",
+    "wrapped in Markdown": "```toml\n[defaults]\n```",
     "'{nmae}' is not a field of a job": '[notify.a]\nurl = "https://portal.example/{nmae}"',
     "nested more than 40": "a = " + "[" * 5000,
     "larger than the limit": "#" * 2**21,

@@ -60,6 +60,7 @@ REFUSED = {
     "line 1: command: 'echo hi' is not a list": "command: echo hi",
     "line 2: not valid YAML": "command: [a]\n\tname: x",
     "Line 1 has a special space": "name:\u00a0a\ncommand: [a]",
+    "wrapped in Markdown": "```yaml\ncommand: [a]\n```",
     "more than 250,000 values": BOMB,
     "nested more than 40 levels": "[" * 5000 + "]" * 5000,
     "larger than the limit": b"#" * (MAX_FILE_BYTES + 1),
@@ -80,6 +81,11 @@ REFUSED = {
 def test_bad_files_are_refused_with_their_cause(complaint):
     with pytest.raises(UserError, match=complaint):
         spec_of(REFUSED[complaint])
+
+
+def test_a_json_file_that_starts_with_a_comment_is_told_about_json():
+    with pytest.raises(UserError, match=r"line 1: not valid JSON.*no comments"):
+        read_jobs('// nightly\n{\n"name": "a",\n"command": ["a"]\n}', "job.json")
 
 
 def test_layers_merge_maps_add_volumes_and_replace_the_rest():
