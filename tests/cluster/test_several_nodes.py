@@ -101,11 +101,11 @@ def test_fault_21_other_ranks_may_finish_after_rank_0(cluster):
 
 @pytest.mark.xdist_group("simulated")
 def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
-    cluster.configure(cluster={"gang_patience": "2s"}, defaults={"node_selector": SIMULATED, "gpus": 8})
+    cluster.configure(cluster={"gang_patience": "5s"}, defaults={"node_selector": SIMULATED, "gpus": 8})
     cluster.daemon()
     blocker = cluster.sh("true", "--env", "SIM_SECONDS=600")
     cluster.until(blocker, state="RUNNING")
-    gang = cluster.sh("true", "--nodes", "8", "--launcher", "torch", "--env", "SIM_SECONDS=3")
+    gang = cluster.sh("true", "--nodes", "8", "--launcher", "torch", "--env", "SIM_SECONDS=600")
     eventually(lambda: cluster.job(gang)["attempt_count"] > 1)
     first = cluster.job(gang)["attempts"][0]
     assert (first["message"], first["gpus_requested"], first["gpus_allocated"]) == (
@@ -115,7 +115,11 @@ def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
     )
     assert {node["gpus"] for node in cluster.json("top", "--by", "node") if node["node"].startswith("sim")} == {8}
     cluster.run("cancel", blocker)
-    assert cluster.outcome(gang)[0] == "SUCCEEDED"
+    cluster.until(gang, state="RUNNING")
+    assert cluster.job(gang)["attempts"][-1]["gpus_allocated"] == 64
+    cluster.run("cancel", gang)
+    assert cluster.outcome(gang)[0] == "CANCELLED"
+    cluster.assert_clean()
 
 
 def test_kueues_suspending_is_respected(cluster):

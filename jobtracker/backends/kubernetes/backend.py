@@ -110,8 +110,8 @@ class KubernetesBackend:
         by_suspending = job.spec.is_native_job and not names.is_queued_by_kueue(job) and sightings[0].job is not None
         if by_suspending and not self._wake:
             self.tend(job)
-        # Pods that wait go first, or they would take the nodes that the others give up.
-        for pod in () if by_suspending else sorted(unended, key=has_started):
+        # Pods with no node go first, or they would take the nodes that the others give up.
+        for pod in () if by_suspending else sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
             if is_told_to_stop(pod) or names.is_gated(pod):
                 continue
             if has_started(pod):
