@@ -145,7 +145,7 @@ def _final_outcome(attempt: Attempt, seen: Observed) -> Outcome | None:
     if stop is None or (stop.imposed and seen.verdict and not seen.interrupted):
         return seen.verdict
     if stop.cause.exit_code is not None:
-        return stop.cause
+        return seen.earlier_failure or stop.cause
     culprit = next((pod for pod in attempt.pods if stop.cause.pod in (None, pod.name)), None)
     run = culprit.main_run if culprit else None
     return replace(stop.cause, exit_code=run.exit_code if run else None)

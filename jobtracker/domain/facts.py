@@ -113,6 +113,8 @@ class Observed:
     ended_at: Millis | None = None
     # The outcome, once the work or the cluster has settled it. Other pods may still be running.
     verdict: Outcome | None = None
+    # A rank's own failure that came before the one for which the job was stopped, but was reported later.
+    earlier_failure: Outcome | None = None
     # Nothing runs, and nothing more can start.
     stopped: bool = False
     # Everything that could be told to stop has been told.

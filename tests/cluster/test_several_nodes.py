@@ -1,9 +1,11 @@
 """Jobs whose ranks are pods: PyTorch, MPI, and how they end together."""
 
+import time
+
 import pytest
 
 from scripts.cluster import workloads
-from tests.support.cluster import SIMULATED
+from tests.support.cluster import SIMULATED, Puppets
 from tests.support.lab import PROJECT, eventually
 
 pytestmark = pytest.mark.own_nodes
@@ -91,6 +93,38 @@ def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
     assert cluster.log(job, "--all") == "[0] I am 0 of 3\n[1] I am 1 of 3\n[2] I am 2 of 3\n[2] broken\n"
     shown = cluster.run("show", job).out
     assert shown.count("(chief)") == 1 and shown.count("198.18.0.1") == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "why", "seconds_later", "expected"),
+    [
+        (137, "OOMKilled", 0, ("OutOfMemory", 137)),
+        (143, "Evicted", 0, ("Evicted", 143)),
+        (139, "Error", 0, ("ExitCode", 139)),
+        (7, "Error", -1, ("ExitCode", 7)),
+        (7, "Error", 0, ("ExitCode", 1)),
+        (143, "Error", 0, ("ExitCode", 1)),
+        (137, "Error", 1, ("ExitCode", 1)),
+    ],
+)
+def test_fault_21_the_first_failure_is_blamed_though_its_node_reports_last(cluster, code, why, seconds_later, expected):
+    puppets, now = Puppets(cluster, 1), time.time()
+    ends = [time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now + offset)) for offset in (0, seconds_later)]
+    cluster.daemon()
+    job = cluster.sh("true", "--nodes", "2", "--launcher", "torch", "--retry-on", "none")
+    eventually(lambda: len(cluster.tenant.items("pods", fieldSelector="spec.nodeName!=")) == 2)
+    prompt, late = cluster.tenant.items("pods")
+    for pod in (prompt, late):
+        puppets.play(pod, "Running")
+    cluster.until(job, state="RUNNING")
+    puppets.play(prompt, "Failed", exitCode=1, why="Error", finishedAt=ends[0])
+    path = f"pods/{late['metadata']['name']}"
+    eventually(lambda: cluster.tenant.call("GET", path)["spec"].get("activeDeadlineSeconds") == 1)
+    cluster.tenant.call(
+        "PATCH", f"{path}/status", {"status": {"reason": why if why == "Evicted" else "DeadlineExceeded"}}
+    )
+    puppets.play(late, "Failed", exitCode=code, why=why, finishedAt=ends[1])
+    assert cluster.outcome(job) == ("FAILED", *expected)
 
 
 def test_fault_21_other_ranks_may_finish_after_rank_0(cluster):

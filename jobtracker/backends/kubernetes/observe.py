@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from jobtracker.backends.kubernetes import names, rules
+from jobtracker.backends.kubernetes import blame, names, rules
 from jobtracker.backends.kubernetes.pods import (
     DEADLINE_PASSED,
     DELETED,
@@ -108,6 +108,7 @@ def observe(job: Job, sightings: list[Sighting], lookups: Lookups) -> Observed:
         started_at=_started_at(job, views, ended=verdict is not None and job.attempt.stop is None),
         ended_at=_ended_at(job, sightings[0], ends),
         verdict=verdict,
+        earlier_failure=None if job.spec.is_native_job else blame.earlier_failure(job.attempt.stop, views),
         stopped=stopped,
         stop_sent=all(view.told_to_stop for view in unended) and (bool(unended) or stop_marked),
         interrupted=interrupted,
@@ -165,7 +166,7 @@ def _verdict_of_pods(job: Job, sightings: list[Sighting], by_role: list[list[Pod
     if all(sum(view.verdict == SUCCESS for view in views) >= role.count for role, views in deciding):
         return SUCCESS
     failed = [view for views in by_role for view in views if view.verdict not in (None, SUCCESS)]
-    first = min(failed, key=_blame_order, default=None)
+    first = blame.first_failure(failed)
     if first is None or (first.verdict and first.verdict.reason == Reason.LOST):
         if any(sighting.is_deleted for sighting in sightings):
             return _JOB_DELETED
@@ -176,13 +177,6 @@ def _verdict_of_pods(job: Job, sightings: list[Sighting], by_role: list[list[Pod
             return failure(job.wait.reason, job.wait.message)
         return replace(first.verdict, message=timeout(job).message)
     return first.verdict if first else None
-
-
-def _blame_order(view: PodView) -> tuple[bool, float, bool, int]:
-    """Ranks fail because another has, so the cluster's doing comes first, then the earliest, then a kill."""
-    assert view.verdict
-    run, own_doing = view.pod.main_run, view.verdict.reason in (Reason.EXIT_CODE, Reason.TIME_LIMIT)
-    return own_doing, run.ended_at or 0 if run else 0, view.verdict.exit_code in (1, 255), view.pod.rank
 
 
 def _is_suspended_by_others(job: Job, sighting: Sighting) -> bool:

@@ -27,6 +27,8 @@ class PodView(NamedTuple):
     # It was cut short, and did not end by itself.
     interrupted: bool = False
     told_to_stop: bool = False
+    # What its containers alone say. A pod that is stopped just after it died is still marked as cut short.
+    ending: Outcome | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -88,12 +90,13 @@ def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None) -> PodView:
         gpus=requested(raw["spec"])[2] if node else 0,
         containers=tuple(runs.values()),
     )
+    ending = _own_ending(raw, pod)
     if cause := _interruption(raw, pod):
         run = pod.main_run
         verdict = replace(cause, pod=pod.name, exit_code=run.exit_code if run else None)
-        return PodView(pod, verdict, interrupted=True, told_to_stop=is_told_to_stop(raw))
+        return PodView(pod, verdict, interrupted=True, told_to_stop=is_told_to_stop(raw), ending=ending)
     wait = _wait(raw) if pod.state is PodState.WAITING else None
-    return PodView(pod, _own_ending(raw, pod), wait, told_to_stop=is_told_to_stop(raw))
+    return PodView(pod, ending, wait, told_to_stop=is_told_to_stop(raw), ending=ending)
 
 
 def _interruption(raw: Json, pod: Pod) -> Outcome | None:
