@@ -101,8 +101,10 @@ def head_of(store: Store, lane: Lane, most: int) -> dict[JobId, int]:
 
 
 def recent_usage(store: Store, since: Millis, now: Millis, cpus_per_gpu: float) -> dict[str, float]:
-    query = """
-        SELECT user, total((coalesce(ended_at, :now) - max(started_at, :since)) * (iif(cpus, cpus, 1) + gpus * :gpu))
+    # Kubernetes gives whole seconds, so a flood of short jobs, or of ones that never start, would otherwise be free.
+    span = "max(coalesce(coalesce(ended_at, :now) - max(started_at, :since), 0), 1000)"
+    query = f"""
+        SELECT user, total({span} * (iif(cpus, cpus, 1) + gpus * :gpu))
         FROM attempts WHERE ended_at > :since OR ended_at IS NULL GROUP BY user
     """
     return dict(store.db.execute(query, {"since": since, "now": now, "gpu": cpus_per_gpu}))

@@ -46,8 +46,12 @@ def test_ones_ten_thousand_tasks_do_not_starve_anothers_single_job(head_node, us
     head_node.daemon()
     array = ann.submit(*IMAGE, "--array", "0-9999", "true")
     head_node.ended(f"{array}_0")
-    bob.run("run", *IMAGE, "true")
-    assert head_node.job(array)["task_counts"]["PENDING"] > 9900
+    single = bob.submit(*IMAGE, "true")
+    assert head_node.outcome(single)[0] == "SUCCEEDED"
+    with head_node.reader() as reader:
+        log = [(event["stream"], event["type"]) for event in reader.events(None, 0, 100_000)]
+    submitted, admitted = (log.index((f"job/{single}", kind)) for kind in ("Submitted", "AttemptPlanned"))
+    assert [stream for stream, kind in log[submitted:admitted] if kind == "AttemptPlanned"] == []
 
 
 def test_only_owner_and_admin_change_a_job_or_schedule(head_node, users):
