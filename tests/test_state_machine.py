@@ -76,7 +76,7 @@ class Tracked(RuleBasedStateMachine):
             self.step(lambda: None, only="crash after")
 
         store.transaction = crashing_transaction
-        link = Link(lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, 600_000, None))
+        link = Link(lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None))
         self.reconciler = Reconciler(store, {KUBERNETES: link}, CONFIG.policy, lambda: self.now, None)
 
     def step(self, work, only=None):

@@ -13,13 +13,15 @@ from jobtracker.config.pipeline import Intake, Receiver
 from jobtracker.config.team import Access, Limits, Server
 from jobtracker.config.volumes import VolumeSection
 from jobtracker.domain.errors import quote, suggest
-from jobtracker.domain.policy import Policy
+from jobtracker.domain.policy import PodSettings, Policy
 from jobtracker.domain.units import MIB, MINUTE
 from jobtracker.formats import values as v
 from jobtracker.formats.keys import JobKeys
 
 _DEFAULT = Policy()
 _namespace = v.matching("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name: lower-case letters, digits and '-'")
+
+_domain = v.matching(r"[a-z0-9]([-a-z0-9.]{0,200}[a-z0-9])?", "a DNS name, such as cluster.local")
 
 
 class Cluster(v.Section):
@@ -31,6 +33,9 @@ class Cluster(v.Section):
     node_patience: v.Duration | None = None
     max_extension: v.Duration = _DEFAULT.max_extension
     max_requeues: v.Count = _DEFAULT.max_requeues
+    domain: Annotated[str, v.checked_by(_domain), v.A_SCALAR] = PodSettings().domain
+    tools_image: v.Image | None = None
+    kueue: v.Switch = False
 
 
 class Local(v.Section):
@@ -104,6 +109,12 @@ class Config(v.Section):
         yield "intake.profiles", self.intake.profiles if self.intake else (), self.profile
         yield "access.profiles", self.access.profiles, self.profile
         yield "access.volumes", self.access.volumes, self.volume
+        yield "access.receivers", self.access.receivers, self.notify
+
+    @cached_property
+    def pod_settings(self) -> PodSettings:
+        cluster = self.cluster
+        return PodSettings(cluster.start_patience, cluster.domain, cluster.tools_image, cluster.kueue)
 
     @cached_property
     def policy(self) -> Policy:

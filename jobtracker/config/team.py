@@ -39,6 +39,7 @@ class Access(v.Section):
     volumes: dict[str, v.Names] = Field(default_factory=dict)
     secrets: dict[str, v.Names] = Field(default_factory=dict)
     accounts: dict[str, v.Names] = Field(default_factory=dict)
+    receivers: dict[str, v.Names] = Field(default_factory=dict)
 
 
 class AllowanceSection(v.Section):

@@ -184,7 +184,7 @@ class Writer(Clerk):
             else:
                 job = first_attempt(spec, self.caller, self.config)
                 objects += all_objects(
-                    job, cluster.namespace or _kubeconfig_namespace(cluster.context), cluster.start_patience
+                    job, cluster.namespace or _kubeconfig_namespace(cluster.context), self.config.pod_settings
                 )
         return objects
 

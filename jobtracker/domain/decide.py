@@ -170,7 +170,7 @@ def _requested_stop(job: Job) -> Outcome | None:
 
 def _overrun(job: Job, seen: Observed, now: Millis) -> Outcome | None:
     expiry = limit_expires_at(job)
-    if expiry is None or now < expiry:
+    if expiry is None or (seen.now or now) < expiry:
         return None
     # A Job from a manifest is still at work between its pods.
     if not job.spec.is_native_job and not any(pod.state is PodState.RUNNING for pod in seen.pods):
@@ -201,7 +201,7 @@ def _check_stall(job: Job, seen: Observed, now: Millis) -> Step:
     stall, started_at = job.spec.stall, job.attempt.started_at
     if stall is None or started_at is None or not any(pod.state is PodState.RUNNING for pod in seen.pods):
         return None
-    if now < max(started_at + START_ROUNDING, job.attempt.planned_at, seen.last_output_at or 0) + stall:
+    if (seen.now or now) < max(started_at + START_ROUNDING, job.attempt.planned_at, seen.last_output_at or 0) + stall:
         return None
     # A stream that hangs is silent too, so only a read that has just succeeded counts.
     if seen.logs is None:

@@ -122,6 +122,8 @@ class Observed:
     # Some of the work was cut short instead of ending by itself.
     interrupted: bool = False
     last_output_at: Millis | None = None
+    # By the clock that gave the times above. Limits go by it, so that a jump of the tracker's own ends no work.
+    now: Millis | None = None
     logs: LogReport | None = None
     # The backend could not look or act; nothing else here is known.
     blocked: Wait | None = None

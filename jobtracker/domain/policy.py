@@ -39,3 +39,14 @@ class Policy:
     max_requeues: int = 3
     failed_statuses: frozenset[str] = frozenset({"failed", "error", "unsuccessful"})
     shares: Shares = field(default_factory=Shares)
+
+
+@dataclass(frozen=True, slots=True)
+class PodSettings:
+    """The site's settings that shape every pod."""
+
+    start_patience: Millis = Policy().start_patience
+    domain: str = "cluster.local"
+    tools_image: str | None = None
+    # Kueue manages every Job in the namespace, with or without a queue's label.
+    kueue: bool = False

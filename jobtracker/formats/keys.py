@@ -116,7 +116,7 @@ class JobKeys(v.Section):
     hold: v.Switch | None = None
     result: Annotated[str, v.checked_by(v.one_of("last-line")), v.A_SCALAR] | None = None
     notify: v.Names | None = None
-    image: Annotated[str, v.checked_by(v.matching(r"\S{1,1000}", "an image's name")), v.A_SCALAR] | None = None
+    image: v.Image | None = None
     gpus: Annotated[int, v.checked_by(v.whole(0, 1024)), v.A_SCALAR] | None = None
     shm: v.Size | None = None
     nodes: Annotated[int, v.checked_by(v.whole(1, 4096)), v.A_SCALAR] | None = None

@@ -179,6 +179,7 @@ AN_OBJECT = WithJsonSchema({"type": "object"})
 
 Text = Annotated[str, checked_by(text), A_SCALAR]
 Line = Annotated[str, checked_by(line), A_SCALAR]
+Image = Annotated[str, checked_by(matching(r"\S{1,1000}", "an image's name")), A_SCALAR]
 Switch = Annotated[bool, checked_by(switch), A_SCALAR]
 Count = Annotated[int, checked_by(whole(0, 1_000_000)), A_SCALAR]
 Positive = Annotated[int, checked_by(whole(1, 100_000)), A_SCALAR]

@@ -1,11 +1,12 @@
 """Move waiting jobs on: settle their dependencies, then record the intent to launch those that have room."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import Lane, admit, plan_attempt
 from jobtracker.domain.dependencies import SINGLETON, judge_dependencies
 from jobtracker.domain.facts import Wait
+from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import Dependency
 from jobtracker.domain.states import Phase, State
@@ -18,6 +19,9 @@ PER_ROUND = 100
 # Only the head of a queue is told why it waits, since each telling is an event.
 _TOLD = 20
 _USAGE_LIFETIME = 2 * SECOND
+
+# Says why a job may not start, if it may not.
+Objection = Callable[[Job], str | None]
 
 
 def settle_dependencies(transaction: Transaction) -> bool:
@@ -46,8 +50,8 @@ def settle_dependencies(transaction: Transaction) -> bool:
 
 
 class Admitter:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, objection: Objection) -> None:
+        self._store, self._objection = store, objection
         self._usage: dict[str, float] = {}
         self._usage_at = 0
 

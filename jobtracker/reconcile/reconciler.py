@@ -18,7 +18,7 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, Reason, State
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.reconcile.admission import Admitter, settle_dependencies
+from jobtracker.reconcile.admission import Admitter, Objection, settle_dependencies
 from jobtracker.reconcile.link import Link
 from jobtracker.reconcile.pacing import Answer, Pace
 from jobtracker.store import agenda
@@ -51,10 +51,11 @@ class Reconciler:
         policy: Policy,
         clock: Callable[[], Millis],
         pool: Executor | None,
+        objection: Objection = lambda _: None,
     ) -> None:
         self.store, self.links, self.policy = store, links, policy
         self._clock, self._pool = clock, pool
-        self._admitter = Admitter(store)
+        self._admitter = Admitter(store, objection)
         self._paces: dict[JobId, Pace] = {}
         self._keys: dict[str, JobId] = {}
         self._admitted_as_of: object = None

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from jobtracker.backends.contract import Backend
 from jobtracker.backends.local.backend import LocalBackend
 from jobtracker.config.model import Config
+from jobtracker.domain.job import Job
 from jobtracker.domain.spec import KUBERNETES, LOCAL
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.home import Home, clock, replace_file
@@ -21,6 +22,7 @@ from jobtracker.scans.progress import Scanner
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
+from jobtracker.tracker.commands import objection_to_start
 
 if TYPE_CHECKING:
     from jobtracker.backends.kubernetes.api import Api
@@ -46,7 +48,7 @@ class Runner:
             LOCAL: Link(lambda: LocalBackend(home, self.config.logs.max_size)),
             KUBERNETES: Link(self._connect),
         }
-        self.reconciler = Reconciler(self.store, self._links, config.policy, clock, self._pool)
+        self.reconciler = Reconciler(self.store, self._links, config.policy, clock, self._pool, self._objection)
         self._api: Api | None = None
         self._api_errors = 0
         self._beat: tuple[Millis, str | None] = (0, None)
@@ -87,7 +89,7 @@ class Runner:
 
     def reconfigure(self, config: Config) -> None:
         def connection_settings(one: Config) -> object:
-            return one.cluster.namespace, one.cluster.context, one.cluster.start_patience, one.logs.max_size
+            return one.cluster.namespace, one.cluster.context, one.pod_settings, one.logs.max_size
 
         if connection_settings(config) != connection_settings(self.config):
             for link in self._links.values():
@@ -107,6 +109,9 @@ class Runner:
         self._pool.shutdown()
         self.store.close()
 
+    def _objection(self, job: Job) -> str | None:
+        return objection_to_start(self.store, job, self.config)
+
     def _connect(self) -> Backend:
         from jobtracker.backends.kubernetes.api import Api
         from jobtracker.backends.kubernetes.backend import KubernetesBackend
@@ -114,7 +119,7 @@ class Runner:
         cluster = self.config.cluster
         self._api, self._api_errors = Api(cluster.namespace, cluster.context), 0
         return KubernetesBackend(
-            self._api, self.store.home, self.config.logs.max_size, cluster.start_patience, self._wake
+            self._api, self.store.home, self.config.logs.max_size, self.config.pod_settings, self._wake
         )
 
     def _show_life(self, now: Millis) -> None:

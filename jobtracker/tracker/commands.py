@@ -54,6 +54,11 @@ def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Sp
     return _within_limits(spec, caller, config)
 
 
+def objection_to_start(store: Store, job: Job, config: Config) -> str | None:
+    """Why today's rules forbid a waiting job to start, if they do."""
+    return None
+
+
 def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
     """A job that is not stored, as it would be when launched."""
     task = int(spec.array.replace("-", ",").replace("%", ",").partition(",")[0]) if spec.array else NO_TASK

@@ -2,24 +2,23 @@
 
 import json
 import posixpath
-from dataclasses import replace
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.limits import MAX_DEPTH, MAX_JOB_BYTES, depth_of
 from jobtracker.domain.merge import merge
-from jobtracker.domain.podspec import SCRIPT_PATH, container_named, pod_from_keys, requested
-from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Manifest, Role, Spec, script_command
+from jobtracker.domain.podspec import SCRIPT_PATH, container_named
+from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Spec, script_command
 from jobtracker.domain.times import parse_time
-from jobtracker.domain.units import SECOND, Millis
+from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
 from jobtracker.formats.keys import CLUSTER_ONLY, JobKeys
+from jobtracker.tracker.from_manifest import for_manifest
 
 _FLAGS = {"labels": "label", "params": "param", "args": "arg", "volumes": "volume"}
-_RESOURCES = {"cpus": "cpu", "mem": "memory"}
 
 
 class Asked(NamedTuple):
@@ -77,7 +76,7 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
             keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
         )
     elif asked.imported:
-        keys = _for_manifest(keys, overlay(defaults, profile), asked)
+        keys = for_manifest(keys, overlay(defaults, profile), asked.imported, _with_script_as_command(asked.flags))
     else:
         keys = _for_cluster(keys)
     keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
@@ -167,63 +166,6 @@ def _for_cluster(keys: Json) -> Json:
 
 def _with_script_as_command(keys: Json) -> Json:
     return keys | {"command": tuple(script_command(keys["script"], SCRIPT_PATH))} if "script" in keys else keys
-
-
-def _for_manifest(keys: Json, site: Json, asked: Asked) -> Json:
-    imported, flags = asked.imported, _with_script_as_command(asked.flags)
-    assert imported
-    for key in ("nodes", "launcher"):
-        if key in flags:
-            raise UserError(f"--{key}: the manifest decides that. Change it there.")
-    roles = tuple(_finished_role(role, site, flags) for role in imported.roles)
-    chief = container_named(roles[0].template["spec"], roles[0].container)
-    largest = max(roles, key=lambda role: (role.gpus, role.count))
-    manifest = Manifest(
-        imported.kind,
-        roles,
-        imported.job_name if imported.job_spec is not None else None,
-        imported.job_spec,
-        imported.ssh_folder,
-        imported.mpi_flavour,
-        tuple(imported.companions),
-    )
-    # What the templates now hold is not kept a second time.
-    dropped = ("command", "args", "script", "env", "secret_env", "workdir", "node_selector", "pod", "launcher")
-    kept = {key: value for key, value in keys.items() if key not in dropped}
-    kept |= {key: layer[key] for key, layer in (("launcher", asked.file), ("script", flags)) if key in layer}
-    kept |= {"image": chief["image"], "cpus": largest.cpus, "mem": largest.mem, "gpus": largest.gpus}
-    grace = roles[0].template["spec"].get("terminationGracePeriodSeconds", 30) * SECOND
-    return kept | {"manifest": manifest, "nodes": sum(role.count for role in roles), "grace": grace}
-
-
-def _finished_role(role: Role, site: Json, flags: Json) -> Role:
-    """The site's keys fill in what the template leaves open, and flags go over it."""
-    template = role.template["spec"]
-    main = container_named(template, role.container)
-    stated = {name for part in (main.get("resources") or {}).values() if isinstance(part, dict) for name in part}
-    hidden = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
-    hidden |= {"gpus"} if requested(template)[2] or not role.hosts_ranks else set()
-    site_pod = site.get("pod", {})
-    renamed = [
-        item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()
-    ]
-    under = pod_from_keys({key: value for key, value in site.items() if key not in hidden}, role.container)
-    over = pod_from_keys(
-        {key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container
-    )
-    if "command" in over["containers"][0]:
-        over["containers"][0].setdefault("args", None)
-    pod = merge(merge(merge(site_pod | {"containers": renamed}, under), template), over)
-    # The template's order of containers stays, since the first is the default one.
-    order = [container["name"] for container in template["containers"]]
-    pod["containers"].sort(
-        key=lambda container: order.index(container["name"]) if container["name"] in order else len(order)
-    )
-    for container in pod["containers"]:
-        if not container.get("image"):
-            raise UserError(f"The container {quote(container['name'])} has no image. Add one there, or to the profile.")
-    cpus, mem, gpus = requested(pod)
-    return replace(role, template=role.template | {"spec": pod}, cpus=cpus, mem=mem, gpus=gpus)
 
 
 def _default_name(keys: Json) -> str:

@@ -19,7 +19,7 @@ def template(image, **container):
 def imported(kind, spec, *others):
     documents = [{"kind": kind, "metadata": {"name": "x"}, "spec": spec}, *others]
     resolved = resolve(read_jobs(yaml.safe_dump_all(documents), "x.yaml")[0][0], SITE, 0)
-    objects = all_objects(first_attempt(resolved.spec, Caller("ann"), SITE), "lab", 0)
+    objects = all_objects(first_attempt(resolved.spec, Caller("ann"), SITE), "lab", SITE.pod_settings)
     return resolved.spec, " ".join(resolved.notes), objects
 
 

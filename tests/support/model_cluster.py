@@ -5,6 +5,7 @@ The real Kubernetes backend runs on top of it, so that faults can be placed betw
 
 import copy
 import itertools
+import json
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
@@ -14,8 +15,9 @@ from jobtracker.backends.kubernetes.mirror import is_finished
 from jobtracker.domain.times import format_utc
 
 
-def refusal(status, reason):
-    return ApiError(status, f'{{"reason": "{reason}", "message": "{reason}"}}'.encode())
+def refusal(status, reason, name=None):
+    reply = {"kind": "Status", "reason": reason, "message": reason, "details": {"name": name}}
+    return ApiError(status, json.dumps(reply).encode())
 
 
 def identity(item):
@@ -58,7 +60,7 @@ class ModelCluster(Api):
         if resource == "nodes":
             return {}
         if name not in items:
-            raise refusal(404, "NotFound")
+            raise refusal(404, "NotFound", name)
         if method == "PATCH":
             items[name] = self._touch(_patched(copy.deepcopy(items[name]), body))
         if method != "DELETE":

@@ -41,10 +41,18 @@ class ApiError(Exception):
         except (ValueError, TypeError):
             reply = {"message": body[:200].decode(errors="replace")}
         self.status = status
+        # A gateway or a load balancer answers too, and its refusals say nothing about the object.
+        self.from_server = reply.get("kind") == "Status"
+        details = reply.get("details")
+        self.about = details.get("name") if isinstance(details, dict) else None
         self.reason = str(reply.get("reason") or "")
         self.message = str(reply.get("message") or f"HTTP status {status}")[:1000]
         self.retry_after = int(retry_after) if retry_after and retry_after.isdecimal() else 0
         super().__init__(self.message)
+
+    def says_absent(self, name: str) -> bool:
+        """Whether the API server itself has looked for this object, and not found it."""
+        return self.status == 404 and self.from_server and self.about == name
 
     @property
     def can_pass(self) -> bool:
@@ -106,7 +114,7 @@ class Api:
         try:
             return self.call("GET", resource, name)
         except ApiError as error:
-            if error.status == 404:
+            if error.says_absent(name):
                 return None
             raise
 
@@ -138,7 +146,7 @@ class Api:
         try:
             self.call("DELETE", resource, name, options | ({"gracePeriodSeconds": 0} if at_once else {}))
         except ApiError as error:
-            if error.status not in (404, 409):
+            if not (error.says_absent(name) or (error.status == 409 and error.from_server)):
                 raise
 
     def call(

@@ -16,9 +16,9 @@ from jobtracker.backends.kubernetes.observe import Sighting, lacks_something, ob
 from jobtracker.backends.kubernetes.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop, statuses
 from jobtracker.domain.facts import LogReport, Observed, Outlook, PodState, Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId, Reason
-from jobtracker.domain.units import Millis
 from jobtracker.home import Home
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
@@ -43,10 +43,10 @@ class KubernetesBackend:
     """With `wake`, it watches the cluster and follows logs; without, each `refresh` lists and `tend` polls."""
 
     def __init__(
-        self, api: Api, home: Home, log_cap: int, start_patience: Millis, wake: Callable[[], None] | None
+        self, api: Api, home: Home, log_cap: int, settings: PodSettings, wake: Callable[[], None] | None
     ) -> None:
         self.api = api
-        self._home, self._start_patience, self._wake = home, start_patience, wake
+        self._home, self._settings, self._wake = home, settings, wake
         self._own = Mirror(api, names.UID, wake)
         self._others: Mirror | None = None
         self._lookups = CachedLookups(api)
@@ -83,7 +83,7 @@ class KubernetesBackend:
 
     def create(self, job: Job) -> dict[str, str]:
         with refusals(final=True):
-            created = objects.create_all(self.api, job, self._start_patience)
+            created = objects.create_all(self.api, job, self._settings)
         for cluster_job in created.values():
             self._own.note_job(cluster_job)
         return {role: cluster_job["metadata"]["uid"] for role, cluster_job in created.items()}

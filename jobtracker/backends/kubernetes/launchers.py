@@ -2,7 +2,7 @@
 
 from jobtracker.backends.kubernetes import names
 from jobtracker.domain.job import Job
-from jobtracker.domain.merge import present
+from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import container_named, literal, variables
 from jobtracker.domain.spec import Json, Role, Spec
 
@@ -57,6 +57,21 @@ def processes_per_pod(spec: Spec, role: Role) -> int:
     return spec.procs_per_node or role.gpus or 1
 
 
+def helpers(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
+    """The objects that serve one attempt."""
+    objects = [service(job)] if needs_service(job.spec) else []
+    if job.spec.launcher == "mpi":
+        objects.append(mpi_secret(job, *(ssh_keys or new_ssh_keys())))
+    return objects
+
+
+def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
+    """The pod, able to reach the job's others. `services` is the DNS domain of the namespace's Services."""
+    if needs_service(job.spec):
+        pod = pod | {"subdomain": names.attempt_name(job)}
+    return merge(pod, _mpi_pod_fields(job, role, pod, services)) if job.spec.launcher == "mpi" else pod
+
+
 def service(job: Job) -> Json:
     return {
         "apiVersion": "v1",
@@ -88,7 +103,7 @@ def rank_variables(job: Job, role: Role) -> list[Json]:
     return variables(shared) + [{"name": name} | rank for name in ranked]
 
 
-def mpi_pod_fields(job: Job, role: Role, pod: Json, namespace: str) -> Json:
+def _mpi_pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
     spec, main = job.spec, container_named(pod, role.container)
     mounts = [{"name": "jobtracker-mpi", "mountPath": _GIVEN}, {"name": "jobtracker-ssh", "mountPath": _SSH}]
     if spec.manifest and spec.manifest.ssh_folder:
@@ -106,7 +121,7 @@ def mpi_pod_fields(job: Job, role: Role, pod: Json, namespace: str) -> Json:
     # MPICH and Intel MPI call the launcher back by its bare host name.
     searches = [
         *(pod.get("dnsConfig") or {}).get("searches", ()),
-        f"{names.attempt_name(job)}.{namespace}.svc.cluster.local",
+        f"{names.attempt_name(job)}.{services}",
     ]
     return {
         "initContainers": [prepare],

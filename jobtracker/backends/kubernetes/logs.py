@@ -31,6 +31,11 @@ class Source(NamedTuple):
     # Its pod is deleted or evicted, so what is not in the archive now never will be.
     doomed: bool = False
     gone: bool = False
+    started_at: int = 0
+    # Its command runs under the wrapper, so a whole log begins with the note `start`.
+    wrapped: bool = False
+    # The wrapper lived to the end, so a whole log also has the note `end`.
+    closed_by_wrapper: bool = False
 
 
 class Reading(NamedTuple):

@@ -1,30 +1,29 @@
 """Create and delete a job's objects so that either can be repeated after a crash or a lost reply."""
 
 from jobtracker.backends.contract import BlockedError
-from jobtracker.backends.kubernetes import names, render
+from jobtracker.backends.kubernetes import launchers, names, render
 from jobtracker.backends.kubernetes.api import Api, ApiError
 from jobtracker.backends.kubernetes.volumes import volume_objects
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import Reason
-from jobtracker.domain.units import Millis
 
 
-def create_all(api: Api, job: Job, start_patience: Millis) -> dict[str, Json]:
+def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
     """Returns each role's Job."""
     for companion in render.companions(job):
         api.apply(render.RESOURCES[companion["kind"]], companion)
     for volume in volume_objects(job, api.namespace):
         _create(api, volume)
     jobs = {
-        role.name: _create_job(api, render.job_object(job, role, api.namespace, start_patience))
-        for role in job.spec.roles
+        role.name: _create_job(api, render.job_object(job, role, api.namespace, settings)) for role in job.spec.roles
     }
     first = next(iter(jobs.values()))["metadata"]
     # With an owner, one whose creation arrives late is collected too.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
-    for helper in render.helpers(job):
+    for helper in launchers.helpers(job):
         _create(api, helper | {"metadata": helper["metadata"] | {"ownerReferences": [owner]}})
     return jobs
 
@@ -78,7 +77,7 @@ def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
 
 def delete_helpers(api: Api, job: Job) -> None:
     # By name, which holds the job's random uid: the tracker may not read Secrets.
-    for helper in render.helpers(job, ("", "")):
+    for helper in launchers.helpers(job, ("", "")):
         try:
             api.delete(render.RESOURCES[helper["kind"]], helper["metadata"]["name"], None)
         except ApiError as error:

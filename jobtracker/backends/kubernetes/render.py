@@ -7,8 +7,9 @@ from jobtracker.backends.kubernetes.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
 from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import KUEUE_LABEL, SCRIPT_PATH, container_named, pod_from_keys, variables
+from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Json, Role
-from jobtracker.domain.units import SECOND, Millis, format_size
+from jobtracker.domain.units import SECOND, format_size
 
 RESOURCES = {
     "ConfigMap": "configmaps",
@@ -24,13 +25,13 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LONGEST_DEADLINE = 2**31 - 1
 
 
-def all_objects(job: Job, namespace: str, start_patience: Millis) -> list[Json]:
+def all_objects(job: Job, namespace: str, settings: PodSettings) -> list[Json]:
     """For a dry run, in the order of their creation and without real keys."""
     return [
         *companions(job),
         *volume_objects(job, namespace),
-        *(job_object(job, role, namespace, start_patience) for role in job.spec.roles),
-        *helpers(job, ("(made at launch)", "(made at launch)")),
+        *(job_object(job, role, namespace, settings) for role in job.spec.roles),
+        *launchers.helpers(job, ("(made at launch)", "(made at launch)")),
     ]
 
 
@@ -38,15 +39,7 @@ def companions(job: Job) -> tuple[Json, ...]:
     return job.spec.manifest.companions if job.spec.manifest else ()
 
 
-def helpers(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
-    """The objects that serve one attempt."""
-    objects = [launchers.service(job)] if launchers.needs_service(job.spec) else []
-    if job.spec.launcher == "mpi":
-        objects.append(launchers.mpi_secret(job, *(ssh_keys or launchers.new_ssh_keys())))
-    return objects
-
-
-def job_object(job: Job, role: Role, namespace: str, start_patience: Millis) -> Json:
+def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     spec = job.spec
     own = {"labels": names.attempt_labels(job) | {names.ROLE: role.name}}
     template_metadata = merge({} if spec.manifest else spec.metadata, role.template.get("metadata", {}))
@@ -70,12 +63,12 @@ def job_object(job: Job, role: Role, namespace: str, start_patience: Millis) -> 
         "spec": policy
         | {
             "suspend": True,
-            "template": {"metadata": template_metadata, "spec": _pod(job, role, namespace, start_patience)},
+            "template": {"metadata": template_metadata, "spec": _pod(job, role, namespace, settings)},
         },
     }
 
 
-def _pod(job: Job, role: Role, namespace: str, start_patience: Millis) -> Json:
+def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     spec = job.spec
     if spec.manifest:
         given = role.template["spec"]
@@ -92,14 +85,11 @@ def _pod(job: Job, role: Role, namespace: str, start_patience: Millis) -> Json:
     result_path = container_named(pod, role.container).get("terminationMessagePath", _RESULT_PATH)
     told = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
     pod = merge(pod, {"containers": [{"name": role.container, "env": told}]})
-    if launchers.needs_service(spec):
-        pod |= {"subdomain": names.attempt_name(job)}
-    if spec.launcher == "mpi":
-        pod = merge(pod, launchers.mpi_pod_fields(job, role, pod, namespace))
+    pod = launchers.with_peers(job, role, pod, f"{namespace}.svc.{settings.domain}")
     if names.is_queued_by_kueue(job):
         pod = merge(pod, {"schedulingGates": [names.GATE]})
     if job.attempt.ceiling is not None:
-        deadline = min(-(-(job.attempt.ceiling + start_patience) // SECOND), _LONGEST_DEADLINE)
+        deadline = min(-(-(job.attempt.ceiling + settings.start_patience) // SECOND), _LONGEST_DEADLINE)
         # A deadline of 1 is the mark of a pod that the tracker has stopped.
         pod.setdefault("activeDeadlineSeconds", max(deadline, 2))
     return _pinned(job, pod) if spec.pinned_nodes else _avoiding(pod, job.attempt.avoid)

@@ -13,6 +13,8 @@ from datetime import UTC, datetime, timedelta
 from jobtracker.archive import Log, LogWriter
 from jobtracker.home import replace_file
 
+# What the tracker prints from inside a pod, up to the end of the line. It is never part of the archived log.
+NOTE = b"\x1ejobtracker:"
 ROTATED = "the kubelet rotated this log; lines may be missing here"
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d) ")
 _LONGEST_STAMP = 36

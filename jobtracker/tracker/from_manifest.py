@@ -1,0 +1,68 @@
+"""The keys of a spec whose pods come from a manifest."""
+
+from dataclasses import replace
+
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import container_named, pod_from_keys, requested
+from jobtracker.domain.spec import MAIN, Json, Manifest, Role
+from jobtracker.domain.units import SECOND
+from jobtracker.formats.manifests import Import
+
+_RESOURCES = {"cpus": "cpu", "mem": "memory"}
+
+
+def for_manifest(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
+    """`keys` are all the layers together, and `site` those of the config alone."""
+    for key in ("nodes", "launcher"):
+        if key in flags:
+            raise UserError(f"--{key}: the manifest decides that. Change it there.")
+    roles = tuple(_finished_role(role, site, flags) for role in imported.roles)
+    chief = container_named(roles[0].template["spec"], roles[0].container)
+    largest = max(roles, key=lambda role: (role.gpus, role.count))
+    manifest = Manifest(
+        imported.kind,
+        roles,
+        imported.job_name if imported.job_spec is not None else None,
+        imported.job_spec,
+        imported.ssh_folder,
+        imported.mpi_flavour,
+        tuple(imported.companions),
+    )
+    # What the templates now hold is not kept a second time.
+    dropped = ("command", "args", "script", "env", "secret_env", "workdir", "node_selector", "pod", "launcher")
+    kept = {key: value for key, value in keys.items() if key not in dropped}
+    kept |= {key: layer[key] for key, layer in (("launcher", imported.keys), ("script", flags)) if key in layer}
+    kept |= {"image": chief["image"], "cpus": largest.cpus, "mem": largest.mem, "gpus": largest.gpus}
+    grace = roles[0].template["spec"].get("terminationGracePeriodSeconds", 30) * SECOND
+    return kept | {"manifest": manifest, "nodes": sum(role.count for role in roles), "grace": grace}
+
+
+def _finished_role(role: Role, site: Json, flags: Json) -> Role:
+    """The site's keys fill in what the template leaves open, and flags go over it."""
+    template = role.template["spec"]
+    main = container_named(template, role.container)
+    stated = {name for part in (main.get("resources") or {}).values() if isinstance(part, dict) for name in part}
+    hidden = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
+    hidden |= {"gpus"} if requested(template)[2] or not role.hosts_ranks else set()
+    site_pod = site.get("pod", {})
+    renamed = [
+        item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()
+    ]
+    under = pod_from_keys({key: value for key, value in site.items() if key not in hidden}, role.container)
+    over = pod_from_keys(
+        {key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container
+    )
+    if "command" in over["containers"][0]:
+        over["containers"][0].setdefault("args", None)
+    pod = merge(merge(merge(site_pod | {"containers": renamed}, under), template), over)
+    # The template's order of containers stays, since the first is the default one.
+    order = [container["name"] for container in template["containers"]]
+    pod["containers"].sort(
+        key=lambda container: order.index(container["name"]) if container["name"] in order else len(order)
+    )
+    for container in pod["containers"]:
+        if not container.get("image"):
+            raise UserError(f"The container {quote(container['name'])} has no image. Add one there, or to the profile.")
+    cpus, mem, gpus = requested(pod)
+    return replace(role, template=role.template | {"spec": pod}, cpus=cpus, mem=mem, gpus=gpus)
