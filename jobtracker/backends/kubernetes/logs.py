@@ -1,5 +1,6 @@
 """Get containers' logs into the archive: followed from their start by the daemon, polled by other passes."""
 
+import json
 import threading
 import time
 from contextlib import suppress
@@ -19,6 +20,8 @@ _FOLLOW_AFTER_SECONDS = 0.25
 _REFOLLOW_SECONDS = 5
 _QUIET_SECONDS, _QUIET_SECONDS_IF_DOOMED = 0.1, 2
 _LONGEST_HANDOVER_SECONDS = 3
+_REMOVED = "its container was removed before the log was read to its end"
+_DROPPED = "the container runtime dropped the last of the output"
 
 
 class Source(NamedTuple):
@@ -41,6 +44,8 @@ class Source(NamedTuple):
 class Reading(NamedTuple):
     unreadable: str | None = None
     lost: str | None = None
+    # The end of the log may be missing, so its last line may not be the work's last.
+    cut: bool = False
 
 
 class LogCopier:
@@ -61,22 +66,26 @@ class LogCopier:
         """Once a run has ended and been read to its end, a mark beside its log holds the result."""
         done, final = source.log.path("done"), source.ended or source.gone
         with suppress(FileNotFoundError):
-            return Reading(lost=done.read_text() or None)
+            return _recorded(done.read_bytes())
         follower = self._followers.get(_key(source))
         if follower and not follower.hand_over(_QUIET_SECONDS_IF_DOOMED if source.doomed else _QUIET_SECONDS):
-            return Reading(unreadable="it is still being copied")
+            return Reading(unreadable="it is still being copied", cut=True)
         unbroken = bool(follower and follower.unbroken)
-        transcript = Transcript(source.log, self._cap, unbroken=unbroken)
+        transcript = _transcript(source, self._cap, unbroken=unbroken)
         try:
             reading = self._catch_up(source, transcript, unbroken)
+            lacks_end = source.closed_by_wrapper and transcript.saw_start and not transcript.saw_end
+            if final and lacks_end and reading == Reading() and not transcript.ends_in_gap:
+                reading = Reading(lost=_DROPPED)
+            cut = bool(reading.lost or reading.unreadable or transcript.ends_in_gap)
             if final and reading.lost:
                 transcript.writer.mark(f"the log may end early: {reading.lost}")
             if final:
                 transcript.writer.seal()
-            reading = reading._replace(lost=reading.lost or (ROTATED if transcript.has_gap else None))
+            reading = reading._replace(lost=reading.lost or (ROTATED if transcript.has_gap else None), cut=cut)
             if final and not reading.unreadable:
                 done.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(done, (reading.lost or "").encode())
+                replace_file(done, json.dumps([reading.lost, cut]).encode() if reading.lost else b"")
                 transcript.discard_cursor()
             else:
                 transcript.save()
@@ -97,7 +106,7 @@ class LogCopier:
             follower.join(_LONGEST_HANDOVER_SECONDS)
 
     def _catch_up(self, source: Source, transcript: Transcript, unbroken: bool) -> Reading:
-        vanished = Reading(lost=None if unbroken else "its container was removed before the log was read to its end")
+        vanished = Reading(lost=None if unbroken else _REMOVED)
         if source.gone:
             return vanished
         try:
@@ -105,7 +114,7 @@ class LogCopier:
             for chunk in reply.stream(2**16):
                 transcript.feed(chunk)
             reply.release_conn()
-            transcript.finish()
+            transcript.finish(final=source.ended)
         except UnstampedError:
             return vanished
         except ApiError as error:
@@ -118,6 +127,18 @@ class LogCopier:
             # The API server itself may be fine, and only this node's kubelet silent.
             return Reading(unreadable=error.wait.message)
         return Reading()
+
+
+def _recorded(done: bytes) -> Reading:
+    try:
+        lost, cut = json.loads(done) if done else (None, False)
+    except (ValueError, TypeError):
+        return Reading(lost="lines may be missing")
+    return Reading(lost=lost, cut=cut)
+
+
+def _transcript(source: Source, cap: int, *, unbroken: bool = False) -> Transcript:
+    return Transcript(source.log, cap, unbroken=unbroken, wrapped_at=source.started_at if source.wrapped else None)
 
 
 def _key(source: Source) -> tuple[str, str]:
@@ -155,7 +176,7 @@ class _Follower(threading.Thread):
                 self._reply.close()
 
     def _copy(self) -> None:
-        transcript = Transcript(self._source.log, self._cap)
+        transcript = _transcript(self._source, self._cap)
         self._reply = _open(self._api, self._source, transcript, follow=True)
         self.heard_at, self.unbroken = time.monotonic(), not self._aborted.is_set()
         try:

@@ -1,0 +1,47 @@
+"""Take the tracker's own notes out of what a container printed.
+
+A note is `NOTE`, a kind, perhaps a space and a payload, and a newline. It can begin in the middle of a line.
+"""
+
+from collections.abc import Callable
+
+from jobtracker.domain.limits import KIB, MAX_RESULT_BYTES
+
+NOTE = b"\x1ejobtracker:"
+START, RESULT, END = b"start", b"result", b"end"
+# The rest of a longer note is dropped. What is kept is still too long to pass for a result.
+_LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
+
+
+class NoteFilter:
+    """Calls `on_note` with the kind and the payload of each complete note."""
+
+    def __init__(self, on_note: Callable[[bytes, bytes], None]) -> None:
+        self._on_note = on_note
+        # The end of the last piece, if the next may make it the start of a note.
+        self._undecided = b""
+        self._note: bytearray | None = None
+
+    def strip(self, piece: bytes) -> bytes:
+        """`piece` is a line or a part of one."""
+        text = b""
+        if self._note is None:
+            text, found, piece = (self._undecided + piece).partition(NOTE)
+            self._undecided = b""
+            if not found:
+                start = text.rfind(NOTE[:1], -len(NOTE))
+                if start >= 0 and NOTE.startswith(text[start:]):
+                    text, self._undecided = text[:start], text[start:]
+                return text
+            self._note = bytearray()
+        self._note += piece[: _LONGEST_NOTE - len(self._note)]
+        if piece.endswith(b"\n"):
+            kind, _, payload = bytes(self._note).removesuffix(b"\n").partition(b" ")
+            self._note = None
+            self._on_note(kind, payload)
+        return text
+
+    def flush(self) -> bytes:
+        """The line will not go on. An unfinished note is dropped."""
+        text, self._undecided, self._note = self._undecided, b"", None
+        return text
