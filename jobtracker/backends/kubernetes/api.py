@@ -1,15 +1,17 @@
 """Calls to the API server with plain dicts. The client library supplies the credentials and the connection pool."""
 
+import http.client
 import json
 import logging
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import tenacity
@@ -20,14 +22,26 @@ from kubernetes.config import incluster_config, kube_config
 
 from jobtracker import __version__
 from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes.clock import ServerClock, elapsed_ms
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import Reason
+
+if TYPE_CHECKING:
+    from websocket import WebSocket
 
 CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 _PAGE = 500
 _NEVER = urllib3.Retry(False)
+# A load balancer forgets a connection that is silent for a minute or so, as a followed log often is.
+_KEEP_ALIVE = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+]
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
 _GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
@@ -36,10 +50,7 @@ _PATCH_TYPES: dict[type, str] = {dict: "application/merge-patch+json", list: "ap
 
 class ApiError(Exception):
     def __init__(self, status: int, body: bytes, retry_after: str | None = None) -> None:
-        try:
-            reply = dict(json.loads(body))
-        except (ValueError, TypeError):
-            reply = {"message": body[:200].decode(errors="replace")}
+        reply = _parse(body) or {"message": body[:200].decode(errors="replace")}
         self.status = status
         # A gateway or a load balancer answers too, and its refusals say nothing about the object.
         self.from_server = reply.get("kind") == "Status"
@@ -76,6 +87,19 @@ class _Session:
             self._ask_at = time.monotonic() + 1
         return self._credentials
 
+    def connect(self, timeout: float) -> socket.socket:
+        """A connection outside the pool, made as the pool makes them."""
+        server = urllib3.util.parse_url(self.configuration.host)
+        connection: Any = self.pool.connection_from_url(server.url)._new_conn()
+        connection.timeout = timeout
+        if self.pool.proxy:
+            port = server.port or (443 if server.scheme == "https" else 80)
+            headers = getattr(self.pool, "proxy_headers", None)
+            connection.set_tunnel(server.host, port, headers, self.pool.proxy.scheme)
+        connection.connect()
+        opened: socket.socket = connection.sock
+        return opened
+
 
 def unreachable(message: str) -> BlockedError:
     return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
@@ -96,10 +120,13 @@ def _is_worth_repeating(error: BaseException) -> bool:
 class Api:
     """Safe to share between threads. Trouble with the server as a whole is raised as an outage."""
 
+    _clock: ServerClock | None = None
+
     def __init__(self, namespace: str | None, context: str | None) -> None:
         self._namespace, self._context = namespace, context
         self._session = self._log_in()
         self._reload_lock = threading.Lock()
+        self._clock = ServerClock()
         self.errors = 0
 
     @property
@@ -109,6 +136,10 @@ class Api:
     @property
     def target(self) -> str:
         return _target_of(self._session)
+
+    def now(self) -> int | None:
+        """The server's time in ms: never ahead of it, and about a second behind at most. None before any reply."""
+        return self._clock.at(elapsed_ms()) if self._clock else None
 
     def get(self, resource: str, name: str) -> Json | None:
         try:
@@ -158,14 +189,37 @@ class Api:
         query: dict[str, str] | None = None,
         **options: Any,
     ) -> Json:
-        with self._outages():
-            reply: Json = json.loads(self._send(method, resource, name, body, query, **options).data)
-        return reply
+        with self._outages(), self._only_from_server(method):
+            reply = self._send(method, resource, name, body, query, **options)
+            item = _parse(reply.data)
+            if "apiVersion" not in item or "kind" not in item or (item["kind"] == "Status" and method != "DELETE"):
+                raise self._foreign_reply(reply.status)
+        return item
 
     def stream(self, resource: str, name: str, query: dict[str, str], silence: float) -> urllib3.BaseHTTPResponse:
         """A reply to be read as it comes. Reading raises after `silence` seconds without a byte."""
+        with self._outages(), self._only_from_server("GET"):
+            reply = self._send("GET", resource, name, None, query, silence=silence)
+        expected = "text/plain" if name.endswith("/log") else "application/json"
+        if not reply.headers.get("Content-Type", expected).startswith(expected):
+            reply.close()
+            raise self._foreign_reply(reply.status)
+        return reply
+
+    def websocket(
+        self, resource: str, name: str, query: list[tuple[str, str]], protocol: str, timeout: float
+    ) -> "WebSocket":
+        """Any refusal is an ApiError, even a gateway's: many refuse websockets and pass all else."""
+        path = f"{self._path(resource, name)}?{urlencode(query)}"
         with self._outages():
-            return self._send("GET", resource, name, None, query, silence=silence)
+            session = self._session
+            try:
+                return _open_websocket(session, path, protocol, timeout)
+            except ApiError as error:
+                if error.status != 401:
+                    raise
+            self._reload(session)
+            return _open_websocket(self._session, path, protocol, timeout)
 
     def close(self) -> None:
         self._session.pool.clear()
@@ -180,8 +234,30 @@ class Api:
                 cause = self._session.plugin_error or "it refused the credentials"
                 raise unreachable(f"cannot log in to {host}: {cause}") from None
             raise
-        except (*CONNECTION_ERRORS, json.JSONDecodeError) as error:
+        except (*CONNECTION_ERRORS, http.client.HTTPException) as error:
             raise unreachable(f"cannot reach {host}: {_describe(error)}") from None
+
+    @contextmanager
+    def _only_from_server(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.from_server or error.status == 401:
+                raise
+            # A firewall may dislike one job's size or text, which must not hold up the others.
+            is_about_body = method != "GET" and error.status in (400, 403, 413)
+            raise self._foreign_reply(error.status, outage=not is_about_body) from None
+
+    def _foreign_reply(self, status: int, *, outage: bool = True) -> BlockedError:
+        message = (
+            f"cannot reach {self._session.configuration.host}: the reply, with HTTP status {status}, is not the "
+            "Kubernetes API's. If this lasts, check the kubeconfig's `server` and any gateway or proxy on the way"
+        )
+        return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=outage)
+
+    def _path(self, resource: str, name: str, everywhere: bool = False) -> str:
+        scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
+        return f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
 
     def _send(self, *request: Any, **options: Any) -> urllib3.BaseHTTPResponse:
         try:
@@ -211,12 +287,12 @@ class Api:
         silence: float | None = None,
         everywhere: bool = False,
     ) -> urllib3.BaseHTTPResponse:
-        scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
-        path = f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
+        path = self._path(resource, name, everywhere)
         for may_reload in (True, False):
             session = self._session
             headers = {"Content-Type": content_type, "User-Agent": f"jobtracker/{__version__}"}
             headers |= session.credentials()
+            sent = elapsed_ms()
             try:
                 reply = session.opener.urlopen(
                     method,
@@ -232,13 +308,21 @@ class Api:
                 self.errors += 1
                 raise
             if reply.status < 300:
+                if "html" not in reply.headers.get("Content-Type", ""):
+                    self._note_time(reply, sent)
                 return reply
             error = ApiError(reply.status, reply.data, reply.headers.get("Retry-After"))
+            if error.from_server:
+                self._note_time(reply, sent)
             self.errors += error.status not in (404, 409)
             if error.status != 401 or not may_reload:
                 break
             self._reload(session)
         raise error
+
+    def _note_time(self, reply: urllib3.BaseHTTPResponse, sent: float) -> None:
+        if self._clock:
+            self._clock.note(reply.headers.get("Date"), sent, elapsed_ms())
 
     def _reload(self, refused: _Session) -> None:
         with self._reload_lock:
@@ -256,6 +340,7 @@ class Api:
         try:
             namespace = _load(configuration, self._context)
             configuration.retries, configuration.connection_pool_maxsize = False, 16
+            configuration.socket_options = _KEEP_ALIVE
             pool = rest.RESTClientObject(configuration).pool_manager
             errors = [record.getMessage()[:300] for record in complaints.buffer if record.name == "root"]
             plugin_error = f"the credential plugin failed: {errors[0]}" if errors else None
@@ -268,6 +353,36 @@ class Api:
             raise unreachable(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
         finally:
             logging.root.removeHandler(complaints)
+
+
+def _open_websocket(session: _Session, path: str, protocol: str, timeout: float) -> "WebSocket":
+    import websocket
+
+    try:
+        return websocket.create_connection(
+            f"ws{session.configuration.host.rstrip('/').removeprefix('http')}{path}",
+            timeout,
+            socket=session.connect(timeout),
+            header={"User-Agent": f"jobtracker/{__version__}"} | session.credentials(),
+            subprotocols=[protocol],
+            suppress_origin=True,
+            # A redirect would take the credentials elsewhere.
+            redirect_limit=0,
+        )
+    except websocket.WebSocketBadStatusException as error:
+        raise ApiError(error.status_code, error.resp_body or b"") from None
+    except (websocket.WebSocketException, ValueError, IndexError) as error:
+        cause = type(error).__name__
+    raise ConnectionError(f"the websocket did not open ({cause})")
+
+
+def _parse(body: bytes) -> Json:
+    """Empty unless it is a JSON object."""
+    try:
+        parsed = json.loads(body)
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def configured_namespace(context: str | None) -> str:
