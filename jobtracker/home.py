@@ -37,8 +37,8 @@ def sync_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    """Readers see the old content or the new, never a part, however many threads and processes write."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         with open(draft, "wb") as file:
             file.write(data)

@@ -2,9 +2,12 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jobtracker.backends.local import processes
+from jobtracker.backends.local.ledger import Ledger
+from jobtracker.home import replace_file
 from tests.support.lab import eventually, stop
 
 
@@ -56,3 +59,27 @@ def test_a_running_job_does_not_inherit_the_lock(lab):
     stop(daemon, signal.SIGKILL)
     with lab.home.lock() as taken:
         assert taken
+
+
+def test_threads_that_replace_one_file_each_write_it_whole(tmp_path):
+    contents = [bytes([letter]) * 50_000 for letter in range(8)]
+
+    def write_and_read(content):
+        replace_file(tmp_path / "file", content)
+        return (tmp_path / "file").read_bytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write_and_read, contents * 25)) <= set(contents)
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab):
+    lab.home.attempts.mkdir(parents=True)
+    ledger = Ledger(lab.home, "1-key", 1)
+    ledger.path.touch()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda version: ledger.set_limit(version * 1000, version), range(40, 0, -1)))
+    assert ledger.changed_limit(None) == 40_000
+    ledger.remove()
+    ledger.set_limit(1000, 41)
+    assert not os.listdir(lab.home.attempts)

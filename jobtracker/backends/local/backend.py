@@ -108,7 +108,7 @@ class LocalBackend:
         """The supervisor writes the log. This only passes on a limit that `update` could not."""
         ledger = self._ledger(job)
         if ledger.changed_limit(job.spec.time) != job.time_limit:
-            ledger.set_limit(job.time_limit)
+            ledger.set_limit(job.time_limit, job.version)
 
     def read_logs(self, job: Job) -> LogReport:
         if job.attempt.outcome is None:

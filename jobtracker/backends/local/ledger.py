@@ -25,9 +25,8 @@ Entries = dict[str, Any]
 class Ledger:
     def __init__(self, home: Home, key: str, attempt: int) -> None:
         stem = f"{home.attempts}/{key}.{attempt}"
-        self.path, self.script, self.result, self.limit, self.stop_sent = (
-            Path(f"{stem}.{suffix}") for suffix in ("ledger", "script", "result", "limit", "stop")
-        )
+        self._files = [Path(f"{stem}.{suffix}") for suffix in "ledger script result limit limit-version stop".split()]
+        self.path, self.script, self.result, self.limit, self._limit_version, self.stop_sent = self._files
 
     def read(self) -> tuple[Entries, bool]:
         """What it says, and whether a supervisor holds it."""
@@ -60,9 +59,19 @@ class Ledger:
         os.close(descriptor)
         return None
 
-    def set_limit(self, limit: int | None) -> None:
-        if self.path.exists():
-            replace_file(self.limit, json.dumps(limit).encode())
+    def set_limit(self, limit: int | None, version: int | None = None) -> None:
+        """`version` is the job's with this limit. Requests and the reconciler both write, and the newest must stay."""
+        if not self.path.exists():
+            return
+        with open(self._limit_version, "a+") as versions:
+            fcntl.flock(versions, fcntl.LOCK_EX)
+            versions.seek(0)
+            if version is None or version >= max(map(int, versions), default=0):
+                replace_file(self.limit, json.dumps(limit).encode())
+                print(version or 0, file=versions)
+        # The attempt may have been reaped meanwhile.
+        if not self.path.exists():
+            self.remove()
 
     def changed_limit(self, otherwise: int | None) -> int | None:
         try:
@@ -72,7 +81,7 @@ class Ledger:
         return limit
 
     def remove(self) -> None:
-        for path in (self.script, self.result, self.limit, self.stop_sent, self.path):
+        for path in self._files:
             path.unlink(missing_ok=True)
 
 
