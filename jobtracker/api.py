@@ -118,7 +118,7 @@ class Tracker:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._connection = Connection(_plain(home), _plain(config), url or _plain(socket), token)
+        self._connection = Connection(_plain(home), _plain(config), _plain(socket) if url is None else url, token)
 
     def submit(self, command: Sequence[Text] = (), **options: Unpack[JobOptions]) -> str:
         """Returns the job's id, once it is durable."""
@@ -142,7 +142,7 @@ class Tracker:
         return _job(self._connection.reader.job(str(job_id)))
 
     def history(self, **filters: Unpack[Filters]) -> list[Job]:
-        """Newest first, with each task of an array by itself."""
+        """Newest first, with each task of an array by itself. A filter that is an empty list matches no job."""
         for name in filters.keys() - {*FILTERS, "limit"}:
             raise UserError(f"{quote(name)} is not a filter. {suggest(name, FILTERS)}")
         given = {
@@ -150,6 +150,8 @@ class Tracker:
             for name, value in _plain(filters).items()
             if value is not None
         }
+        if [] in given.values():
+            return []
         params = {name: list(map(str, values)) for name, values in given.items()}
         return [_job(json.loads(line)) for line in self._connection.reader.job_lines(params)]
 

@@ -30,6 +30,10 @@ class Connection:
     def __init__(
         self, home: str | None = None, config: str | None = None, address: str | None = None, token: str | None = None
     ) -> None:
+        for name, value in (("--home", home), ("--config", config), ("The daemon's address", address)):
+            # The default in its place would be another store, whose jobs have the same ids.
+            if value == "":
+                raise UserError(f"{name} is empty. Give it a value, or leave it out.")
         self.home = Home(home)
         self.config_name, self._address, self._token = config, address, token
         self._store: Store | None = None

@@ -10,6 +10,7 @@ from jobtracker.cli.output import Column, Json, local_time, note, print_rows, wa
 from jobtracker.cli.waiting import INTERRUPTED, Progress, deferred_interrupt
 from jobtracker.connect import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.reading.query import refuse_empty
 
 _RESULTS = (
     Column("node", "NODE"),
@@ -32,6 +33,7 @@ _selector = click.option("-l", "--selector", metavar="SELECTOR", help="Only thos
 @connected
 def adopt(connection: Connection, selector: str | None) -> None:
     """Follow Jobs that others made, changing nothing in them, and print their new ids."""
+    refuse_empty("--selector", [] if selector is None else [selector])
     if ids := connection.cluster.adopt(selector or ""):
         print("\n".join(ids))
     else:

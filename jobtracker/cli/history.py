@@ -13,7 +13,7 @@ from jobtracker.cli.output import Column, Json, clock_time, local_time, note, pr
 from jobtracker.connect import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.reading.history import COLUMNS
-from jobtracker.reading.query import column_named
+from jobtracker.reading.query import column_named, with_ids
 
 _SCREENFUL = 50
 _WATCH_SECONDS = 2
@@ -93,8 +93,8 @@ def history(
     form: str,
 ) -> None:
     """List jobs, newest first, long after the cluster has forgotten them."""
-    params = filters | {"id": [*ids, *filters.get("id", ())], "sort": [sort] if sort else []}
-    params |= {"as_of": [absolute("--as-of", as_of)]} if as_of else {}
+    params = with_ids(filters, ids) | {"sort": [sort] if sort else []}
+    params |= {} if as_of is None else {"as_of": [absolute("--as-of", as_of)]}
     keys = list(dict.fromkeys(column_named(name, COLUMNS) for name in columns.split(","))) if columns else None
 
     def draw() -> None:

@@ -11,6 +11,7 @@ from jobtracker.connect import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.home import clock
+from jobtracker.reading.query import refuse_empty
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -45,7 +46,7 @@ def connected(command: Command) -> Command:
     @functools.wraps(command)
     def with_connection(home: str | None, config: str | None, **options: Any) -> None:
         given = click.get_current_context().obj
-        connection = Connection(home or given["home"], config or given["config"])
+        connection = Connection(given["home"] if home is None else home, given["config"] if config is None else config)
         try:
             command(connection, **options)
         except Exception as error:
@@ -67,9 +68,7 @@ def filtered(command: Command) -> Command:
     def with_filters(*arguments: Any, **options: Any) -> None:
         filters = {name: list(values) for name, *_ in _FILTERS if (values := options.pop(name))}
         for name, flags, *_ in _FILTERS:
-            # An unset shell variable must not widen `cancel --user "$WHO"` to everyone.
-            if any(not value.strip(", ") for value in filters.get(name, ())):
-                raise UserError(f"{flags[-1]} is empty. Give it a value, or leave it out.")
+            refuse_empty(flags[-1], filters.get(name, ()))
         filters |= {name: [absolute(f"--{name}", filters[name][-1])] for name in filters.keys() & {"since", "until"}}
         command(*arguments, filters=filters, **options)
 

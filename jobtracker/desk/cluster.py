@@ -16,6 +16,7 @@ from jobtracker.domain.states import Phase
 from jobtracker.domain.times import format_utc
 from jobtracker.formats import values as v
 from jobtracker.home import clock
+from jobtracker.reading.query import refuse_empty
 from jobtracker.scans import progress
 from jobtracker.scans.start import ScanRequest, check_spec, plan_scan
 from jobtracker.scans.strategy import FAIL, PASS, next_trials
@@ -25,6 +26,7 @@ from jobtracker.store import agenda
 class ClusterDesk(Clerk):
     def adopt(self, selector: str) -> list[str]:
         self.require_admin("adopt Jobs")
+        refuse_empty("The selector", [selector] if selector else [])
         with self._api() as api:
             cluster_jobs, target = api.list_all("jobs", labelSelector=selector)[0], api.target
         with self.transaction() as transaction:
@@ -65,6 +67,7 @@ class ClusterDesk(Clerk):
 
     def start_scan(self, options: Json) -> Json:
         self.require_admin("scan nodes")
+        refuse_empty("--node", options.get("nodes", ()))
         request = v.validate(ScanRequest, options, lambda location: f"--{v.dotted(location).replace('_', '-')}")
         spec = check_spec(request.check, self.config, clock())
         with self._api() as api:

@@ -16,7 +16,7 @@ from jobtracker.formats.draft import Draft
 from jobtracker.home import Home, clock
 from jobtracker.reading.health import reconciler_warning
 from jobtracker.reading.history import History
-from jobtracker.reading.query import JobQuery, Params
+from jobtracker.reading.query import JobQuery, Params, with_ids
 from jobtracker.reading.source import Source
 from jobtracker.store.filesystem import network_warning
 from jobtracker.store.writer import Store, Transaction
@@ -73,13 +73,11 @@ class Writer(Clerk):
 
     def change(self, verb: str, ids: Sequence[str], filters: Params, *, force: bool = False) -> Json:
         """`verb` is cancel, suspend or resume. Ids and filters must both hold where both are given."""
-        if not ids and not any(text.strip(", ") for values in filters.values() for text in values):
+        for name in (name for name, values in filters.items() if not values):
+            raise UserError(f"The filter {name} is empty. Give it a value, or leave it out.")
+        if not ids and not filters:
             raise UserError(f"Say what to {verb}: give job ids, or filters such as --state PENDING or --user NAME.")
-        chosen = (
-            self._matching({**filters, "id": [*ids, *filters.get("id", ())]})
-            if any(filters.values())
-            else list(map(JobId.parse, ids))
-        )
+        chosen = self._matching(with_ids(filters, ids)) if filters else list(map(JobId.parse, ids))
         if not chosen:
             return {"ids": [], "notes": ["no job that has not ended matches"]}
         with self._commands() as commands:
@@ -113,7 +111,7 @@ class Writer(Clerk):
     def create_token(self, user: str | None, note: str | None, expires: str | None) -> Json:
         user, lifetime = (
             self.caller.name if user is None else v.line(user),
-            parse_duration(expires) if expires else None,
+            None if expires is None else parse_duration(expires),
         )
         tokens.check_may_create(self.caller, self.only_of is None, user)
         with self.transaction() as transaction:

@@ -1,7 +1,7 @@
 """The filters of `history`, from text to SQL. Users' text only ever travels as bound values."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from jobtracker.domain.errors import UserError, quote, suggest
@@ -54,6 +54,35 @@ def whole_number(text: str, what: str) -> int:
     return int(text)
 
 
+def refuse_empty(name: str, values: Iterable[str]) -> None:
+    """An unset shell variable must not turn a choice of a few into a choice of all."""
+    if any(not text.replace(",", "").strip() for text in values):
+        raise UserError(f"{name} is empty. Give it a value, or leave it out.")
+
+
+def with_ids(filters: Params, ids: Sequence[str]) -> dict[str, list[str]]:
+    """Ids that are given apart from the filters are one more condition, even beside the filter `id`."""
+    refuse_empty("A job id", ids)
+    refuse_empty("The filter id", filters.get("id", ()))
+    params = {"id": list(ids)} | {name: list(values) for name, values in filters.items() if values}
+    if not ids or not filters.get("id"):
+        return params
+    one, other = (set(map(JobId.parse, _items(texts))) for texts in (ids, filters["id"]))
+    both = {
+        job_id
+        for these, those in ((one, other), (other, one))
+        for job_id in these
+        if job_id in those or JobId(job_id.number) in those
+    }
+    if not both:
+        raise UserError("No job is among both the ids and --jobs, and both must hold. Give the ids in one of the two.")
+    return params | {"id": list(map(str, sorted(both)))}
+
+
+def _items(texts: Iterable[str]) -> list[str]:
+    return [item.strip() for text in texts for item in text.split(",") if item.strip()]
+
+
 class JobQuery:
     """Values of one filter are alternatives, but for labels; different filters must all hold."""
 
@@ -61,6 +90,8 @@ class JobQuery:
         self._params = params
         if sum(map(len, params.values())) > _MOST_VALUES or any(len(v) > 2000 for vs in params.values() for v in vs):
             raise UserError(f"The filters have more than {_MOST_VALUES:,} values, or a very long one. Use fewer.")
+        for name in FILTERS:
+            refuse_empty(f"The filter {name}", params.get(name, ()))
         self.as_of, self.since, self.until = (self._time(name, now) for name in ("as_of", "since", "until"))
         if self.since is not None and self.until is not None and self.since > self.until:
             raise UserError("--since is later than --until. Swap them.")
@@ -69,7 +100,9 @@ class JobQuery:
         self.ids = [JobId.parse(text) for text in self._listed("id")]
         self.users = self._listed("user")
         self.states = [parse_state(text) for text in self._listed("state")]
-        self.limit = next((max(whole_number(text, "a limit"), 0) for text in params.get("limit", ())), 0)
+        self.limit = next((whole_number(text, "a limit") for text in params.get("limit", ())), 0)
+        if self.limit < 0:
+            raise UserError(f"The limit is {self.limit}. Give the most jobs to list, or 0 for all.")
         self.sort = [
             (text.startswith("-"), SORTS[column_named(text.lstrip("-+"), list(SORTS))]) for text in self._listed("sort")
         ]
@@ -89,7 +122,7 @@ class JobQuery:
         return f":{name}"
 
     def _listed(self, name: str) -> list[str]:
-        return [item.strip() for text in self._params.get(name, ()) for item in text.split(",") if item.strip()]
+        return _items(self._params.get(name, ()))
 
     def _time(self, name: str, now: Millis) -> Millis | None:
         return next((parse_time(text, now) for text in self._params.get(name, ())), None)

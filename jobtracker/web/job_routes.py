@@ -48,9 +48,8 @@ def export_jobs(visit: Visit) -> Iterator[bytes]:
 
 @route("GET /v1/summaries", record(jobs=many(JOB)), query=_LISTING)
 def summarize_jobs(visit: Visit) -> Json:
-    """The rows of the `history` table, in which an array is one entry with `task_counts`. At most 10,000."""
-    size = min(number("limit", 0, _LARGEST) or LARGEST_PAGE + 1, LARGEST_PAGE + 1)
-    return {"jobs": visit.reader.summaries(params() | {"limit": [str(size)]})}
+    """The rows of the `history` table, in which an array is one entry with `task_counts`."""
+    return {"jobs": visit.reader.summaries(params())}
 
 
 @route("GET /v1/counts", {"type": "object", "additionalProperties": WHOLE}, query=_FILTERS)
