@@ -10,7 +10,7 @@ from jobtracker.cli.output import note
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 from jobtracker.formats.draft import Draft, Json
-from jobtracker.formats.text import read_text, source_name
+from jobtracker.formats.text import decode, read_bytes, read_text, source_name
 
 # Everything after the command's first word is the command's own, with or without `--`.
 SETTINGS = {"allow_interspersed_args": False}
@@ -89,7 +89,7 @@ def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
     files, drafts = flags.pop("files", []), []
     flags |= {key: dict(_pair(flag, item) for item in flags[key]) for key, flag in _MAPS.items() if key in flags}
     if script := flags.get("script"):
-        flags["script"] = read_text(script, MAX_TEXT_BYTES)
+        flags["script"] = _read_script(script)
         # As with sbatch, what follows a script is its arguments.
         flags |= {"args": [*flags.get("args", ()), *flags.pop("command")]} if "command" in flags else {}
     for path in files:
@@ -103,6 +103,14 @@ def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
     if script and script != "-":
         return [draft._replace(default_name=os.path.basename(script)) for draft in drafts]
     return drafts
+
+
+def _read_script(path: str) -> str:
+    data, name = read_bytes(path, MAX_TEXT_BYTES), source_name(path)
+    script = decode(data, name, MAX_TEXT_BYTES)
+    if script.encode() != data:
+        note(f"{name} is converted to plain UTF-8 with Unix line endings, so the bytes that run differ from its own")
+    return script
 
 
 def _pair(flag: str, item: str) -> tuple[str, str]:

@@ -24,7 +24,7 @@ class Draft(NamedTuple):
     # For error messages: the file, and the line of each dotted key.
     origin: str
     lines: dict[str, int]
-    # For local jobs: the submitter's folder, PATH and locale.
+    # For local jobs: the submitter's folder, PATH and locale. The folder is "" if it has been deleted.
     folder: str | None
     environment: dict[str, str]
     # Its `begin`, as read in the submitter's own time zone.
@@ -39,7 +39,7 @@ class Draft(NamedTuple):
     def from_here(self) -> "Draft":
         """With what only the submitter's own process knows. Its other variables are left out: they hold tokens."""
         kept = {name: value for name, value in os.environ.items() if is_passed_on(name)}
-        folder = begin_at = None
+        folder, begin_at = "", None
         with suppress(OSError):
             folder = os.getcwd()
         # A bad time is reported later, with its place.

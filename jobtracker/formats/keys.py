@@ -7,10 +7,12 @@ from pydantic import Field
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.dependencies import parse_dependencies
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.limits import MAX_TEXT_BYTES
 from jobtracker.domain.retries import RETRYABLE
 from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency, Json
 from jobtracker.domain.states import parse_reason
 from jobtracker.domain.times import parse_time
+from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
 from jobtracker.formats.pods import check_pod
 
@@ -57,6 +59,14 @@ def _dependency(value: object) -> tuple[Dependency, ...]:
     return tuple(dict.fromkeys(found for name in v.names(value) for found in parse_dependencies(name)))
 
 
+def _env(value: object) -> dict[str, str]:
+    variables = v.map_of(_variable_name, v.text)(value)
+    for name, text in variables.items():
+        if len(f"{name}={text}".encode()) > MAX_TEXT_BYTES:
+            raise v.KeyedError(name, "with its name, it is longer than 128 KiB. Keep it in a file on a volume.")
+    return variables
+
+
 def _param(value: object) -> str:
     text = v.line(value)
     if climbs_out(text) or not text.isprintable():
@@ -99,7 +109,7 @@ class JobKeys(v.Section):
     command: v.Words | None = None
     args: v.Words | None = None
     script: v.Text | None = None
-    env: Annotated[dict[str, str], v.checked_by(v.map_of(_variable_name, v.text)), v.A_MAP] | None = None
+    env: Annotated[dict[str, str], v.checked_by(_env), v.A_MAP] | None = None
     workdir: v.Line | None = None
     cpus: v.Cpus | None = None
     mem: v.Size | None = None
@@ -129,4 +139,7 @@ class JobKeys(v.Section):
     pod: Annotated[Json, v.checked_by(_pod), v.AN_OBJECT] | None = None
 
     def given(self) -> Json:
-        return super().given() | ({"metadata": self.metadata.given()} if self.metadata else {})
+        keys = super().given() | ({"metadata": self.metadata.given()} if self.metadata else {})
+        # The pod's field is always written from `grace`, so this is the only way for it to count.
+        seconds = (self.pod or {}).get("terminationGracePeriodSeconds")
+        return keys if seconds is None else {"grace": max(seconds, 0) * SECOND} | keys

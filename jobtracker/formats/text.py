@@ -20,16 +20,18 @@ def source_name(path: str) -> str:
 
 
 def read_text(path: str, limit: int) -> str:
-    """`-` is standard input."""
+    return decode(read_bytes(path, limit), source_name(path), limit)
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    """`-` is standard input. One byte over the limit is read, by which `decode` knows that there are more."""
     try:
         if path == "-":
-            data = sys.stdin.buffer.read(limit + 1)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(limit + 1)
+            return sys.stdin.buffer.read(limit + 1)
+        with open(path, "rb") as file:
+            return file.read(limit + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    return decode(data, source_name(path), limit)
 
 
 def decode(data: bytes, name: str, limit: int) -> str:

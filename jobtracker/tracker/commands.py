@@ -89,6 +89,15 @@ def _select(store: Store, job_id: JobId, more: str) -> list[JobId]:
     return [JobId(*row) for row in store.db.execute(query, job_id._asdict()).fetchall()]
 
 
+def _difference(first: ev.Submitted, repeat: ev.Submitted) -> str | None:
+    """What keeps a submission from being a repeat of another. The site's settings may change between the two."""
+    if first.request != repeat.request:
+        return "a different request"
+    if first.spec.backend == repeat.spec.backend == LOCAL and first.spec.workdir != repeat.spec.workdir:
+        return f"which was submitted to run in {first.spec.workdir}"
+    return None
+
+
 def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
     for limit in limits_of(Lane(spec.backend, caller.name, spec.account), config.policy):
         if not limit.is_capacity and limit.resource != "jobs" and limit.taken_by(spec.demand) > limit.most:
@@ -132,7 +141,9 @@ class Commands:
             spec = reauthorize(spec, original.request, self.config, self.caller)
             submitted = ev.Submitted(new_uid(), self.caller.name, spec, original.request, rerun_of=str(job_id))
             number = self._submit(transaction, submitted)
-        return self._receipt([number], [])
+        dropped = ",".join(str(item) for item in original.spec.dependency if item.on)
+        notes = [f"the dependency {dropped} is dropped, so the new job does not wait for it"] if dropped else []
+        return self._receipt([number], notes)
 
     def cancel(self, ids: Iterable[JobId], *, force: bool = False) -> Receipt:
         def request(job: Job) -> ev.JobEvent | None:
@@ -177,10 +188,8 @@ class Commands:
             transaction.flush()
         query = "SELECT number FROM submissions WHERE user = ? AND key = ?"
         for (number,) in self.store.db.execute(query, [submitted.user, spec.key]).fetchall() if spec.key else ():
-            if self.store.submission(number).submitted.request != submitted.request:
-                raise UserError(
-                    f"key: {quote(spec.key)} already stands for job {number}, a different request. Use a new key."
-                )
+            if difference := _difference(self.store.submission(number).submitted, submitted):
+                raise UserError(f"key: {quote(spec.key)} already stands for job {number}, {difference}. Use a new key.")
             return int(number)
         for target in (JobId.parse(item.on) for item in spec.dependency if item.on):
             if not _select(self.store, target, " LIMIT 1"):

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
@@ -19,6 +20,7 @@ from jobtracker.formats.keys import CLUSTER_ONLY, JobKeys
 from jobtracker.tracker.from_manifest import for_manifest
 
 _FLAGS = {"labels": "label", "params": "param", "args": "arg", "volumes": "volume"}
+_INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
 
 
 class Asked(NamedTuple):
@@ -71,6 +73,12 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
     profile = config.profile[profile_name].given() if profile_name else {}
     keys = overlay(defaults, profile, own)
     backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
+    _check_interpreter(keys.get("script", "#!"), draft.default_name or "")
+    if backend != LOCAL and not posixpath.isabs(keys.get("workdir", "/")):
+        raise UserError(
+            f"workdir: {quote(keys['workdir'])} is relative, and a cluster job does not see this machine's folders. "
+            "Give an absolute path in its image or on a volume."
+        )
     if backend == LOCAL:
         keys = _for_local(
             keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
@@ -124,6 +132,15 @@ def _check_size(draft: Draft) -> None:
         raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
 
 
+def _check_interpreter(script: str, file_name: str) -> None:
+    interpreter = _INTERPRETERS.get(posixpath.splitext(file_name)[1].lower())
+    if interpreter and not script.startswith("#!"):
+        raise UserError(
+            f"script: {quote(file_name)} has no #! line, so sh would run it. "
+            f"Make its first line `#!/usr/bin/env {interpreter}`."
+        )
+
+
 def _with_one_program(keys: Json) -> Json:
     if keys.get("command") and "script" in keys:
         raise UserError("command and script cannot be used together. Give a script its arguments with `args`.")
@@ -142,6 +159,8 @@ def _for_local(keys: Json, chosen: Json, asked: Asked, draft: Draft) -> Json:
             raise UserError(f"{key}: only a cluster job can have it, and this job is local. {remedy}.")
     if not _with_one_program(keys).get("command") and "script" not in keys:
         raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
+    if draft.folder == "" and not posixpath.isabs(keys.get("workdir", "")):
+        raise UserError("The current folder has been deleted. Change to another, or give an absolute --workdir.")
     folder = posixpath.join(draft.folder or "/", keys.get("workdir", ""))
     local = {
         "workdir": v.text(posixpath.normpath(folder)),
@@ -172,13 +191,19 @@ def _default_name(keys: Json) -> str:
     if "script" in keys:
         return "script"
     source = keys["command"][0] if keys.get("command") else keys.get("image", "").partition("@")[0]
-    return str(source.rpartition("/")[2][:100].strip() or "job")
+    # A name is public and arguments are not, even if a whole command line was given as one word.
+    program = re.split(r"[\s=;|&<>()]", source.strip(), maxsplit=1)[0]
+    return str(program.rpartition("/")[2][:100] or "job")
 
 
 def _notes(keys: Json) -> list[str]:
     notes = []
     if "\n#SBATCH" in keys.get("script", ""):
         notes.append("#SBATCH lines are not read; give those options as flags or job keys")
+    if len(command := keys.get("command", ())) == 1 and " " in command[0].strip():
+        notes.append("the command is one word with spaces, taken as a program's name; for a shell, write sh -c '...'")
+    if keys.get("dependency") == ():
+        notes.append("the dependency is empty, so the job waits for no other")
     for name in keys.get("env", {}):
         if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
             notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")

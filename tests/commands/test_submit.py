@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from jobtracker import Tracker, TrackerError
+from jobtracker.domain.limits import MAX_TEXT_BYTES
 from tests.support.lab import stop
 
 BAD = {
@@ -15,6 +17,7 @@ BAD = {
     "--dependency afterok:99 true": "there is no job 99",
     "--retry-on Oops true": "'Oops' is not a reason",
     "--script missing.sh": "Cannot read missing.sh",
+    "--image busybox --workdir . true": "workdir: '.' is relative",
     "--tiem 1h true": "--time",
     "": "nothing to run",
 }
@@ -130,3 +133,46 @@ def test_why_shows_the_python_traceback(lab):
     assert lab.job("1")["message"] == "ValueError: empty input"
     answer = lab.run("why", "1").out
     assert "Traceback" in answer and answer.count("| ValueError: empty input") == 1 and "Next: " in answer
+
+
+def test_arguments_never_become_the_public_name(lab):
+    done = lab.run("submit", "--", "/usr/bin/python fit.py --password a/hunter2")
+    assert "one word with spaces" in done.err
+    lab.submit_keys({"command": ["TOKEN=hunter2", "fit"]}, {"command": ["fit;hunter2"]}, {"command": ["./fit.sh", "x"]})
+    assert [job["name"] for job in lab.json("history")] == ["fit.sh", "fit", "TOKEN", "python"]
+
+
+def test_a_script_whose_bytes_change_is_said_so(lab):
+    assert "converted" in lab.run("submit", "--script", lab.write("old.sh", "echo café".encode("latin-1"))).err
+    assert "converted" not in lab.run("submit", "--script", lab.write("new.sh", "echo café")).err
+
+
+def test_a_python_script_is_never_given_to_sh(lab):
+    assert "#!/usr/bin/env python3" in lab.run("submit", "--script", lab.write("fit.py", "print(1)"), code=2).err
+    assert lab.run("run", "--script", lab.write("fit.py", "#!/usr/bin/env python3\nprint(1)")).out == "1\n"
+
+
+def test_a_local_job_runs_in_the_folder_that_it_came_from_or_is_refused(lab, monkeypatch):
+    with Tracker(lab.home.root) as tracker:
+        monkeypatch.chdir(lab.folder)
+        first = tracker.submit(["make"], key="build")
+        (other := lab.folder / "other").mkdir()
+        monkeypatch.chdir(other)
+        with pytest.raises(TrackerError, match=f"job 1, which was submitted to run in {lab.folder}"):
+            tracker.submit(["make"], key="build")
+        other.rmdir()
+        with pytest.raises(TrackerError, match="current folder has been deleted"):
+            tracker.submit(["make"])
+        assert (first, tracker.submit(["make"], workdir="/tmp")) == ("1", "2")
+
+
+def test_the_longest_variable_that_is_accepted_reaches_the_job(lab):
+    longest = "x" * (MAX_TEXT_BYTES - len("BIG="))
+    assert "with its name" in lab.run("submit", "--env", f"BIG={longest}x", "true", code=2).err
+    assert lab.run("run", "--env", f"BIG={longest}", "--", "sh", "-c", "echo ${#BIG}").out == f"{len(longest)}\n"
+
+
+def test_a_dependency_that_is_dropped_or_empty_is_said_so(lab):
+    waiting = lab.sh("true", "--dependency", f"afterok:{lab.sh('true', '--hold')}")
+    assert "the dependency afterok:1 is dropped" in lab.run("rerun", waiting).err
+    assert "the dependency is empty" in lab.run("submit", "--dependency", "", "true").err
