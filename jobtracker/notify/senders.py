@@ -67,18 +67,24 @@ def _body(receiver: Receiver, message: Json) -> bytes:
 def _send_http(receiver: Receiver, url: str, message: Json) -> None:
     import urllib3
 
+    from jobtracker.outbound import open_pool, proxy_for, tls_context
+
     headers = {"Content-Type": "application/json", "User-Agent": f"jobtracker/{__version__}"}
     headers |= {"Idempotency-Key": message["delivery_id"]} | {
         name: value.reveal() for name, value in receiver.headers.items()
     }
+    address = urllib3.util.parse_url(fill_url(url, message))
     if credentials := urllib3.util.parse_url(url).auth:
         from urllib.parse import unquote
 
         headers = urllib3.make_headers(basic_auth=unquote(credentials)) | headers
-    with urllib3.PoolManager(retries=False, timeout=receiver.timeout / SECOND) as pool:
+    # A proxy would log a password in the URL.
+    url = address._replace(auth=None).url
+    tls = {"ssl_context": tls_context(None)} if address.scheme == "https" else {}
+    with open_pool(proxy_for(url), retries=False, timeout=receiver.timeout / SECOND, **tls) as pool:
         # A redirect is not followed: it would hand the headers to another host.
         request = {"body": _body(receiver, message), "headers": headers, "redirect": False, "preload_content": False}
-        with closing(pool.request(receiver.method, fill_url(url, message), **request)) as reply:  # type: ignore[arg-type]
+        with closing(pool.request(receiver.method, url, **request)) as reply:  # type: ignore[arg-type]
             status = reply.status
     if status in _NOT_NOW:
         raise DeliveryError(Trouble.RECEIVER_DOWN, f"HTTP status {status}")

@@ -1,28 +1,22 @@
-"""Calls to the API server with plain dicts. The client library supplies the credentials and the connection pool."""
+"""Calls to the API server with plain dicts. Only the server's own answers are passed on."""
 
 import http.client
 import json
-import logging
-import os
-import socket
+import re
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from logging.handlers import BufferingHandler
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import tenacity
 import urllib3
-from kubernetes import client
-from kubernetes.client import rest
-from kubernetes.config import incluster_config, kube_config
 
-from jobtracker import __version__
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.clock import ServerClock, elapsed_ms
+from jobtracker.backends.kubernetes.kubeconfig import configured_namespace as configured_namespace
+from jobtracker.backends.kubernetes.session import Login, Session
+from jobtracker.backends.kubernetes.session import unreachable as unreachable
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import Reason
@@ -34,15 +28,6 @@ CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 _PAGE = 500
 _NEVER = urllib3.Retry(False)
-# A load balancer forgets a connection that is silent for a minute or so, as a followed log often is.
-_KEEP_ALIVE = [
-    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
-]
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
 _GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
 _PATCH_TYPES: dict[type, str] = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
@@ -70,41 +55,6 @@ class ApiError(Exception):
         return self.status == 429 or self.status >= 500
 
 
-class _Session:
-    def __init__(self, configuration: Any, pool: urllib3.PoolManager, namespace: str, plugin_error: str | None) -> None:
-        self.configuration, self.pool, self.namespace, self.plugin_error = configuration, pool, namespace, plugin_error
-        self._credentials: dict[str, str] = {}
-        self._ask_at = 0.0
-        host = configuration.host.rstrip("/")
-        # Going straight to the host's pool saves parsing the URL three times. A proxy needs the whole URL.
-        self.opener = pool if pool.proxy else pool.connection_from_url(host)
-        self.base = host if pool.proxy else urllib3.util.parse_url(host).path or ""
-
-    def credentials(self) -> dict[str, str]:
-        """The library renews a token that is about to expire when it is asked, which is too slow for every call."""
-        if time.monotonic() >= self._ask_at:
-            self._credentials = {auth["key"]: auth["value"] for auth in self.configuration.auth_settings().values()}
-            self._ask_at = time.monotonic() + 1
-        return self._credentials
-
-    def connect(self, timeout: float) -> socket.socket:
-        """A connection outside the pool, made as the pool makes them."""
-        server = urllib3.util.parse_url(self.configuration.host)
-        connection: Any = self.pool.connection_from_url(server.url)._new_conn()
-        connection.timeout = timeout
-        if self.pool.proxy:
-            port = server.port or (443 if server.scheme == "https" else 80)
-            headers = getattr(self.pool, "proxy_headers", None)
-            connection.set_tunnel(server.host, port, headers, self.pool.proxy.scheme)
-        connection.connect()
-        opened: socket.socket = connection.sock
-        return opened
-
-
-def unreachable(message: str) -> BlockedError:
-    return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
-
-
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     return max(getattr(error, "retry_after", 0), 0.1 * state.attempt_number)
@@ -124,7 +74,7 @@ class Api:
 
     def __init__(self, namespace: str | None, context: str | None) -> None:
         self._namespace, self._context = namespace, context
-        self._session = self._log_in()
+        self._session = Session(namespace, context)
         self._reload_lock = threading.Lock()
         self._clock = ServerClock()
         self.errors = 0
@@ -135,7 +85,7 @@ class Api:
 
     @property
     def target(self) -> str:
-        return _target_of(self._session)
+        return self._session.target
 
     def now(self) -> int | None:
         """The server's time in ms: never ahead of it, and about a second behind at most. None before any reply."""
@@ -190,11 +140,22 @@ class Api:
         **options: Any,
     ) -> Json:
         with self._outages(), self._only_from_server(method):
-            reply = self._send(method, resource, name, body, query, **options)
-            item = _parse(reply.data)
-            if "apiVersion" not in item or "kind" not in item or (item["kind"] == "Status" and method != "DELETE"):
-                raise self._foreign_reply(reply.status)
-        return item
+            return self._object_in(self._send(method, resource, name, body, query, **options), method)
+
+    def try_create(self, resource: str, body: Json) -> tuple[Json, list[str]]:
+        """A server-side dry run: the object as it would be stored, and the server's warnings."""
+        with self._outages(), self._only_from_server("POST"):
+            reply = self._send("POST", resource, "", body, {"dryRun": "All", "fieldValidation": "Strict"})
+        quoted = re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', reply.headers.get("Warning", ""))
+        return self._object_in(reply, "POST"), [re.sub(r"\\(.)", r"\1", text) for text in quoted]
+
+    def version(self) -> str:
+        """Such as v1.30.4-eks-a737599."""
+        with self._outages(), self._only_from_server("GET"):
+            reply = self._send("GET", "version", "", None, None)
+        if not (version := _parse(reply.data).get("gitVersion")):
+            raise self._foreign_reply(reply.status)
+        return str(version)
 
     def stream(self, resource: str, name: str, query: dict[str, str], silence: float) -> urllib3.BaseHTTPResponse:
         """A reply to be read as it comes. Reading raises after `silence` seconds without a byte."""
@@ -213,26 +174,26 @@ class Api:
         path = f"{self._path(resource, name)}?{urlencode(query)}"
         with self._outages():
             session = self._session
+            login = session.log_in()
             try:
-                return _open_websocket(session, path, protocol, timeout)
+                return _open_websocket(session, login, path, protocol, timeout)
             except ApiError as error:
                 if error.status != 401:
                     raise
-            self._reload(session)
-            return _open_websocket(self._session, path, protocol, timeout)
+            self._reload(session, login)
+            return _open_websocket(self._session, self._session.log_in(), path, protocol, timeout)
 
     def close(self) -> None:
-        self._session.pool.clear()
+        self._session.close()
 
     @contextmanager
     def _outages(self) -> Iterator[None]:
-        host = self._session.configuration.host
+        host = self._session.server
         try:
             yield
         except ApiError as error:
             if error.status == 401 or (error.status == 403 and "system:anonymous" in error.message):
-                cause = self._session.plugin_error or "it refused the credentials"
-                raise unreachable(f"cannot log in to {host}: {cause}") from None
+                raise unreachable(f"cannot log in to {host}: it refused the credentials") from None
             raise
         except (*CONNECTION_ERRORS, http.client.HTTPException) as error:
             raise unreachable(f"cannot reach {host}: {_describe(error)}") from None
@@ -248,14 +209,22 @@ class Api:
             is_about_body = method != "GET" and error.status in (400, 403, 413)
             raise self._foreign_reply(error.status, outage=not is_about_body) from None
 
+    def _object_in(self, reply: urllib3.BaseHTTPResponse, method: str) -> Json:
+        item = _parse(reply.data)
+        if "apiVersion" not in item or "kind" not in item or (item["kind"] == "Status" and method != "DELETE"):
+            raise self._foreign_reply(reply.status)
+        return item
+
     def _foreign_reply(self, status: int, *, outage: bool = True) -> BlockedError:
         message = (
-            f"cannot reach {self._session.configuration.host}: the reply, with HTTP status {status}, is not the "
+            f"cannot reach {self._session.server}: the reply, with HTTP status {status}, is not the "
             "Kubernetes API's. If this lasts, check the kubeconfig's `server` and any gateway or proxy on the way"
         )
         return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=outage)
 
     def _path(self, resource: str, name: str, everywhere: bool = False) -> str:
+        if resource == "version":
+            return "/version"
         scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
         return f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
 
@@ -290,18 +259,19 @@ class Api:
         path = self._path(resource, name, everywhere)
         for may_reload in (True, False):
             session = self._session
-            headers = {"Content-Type": content_type, "User-Agent": f"jobtracker/{__version__}"}
-            headers |= session.credentials()
+            login = session.log_in()
+            headers = login.headers | {"Content-Type": content_type}
             sent = elapsed_ms()
             try:
-                reply = session.opener.urlopen(
+                reply = login.pool.urlopen(
                     method,
-                    f"{session.base}{path}{'?' if query else ''}{urlencode(query or {})}",
+                    session.url(login, f"{path}{'?' if query else ''}{urlencode(query or {})}"),
                     body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
                     headers=headers,
                     timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence or _READ_SECONDS),
                     preload_content=silence is None,
                     redirect=False,
+                    assert_same_host=False,
                     retries=_NEVER,
                 )
             except CONNECTION_ERRORS:
@@ -317,53 +287,32 @@ class Api:
             self.errors += error.status not in (404, 409)
             if error.status != 401 or not may_reload:
                 break
-            self._reload(session)
+            self._reload(session, login)
         raise error
 
     def _note_time(self, reply: urllib3.BaseHTTPResponse, sent: float) -> None:
         if self._clock:
             self._clock.note(reply.headers.get("Date"), sent, elapsed_ms())
 
-    def _reload(self, refused: _Session) -> None:
+    def _reload(self, refused: Session, login: Login) -> None:
+        refused.discard(login)
         with self._reload_lock:
             if self._session is refused:
-                session = self._log_in()
-                if _target_of(session) != self.target:
-                    raise unreachable(f"the kubeconfig now points at {_target_of(session)}")
+                session = Session(self._namespace, self._context)
+                if session.target != self.target:
+                    raise unreachable(f"the kubeconfig now points at {session.target}")
                 self._session = session
 
-    def _log_in(self) -> _Session:
-        configuration = client.Configuration()
-        # The library only logs the failure of a credential plugin, and goes on without credentials.
-        complaints = BufferingHandler(100)
-        logging.root.addHandler(complaints)
-        try:
-            namespace = _load(configuration, self._context)
-            configuration.retries, configuration.connection_pool_maxsize = False, 16
-            configuration.socket_options = _KEEP_ALIVE
-            pool = rest.RESTClientObject(configuration).pool_manager
-            errors = [record.getMessage()[:300] for record in complaints.buffer if record.name == "root"]
-            plugin_error = f"the credential plugin failed: {errors[0]}" if errors else None
-            return _Session(configuration, pool, self._namespace or namespace, plugin_error)
-        except BlockedError:
-            raise
-        except Exception as error:
-            # A parser's message can quote the file, which holds secrets.
-            cause = str(error) if isinstance(error, kube_config.ConfigException | OSError) else type(error).__name__
-            raise unreachable(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
-        finally:
-            logging.root.removeHandler(complaints)
 
-
-def _open_websocket(session: _Session, path: str, protocol: str, timeout: float) -> "WebSocket":
+def _open_websocket(session: Session, login: Login, path: str, protocol: str, timeout: float) -> "WebSocket":
     import websocket
 
     try:
         return websocket.create_connection(
-            f"ws{session.configuration.host.rstrip('/').removeprefix('http')}{path}",
+            f"ws{session.server.removeprefix('http')}{path}",
             timeout,
-            socket=session.connect(timeout),
-            header={"User-Agent": f"jobtracker/{__version__}"} | session.credentials(),
+            socket=session.connect(login, timeout),
+            header=[f"{name}: {value.encode('latin-1').decode()}" for name, value in login.headers.items()],
             subprotocols=[protocol],
             suppress_origin=True,
             # A redirect would take the credentials elsewhere.
@@ -383,35 +332,6 @@ def _parse(body: bytes) -> Json:
     except ValueError:
         return {}
     return parsed if isinstance(parsed, dict) else {}
-
-
-def configured_namespace(context: str | None) -> str:
-    """For a dry run, which needs no credentials and no kubeconfig."""
-    try:
-        contexts, current = kube_config.list_kube_config_contexts(os.environ.get("KUBECONFIG") or None)
-        chosen = next((one for one in contexts if one["name"] == context), current)
-        return str(chosen["context"].get("namespace") or "default")
-    except Exception:
-        return "default"
-
-
-def _load(configuration: Any, context: str | None) -> str:
-    """Fill in the server and the credentials, and return the namespace that goes with them."""
-    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
-        loader = kube_config.KubeConfigLoader(
-            kube_config.KubeConfigMerger(paths).config, context, config_base_path=None
-        )
-        loader.load_and_set(configuration)
-        return str(loader.current_context["context"].get("namespace") or "default")
-    if os.environ.get("KUBECONFIG") or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise unreachable(f"there is no kubeconfig at {paths}. Set KUBECONFIG where the reconciler runs")
-    incluster_config.load_incluster_config(configuration)
-    return _OWN_NAMESPACE.read_text().strip()
-
-
-def _target_of(session: _Session) -> str:
-    return f"{session.configuration.host.rstrip('/')} namespace {session.namespace}"
 
 
 def _describe(error: BaseException) -> str:

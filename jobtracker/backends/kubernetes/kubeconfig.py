@@ -1,0 +1,97 @@
+"""Find the cluster, user and namespace that kubectl would use. The client library merges the files."""
+
+import base64
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kubernetes.config import kube_config
+
+from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.spec import Json
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class NoKubeconfigError(TrackerError):
+    pass
+
+
+class Entry(NamedTuple):
+    """A cluster or a user. Its relative paths start from the file that defines it."""
+
+    name: str
+    fields: Json
+    file: Path
+
+    def path(self, key: str) -> Path:
+        return self.file.parent / str(self.fields[key])
+
+    def content(self, key: str) -> bytes | None:
+        """Of a field that is given either in place, as `KEY-data`, or as a file."""
+        if data := self.fields.get(f"{key}-data"):
+            return base64.b64decode(data)
+        return self.path(key).read_bytes() if self.fields.get(key) else None
+
+
+class Context(NamedTuple):
+    cluster: Entry
+    user: Entry
+    namespace: str
+
+    @property
+    def server(self) -> str:
+        server = str(self.cluster.fields["server"]).rstrip("/")
+        return server if "://" in server else f"https://{server}"
+
+
+def read_context(name: str | None) -> Context:
+    named = os.environ.get("KUBECONFIG")
+    paths = named or "~/.kube/config"
+    files = [Path(path).expanduser().absolute() for path in paths.split(os.pathsep) if path]
+    # The library refuses an empty file, which kubectl skips.
+    if files := [file for file in files if file.exists() and file.read_bytes().strip()]:
+        return _from_files(files, name)
+    if named or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise NoKubeconfigError(f"there is no kubeconfig at {paths}. Set KUBECONFIG where the reconciler runs")
+    return _from_own_pod()
+
+
+def configured_namespace(context: str | None) -> str:
+    """For a dry run, which needs no credentials and no kubeconfig."""
+    try:
+        return read_context(context).namespace
+    except Exception:
+        return "default"
+
+
+def _from_files(files: list[Path], name: str | None) -> Context:
+    merger = kube_config.KubeConfigMerger(os.pathsep.join(map(str, files)))
+    # For kubectl the first file that names a context decides; for the library, the last.
+    currents = (document.get("current-context") for document in merger.config_files.values())
+    if not (name := name or next(filter(None, currents), None)):
+        raise TrackerError("the kubeconfig has no current context. Choose one with `kubectl config use-context`")
+
+    def entry(kind: str, called: str) -> Entry:
+        found: Any = next((one for one in merger.config.value[f"{kind}s"] if one["name"] == called), None)
+        if found is None:
+            raise TrackerError(f"the kubeconfig has no {kind} called {called!r}. Add it, or choose another context")
+        return Entry(called, found.value.get(kind) or {}, Path(found.path))
+
+    context = entry("context", name)
+    cluster = entry("cluster", context.fields.get("cluster", ""))
+    if not cluster.fields.get("server"):
+        raise TrackerError(f"the kubeconfig's cluster {cluster.name!r} has no `server`. Add it")
+    has_user = any(one["name"] == context.fields.get("user") for one in merger.config.value["users"])
+    user = entry("user", context.fields["user"]) if has_user else Entry("", {}, context.file)
+    return Context(cluster, user, str(context.fields.get("namespace") or "default"))
+
+
+def _from_own_pod() -> Context:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    server, namespace = f"https://{f'[{host}]' if ':' in host else host}:{port}", _SERVICE_ACCOUNT / "namespace"
+    return Context(
+        Entry("", {"server": server, "certificate-authority": "ca.crt"}, namespace),
+        Entry("", {"tokenFile": "token"}, namespace),
+        namespace.read_text().strip(),
+    )
