@@ -1,5 +1,8 @@
 """Merge Kubernetes objects as kubectl does: maps by key, certain lists by the field that names their items."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from jobtracker.domain.spec import Json
@@ -13,8 +16,10 @@ _MERGE_KEYS = {
     "hostAliases": "ip",
     "topologySpreadConstraints": "topologyKey",
 }
-# An item here has one source (`value` or `valueFrom`, one kind of volume), so two cannot be blended.
-_REPLACED_WHOLE = ("env", "volumes", "volumeMounts")
+# An item here has one source, so two cannot be blended.
+_REPLACED_WHOLE = ("volumes", "volumeMounts")
+# Several items here can have the same key, as one port has for TCP and for UDP.
+_REPEATABLE = ("ports", "hostAliases", "topologySpreadConstraints")
 
 
 def merge(under: Json, over: Json) -> Json:
@@ -27,7 +32,7 @@ def merge(under: Json, over: Json) -> Json:
         elif isinstance(value, dict) and isinstance(below, dict):
             merged[key] = merge(below, value)
         elif key in _MERGE_KEYS and _is_keyed(value, _MERGE_KEYS[key]) and _is_keyed(below, _MERGE_KEYS[key]):
-            merged[key] = _merge_items(key, merged[key], value)
+            merged[key] = _merge_env(merged[key], value) if key == "env" else _merge_items(key, merged[key], value)
         else:
             merged[key] = value
     return merged
@@ -38,11 +43,48 @@ def _is_keyed(items: Any, key: str) -> bool:
 
 
 def _merge_items(field: str, under: list[Json], over: list[Json]) -> list[Json]:
-    key = _MERGE_KEYS[field]
-    items = {item[key]: item for item in under}
-    for item in over:
-        items[item[key]] = item if field in _REPLACED_WHOLE else merge(items.get(item[key], {}), item)
+    items = dict(_identified(field, under))
+    for key, item in _identified(field, over):
+        items[key] = item if field in _REPLACED_WHOLE else merge(items.get(key, {}), item)
     return list(items.values())
+
+
+def _identified(field: str, items: list[Json]) -> Iterable[tuple[object, Json]]:
+    repeats: Counter[object] = Counter()
+    for item in items:
+        key = item[_MERGE_KEYS[field]]
+        repeats[key] += field in _REPEATABLE
+        yield (key, repeats[key]), item
+
+
+def _merge_env(under: list[Json], over: list[Json]) -> list[Json]:
+    """Order has a meaning here: $(NAME) is the latest NAME before it, and a name can be set twice.
+
+    A plain value takes the place of the one that it replaces, so whatever referred to that one gets it. Any other
+    stays in its order, and the one that it replaces is kept only if something refers to it.
+    """
+    if under == over:
+        return under
+    counts, below = Counter(item["name"] for item in over), {item["name"] for item in under}
+    needed = {name for item in under if item["name"] not in counts for name in _references(item)}
+    in_place: dict[str, Json] = {}
+    appended: list[Json] = []
+    defined: set[str] = set()
+    read_early: set[str] = set()
+    for item in over:
+        name, references = item["name"], _references(item)
+        read_early |= references - defined
+        defined.add(name)
+        if name in below and counts[name] == 1 and not references and name not in read_early:
+            in_place[name] = item
+        else:
+            appended.append(item)
+    dropped = defined - in_place.keys() - needed - read_early
+    return [in_place.get(item["name"], item) for item in under if item["name"] not in dropped] + appended
+
+
+def _references(variable: Json) -> set[str]:
+    return set(re.findall(r"\$\$|\$\(([^$)]+)\)", str(variable.get("value")))) - {""}
 
 
 def present(**fields: Any) -> Json:

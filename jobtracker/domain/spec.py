@@ -78,6 +78,10 @@ class Manifest:
     ssh_folder: str | None = None
     mpi_flavour: str | None = None
     companions: tuple[Json, ...] = ()
+    # For an MPIJob whose workers have a command that starts no sshd:
+    adds_sshd: bool = False
+    # For a PyTorchJob that calls its pods by the operator's names, in rank order:
+    peer_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

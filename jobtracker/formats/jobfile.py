@@ -33,7 +33,9 @@ def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple
                 f"{name} holds {title}, and what is submitted is stored for ever. "
                 "Create the Secret with kubectl, and take it out of the file."
             )
-        if kind in kinds:
+        if (group := _foreign_group(manifest)) and kind in JOB_KINDS + COMPANION_KINDS + RUNTIME_KINDS + kinds:
+            notes.append(f"{title} of {quote(group)} is an unsupported kind, and is left to kubectl")
+        elif kind in kinds:
             drafts.append(draft._replace(manifests=[manifest]))
         elif kind in COMPANION_KINDS + RUNTIME_KINDS:
             others.append(manifest)
@@ -42,7 +44,7 @@ def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple
     if others and not any(draft.manifests for draft in drafts):
         notes += [f"{title_of(other)} is left to kubectl" for other in others]
     if not drafts:
-        found = f" ({'; '.join(notes[:5])})" if notes else ""
+        found = f" of a supported kind ({'; '.join(notes[:5])})" if notes else ""
         raise UserError(f"{name} holds no job{found}. Give job keys, or a manifest of kind {', '.join(kinds)}.")
     if len(drafts) > MAX_JOBS_AT_ONCE:
         raise UserError(f"{name} holds more than {MAX_JOBS_AT_ONCE:,} jobs. Split it, or use an array.")
@@ -53,6 +55,12 @@ def title_of(manifest: Json) -> str:
     metadata = manifest.get("metadata")
     name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
     return f"{str(manifest.get('kind') or 'an object with no kind')[:60]}{f' {quote(name)}' if name else ''}"
+
+
+def _foreign_group(manifest: Json) -> str | None:
+    """Other projects use the same names for kinds of their own, as Volcano does Job and Knative does Service."""
+    group = str(manifest.get("apiVersion")).rpartition("/")[0]
+    return group if "." in group and not f".{group}".endswith(".kubeflow.org") else None
 
 
 def _flattened(documents: list[Any]) -> Iterator[Any]:

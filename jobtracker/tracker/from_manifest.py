@@ -10,6 +10,7 @@ from jobtracker.domain.units import SECOND
 from jobtracker.formats.manifests import Import
 
 _RESOURCES = {"cpus": "cpu", "mem": "memory"}
+_RETRY_KEYS = {"retries", "retry_on"}
 
 
 def for_manifest(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
@@ -28,14 +29,27 @@ def for_manifest(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
         imported.ssh_folder,
         imported.mpi_flavour,
         tuple(imported.companions),
+        imported.adds_sshd,
+        imported.peer_names,
     )
     # What the templates now hold is not kept a second time.
     dropped = ("command", "args", "script", "env", "secret_env", "workdir", "node_selector", "pod", "launcher")
-    kept = {key: value for key, value in keys.items() if key not in dropped}
+    kept = {key: value for key, value in keys.items() if key not in (*dropped, *_RETRY_KEYS)}
+    kept |= _retry_keys(keys, site, imported, flags)
     kept |= {key: layer[key] for key, layer in (("launcher", imported.keys), ("script", flags)) if key in layer}
     kept |= {"image": chief["image"], "cpus": largest.cpus, "mem": largest.mem, "gpus": largest.gpus}
     grace = roles[0].template["spec"].get("terminationGracePeriodSeconds", 30) * SECOND
     return kept | {"manifest": manifest, "nodes": sum(role.count for role in roles), "grace": grace}
+
+
+def _retry_keys(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
+    """Only a flag goes over a manifest's own policy. A Job always has one, if only Kubernetes's default."""
+    used = _RETRY_KEYS & keys.keys()
+    if imported.job_spec is not None or _RETRY_KEYS & imported.keys.keys():
+        used &= flags.keys() if "retries" in flags else flags.keys() | imported.keys.keys()
+        if unused := sorted(_RETRY_KEYS & site.keys() - flags.keys()):
+            imported.notes.append(f"not used: the config's {' and '.join(unused)}; the manifest's own policy decides")
+    return {key: keys[key] for key in used}
 
 
 def _finished_role(role: Role, site: Json, flags: Json) -> Role:

@@ -119,6 +119,8 @@ def role_from(name: str, count: int, template: Json, preferred: str | None = Non
 @dataclass
 class Import:
     kind: str
+    # The last part of its apiVersion, if it has one.
+    version: str = ""
     keys: Json = field(default_factory=dict)
     roles: list[Role] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -127,11 +129,18 @@ class Import:
     job_spec: Json | None = None
     ssh_folder: str | None = None
     mpi_flavour: str | None = None
+    adds_sshd: bool = False
+    peer_names: tuple[str, ...] = ()
     # From a CronJob: the options of `schedule add`.
     schedule: Json = field(default_factory=dict)
 
+    @property
+    def is_queued_by_kueue(self) -> bool:
+        return KUEUE_LABEL in self.keys.get("metadata", {}).get("labels", {})
+
     def read_header(self, document: Fields) -> None:
-        document.skip("apiVersion", "kind", "status")
+        self.version = (document.take("apiVersion", str) or "").rpartition("/")[2]
+        document.skip("kind", "status")
         metadata = document.section("metadata")
         name, prefix = metadata.take("name", str), (metadata.take("generateName", str) or "").rstrip("-")
         self.job_name = name or (f"{prefix}-" if prefix else None)
@@ -147,7 +156,7 @@ class Import:
             self.keys["keep"] = f"{lifetime}s"
             self.notes.append(f"ttlSecondsAfterFinished becomes keep = {lifetime}s")
         # Under Kueue, `suspend` only means that the job waits for its quota.
-        if spec.take("suspend", bool) and KUEUE_LABEL not in self.keys.get("metadata", {}).get("labels", {}):
+        if spec.take("suspend", bool) and not self.is_queued_by_kueue:
             self.keys["hold"] = True
             self.notes.append("suspend becomes hold; start it with `jobtracker resume`")
 
