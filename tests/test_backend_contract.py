@@ -1,6 +1,7 @@
 """What users can rely on wherever a job runs. Every test here runs against both backends."""
 
 import json
+import shutil
 import signal
 import time
 from datetime import datetime
@@ -258,3 +259,109 @@ def test_results_come_from_the_last_line_or_the_result_file(site):
     assert [(job["state"], job["reason"], job["message"]) for job in map(site.job, jobs)] == list(scripts.values())
     assert site.job(jobs[0])["result"] == good
     assert (site.outcome(by_file), site.job(by_file)["result"]) == (("FAILED", "Reported", 0), {"status": "failed"})
+
+
+SAVES = "trap 'echo saving; sleep 2; echo saved; exit 0' TERM; echo training; while :; do sleep 0.1; done"
+
+
+def test_every_process_gets_sigterm_once_and_its_grace(site):
+    site.daemon()
+    child = site.write("child.sh", f"exec 2> /dev/null; {SAVES}").rename(site.shared / "child.sh")
+    scripts = [
+        f"sh {child}; echo went on",
+        f"setsid sh {child} & wait; echo went on",
+        f"trap 'exit 0' TERM; env -i sh -c '(/bin/sh {child} &)'; sleep 600 & wait",
+    ]
+    jobs = site.submit_keys(
+        *({"script": script, "grace": "60s"} for script in scripts),
+        {"command": ["timeout", "600", "sh", "-c", scripts[0]], "grace": "60s"},
+    )
+    for job in jobs:
+        site.printed(job, "training")
+    site.run("cancel", *jobs)
+    assert [(site.outcome(job)[0], site.log(job)) for job in jobs] == [("CANCELLED", "training\nsaving\nsaved\n")] * 4
+
+
+def test_what_the_command_leaves_running_is_stopped_with_its_grace(site):
+    ready = site.shared / "ready"
+    polite = f'sh -c "{SAVES.replace("echo training", f"touch {ready}")}" 2> /dev/null & {until_exists(ready)}; exit 3'
+    jobs = site.submit_keys({"script": polite, "grace": "60s"}, {"script": "trap '' TERM; sleep 600 &", "grace": "1s"})
+    site.settle()
+    assert [site.outcome(job) for job in jobs] == [("FAILED", "ExitCode", 3), ("SUCCEEDED", None, 0)]
+    assert site.log(jobs[0]) == "saving\nsaved\n"
+
+
+def test_a_command_starts_with_no_signal_ignored_and_no_stray_file_or_variable(site):
+    odd = {"a.b": "dot", "IFS": "x", "code": "mine", "d": "mine"}
+    plain = {name: odd[name] for name in ("code", "d")}
+    status, files, *envs = site.submit_keys(
+        {"command": ["grep", "SigIgn", "/proc/self/status"]},
+        {"command": ["ls", "/proc/self/fd"]},
+        *({"command": ["env"], "env": env} for env in (odd, plain)),
+    )
+    killed = site.sh("kill -9 $$")
+    site.settle()
+    # The standard signals are the lowest 31 bits.
+    assert int(site.log(status).split()[1], 16) % 2**31 == 0
+    assert site.log(files).split() == ["0", "1", "2", "3"]
+    for job, env in zip(envs, (odd, plain), strict=True):
+        assert {f"{name}={value}" for name, value in env.items()} <= set(site.log(job).splitlines())
+    assert (site.outcome(killed), site.log(killed)) == (("FAILED", "ExitCode", 137), "")
+
+
+PROGRESS = "for i in $(seq 20); do printf '\\r%s' $i >&{}; sleep 0.5; done"
+
+
+def test_a_progress_bar_is_not_silence(site):
+    site.daemon()
+    moving = [site.sh(PROGRESS.format(stream), "--stall", "4s") for stream in (1, 2)]
+    stuck = site.sh("printf 'step 1'; sleep 600", "--stall", "2s")
+    bar = "".join(f"\r{step}" for step in range(1, 21))
+    assert [(site.outcome(job)[0], site.log(job)) for job in moving] == [("SUCCEEDED", bar)] * 2
+    assert (site.outcome(stuck)[:2], site.log(stuck)) == (("FAILED", "Stalled"), "step 1")
+
+
+def result_of(size, status):
+    """A script that writes a result of exactly this many bytes, over several lines."""
+    head = f'{{"status": "{status}",\n "é%s\\\\": "'
+    padding = f"head -c {size - len(head.encode()) - 2} /dev/zero | tr '\\0' x"
+    return f"""printf unfinished; {{ printf %s '{head}'; {padding}; printf '"}}'; }} > $JOBTRACKER_RESULT"""
+
+
+def test_a_result_arrives_whole_up_to_the_limit_and_is_no_success_beyond_it(site):
+    sizes = [1000, 1001, 4096, 5000, 256 * 1024]
+    jobs = site.submit_keys(*({"script": result_of(size, "failed")} for size in sizes))
+    too_long, prose = site.sh(result_of(256 * 1024 + 1, "fine")), site.sh("echo all well > $JOBTRACKER_RESULT")
+    site.settle()
+    for job, size in zip(jobs, sizes, strict=True):
+        assert (site.outcome(job), site.log(job)) == (("FAILED", "Reported", 0), "unfinished")
+        assert site.job(job)["result"] == {"status": "failed", "é%s\\": "x" * (size - 35)}
+    assert site.outcome(too_long) == ("FAILED", "ResultUnreadable", 0) and "256 KiB" in site.job(too_long)["message"]
+    assert (site.outcome(prose)[0], site.job(prose)["message"]) == (
+        "SUCCEEDED",
+        "no result: the result file is not a JSON object",
+    )
+
+
+def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(site):
+    # Nothing can be sent to it, so whatever is due stays listed.
+    site.configure(notify={"portal": {"url": {"env": "NOT_SET"}}})
+    ends, goes_on = (site.sh(until_exists(site.shared / name), "--notify", "portal") for name in ("one", "two"))
+    for job in (ends, goes_on):
+        site.until(job, state="RUNNING", passes=True)
+    site.run("store", "backup", "backup.db")
+    (site.shared / "one").touch()
+    eventually(lambda: site.run("reconcile") and "Reaped" in site.events(ends))
+    for path in site.home.root.glob("jobtracker.db*"):
+        path.unlink()
+    shutil.copy(site.folder / "backup.db", site.home.database)
+    assert "its outcome is unknown" in site.until(ends, state="SUSPENDED", passes=True)["message"]
+    assert site.job(goes_on)["state"] == "RUNNING" and site.json("deliveries", "list") == []
+    (site.shared / "two").touch()
+    site.run("resume", ends)
+    site.settle()
+    assert [(job["state"], job["attempt_count"]) for job in map(site.job, (ends, goes_on))] == [
+        ("SUCCEEDED", 2),
+        ("SUCCEEDED", 1),
+    ]
+    site.run("store", "verify")

@@ -78,6 +78,8 @@ def _facts(job: Json) -> Iterator[tuple[str, object]]:
         yield key.replace("_", " "), _spec_value(key, spec[key])
     yield from (("digest", run["image_digest"]) for pod in last.get("pods", ())[:1] for run in pod["containers"][-1:])
     yield "result", job["result"] and json.dumps(job["result"], ensure_ascii=False)
+    runs = (run for pod in last.get("pods", ()) for run in pod["containers"])
+    yield "out of memory", ", ".join(sorted({f"container {run['name']}" for run in runs if run.get("out_of_memory")}))
     yield from (("log gap", gap) for gap in last.get("log_gaps", ()))
     yield from job.get("links", {}).items()
 

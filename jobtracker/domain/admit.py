@@ -12,7 +12,6 @@ from jobtracker.domain.arrays import throttle_of
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Allowance, Policy
-from jobtracker.domain.retries import nodes_to_avoid
 from jobtracker.domain.spec import LOCAL, Demand, Spec
 from jobtracker.domain.states import JobId, Reason
 from jobtracker.domain.units import MINUTE, plain_number
@@ -136,5 +135,5 @@ def plan_attempt(job: Job, target: str | None, unhealthy: Iterable[str], policy:
         return ev.AttemptPlanned()
     # A pod's deadline cannot be raised once it is created.
     ceiling = None if job.time_limit is None else job.time_limit + policy.max_extension
-    avoid = () if job.spec.pinned_nodes else tuple(sorted({*unhealthy, *nodes_to_avoid(job)}))
+    avoid = () if job.spec.pinned_nodes else tuple(sorted(unhealthy))
     return ev.AttemptPlanned(target, ceiling, avoid)

@@ -57,6 +57,14 @@ CAUSES: dict[str, Cause] = {
         "it was removed by something other than the tracker",
         "It may have done some or all of its work. Check its output before `jobtracker rerun {id}`.",
     ),
+    Reason.NOT_STARTED: Cause(
+        "its node has not started it",
+        "Have the node checked. If its image is just slow to pull, raise cluster.start_patience.",
+    ),
+    Reason.RESULT_UNREADABLE: Cause(
+        "its result did not arrive whole, so it is not known to have succeeded",
+        "Check its output before `jobtracker rerun {id}`. Keep a result small, and write it to $JOBTRACKER_RESULT.",
+    ),
     Reason.TIME_LIMIT: Cause(
         "it ran out of time", "Submit it with a longer --time; `jobtracker update` extends a job that still runs."
     ),

@@ -7,7 +7,18 @@ event to record or an action, and an action is only taken once the events before
 from dataclasses import dataclass, replace
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.facts import CANCELLATION, SUSPENSION, Observed, Outcome, Outlook, PodState, Wait, failure
+from jobtracker.domain.facts import (
+    CANCELLATION,
+    SUSPENSION,
+    LogReport,
+    Observed,
+    Outcome,
+    Outlook,
+    PodState,
+    Result,
+    Wait,
+    failure,
+)
 from jobtracker.domain.job import Attempt, Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.results import read_result
@@ -19,6 +30,7 @@ from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
 START_ROUNDING = SECOND
 # The scheduler and the kubelet reword the same cause all the time, and the log is for ever.
 REWORDING_INTERVAL = 5 * MINUTE
+_UNKNOWN = "the store was restored, and the work has gone since the backup: its outcome is unknown"
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,21 +81,21 @@ def decide(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step
     if attempt.outcome is not None:
         return _after_work(job, attempt.outcome, seen, now, policy)
     if attempt.handles is None:
-        return _before_creation(job, seen, now)
+        return _before_creation(job, seen, now, policy)
     if job.cancel and job.cancel.force:
         return ev.WorkEnded(now, replace(CANCELLATION, message="forced: the work was not seen to stop"), True)
     if seen is None:
         return None
     if seen.blocked:
         return _note_wait(job, seen.blocked, now)
-    return _note_progress(attempt, seen) or _steer(job, seen, now, policy)
+    return _settle_doubt(job, seen) or _note_progress(attempt, seen) or _steer(job, seen, now, policy)
 
 
 def limit_expires_at(job: Job) -> Millis | None:
-    if not job.live or job.time_limit is None or job.attempt.started_at is None or job.attempt.stop:
+    """By the backend's clock. As in Kubernetes, the limit starts afresh when a suspended Job goes on."""
+    if not job.live or job.time_limit is None or job.attempt.running_since is None or job.attempt.stop:
         return None
-    # A node whose clock is behind can report a start from before the launch.
-    return max(job.attempt.started_at + START_ROUNDING, job.attempt.planned_at) + job.time_limit
+    return job.attempt.running_since + START_ROUNDING + job.time_limit
 
 
 def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
@@ -99,7 +111,7 @@ def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
     return Reap(volumes=job.outcome is not None)
 
 
-def _before_creation(job: Job, seen: Observed | None, now: Millis) -> Step:
+def _before_creation(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step:
     # Nothing is released before its creation is on record, so whatever may exist is inert.
     if cause := _requested_stop(job):
         return ev.WorkEnded(now, cause)
@@ -109,9 +121,17 @@ def _before_creation(job: Job, seen: Observed | None, now: Millis) -> Step:
         return ev.AttemptCreated(seen.handles)
     if seen.blocked is None:
         return Create()
-    if seen.blocked.outlook is Outlook.HOPELESS:
-        return ev.WorkEnded(now, failure(seen.blocked.reason, seen.blocked.message))
+    if cause := _out_of_patience(job.attempt, seen.blocked, now, policy):
+        return ev.WorkEnded(now, cause)
     return _note_wait(job, seen.blocked, now)
+
+
+def _settle_doubt(job: Job, seen: Observed) -> Step:
+    if job.attempt.in_doubt_since is None:
+        return None
+    if seen.verdict and seen.verdict.reason == Reason.LOST:
+        return None if job.held else ev.SuspendRequested(f"held for review: {_UNKNOWN}")
+    return ev.FoundAfterRestore()
 
 
 def _note_progress(attempt: Attempt, seen: Observed) -> Step:
@@ -120,13 +140,17 @@ def _note_progress(attempt: Attempt, seen: Observed) -> Step:
         return ev.PodsChanged(changed)
     if attempt.started_at is None and seen.started_at is not None:
         return ev.Started(seen.started_at)
+    if attempt.is_suspended:
+        return None if seen.resumed_at is None else ev.ResumedInCluster(seen.resumed_at)
+    if attempt.running_since is not None and seen.suspended_at is not None and attempt.running_since != seen.resumed_at:
+        return ev.SuspendedInCluster(seen.suspended_at)
     return None
 
 
 def _steer(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
     attempt = job.attempt
     if seen.stopped and (outcome := _final_outcome(attempt, seen)):
-        return ev.WorkEnded(now if seen.ended_at is None else seen.ended_at, outcome)
+        return _end_work(attempt, outcome, (seen.now or now) if seen.ended_at is None else seen.ended_at)
     if not job.spec.managed:
         return _note_wait(job, seen.wait, now)
     if attempt.stop:
@@ -138,6 +162,15 @@ def _steer(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
     if seen.needs_release:
         return Release()
     return _check_stall(job, seen, now) or _note_wait(job, seen.wait, now)
+
+
+def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:
+    if attempt.in_doubt_since is not None and outcome.reason == Reason.LOST:
+        return ev.WorkEnded(attempt.in_doubt_since, replace(SUSPENSION, message=_UNKNOWN))
+    if outcome.no_shell and any(pod.main_run and pod.main_run.started_at for pod in attempt.pods):
+        # Some rank had a shell after all, and has run.
+        outcome = replace(outcome, state=State.FAILED, reason=Reason.START_ERROR, no_shell=False)
+    return ev.WorkEnded(at, outcome)
 
 
 def _final_outcome(attempt: Attempt, seen: Observed) -> Outcome | None:
@@ -157,11 +190,15 @@ def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: P
     overdue = now - job.attempt.stop_at - job.spec.grace
     if policy.node_patience is not None and overdue >= policy.node_patience:
         return ev.WorkEnded(now, cause, unconfirmed=True)
+    never_ran = cause.reason == Reason.NOT_STARTED and all(pod.state is not PodState.RUNNING for pod in seen.pods)
+    if never_ran and now >= job.attempt.stop_at + min(policy.start_patience, MINUTE):
+        # A node that ignored the pod may ignore its deletion too.
+        return ev.WorkEnded(now, cause, unconfirmed=True)
     if cause.reason != Reason.NODE_LOST and overdue < MINUTE:
         return None
     nodes = sorted({pod.node for pod in seen.pods if pod.node and pod.state is not PodState.ENDED})
     message = f"waiting until {', '.join(nodes) or 'the cluster'} confirms that the work has stopped"
-    return _note_wait(job, Wait(Reason.STARTING, message), now)
+    return _note_wait(job, Wait(Reason.STARTING, message, for_node=True), now)
 
 
 def _requested_stop(job: Job) -> Outcome | None:
@@ -183,13 +220,16 @@ def timeout(job: Job) -> Outcome:
     return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, f"reached its time limit{limit}")
 
 
+def _out_of_patience(attempt: Attempt, wait: Wait, now: Millis, policy: Policy) -> Outcome | None:
+    too_long = wait.reason == attempt.stuck_on and now >= attempt.stuck_since + policy.start_patience
+    given_up = wait.outlook is Outlook.HOPELESS or (wait.outlook is Outlook.MENDABLE and too_long)
+    return failure(wait.reason, wait.message) if given_up else None
+
+
 def _given_up(job: Job, seen: Observed, now: Millis, policy: Policy) -> Outcome | None:
     attempt, wait = job.attempt, seen.wait
-    if wait and wait.outlook is Outlook.HOPELESS:
-        return failure(wait.reason, wait.message)
-    if wait and wait.outlook is Outlook.MENDABLE:
-        out_of_patience = wait.reason == attempt.stuck_on and now >= attempt.stuck_since + policy.start_patience
-        return failure(wait.reason, wait.message) if out_of_patience else None
+    if wait and wait.outlook is not Outlook.OPEN:
+        return _out_of_patience(attempt, wait, now, policy)
     if job.spec.is_gang and attempt.placed_at is not None and now >= attempt.placed_at + policy.gang_patience:
         placed, wanted = sum(1 for pod in attempt.pods if pod.node), job.spec.pod_count
         if placed < wanted:
@@ -198,17 +238,20 @@ def _given_up(job: Job, seen: Observed, now: Millis, policy: Policy) -> Outcome 
 
 
 def _check_stall(job: Job, seen: Observed, now: Millis) -> Step:
-    stall, started_at = job.spec.stall, job.attempt.started_at
+    stall, started_at = job.spec.stall, job.attempt.running_since
     if stall is None or started_at is None or not any(pod.state is PodState.RUNNING for pod in seen.pods):
         return None
-    if (seen.now or now) < max(started_at + START_ROUNDING, job.attempt.planned_at, seen.last_output_at or 0) + stall:
+    if (seen.now or now) < max(started_at + START_ROUNDING, seen.last_output_at or 0) + stall:
         return None
     # A stream that hangs is silent too, so only a read that has just succeeded counts.
     if seen.logs is None:
         return ReadLogs()
     if seen.logs.unreadable:
         return None
-    return ev.StopRequested(failure(Reason.STALLED, f"printed nothing for {format_duration(stall)}"))
+    message = f"printed nothing for {format_duration(stall)}"
+    if seen.logs.unflushed:
+        message = f"printed no whole line for {format_duration(stall)}; {seen.logs.unflushed}"
+    return ev.StopRequested(failure(Reason.STALLED, message))
 
 
 def _after_work(job: Job, outcome: Outcome, seen: Observed | None, now: Millis, policy: Policy) -> Step:
@@ -228,7 +271,8 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
     if attempt.handles is None:
         return ev.LogsArchived()
     if attempt.unconfirmed or (job.cancel and job.cancel.force):
-        return ev.LogsArchived(gaps=("the end of the log was not waited for",))
+        gaps = ("the end of the log was not waited for",) if any(pod.containers for pod in attempt.pods) else ()
+        return ev.LogsArchived(gaps, result=_unread_result(job, policy))
     if seen is None:
         return None
     if seen.blocked:
@@ -239,6 +283,10 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
         return _note_wait(job, Wait(Reason.STARTING, f"ended; waiting for its log: {seen.logs.unreadable[0]}"), now)
     result = read_result(job.spec, seen.logs, policy.failed_statuses)
     return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words, result, seen.logs.size)
+
+
+def _unread_result(job: Job, policy: Policy) -> Result | None:
+    return read_result(job.spec, LogReport(end_cut=True), policy.failed_statuses)
 
 
 def _note_wait(job: Job, wait: Wait | None, now: Millis) -> Step:

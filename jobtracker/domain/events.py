@@ -64,7 +64,7 @@ class Waiting:
 
 @dataclass(frozen=True, slots=True)
 class AttemptPlanned:
-    """The intent to launch. `ceiling` is the most that the time limit can be raised to; `avoid` names nodes."""
+    """The intent to launch. The time limit can be raised up to `ceiling`; `avoid` names unhealthy nodes."""
 
     target: str | None = None
     ceiling: Millis | None = None
@@ -86,6 +86,28 @@ class PodsChanged:
 @dataclass(frozen=True, slots=True)
 class Started:
     at: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class SuspendedInCluster:
+    """By Kueue or by hand. The attempt goes on, since its Job keeps what it has completed."""
+
+    at: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class ResumedInCluster:
+    at: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class BackedUpWhileLive:
+    """This is an older copy of the store, so the attempt may since have ended and been reaped."""
+
+
+@dataclass(frozen=True, slots=True)
+class FoundAfterRestore:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -279,6 +301,10 @@ JobEvent = (
     | AttemptCreated
     | PodsChanged
     | Started
+    | SuspendedInCluster
+    | ResumedInCluster
+    | BackedUpWhileLive
+    | FoundAfterRestore
     | StopRequested
     | WorkEnded
     | LogsArchived

@@ -19,6 +19,8 @@ class Wait:
     reason: str
     message: str
     outlook: Outlook = Outlook.OPEN
+    # For a node to confirm that the work has stopped.
+    for_node: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,8 @@ class Outcome:
     exit_code: int | None = None
     pod: str | None = None
     container: str | None = None
+    # Nothing ran, as the image has no shell for the wrapper. The same attempt is made again without it.
+    no_shell: bool = False
 
 
 SUCCESS = Outcome(State.SUCCEEDED, exit_code=0)
@@ -53,6 +57,8 @@ class ContainerRun:
     ended_at: Millis | None = None
     exit_code: int | None = None
     image_digest: str | None = None
+    # One of its processes was killed for its memory, whatever the container then exited with.
+    out_of_memory: bool = False
 
 
 class PodState(StrEnum):
@@ -87,6 +93,8 @@ class Result:
     value: Json | None = None
     failed: bool = False
     problem: str | None = None
+    # There was a result, or may have been, and what it said is unknown.
+    cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +107,11 @@ class LogReport:
     last_words: str | None = None
     last_line: bytes = b""
     result_file: bytes = b""
+    # Why only a part of the result file was found; and whether the last line may not be the last that was printed.
+    result_cut: str | None = None
+    end_cut: bool = False
+    # Why a line that is still being written cannot be seen.
+    unflushed: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +124,9 @@ class Observed:
     wait: Wait | None = None
     started_at: Millis | None = None
     ended_at: Millis | None = None
+    # When someone else last suspended a manifest's Job, and when its work went on after that.
+    suspended_at: Millis | None = None
+    resumed_at: Millis | None = None
     # The outcome, once the work or the cluster has settled it. Other pods may still be running.
     verdict: Outcome | None = None
     # A rank's own failure that came before the one for which the job was stopped, but was reported later.

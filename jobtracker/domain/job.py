@@ -27,6 +27,12 @@ class Attempt:
     stuck_on: str | None = None
     stuck_since: Millis = 0
     started_at: Millis | None = None
+    # While its Job is suspended in the cluster, `running_since` is None. `ran_before` adds up the earlier stretches.
+    running_since: Millis | None = None
+    ran_before: Millis = 0
+    no_shell: bool = False
+    # The last that a restored store knows of it, until its work is found.
+    in_doubt_since: Millis | None = None
     stop: ev.StopRequested | None = None
     stop_at: Millis = 0
     ended_at: Millis | None = None
@@ -43,8 +49,15 @@ class Attempt:
 
     @property
     def elapsed(self) -> Millis:
-        """Running time, once it has ended."""
-        return 0 if self.started_at is None or self.ended_at is None else max(self.ended_at - self.started_at, 0)
+        """Running time, but for a stretch that has not ended."""
+        return self.ran_until(self.ended_at)
+
+    def ran_until(self, at: Millis | None) -> Millis:
+        return self.ran_before + (0 if self.running_since is None or at is None else max(at - self.running_since, 0))
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.started_at is not None and self.running_since is None
 
     @property
     def node_names(self) -> list[str]:
@@ -85,6 +98,15 @@ class Job:
         return self.attempts[-1]
 
     @property
+    def chief(self) -> Pod | None:
+        """The pod that speaks for the latest attempt. A manifest's Job may have replaced those that failed."""
+        pods, outcome = self.attempt.pods, self.attempt.outcome
+        if self.spec.is_native_job and outcome:
+            succeeded = (pod for pod in pods if pod.main_run and pod.main_run.exit_code == 0)
+            pods = (*(pod for pod in pods if pod.name == outcome.pod), *succeeded, *pods)
+        return pods[0] if pods else None
+
+    @property
     def variables(self) -> dict[str, str]:
         """What the latest attempt is told about itself."""
         own = {"JOBTRACKER_JOB_ID": str(self.id), "JOBTRACKER_ATTEMPT": str(len(self.attempts))}
@@ -98,6 +120,8 @@ class Job:
     def state(self) -> State:
         if self.outcome:
             return self.outcome.state
+        if self.live and self.attempt.is_suspended:
+            return State.SUSPENDED
         if self.live:
             return State.PENDING if self.attempt.started_at is None else State.RUNNING
         return State.SUSPENDED if self.held else State.PENDING
@@ -135,7 +159,7 @@ class Job:
         if self.outcome:
             return self.outcome.reason, self.outcome.message
         if self.state is State.SUSPENDED:
-            return None, self.hold_note
+            return None, self.wait.message if self.live and self.wait else self.hold_note
         if self.state is State.RUNNING:
             return None, self.wait.message if self.wait else self._stopping_note()
         if self.wait:
@@ -183,9 +207,8 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
         return {"attempts": (*job.attempts[:-1], _changed(job.attempt, **changes))} if job.attempts else {}
 
     match event:
-        case ev.AttemptPlanned(target, ceiling, avoid):
-            attempt = Attempt(len(job.attempts) + 1, job.queued_at, at, target, ceiling, avoid)
-            return {"attempts": (*job.attempts, attempt), "wait": None}
+        case ev.AttemptPlanned():
+            return {"attempts": _with_new_attempt(job, event, at), "wait": None}
         case ev.AttemptCreated(handles):
             return attempt_with(handles=handles) | {"wait": None}
         case ev.PodsChanged(pods):
@@ -193,7 +216,15 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
             placed_at = job.attempt.placed_at or (at if any(pod.node for pod in pods) else None)
             return attempt_with(pods=tuple(sorted(merged.values(), key=lambda pod: pod.rank)), placed_at=placed_at)
         case ev.Started(started_at):
-            return attempt_with(started_at=started_at) | {"wait": None}
+            return attempt_with(started_at=started_at, running_since=started_at) | {"wait": None}
+        case ev.SuspendedInCluster(suspended_at):
+            return attempt_with(running_since=None, ran_before=job.attempt.ran_until(suspended_at))
+        case ev.ResumedInCluster(resumed_at):
+            return attempt_with(running_since=resumed_at) | {"wait": None}
+        case ev.BackedUpWhileLive():
+            return attempt_with(in_doubt_since=job.attempt.in_doubt_since or at)
+        case ev.FoundAfterRestore():
+            return attempt_with(in_doubt_since=None)
         case ev.WorkEnded(ended_at, outcome, unconfirmed):
             ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
             return ended | {"wait": None}
@@ -224,6 +255,14 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
             return {"not_before": None, "queued_at": max(job.queued_at, job.not_before or 0)}
         case _:
             assert_never(event)
+
+
+def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple[Attempt, ...]:
+    earlier, queued_at, no_shell = job.attempts, job.queued_at, bool(job.attempts) and job.attempt.no_shell
+    if earlier and job.attempt.outcome and job.attempt.outcome.no_shell:
+        earlier, queued_at, no_shell = earlier[:-1], job.attempt.queued_at, True
+    new = Attempt(len(earlier) + 1, queued_at, at, planned.target, planned.ceiling, planned.avoid, no_shell=no_shell)
+    return *earlier, new
 
 
 def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:

@@ -43,10 +43,15 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class PodSettings:
-    """The site's settings that shape every pod."""
+    """The site's settings that shape every pod, and what the backend has learnt of the cluster."""
 
     start_patience: Millis = Policy().start_patience
     domain: str = "cluster.local"
     tools_image: str | None = None
     # Kueue manages every Job in the namespace, with or without a queue's label.
     kueue: bool = False
+    # Pods wait behind a scheduling gate, as Kueue may take their Job.
+    gated: bool = False
+    # The nodes to avoid carry a label that names them.
+    nodes_labelled: bool = True
+    no_shell: bool = False

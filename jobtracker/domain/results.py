@@ -10,8 +10,12 @@ from jobtracker.domain.states import Reason, State
 
 
 def read_result(spec: Spec, logs: LogReport, failed_statuses: frozenset[str]) -> Result | None:
+    if logs.result_cut:
+        return Result(problem=f"no result: {logs.result_cut}", cut=True)
     if logs.result_file.strip():
         source, text = "the result file", logs.result_file
+    elif spec.result and logs.end_cut:
+        return Result(problem="no result: the end of the log is missing", cut=True)
     elif spec.result:
         source, text = "the log's last line", logs.last_line
     else:
@@ -19,7 +23,7 @@ def read_result(spec: Spec, logs: LogReport, failed_statuses: frozenset[str]) ->
     if not text.strip():
         return Result(problem="no result: the log is empty")
     if len(text) > MAX_RESULT_BYTES:
-        return Result(problem=f"no result: {source} is longer than {MAX_RESULT_BYTES // 1024} KiB")
+        return Result(problem=f"no result: {source} is longer than {MAX_RESULT_BYTES // 1024} KiB", cut=True)
     try:
         # Python's json.dumps writes NaN, which is not JSON and which no receiver could read.
         value = json.loads(text.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
@@ -39,6 +43,9 @@ def amend_outcome(outcome: Outcome, last_words: str | None, result: Result | Non
     if result and result.value and result.failed:
         message = str(result.value.get("status_message") or f"reported status {result.value['status']}")[:1000]
         return replace(outcome, state=State.FAILED, reason=outcome.reason or Reason.REPORTED, message=message)
+    if succeeded and result and result.cut:
+        return replace(outcome, state=State.FAILED, reason=Reason.RESULT_UNREADABLE, message=result.problem)
     if succeeded:
-        return replace(outcome, message=result.problem) if result and result.problem else outcome
+        notes = (outcome.message, result.problem if result else None)
+        return replace(outcome, message="; ".join(filter(None, notes)) or None)
     return replace(outcome, message=last_words) if last_words else outcome

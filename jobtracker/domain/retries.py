@@ -14,12 +14,13 @@ RETRYABLE = (
     WORK_FAILURES
     | CLUSTER_FAILURES
     | {Reason.LOST, Reason.TIME_LIMIT, Reason.IMAGE_PULL, Reason.VOLUME, Reason.CONTAINER_CONFIG, Reason.REJECTED}
+    | {Reason.NOT_STARTED, Reason.RESULT_UNREADABLE}
 )
 
 
 def retry_delay(job: Job, outcome: Outcome, policy: Policy) -> Millis | None:
     """How long to wait before the next attempt, or None if `outcome` is the job's last."""
-    if outcome.state is State.SUSPENDED:
+    if outcome.state is State.SUSPENDED or outcome.no_shell:
         return 0
     if outcome.state is State.PENDING:
         # Two gangs that each got half of the nodes must not come back at the same moment.
@@ -30,12 +31,13 @@ def retry_delay(job: Job, outcome: Outcome, policy: Policy) -> Millis | None:
     return None
 
 
-def nodes_to_avoid(job: Job) -> list[str]:
+def lost_nodes(job: Job) -> list[str]:
+    """Those that have let an earlier attempt down."""
     return sorted(
         {
             pod.node
             for attempt in job.attempts
-            if attempt.outcome and attempt.outcome.reason == Reason.NODE_LOST
+            if attempt.outcome and attempt.outcome.reason in (Reason.NODE_LOST, Reason.NOT_STARTED)
             for pod in attempt.pods
             if pod.node and attempt.outcome.pod in (None, pod.name)
         }
@@ -49,6 +51,9 @@ def _may_retry(job: Job, reason: str | None, policy: Policy) -> bool:
         return False
     if listed is not None and retries is not None:
         reasons, allowed = frozenset(listed), retries
+    elif listed is None and job.spec.is_native_job:
+        # Kubernetes has already tried again as often as the manifest allows.
+        reasons, allowed = WORK_FAILURES | CLUSTER_FAILURES, retries or 0
     elif reason in CLUSTER_FAILURES:
         reasons, allowed = CLUSTER_FAILURES, policy.max_requeues
     elif listed is not None:

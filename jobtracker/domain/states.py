@@ -75,6 +75,8 @@ class Reason(StrEnum):
     EVICTED = "Evicted"
     NODE_LOST = "NodeLost"
     LOST = "Lost"
+    NOT_STARTED = "NotStarted"
+    RESULT_UNREADABLE = "ResultUnreadable"
     TIME_LIMIT = "TimeLimit"
     REQUESTED = "Requested"
     DEPENDENCY_FAILED = "DependencyFailed"

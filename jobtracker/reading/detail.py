@@ -68,17 +68,22 @@ def _time(at: Millis | None) -> str | None:
 
 
 def _attempt(stored: Json, now: Millis, visible: bool) -> Json:
-    started_at, ended_at = stored["started_at"], stored["ended_at"]
+    started_at, ended_at, state = stored["started_at"], stored["ended_at"], stored.get("state")
+    elapsed = 0 if started_at is None else max((ended_at or now) - started_at, 0)
+    if suspended := stored.get("suspended"):
+        if started_at is None:
+            elapsed, state = suspended["ran"], "SUSPENDED"
+        started_at, ended_at = suspended["started_at"], suspended["ended_at"]
     pods = [_pod(pod, is_chief=not position) for position, pod in enumerate(stored["pods"])]
     return {
         "attempt": stored["attempt"],
-        "state": stored.get("state") or ("PENDING" if started_at is None else "RUNNING"),
+        "state": state or ("PENDING" if started_at is None else "RUNNING"),
         "reason": stored.get("reason"),
         "message": stored.get("message") if visible else None,
         "exit_code": stored.get("exit_code"),
         "started_at": _time(started_at),
         "ended_at": _time(ended_at),
-        "elapsed_seconds": 0.0 if started_at is None else max((ended_at or now) - started_at, 0) / 1000,
+        "elapsed_seconds": elapsed / 1000,
         "node_names": list(dict.fromkeys(pod["node"] for pod in pods if pod["node"])),
         "gpus_requested": stored["gpus"],
         "gpus_allocated": sum(pod["gpus"] for pod in pods),
@@ -104,6 +109,7 @@ def _pod(stored: Json, is_chief: bool) -> Json:
                 "started_at": _time(run.get("started_at")),
                 "ended_at": _time(run.get("ended_at")),
                 "exit_code": run.get("exit_code"),
+                "out_of_memory": run.get("out_of_memory", False),
                 "image_digest": run.get("image_digest"),
             }
             for run in stored.get("containers", ())

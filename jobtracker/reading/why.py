@@ -11,7 +11,7 @@ from jobtracker.reading.logs import LogChoice, key_of, logs_of
 from jobtracker.reading.source import Json, Source
 
 _TAIL_BYTES = 64 * 1024
-_LAST_LINES, _TRACEBACK_LINES = 5, 12
+_LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8
 _HEADLINES = {
     State.PENDING: "is waiting",
     State.RUNNING: "is running",
@@ -48,7 +48,10 @@ def explain(source: Source, job_id: JobId, now: Millis) -> Json:
     troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and source.may_see(job["user"])
     log = _telling_lines(source, job_id, attempts[-1]) if troubled else []
     remedy = cause.remedy if cause else _REMEDIES.get(state, "See `jobtracker events {id}`.")
-    if "confirms that the work has stopped" in (job["message"] or ""):
+    last = attempts[-1] if attempts else {}
+    if state == State.SUSPENDED and last and "state" not in last:
+        remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
+    if last.get("awaits_node"):
         remedy = "Bring the node back or delete it; if it is gone for good, `jobtracker cancel --force {id}`."
     return {
         "id": job["id"],
@@ -75,6 +78,7 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
             for pod in last["pods"]
             if pod["name"] == last.get("pod")
         ]
+    facts += _containers(last)
     if job["started_at"]:
         where = f" on {', '.join(job['node_names'][:5])}" if job["node_names"] else ""
         span = round(job["elapsed_seconds"] * 1000)
@@ -83,6 +87,26 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
     facts += [f"attempt {one['attempt']} ended as {one.get('reason') or one.get('state')}" for one in earlier[-3:]]
     facts += [last["result_problem"]] if "result_problem" in last else []
     return facts + [f"gap in the log: {gap}" for gap in last.get("log_gaps", ())[:3]]
+
+
+def _containers(attempt: Json) -> list[str]:
+    facts = ["its image has no shell, so SIGTERM reaches only its command"] if attempt.get("no_shell") else []
+    facts = [] if attempt.get("state") == State.SUCCEEDED else facts
+    for pod in attempt["pods"]:
+        runs = {run.get("name", "main"): run for run in pod.get("containers", ())}
+        place = f" of rank {pod.get('rank', 0)}" if len(attempt["pods"]) > 1 else ""
+        for name, run in runs.items():
+            title = f"the {'init ' * run.get('init', False)}container {name}{place}"
+            if run.get("out_of_memory"):
+                facts.append(f"a process in {title} was killed for running out of memory")
+            elif (
+                pod["state"] != "ended"
+                and list(runs) != [pod.get("main", "main")]
+                and not name.startswith("jobtracker-")
+            ):
+                code = run.get("exit_code")
+                facts.append(f"{title} " + ("still runs" if code is None else f"has ended, with {describe_exit(code)}"))
+    return facts[:_MOST_CONTAINERS]
 
 
 def _place_in_queue(source: Source, job_id: JobId) -> list[str]:

@@ -44,7 +44,7 @@ def job_row(job: Job) -> Row:
         "changed_at": job.changed_at,
         "started_at": next((attempt.started_at for attempt in job.attempts if attempt.started_at is not None), None),
         "elapsed": sum(attempt.elapsed for attempt in job.attempts),
-        "running_since": last.started_at if last and last.ended_at is None else None,
+        "running_since": last.running_since if last and last.ended_at is None else None,
         "time_limit": job.time_limit,
         "name": spec.name,
         "account": spec.account,
@@ -80,12 +80,22 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         detail["log_gaps"] = attempt.log_gaps
     if attempt.result and attempt.result.problem:
         detail["result_problem"] = attempt.result.problem
+    if attempt.no_shell:
+        detail["no_shell"] = True
+    if job.wait and job.wait.for_node and not attempt.concluded:
+        detail["awaits_node"] = True
+    counted_from = started_at
+    if attempt.running_since != started_at:
+        # Usage is the span between two columns, so they leave out the time for which it was suspended.
+        detail["suspended"] = {"started_at": started_at, "ended_at": attempt.ended_at, "ran": attempt.elapsed}
+        if ended_at is None:
+            counted_from = attempt.running_since and attempt.running_since - attempt.ran_before
     return {
         "number": job.id.number,
         "task": job.id.task,
         "attempt": attempt.number,
         "user": job.user,
-        "started_at": started_at,
+        "started_at": counted_from,
         "ended_at": ended_at,
         "waited": None if started_at is None else max(started_at - attempt.queued_at, 0),
         "failed": bool(outcome and outcome.state in (State.FAILED, State.TIMEOUT)),

@@ -1,6 +1,7 @@
 """Backups, and noticing that the store has been put back to an older copy.
 
-A job that waits in an old copy may have run since, so it comes back held, and schedules come back paused.
+A job that waits in an old copy may have run since, so it comes back held, and schedules come back paused. So does a
+running one whose work has gone.
 """
 
 import os
@@ -74,7 +75,10 @@ def _hold_all(transaction: Transaction) -> int:
     for phase in set(Phase) - {Phase.HELD}:
         for job_id, version in agenda.in_phase(store, phase).items():
             job = store.load(job_id, version)
-            if not job.held and not (job.live and job.attempt.handles):
+            if job.live and job.attempt.handles and not job.attempt.outcome:
+                # Whether it is held depends on whether its work is still there.
+                transaction.append(job, [ev.BackedUpWhileLive()] if job.spec.managed else [])
+            elif not job.held and job.spec.managed:
                 job = transaction.append(job, [ev.SuspendRequested(HOLD_NOTE)])
                 transaction.append(job, plan(job, None, transaction.now, Policy())[0])
                 held += 1

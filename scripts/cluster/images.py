@@ -60,3 +60,11 @@ def import_busybox(root: Path) -> None:
             (rootfs / "bin" / applet).symlink_to("busybox")
     import_image(root, "busybox:test", rootfs, ["/bin/sh"])
     import_image(root, "pause:test", rootfs, ["/bin/sleep", "2147483647"])
+
+
+def import_shell_less(root: Path) -> None:
+    """Provide no-shell:test, which has only /opt/busybox. Through that a test can still say what it is to do."""
+    rootfs = root / "no-shell"
+    (rootfs / "opt").mkdir(parents=True)
+    shutil.copy(TOOLS / "debian/bin/busybox", rootfs / "opt")
+    import_image(root, "no-shell:test", rootfs, [])

@@ -15,6 +15,8 @@ rules:
   # Quota and mount problems show nowhere else.
   - {apiGroups: [""], resources: [events], verbs: [list]}
   # Each of the rest can be left out where its feature is not used.
+  # Seeing an unfinished line before a job is called stalled. It lets the tracker into every pod of the namespace.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   # Volumes made for each job:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete, get, patch]}
   # Jobs on several nodes:

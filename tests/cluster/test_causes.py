@@ -1,5 +1,6 @@
 """Why jobs wait and fail, from what the cluster shows."""
 
+import json
 import time
 
 import pytest
@@ -190,20 +191,19 @@ def lose_contact(cluster, puppets, job):
 
 
 @pytest.mark.own_nodes
-def test_no_attempt_starts_until_a_lost_node_is_confirmed_gone_and_the_next_avoids_it(cluster):
+def test_no_attempt_starts_until_a_lost_node_is_confirmed_gone_and_the_next_may_use_it_again(cluster):
     puppets = Puppets(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true")
     node = lose_contact(cluster, puppets, job)
     eventually(lambda: f"waiting until {node} confirms" in cluster.run("why", job).out)
+    assert "cancel --force" in cluster.json("why", job)["remedy"]
     time.sleep(3)
     assert cluster.job(job)["attempt_count"] == 1
     cluster.tenant.call("DELETE", f"nodes/{node}")
     cluster.until(job, attempt_count=2)
     puppets.add(node)
-    cluster.until(job, reason="Unschedulable")
-    puppets.add(f"{node}-spare")
-    assert puppets.placed(job, 2)["spec"]["nodeName"] == f"{node}-spare"
+    assert puppets.placed(job, 2)["spec"]["nodeName"] == node
     assert cluster.job(job)["attempts"][0]["reason"] == "NodeLost"
 
 
@@ -219,3 +219,107 @@ def test_waiting_for_a_lost_node_can_be_given_up(cluster, way):
         cluster.run("cancel", "--force", job)
     assert cluster.outcome(job)[1] == {"timer": "NodeLost", "force": "Requested"}[way]
     cluster.assert_clean()
+
+
+BY_KUBELET = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+
+
+@pytest.mark.own_nodes
+@pytest.mark.parametrize(
+    ("why", "conditions", "roles"),
+    [("Terminated", [BY_KUBELET], "all"), ("UnexpectedAdmissionError", [], "namespace")],
+    ids=["graceful shutdown", "broken device"],
+)
+def test_a_node_that_fails_its_pod_is_lost_and_the_retry_prefers_another(cluster, why, conditions, roles):
+    if roles == "namespace":
+        cluster.tenant.call("DELETE", f"clusterrolebindings/jobtracker-nodes{cluster.tenant.namespace}")
+    puppets = Puppets(cluster, 2)
+    cluster.daemon()
+    job = cluster.sh("true")
+    pod = puppets.placed(job)
+    cluster.tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": {"reason": why}})
+    puppets.play(pod, "Failed", exitCode=143, why="Error", conditions=conditions)
+    retry = puppets.placed(job, 2)["spec"]
+    assert cluster.job(job)["attempts"][0]["reason"] == "NodeLost" and retry["nodeName"] != pod["spec"]["nodeName"]
+    # Karpenter starts no node for a pod that names one.
+    affinity = json.dumps(retry["affinity"])
+    assert "required" not in affinity and "hostname" not in affinity and ("matchFields" in affinity) == (roles != "all")
+
+
+@pytest.mark.own_nodes
+def test_a_node_that_failed_a_check_is_ruled_out_by_a_label_and_named(cluster):
+    puppets = Puppets(cluster, 1)
+    cluster.configure(check={"disk": {"command": ["true"]}})
+    cluster.daemon()
+    scan = cluster.start("scan", "disk", "--node", puppets.names[0])
+    puppets.play(puppets.placed("1"), "Failed", exitCode=1, why="Error")
+    assert scan.wait(120) == 1
+    job = cluster.sh("true")
+    cluster.until(job, reason="Unschedulable")
+    assert f"keeps off {puppets.names[0]}" in cluster.run("why", job).out
+    assert "matchFields" not in json.dumps(cluster.pod(job)["spec"]["affinity"])
+    puppets.add(new := f"{puppets.names[0]}-new")
+    assert puppets.placed(job)["spec"]["nodeName"] == new
+
+
+@pytest.mark.own_nodes
+def test_a_pod_that_its_node_never_starts_fails_after_a_bounded_wait_and_is_not_run_again(cluster):
+    puppets = Puppets(cluster, 1)
+    cluster.configure(cluster={"start_patience": "2s"})
+    cluster.daemon()
+    ignored, half_made = cluster.sh("true", "--retries", "2"), cluster.sh("true")
+    container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}
+    status = {"containerStatuses": [container | {"state": {"waiting": {"reason": "ContainerCreating"}}}]}
+    cluster.tenant.call("PATCH", f"pods/{puppets.placed(half_made)['metadata']['name']}/status", {"status": status})
+    for job in (ignored, half_made):
+        assert (cluster.outcome(job), cluster.job(job)["attempt_count"]) == (("FAILED", "NotStarted", None), 1)
+        assert puppets.names[0] in cluster.job(job)["message"]
+    cluster.assert_clean()
+
+
+@pytest.mark.own_nodes
+def test_a_kill_for_memory_is_told_though_the_job_exits_with_0(cluster):
+    puppets = Puppets(cluster, 1)
+    cluster.daemon()
+    job = cluster.sh("true")
+    puppets.play(puppets.placed(job), "Succeeded", exitCode=0, why="OOMKilled")
+    assert cluster.outcome(job) == ("SUCCEEDED", None, 0) and "memory" in cluster.job(job)["message"]
+    assert cluster.job(job)["attempts"][0]["pods"][0]["containers"][0]["out_of_memory"] is True
+    assert "out of memory" in cluster.run("why", job).out and "out of memory" in cluster.run("show", job).out
+
+
+def add_quota(cluster, **spec):
+    cluster.tenant.create("resourcequotas", {"metadata": {"name": "tight"}, "spec": spec})
+    eventually(lambda: cluster.tenant.call("GET", "resourcequotas/tight")["status"])
+
+
+def test_a_quota_that_demands_limits_fails_a_job_without_them_at_once(cluster):
+    add_quota(cluster, hard={"limits.cpu": "10"})
+    without, with_limits = cluster.sh("true"), cluster.sh("true", "--cpus", "0.01")
+    cluster.daemon()
+    assert cluster.outcome(without)[1] == "Rejected" and "must specify limits.cpu" in cluster.job(without)["message"]
+    assert cluster.outcome(with_limits)[0] == "SUCCEEDED"
+
+
+@pytest.mark.parametrize("reconciler", ["daemon", "cron"])
+def test_cancel_works_though_a_quota_refuses_the_pods_deadline(cluster, reconciler):
+    add_quota(cluster, hard={"pods": "0"}, scopes=["Terminating"])
+    if reconciler == "daemon":
+        cluster.daemon()
+    job = cluster.sh("echo so far; sleep 600")
+    eventually(lambda: cluster.run("reconcile") and "so far" in cluster.log(job))
+    cluster.run("cancel", job)
+    cluster.settle()
+    assert cluster.outcome(job)[0] == "CANCELLED" and cluster.log(job).startswith("so far\n")
+    cluster.assert_clean()
+
+
+def test_only_a_lasting_refusal_fails_a_job(cluster, proxy):
+    cluster.configure(cluster={"start_patience": "20s"})
+    words = ("not yet ready to handle request", "something that nobody has seen before")
+    faults = [proxy.inject("POST .*/jobs", status=403, message=f"jobs is forbidden: {why}", times=2) for why in words]
+    proxy.inject("/nodes/", status=404, message="no route")
+    cluster.daemon()
+    job = cluster.sh("sleep 1")
+    assert (cluster.outcome(job)[0], cluster.job(job)["attempt_count"]) == ("SUCCEEDED", 1)
+    assert [fault.hits for fault in faults] == [2, 2] and any("/nodes/" in request for request in proxy.requests)

@@ -8,6 +8,7 @@ from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay
+from jobtracker.domain.spec import Manifest, Role
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import HOUR, MINUTE
 from tests.support.jobs import CREATED, PLANNED, POD, RUNNING, T0, job_after
@@ -77,6 +78,7 @@ def test_plan(job, seen, events, action):
     assert plan(job, seen, NOW, Policy()) == (events, action)
 
 
+JOB = Manifest("Job", (Role(),), job_spec={})
 RETRIES = {
     "N covers the work's failures": ({"retries": 2}, "ExitCode OutOfMemory ExitCode", [5, 10, None]),
     "evictions do not use up N": ({"retries": 1}, "Evicted NodeLost ExitCode ExitCode", [5, 10, 20, None]),
@@ -84,6 +86,8 @@ RETRIES = {
     "Lost is never retried unasked": ({"retries": 5}, "Lost", [None]),
     "nor is a time limit": ({"retries": 5}, "TimeLimit", [None]),
     "a list replaces the default": ({"retries": 5, "retry_on": ("Lost",)}, "Lost Evicted", [5, None]),
+    "a manifest's Job is not run again": ({"manifest": JOB}, "Evicted", [None]),
+    "unless that is asked for": ({"manifest": JOB, "retries": 1}, "NodeLost ExitCode", [5, None]),
     "none means never": ({"retries": 5, "retry_on": ()}, "Evicted", [None]),
 }
 
@@ -109,3 +113,23 @@ def test_the_last_words_are_the_ranks_exception_and_not_torchruns():
     )
     assert last_words(log) == "KeyError: 'x'"
     assert last_words(b"10%\r\x1b[31mout of disk\x1b[0m\n\n") == "out of disk"
+
+
+def test_an_unknown_refusal_fails_the_job_only_once_it_has_lasted():
+    refused = Wait(Reason.REJECTED, "forbidden", Outlook.MENDABLE)
+    job, seen = job_after(*PLANNED, ev.Waiting(refused)), Observed(blocked=refused)
+    assert plan(job, seen, T0 + MINUTE, Policy()) == ([], None)
+    assert plan(job, seen, NOW, Policy())[0][0] == ev.WorkEnded(NOW, failure(Reason.REJECTED, "forbidden"))
+
+
+@pytest.mark.parametrize("keys", [{"time": MINUTE}, {"stall": MINUTE}])
+def test_limits_go_by_the_backends_clock(keys):
+    job = job_after(*RUNNING, **keys)
+    assert plan(job, replace(ALIVE, now=T0 + 1), NOW, Policy()) == ([], None)
+    assert plan(job, replace(ALIVE, now=NOW), T0 - HOUR, Policy())[1] is not None
+
+
+def test_a_last_line_that_may_not_be_the_last_is_no_success():
+    logs = LogReport(last_line=b'{"status": "fine so far"}', end_cut=True)
+    finished = plan(job_after(*ENDED, result="last-line"), Observed(logs=logs), NOW, Policy())[0][-1]
+    assert (finished.outcome.state, finished.outcome.reason) == (State.FAILED, Reason.RESULT_UNREADABLE)

@@ -5,26 +5,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from jobtracker.archive import Log
-from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
+from jobtracker.backends.contract import BlockedError, IsOver
 from jobtracker.backends.kubernetes import names, objects, rules
 from jobtracker.backends.kubernetes.api import Api, ApiError
-from jobtracker.backends.kubernetes.logs import LogCopier, Source
 from jobtracker.backends.kubernetes.lookups import CachedLookups
 from jobtracker.backends.kubernetes.mirror import GONE, Mirror
-from jobtracker.backends.kubernetes.observe import Sighting, lacks_something, observe
-from jobtracker.backends.kubernetes.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop, statuses
-from jobtracker.domain.facts import LogReport, Observed, Outlook, PodState, Wait
+from jobtracker.backends.kubernetes.observe import lacks_something, observe
+from jobtracker.backends.kubernetes.output import Output, Present
+from jobtracker.backends.kubernetes.placement import avoided_nodes, label_of
+from jobtracker.backends.kubernetes.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
+from jobtracker.backends.kubernetes.sighting import Sighting
+from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId, Reason
-from jobtracker.home import Home
+from jobtracker.home import Home, clock
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
 # How long the garbage collector is given to delete a Job's pods before the daemon does it. On a busy
 # cluster it lags, and a listing for each job would slow it further.
 _COLLECTOR_SECONDS = 30
+_IMAGE_SECONDS = 600
 
 
 @contextmanager
@@ -46,11 +48,14 @@ class KubernetesBackend:
         self, api: Api, home: Home, log_cap: int, settings: PodSettings, wake: Callable[[], None] | None
     ) -> None:
         self.api = api
-        self._home, self._settings, self._wake = home, settings, wake
+        self._settings, self._wake = settings, wake
         self._own = Mirror(api, names.UID, wake)
         self._others: Mirror | None = None
         self._lookups = CachedLookups(api)
-        self._logs = LogCopier(api, log_cap)
+        self._output = Output(api, home, log_cap)
+        self._kueue_takes_jobs = False
+        # By image, until when. It saves an array's other tasks a start that is bound to fail.
+        self._without_shell: dict[str | None, float] = {}
         self._collected_by: dict[str, float] = {}
 
     def target(self) -> str:
@@ -68,33 +73,40 @@ class KubernetesBackend:
     def close(self) -> None:
         for mirror in filter(None, (self._own, self._others)):
             mirror.close()
-        self._logs.close()
+        self._output.close()
         self.api.close()
 
     def observe(self, job: Job) -> Observed:
         with refusals():
             if any(lacks_something(job, sighting) for sighting in self._sightings(job)):
                 self._read_again(job)
-            seen = observe(job, self._sightings(job), self._lookups)
-        if not job.spec.stall:
-            return seen
-        written = (source.log.last_written_at() for source in self._sources(job))
-        return replace(seen, last_output_at=max(filter(None, written), default=None))
+            server_time = self.api.now()
+            now = server_time or clock()
+            seen = observe(job, self._sightings(job), self._lookups, now, self._settings.start_patience)
+        if seen.verdict and seen.verdict.no_shell:
+            self._without_shell[job.spec.image] = time.monotonic() + _IMAGE_SECONDS
+        last_output_at = self._output.last_output_at(job, self._present(job), now) if job.spec.stall else None
+        return replace(seen, now=server_time, last_output_at=last_output_at)
 
     def create(self, job: Job) -> dict[str, str]:
+        with refusals():
+            labelled = all(self._lookups.label_node(node, label_of(node)) for node in avoided_nodes(job))
+        no_shell = time.monotonic() < self._without_shell.get(job.spec.image, 0)
+        settings = replace(self._settings, gated=self._kueue_takes_jobs, nodes_labelled=labelled, no_shell=no_shell)
         with refusals(final=True):
-            created = objects.create_all(self.api, job, self._settings)
+            created = objects.create_all(self.api, job, settings)
         for cluster_job in created.values():
             self._own.note_job(cluster_job)
+            if names.is_queued(cluster_job) and not names.is_gated(cluster_job["spec"]["template"]):
+                self._gate(cluster_job)
         return {role: cluster_job["metadata"]["uid"] for role, cluster_job in created.items()}
 
     def release(self, job: Job) -> None:
         for sighting in self._sightings(job):
-            if names.is_queued_by_kueue(job):
-                for pod in filter(names.is_gated, sighting.pods):
-                    gate = f"/spec/schedulingGates/{pod['spec']['schedulingGates'].index(names.GATE)}"
-                    self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
-            elif sighting.job and names.stage_of(sighting.job) == names.HELD:
+            for pod in filter(names.is_gated, sighting.pods):
+                gate = f"/spec/schedulingGates/{pod['spec']['schedulingGates'].index(names.GATE)}"
+                self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
+            if sighting.job and sighting.is_held and not sighting.is_queued:
                 # The test makes a release that arrives after a stop do nothing.
                 changes = [
                     _test(_STAGE_PATH, names.HELD),
@@ -107,42 +119,29 @@ class KubernetesBackend:
         sightings = self._sightings(job)
         unended = [pod for sighting in sightings for pod in sighting.pods if not is_over(pod)]
         # Kubernetes would replace a manifest's pods, so its Job is suspended, which deletes them and their logs.
-        by_suspending = job.spec.is_native_job and not names.is_queued_by_kueue(job) and sightings[0].job is not None
+        by_suspending = job.spec.is_native_job and sightings[0].job is not None and not sightings[0].is_gated
         if by_suspending and not self._wake:
             self.tend(job)
         # Pods with no node go first, or they would take the nodes that the others give up.
         for pod in () if by_suspending else sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
-            if is_told_to_stop(pod) or names.is_gated(pod):
-                continue
-            if has_started(pod):
-                self._patch("pods", pod, [_set("/spec/activeDeadlineSeconds", STOP_DEADLINE)])
-            else:
-                with refusals():
-                    self.api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
-        if not names.is_queued_by_kueue(job) and (by_suspending or not any(map(has_started, unended))):
-            for cluster_job in (sighting.job for sighting in sightings if sighting.job):
+            if not is_told_to_stop(pod) and not names.is_gated(pod):
+                self._stop_pod(job, pod)
+        if by_suspending or not any(map(has_started, unended)):
+            for cluster_job in (sighting.job for sighting in sightings if sighting.job and not sighting.is_gated):
                 self._patch("jobs", cluster_job, [_set(_STAGE_PATH, names.STOPPED), _set("/spec/suspend", True)])
         if not self._wake:
             self._read_again(job)
 
     def tend(self, job: Job) -> None:
         with refusals():
-            for source in self._sources(job):
-                self._logs.keep_up(source, follow=self._wake is not None)
+            self._output.keep_up(job, self._present(job), follow=self._wake is not None)
 
     def read_logs(self, job: Job) -> LogReport:
-        ended = job.attempt.outcome is not None
         with refusals():
-            readings = {source: self._logs.read(source) for source in self._sources(job)}
-        lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
-        if ended and not job.attempt.pods and job.attempt.outcome and job.attempt.outcome.exit_code is not None:
-            lost.append("its pod was deleted before the log was read")
-        unreadable = [f"{source.pod}: {found.unreadable}" for source, found in readings.items() if found.unreadable]
-        report = describe_logs(self._home, job)
-        return replace(report, lost=tuple(lost[:20]), unreadable=tuple(unreadable[:20]), result_file=self._result(job))
+            return self._output.read(job, self._present(job))
 
     def reap(self, job: Job, volumes: bool) -> bool:
-        self._logs.forget(job.key)
+        self._output.forget(job)
         with refusals():
             if not job.attempt.reaped and not self._reap_attempt(job):
                 return False
@@ -173,6 +172,33 @@ class KubernetesBackend:
             Sighting(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name])) for role in job.spec.roles
         ]
 
+    def _present(self, job: Job) -> Present:
+        return {pod["metadata"]["name"]: pod for sighting in self._sightings(job) for pod in sighting.pods}
+
+    def _gate(self, cluster_job: Json) -> None:
+        """Kueue has taken a Job that did not ask for it. Later Jobs are made with the gate."""
+        self._kueue_takes_jobs = True
+        gates = [*cluster_job["spec"]["template"]["spec"].get("schedulingGates", ()), names.GATE]
+        try:
+            self._patch("jobs", cluster_job, [_set("/spec/template/spec/schedulingGates", gates)])
+        except BlockedError as error:
+            # If Kueue has already started it, its template can no longer be changed.
+            if error.outage:
+                raise
+
+    def _stop_pod(self, job: Job, pod: Json) -> None:
+        if has_started(pod):
+            try:
+                return self._patch("pods", pod, [_set("/spec/activeDeadlineSeconds", STOP_DEADLINE)])
+            except BlockedError as error:
+                # A deadline moves a pod into the quota scope `Terminating`, which may be full.
+                if error.wait.reason not in (Reason.QUOTA, Reason.REJECTED, Reason.FORBIDDEN):
+                    raise
+            with suppress(BlockedError):
+                self.tend(job)
+        with refusals():
+            return self.api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
+
     def _read_again(self, job: Job) -> None:
         with refusals():
             for role in job.spec.roles:
@@ -187,36 +213,10 @@ class KubernetesBackend:
                 )
             except ApiError as error:
                 # It is gone, or a test failed: either way the copy here is out of date.
-                if error.status not in (404, 422):
+                if error.status not in (404, 422) or "denied request" in error.message:
                     raise
                 raise BlockedError(Wait(Reason.STARTING, f"{metadata['name']} changed: {error.message}")) from None
         (self._own.note_job if resource == "jobs" else self._own.note_pod)(patched)
-
-    def _sources(self, job: Job) -> list[Source]:
-        present = {pod["metadata"]["name"]: pod for sighting in self._sightings(job) for pod in sighting.pods}
-        sources = []
-        for pod in job.attempt.pods:
-            raw = present.get(pod.name)
-            gone = raw is None or GONE in raw or (pod.state is PodState.ENDED and not is_over(raw))
-            doomed = gone or "deletionTimestamp" in (raw or {})["metadata"]
-            current = {status["name"]: status.get("restartCount", 0) for status in statuses(raw or {})}
-            for run in pod.containers:
-                log = Log(self._home, job.key, job.attempt.number, pod.name, run.name, run.run)
-                age = current.get(run.name, run.run) - run.run
-                ended = run.exit_code is not None or job.attempt.outcome is not None
-                if run.started_at is not None:
-                    sources.append(Source(log, pod.name, run.name, ended, age == 1, doomed, gone or age > 1))
-        return sources
-
-    def _result(self, job: Job) -> bytes:
-        """The chief's termination message, unless it is the runtime's own or a copy of the log."""
-        if not job.attempt.pods:
-            return b""
-        chief = job.attempt.pods[0]
-        raw = next((pod for pod in self._sightings(job)[0].pods if pod["metadata"]["name"] == chief.name), {})
-        status = next((status for status in statuses(raw) if status["name"] == chief.main), {})
-        message = str(status.get("state", {}).get("terminated", {}).get("message", ""))
-        return message.encode(errors="replace") if message.lstrip().startswith("{") else b""
 
     def _reap_attempt(self, job: Job) -> bool:
         attempt, now = job.attempt, time.monotonic()

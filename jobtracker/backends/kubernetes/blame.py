@@ -46,7 +46,7 @@ def _was_disrupted(view: PodView) -> bool:
 
 
 def _ended_at(view: PodView) -> Millis:
-    return view.pod.main_run.ended_at or 0 if view.pod.main_run else 0
+    return view.ended_at or 0
 
 
 def _blame_order(view: PodView) -> tuple[bool, Millis, bool, int]:

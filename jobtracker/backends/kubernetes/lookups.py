@@ -1,4 +1,4 @@
-"""Warning events and nodes, read at a bounded rate however many jobs ask."""
+"""Warning events and nodes, asked about at a bounded rate however many jobs ask."""
 
 import time
 
@@ -14,7 +14,7 @@ _REFUSAL_SECONDS = 300
 
 
 class CachedLookups:
-    """Both are optional evidence: without the permission, a job still runs and ends."""
+    """All of it is optional: without the permission, a job still runs and ends."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -22,6 +22,7 @@ class CachedLookups:
         self._warnings_until = 0.0
         self._nodes: dict[str, tuple[float, bool]] = {}
         self._nodes_refused_until = 0.0
+        self._labelled: dict[str, tuple[float, bool]] = {}
 
     def warning(self, uid: str) -> Json | None:
         """The latest warning about the object with this UID."""
@@ -43,11 +44,23 @@ class CachedLookups:
         try:
             gone = self._api.get("nodes", name) is None
         except ApiError as error:
-            if error.status != 403:
-                raise
-            self._nodes_refused_until = now + _REFUSAL_SECONDS
+            # A node that cannot be read is not known to be gone.
+            self._nodes_refused_until = now + (_REFUSAL_SECONDS if error.status == 403 else _URGENT_NODE_SECONDS)
         self._nodes[name] = now, gone
         return gone
+
+    def label_node(self, name: str, label: dict[str, str]) -> bool:
+        """False without the permission. A node that is gone needs no label."""
+        until, allowed = self._labelled.get(name, (0.0, False))
+        if time.monotonic() >= until:
+            try:
+                allowed = bool(self._api.patch("nodes", name, {"metadata": {"labels": label}}))
+            except ApiError as error:
+                if error.can_pass:
+                    raise
+                allowed = error.says_absent(name)
+            self._labelled[name] = time.monotonic() + _NODE_SECONDS, allowed
+        return allowed
 
     def _list_warnings(self) -> list[Json]:
         began = time.monotonic()

@@ -151,7 +151,7 @@ class Mirror:
 
     def _watch(self, resource: str, version: str, generation: int) -> None:
         # Whatever goes wrong, the remedy is a fresh listing, which also reports lasting trouble.
-        with suppress(ApiError, BlockedError, ValueError, *CONNECTION_ERRORS):
+        with suppress(ApiError, BlockedError, ValueError, KeyError, TypeError, *CONNECTION_ERRORS):
             while generation == self._generation:
                 opened_at = time.monotonic()
                 for change in self._changes(resource, version):

@@ -12,6 +12,8 @@ GATE = {"name": "jobtracker/recorded"}
 # A Job's annotation, which tells the tracker's own suspending from anyone else's.
 STAGE = "jobtracker/stage"
 HELD, RELEASED, STOPPED = "held", "released", "stopped"
+# A Job's annotation, where the site says that Kueue manages it though it may have no queue's label.
+QUEUED = "jobtracker/queued"
 
 
 def attempt_name(job: Job) -> str:
@@ -49,13 +51,15 @@ def key_from(labels: Json) -> str:
     return f"{labels.get(ID, '').replace('_', '-')}-{labels.get(UID)}"
 
 
-def is_queued_by_kueue(job: Job) -> bool:
-    return KUEUE_LABEL in job.spec.metadata.get("labels", {})
-
-
 def stage_of(cluster_job: Json) -> str | None:
     stage: str | None = cluster_job["metadata"].get("annotations", {}).get(STAGE)
     return stage
+
+
+def is_queued(cluster_job: Json) -> bool:
+    """Kueue's webhook adds its label itself where the namespace has a default queue."""
+    metadata = cluster_job["metadata"]
+    return KUEUE_LABEL in metadata.get("labels", {}) or QUEUED in metadata.get("annotations", {})
 
 
 def owner_of(pod: Json) -> str | None:
@@ -66,4 +70,5 @@ def owner_of(pod: Json) -> str | None:
 
 
 def is_gated(pod: Json) -> bool:
+    """For a pod or a pod template."""
     return GATE in pod["spec"].get("schedulingGates", ())

@@ -18,13 +18,16 @@ NEEDS = (
     Need(NAMESPACE_ROLE, "jobs", "create delete get list patch watch"),
     Need(NAMESPACE_ROLE, "pods", "delete list patch watch"),
     Need(NAMESPACE_ROLE, "pods/log", "get"),
+    Need(NAMESPACE_ROLE, "pods/exec", "create get", "`stall` seeing the progress bar of a job with no wrapper"),
     Need(NAMESPACE_ROLE, "events", "list", "naming quota and mount problems"),
     Need(NAMESPACE_ROLE, "persistentvolumeclaims", "create delete get patch", "volumes made for each job"),
     Need(NAMESPACE_ROLE, "services", "create delete get patch", "jobs on several nodes"),
     Need(NAMESPACE_ROLE, "secrets", "create delete", "MPI jobs"),
     Need(NAMESPACE_ROLE, "configmaps", "create patch", "manifests that bring a ConfigMap"),
     Need(VOLUMES_ROLE, "persistentvolumes", "create delete get", "`persistent_volume` volumes"),
-    Need(NODES_ROLE, "nodes", "get list patch", "`scan`, nodes in `top`, and noticing a deleted node at once"),
+    Need(
+        NODES_ROLE, "nodes", "get list patch", "`scan`, `top --by node`, seeing a deleted node, retries under Karpenter"
+    ),
     Need(NODES_ROLE, "pods", "list", "seeing which GPUs other namespaces use"),
 )
 

@@ -6,10 +6,10 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from jobtracker.backends.kubernetes import rules
+from jobtracker.backends.kubernetes import inside, rules
 from jobtracker.backends.kubernetes.mirror import GONE, is_finished
 from jobtracker.domain.causes import describe_exit
-from jobtracker.domain.facts import ContainerRun, Outcome, Pod, PodState, Wait, failure
+from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodState, Wait, failure
 from jobtracker.domain.podspec import requested
 from jobtracker.domain.spec import Json, Role
 from jobtracker.domain.states import Reason, State
@@ -18,6 +18,8 @@ from jobtracker.domain.units import SECOND, Millis
 STOP_DEADLINE = 1
 DEADLINE_PASSED = Outcome(State.TIMEOUT, Reason.TIME_LIMIT, "reached the pod's own deadline")
 DELETED = failure(Reason.LOST, "its pod was deleted")
+
+NO_SHELL = Outcome(State.PENDING, Reason.STARTING, "its image has no shell", no_shell=True)
 
 
 class PodView(NamedTuple):
@@ -29,6 +31,9 @@ class PodView(NamedTuple):
     told_to_stop: bool = False
     # What its containers alone say. A pod that is stopped just after it died is still marked as cut short.
     ending: Outcome | None = None
+    # Of the job's own work, which begins with its first init container.
+    started_at: Millis | None = None
+    ended_at: Millis | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -58,6 +63,11 @@ def is_told_to_stop(raw: Json) -> bool:
     return "deletionTimestamp" in raw["metadata"] or raw["spec"].get("activeDeadlineSeconds") == STOP_DEADLINE
 
 
+def sidecars(raw: Json) -> set[str]:
+    """The init containers that run beside the others, and that Kubernetes itself stops."""
+    return {one["name"] for one in raw["spec"].get("initContainers", ()) if one.get("restartPolicy") == "Always"}
+
+
 def container_runs(raw: Json) -> tuple[ContainerRun, ...]:
     runs, inits = [], len(raw.get("status", {}).get("initContainerStatuses", ()))
     for position, status in enumerate(statuses(raw)):
@@ -70,18 +80,22 @@ def container_runs(raw: Json) -> tuple[ContainerRun, ...]:
                 started_at, ended_at = millis(times.get("startedAt")), millis(times.get("finishedAt"))
                 digest = status.get("imageID", "").rpartition("@")[2] or None
                 code = times.get("exitCode")
-                runs.append(ContainerRun(status["name"], number, position < inits, started_at, ended_at, code, digest))
+                killed = times.get("reason") == "OOMKilled"
+                runs.append(
+                    ContainerRun(status["name"], number, position < inits, started_at, ended_at, code, digest, killed)
+                )
     return tuple(runs)
 
 
-def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None) -> PodView:
+def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None, *, by_main: bool) -> PodView:
+    """With `by_main`, the work is over when the main container ends. Without, it is when they all have."""
     # The kubelet forgets earlier runs, and all of them when it has lost the container.
     runs = {(run.name, run.run): run for run in (*(recorded.containers if recorded else ()), *container_runs(raw))}
-    node = raw["spec"].get("nodeName")
-    running = any(name == role.container for name, _ in runs)
+    node, beside = raw["spec"].get("nodeName"), sidecars(raw)
+    work = [run for run in runs.values() if run.name not in beside and not inside.is_own(run.name)]
     pod = Pod(
         name=raw["metadata"]["name"],
-        state=PodState.ENDED if is_over(raw) else PodState.RUNNING if running else PodState.WAITING,
+        state=PodState.ENDED if is_over(raw) else PodState.RUNNING if work else PodState.WAITING,
         role=role.name,
         rank=rank,
         main=role.container,
@@ -90,13 +104,23 @@ def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None) -> PodView:
         gpus=requested(raw["spec"])[2] if node else 0,
         containers=tuple(runs.values()),
     )
-    ending = _own_ending(raw, pod)
+    ending, (started_at, ended_at) = _own_ending(raw, pod, by_main), _span(raw, pod, work, by_main)
+    view = PodView(pod, ending, None, False, is_told_to_stop(raw), ending, started_at, ended_at)
     if cause := _interruption(raw, pod):
         run = pod.main_run
         verdict = replace(cause, pod=pod.name, exit_code=run.exit_code if run else None)
-        return PodView(pod, verdict, interrupted=True, told_to_stop=is_told_to_stop(raw), ending=ending)
-    wait = _wait(raw) if pod.state is PodState.WAITING else None
-    return PodView(pod, ending, wait, told_to_stop=is_told_to_stop(raw), ending=ending)
+        return view._replace(verdict=verdict, interrupted=True)
+    waiting = pod.state is not PodState.ENDED and not (by_main and pod.main_run)
+    return view._replace(wait=_wait(raw)) if waiting else view
+
+
+def _span(raw: Json, pod: Pod, work: list[ContainerRun], by_main: bool) -> tuple[Millis | None, Millis | None]:
+    started_at = min((run.started_at for run in work if run.started_at), default=None)
+    ends = [run.ended_at for run in ([pod.main_run] if by_main and pod.main_run else work)]
+    # A node whose clock is behind can report a start from before the pod was made.
+    behind = max((millis(raw["metadata"]["creationTimestamp"]) or 0) - (started_at or 2**62), 0)
+    ended_at = None if not ends or None in ends else max(filter(None, ends)) + behind
+    return started_at and started_at + behind, ended_at
 
 
 def _interruption(raw: Json, pod: Pod) -> Outcome | None:
@@ -107,7 +131,9 @@ def _interruption(raw: Json, pod: Pod) -> Outcome | None:
         disruption if disruption.get("status") == "True" and (deleted or status.get("phase") == "Failed") else status
     )
     if cause.get("reason") not in (None, "", "DeadlineExceeded") and (deleted or is_finished(raw)):
-        reason = Reason.NODE_LOST if cause["reason"] in rules.NODE_LOSSES else Reason.EVICTED
+        # For a node that shuts down, the condition only says that the kubelet did it.
+        lost = {cause["reason"], status.get("reason")} & rules.NODE_LOSSES
+        reason = Reason.NODE_LOST if lost else Reason.EVICTED
         return failure(reason, cause.get("message") or cause["reason"])
     run, deadline, began = pod.main_run, raw["spec"].get("activeDeadlineSeconds"), millis(status.get("startTime"))
     overran = status.get("reason") == "DeadlineExceeded"
@@ -117,28 +143,42 @@ def _interruption(raw: Json, pod: Pod) -> Outcome | None:
     return DEADLINE_PASSED if overran else DELETED if deleted else None
 
 
-def _own_ending(raw: Json, pod: Pod) -> Outcome | None:
+def _own_ending(raw: Json, pod: Pod, by_main: bool) -> Outcome | None:
+    if inside.lacks_shell(raw, pod.main, statuses(raw)):
+        return replace(NO_SHELL, pod=pod.name)
     # Until the phase is final, the kubelet may not have said why the container ended.
-    if not is_finished(raw) and (len(raw["spec"]["containers"]) == 1 or raw["spec"].get("restartPolicy") != "Never"):
+    if not is_finished(raw) and (not by_main or len(raw["spec"]["containers"]) == 1):
         return None
     ended = {status["name"]: status.get("state", {}).get("terminated") for status in statuses(raw)}
+    main_ended = bool(ended.get(pod.main) and pod.main_run)
+    if not main_ended and not is_finished(raw):
+        return None
     culprit = pod.main
-    if not ended.get(culprit) or not pod.main_run:
-        if not is_finished(raw):
-            return None
-        culprit = next((name for name, state in ended.items() if state and state["exitCode"]), "")
+    if not main_ended or not (by_main or ended[pod.main]["exitCode"]):
+        beside = sidecars(raw)
+        failed = (name for name, state in ended.items() if state and state["exitCode"] and name not in beside)
+        culprit = next(failed, pod.main if main_ended else "")
     if not (state := ended.get(culprit)):
         return replace(failure(Reason.LOST, "its pod ended without a word on its container"), pod=pod.name)
-    code, reason = state["exitCode"], rules.TERMINATIONS.get(state.get("reason", ""), Reason.EXIT_CODE)
-    if not code:
-        return Outcome(State.SUCCEEDED, exit_code=0)
-    message = {
-        Reason.EXIT_CODE: describe_exit(code),
-        Reason.OUT_OF_MEMORY: "killed for using more memory than it may",
-    }.get(reason) or str(state.get("message") or "the node lost track of its container")[:1000]
+    if not state["exitCode"]:
+        return SUCCESS
+    reason, message = _failure_of(state)
     if culprit != pod.main:
-        return Outcome(State.FAILED, reason, f"container {culprit}: {message}", code, pod.name, culprit)
-    return Outcome(State.FAILED, reason, message, code, pod.name)
+        return Outcome(State.FAILED, reason, f"container {culprit}: {message}", state["exitCode"], pod.name, culprit)
+    return Outcome(State.FAILED, reason, message, state["exitCode"], pod.name)
+
+
+def _failure_of(terminated: Json) -> tuple[Reason, str]:
+    reason, words = (
+        rules.TERMINATIONS.get(terminated.get("reason", ""), Reason.EXIT_CODE),
+        terminated.get("message", ""),
+    )
+    if words.startswith(inside.NOT_FOUND):
+        return Reason.START_ERROR, f"{words.removeprefix(inside.NOT_FOUND).strip()[:900]}: no such executable file"
+    return reason, {
+        Reason.EXIT_CODE: describe_exit(terminated["exitCode"]),
+        Reason.OUT_OF_MEMORY: "killed for using more memory than it may",
+    }.get(reason) or str(words or "the node lost track of its container")[:1000]
 
 
 def _wait(raw: Json) -> Wait | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from jobtracker.backends.kubernetes import launchers, names
+from jobtracker.backends.kubernetes import inside, launchers, names, placement
 from jobtracker.backends.kubernetes.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
 from jobtracker.domain.merge import merge, present
@@ -21,8 +21,11 @@ RESOURCES = {
 }
 _SCRIPT_ANNOTATION = "jobtracker/script"
 _RESULT_PATH = "/dev/termination-log"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _LONGEST_DEADLINE = 2**31 - 1
+# Autoscalers would otherwise evict running work in order to pack their nodes.
+_UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+# Istio's proxy breaks the connections between ranks.
+_ISTIO = "sidecar.istio.io/inject"
 
 
 def all_objects(job: Job, namespace: str, settings: PodSettings) -> list[Json]:
@@ -43,6 +46,7 @@ def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> J
     spec = job.spec
     own = {"labels": names.attempt_labels(job) | {names.ROLE: role.name}}
     template_metadata = merge({} if spec.manifest else spec.metadata, role.template.get("metadata", {}))
+    template_metadata = merge(_default_metadata(job, template_metadata), template_metadata)
     # Kueue manages the Job. With the label, it could take each pod for a workload of its own.
     template_metadata = merge(merge(template_metadata, own), {"labels": {KUEUE_LABEL: None}})
     if spec.script is not None:
@@ -56,6 +60,7 @@ def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> J
     }
     policy = spec.manifest.job_spec if spec.manifest and spec.manifest.job_spec is not None else indexed
     annotations = {names.STAGE: names.HELD, "jobtracker/name": spec.name, "jobtracker/user": job.user}
+    annotations |= {names.QUEUED: "true"} if settings.kueue else {}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -68,6 +73,14 @@ def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> J
     }
 
 
+def _default_metadata(job: Job, given: Json) -> Json:
+    if job.spec.is_native_job:
+        return {}
+    # The label would overrule the annotation.
+    out_of_mesh = launchers.needs_service(job.spec) and _ISTIO not in given.get("annotations", {})
+    return present(annotations=_UNDISTURBED, labels={_ISTIO: "false"} if out_of_mesh else {})
+
+
 def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     spec = job.spec
     if spec.manifest:
@@ -77,22 +90,21 @@ def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
         given = merge(spec.pod, pod_from_keys(keys, role.container))
     main = {"name": role.container, "env": variables({"PYTHONUNBUFFERED": 1}) + launchers.rank_variables(job, role)}
     defaults: Json = {"containers": [main], "restartPolicy": "Never"}
-    if not spec.is_native_job and not given.get("hostPID"):
-        # As PID 1, a program with no handler would ignore SIGTERM.
-        defaults["shareProcessNamespace"] = True
     pod = merge(defaults, given)
     pod = merge(pod, _mounts(job, role, pod))
     result_path = container_named(pod, role.container).get("terminationMessagePath", _RESULT_PATH)
     told = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
     pod = merge(pod, {"containers": [{"name": role.container, "env": told}]})
     pod = launchers.with_peers(job, role, pod, f"{namespace}.svc.{settings.domain}")
-    if names.is_queued_by_kueue(job):
+    no_shell = job.attempt.no_shell or settings.no_shell
+    pod = inside.fitted(spec, role, pod, inside.reach_of(spec, role, pod, settings.tools_image, no_shell=no_shell))
+    if settings.kueue or settings.gated or KUEUE_LABEL in spec.metadata.get("labels", {}):
         pod = merge(pod, {"schedulingGates": [names.GATE]})
     if job.attempt.ceiling is not None:
         deadline = min(-(-(job.attempt.ceiling + settings.start_patience) // SECOND), _LONGEST_DEADLINE)
         # A deadline of 1 is the mark of a pod that the tracker has stopped.
         pod.setdefault("activeDeadlineSeconds", max(deadline, 2))
-    return _pinned(job, pod) if spec.pinned_nodes else _avoiding(pod, job.attempt.avoid)
+    return placement.placed(job, pod, labelled=settings.nodes_labelled)
 
 
 def _mounts(job: Job, role: Role, pod: Json) -> Json:
@@ -113,27 +125,3 @@ def _mounts(job: Job, role: Role, pod: Json) -> Json:
         volumes.append({"name": "jobtracker-script", "downwardAPI": {"items": [item]}})
         mounts.append({"name": "jobtracker-script", "mountPath": folder})
     return {"volumes": volumes, "containers": [{"name": role.container, "volumeMounts": mounts}]} if volumes else {}
-
-
-def _pinned(job: Job, pod: Json) -> Json:
-    terms = [{"matchFields": [_node_name("In", node)]} for node in job.spec.pinned_nodes]
-    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": names.attempt_labels(job)}}
-    affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}, "podAntiAffinity": {_REQUIRED: [apart]}}
-    return pod | {"affinity": affinity}
-
-
-def _node_name(operator: str, node: str) -> Json:
-    return {"key": "metadata.name", "operator": operator, "values": [node]}
-
-
-def _avoiding(pod: Json, nodes: tuple[str, ...]) -> Json:
-    if not nodes:
-        return pod
-    selector = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED) or {}
-    elsewhere = [_node_name("NotIn", node) for node in nodes]
-    # Terms are alternatives, so each of them must exclude the nodes.
-    terms = [
-        term | {"matchFields": [*(term.get("matchFields") or ()), *elsewhere]}
-        for term in selector.get("nodeSelectorTerms") or [{}]
-    ]
-    return merge(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}})
