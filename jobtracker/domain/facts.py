@@ -85,6 +85,12 @@ class Pod:
     def main_run(self) -> ContainerRun | None:
         return next((run for run in reversed(self.containers) if run.name == self.main), None)
 
+    @property
+    def exit_code(self) -> int | None:
+        """The main container's, or if it never started, that of the init container that it had got to."""
+        run = self.main_run or next(reversed(self.containers), None)
+        return run.exit_code if run and (run.name == self.main or run.exit_code) else None
+
 
 @dataclass(frozen=True, slots=True)
 class Result:

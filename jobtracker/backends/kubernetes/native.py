@@ -30,6 +30,8 @@ def verdict_of_job(sighting: Sighting, views: list[PodView]) -> Outcome | None:
         pod, run = crashes[-1]
         return Outcome(State.FAILED, Reason.EXIT_CODE, words, run.exit_code, pod.name, run.name)
     restarts_in_place = sighting.job and sighting.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
+    if verdicts and not restarts_in_place:
+        return verdicts[-1]
     return failure(Reason.EXIT_CODE if restarts_in_place else Reason.LOST, words or "its Job failed")
 
 
