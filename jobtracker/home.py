@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.units import Millis
+from jobtracker.domain.units import SECOND, Millis
 
 
 def clock() -> Millis:
     return time.time_ns() // 1_000_000
+
+
+def uptime() -> Millis:
+    """A clock that never jumps and that all processes share, in steps of 10 ms.
+
+    It is read from the kernel's file, because libfaketime shifts `time.monotonic` for one process alone.
+    """
+    with open("/proc/uptime", "rb", buffering=0) as file:
+        return round(float(file.read(64).split()[0]) * 1000)
 
 
 def user_name(uid: int | None = None) -> str:
@@ -111,11 +120,18 @@ class Home:
         return True
 
     def beat(self, at: Millis, problem: str | None) -> None:
-        replace_file(self._heartbeat, json.dumps({"at": at, "problem": problem}).encode())
+        beat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
+        replace_file(self._heartbeat, json.dumps(beat).encode())
 
     def last_beat(self) -> dict[str, Any]:
         """When a pass last ran, and what was wrong then. Empty if none has."""
         try:
-            return dict(json.loads(self._heartbeat.read_bytes()))
+            beat = dict(json.loads(self._heartbeat.read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
+        # Either clock may have jumped, but a running daemon shares this machine's uptime.
+        if "uptime" in beat and self.daemon_is_listening():
+            age = uptime() - beat["uptime"]
+            if age > -SECOND and abs(clock() - age - beat["at"]) > SECOND:
+                beat["at"] = clock() - age
+        return beat

@@ -2,13 +2,14 @@
 
 import os
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import Ledger
+from jobtracker.backends.local import orphans, processes
+from jobtracker.backends.local.ledger import Ledger, attempt_time
 from jobtracker.home import replace_file
-from tests.support.lab import eventually, stop
+from tests.support.lab import PATIENCE, eventually, stop
 
 
 def is_running(pid):
@@ -40,6 +41,77 @@ def test_work_whose_supervisor_is_killed_is_stopped_and_lost(lab):
     os.kill(supervisor, signal.SIGKILL)
     assert lab.outcome(job)[:2] == ("FAILED", "Lost")
     assert not is_running(work) and lab.job(job)["attempt_count"] == 1
+
+
+ESCAPES = {
+    "timeout": "timeout 600 sh worker.sh timeout &",
+    "setsid": "setsid sh worker.sh setsid &",
+    "nohup": "(nohup sh worker.sh nohup > /dev/null 2>&1 &)",
+    "untraceable": "(setsid env -i sh -c 'sh worker.sh untraceable &' <&- > /dev/null 2>&1 &)",
+}
+WORKER = """
+trap 'trap "" TERM; sleep 0.3; echo saving $1; touch saved-$1; exit' TERM
+echo $$ > pid-$1
+while :; do sleep 0.1; done
+"""
+
+
+def pid_in(lab, name):
+    path = lab.folder / f"pid-{name}"
+    return int(eventually(lambda: path.exists() and path.read_text()))
+
+
+def test_all_that_a_killed_supervisor_leaves_gets_its_grace_before_the_retry_starts(lab):
+    lab.write("worker.sh", WORKER)
+    retry = 'if [ $JOBTRACKER_ATTEMPT = 2 ]; then for name in saved-*; do echo "$name"; done; exit; fi'
+    script = "\n".join([retry, "echo $PPID > pid-supervisor", *ESCAPES.values(), "wait"])
+    job = lab.sh(script, "--retries", "1", "--retry-on", "Lost", "--grace", "2m")
+    neighbour = lab.sh("sh worker.sh neighbour")
+    lab.daemon()
+    workers, others = [pid_in(lab, name) for name in ESCAPES], pid_in(lab, "neighbour")
+    os.kill(pid_in(lab, "supervisor"), signal.SIGKILL)
+    assert lab.outcome(job)[0] == "SUCCEEDED"
+    assert lab.log(job).split() == sorted(f"saved-{name}" for name in ESCAPES)
+    assert "saving timeout" in lab.log(job, "--attempt", "1")
+    assert not any(map(is_running, workers))
+    assert is_running(others) and lab.job(neighbour)["state"] == "RUNNING"
+
+
+def test_orphans_that_ignore_sigterm_are_killed_before_the_job_is_cancelled(lab):
+    job = lab.sh(
+        "trap '' TERM; echo $PPID > pid-supervisor; (setsid env -i sleep 600 & echo $! > pid-work); sleep 600",
+        "--grace",
+        "1s",
+    )
+    lab.run("reconcile")
+    work = pid_in(lab, "work")
+    os.kill(pid_in(lab, "supervisor"), signal.SIGKILL)
+    lab.run("cancel", job)
+    lab.settle()
+    assert lab.job(job)["ended_at"] and not is_running(work)
+
+
+def test_a_forced_cancel_still_stops_the_work(lab):
+    job = lab.sh("echo $$ > pid-work; sleep 600")
+    lab.run("reconcile")
+    work = pid_in(lab, "work")
+    lab.run("cancel", "--force", job)
+    lab.settle()
+    assert not is_running(work) and not os.listdir(lab.home.attempts)
+
+
+def test_the_work_of_a_supervisor_that_set_no_tag_is_found_and_timed(lab):
+    ledger = Ledger(lab.home, "1-key", 1)
+    script = "timeout 600 sleep 600 & echo $!; (setsid sleep 600 & echo $!); read line"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(["sh", "-c", script], env={"JOBTRACKER_RESULT": str(ledger.result)}, **options) as work:
+        children = {int(work.stdout.readline()) for _ in range(2)}
+        since = processes.start_of(work.pid)
+    entries = {"since": since, "leader": work.pid, "leader_since": since, "started_at": 1000}
+    found = orphans.find(ledger, entries)
+    assert children <= set(found) and os.getpid() not in found
+    assert 900 <= attempt_time(entries) < 1000 + 1000 * PATIENCE
+    eventually(lambda: not (left := orphans.find(ledger, entries)) or processes.signal_all(left, signal.SIGKILL))
 
 
 def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_daemon(lab):

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import Ledger
 from jobtracker.config.files import ConfigFile
 from jobtracker.desk.reader import Reader
@@ -172,9 +173,8 @@ class Lab:
         for path in self.home.attempts.glob("*.ledger"):
             key, attempt = path.stem.split(".")
             with suppress(OSError):
-                entries, supervised = Ledger(self.home, key, int(attempt)).read()
-                if supervised and "leader" in entries:
-                    os.killpg(entries["leader"], signal.SIGKILL)
+                ledger = Ledger(self.home, key, int(attempt))
+                processes.signal_all(orphans.find(ledger, ledger.read()[0]), signal.SIGKILL)
         assert "Traceback" not in self.daemon_log, self.daemon_log
 
 

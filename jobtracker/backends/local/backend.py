@@ -3,7 +3,6 @@
 import json
 import os
 import pwd
-import signal
 import socket
 import subprocess
 import sys
@@ -15,8 +14,8 @@ from pathlib import Path
 import jobtracker
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
-from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Ledger
+from jobtracker.backends.local import orphans, processes
+from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Ledger, attempt_time
 from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
@@ -50,27 +49,32 @@ class LocalBackend:
         """Creating a file cannot arrive late."""
 
     def observe(self, job: Job) -> Observed:
+        ledger = self._ledger(job)
         try:
-            entries, supervised = self._ledger(job).read()
+            entries, supervised = ledger.read()
         except FileNotFoundError:
             return Observed(verdict=failure(Reason.LOST, "its files were removed"), stopped=True, interrupted=True)
         if not entries:
             return Observed(needs_release=not supervised)
         ended = "ended_at" in entries
-        running = not ended and (supervised or bool(_orphans(entries)))
+        running = not ended and (supervised or bool(orphans.find(ledger, entries)))
+        orphaned = "orphaned" in entries
         run = ContainerRun(MAIN, 0, False, entries.get("started_at"), entries.get("ended_at"), entries.get("exit_code"))
         state = PodState.RUNNING if running else PodState.ENDED
-        last_output_at = self._log(job).last_written_at() if job.spec.stall or not (ended or running) else None
+        now = run.ended_at or attempt_time(entries)
+        last_output_at = self._last_output_at(job, entries, now) if job.spec.stall or not (ended or running) else None
+        # Nobody saw a lost attempt end, so its time is counted up to its last sign of life.
+        last_sign_at = entries.get("stopped_at") or (now if job.attempt.stop else None) or last_output_at
         return Observed(
             pods=(Pod(POD, state, node=self._node, containers=(run,)),) if run.started_at or run.exit_code else (),
             started_at=run.started_at,
-            # Nobody saw a lost attempt end, so its time is counted up to its last sign of life.
-            ended_at=run.ended_at or (None if job.attempt.stop else last_output_at or run.started_at),
-            verdict=_verdict(job, entries) if ended else None if supervised else _SUPERVISOR_LOST,
+            ended_at=run.ended_at or last_sign_at or run.started_at,
+            verdict=_verdict(job, entries) if ended else None if supervised and not orphaned else _SUPERVISOR_LOST,
             stopped=not running,
-            stop_sent=supervised and self._ledger(job).stop_sent.exists(),
+            stop_sent=supervised and (orphaned or ledger.stop_sent.exists()),
             interrupted=not ended or bool(entries.get("stopped_by")),
             last_output_at=last_output_at,
+            now=now,
         )
 
     def create(self, job: Job) -> dict[str, str]:
@@ -83,13 +87,7 @@ class LocalBackend:
         return {MAIN: ledger.path.name}
 
     def release(self, job: Job) -> None:
-        plan = json.dumps(self._plan(job)).encode() + b"\n"
-        with self._dispatching:
-            if self._dispatcher is None or self._dispatcher.poll() is not None:
-                self._dispatcher = _start_dispatcher()
-            assert self._dispatcher.stdin
-            self._dispatcher.stdin.write(plan)
-            self._dispatcher.stdin.flush()
+        self._dispatch(self._plan(job))
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
@@ -99,7 +97,8 @@ class LocalBackend:
         with suppress(FileNotFoundError):
             entries, supervised = ledger.read()
             if not supervised:
-                processes.signal_all(_orphans(entries), signal.SIGKILL)
+                if "ended_at" not in entries:
+                    self._dispatch(self._plan(job) | {"orphaned": True})
             elif "supervisor" in entries and processes.start_of(entries["supervisor"]) == entries["since"]:
                 ledger.stop_sent.touch()
                 processes.signal_all([entries["supervisor"]], LOOK_AGAIN)
@@ -118,16 +117,19 @@ class LocalBackend:
             entries = ledger.read()[0]
         if "ended_at" not in entries:
             LogWriter(self._log(job), self._log_cap).seal()
-            entries["gap"] = "output after the supervisor ended was not kept"
+            entries["gap"] = "output may have been lost when the supervisor ended"
         if ledger.result.is_file():
             with suppress(OSError), open(ledger.result, "rb") as file:
                 result = file.read(MAX_RESULT_BYTES + 1)
         lost = (entries["gap"],) if entries.get("gap") else ()
-        return replace(describe_logs(self._home, job), lost=lost, result_file=result)
+        report = describe_logs(self._home, job)
+        return replace(report, lost=(*report.lost, *lost), result_file=result)
 
     def reap(self, job: Job, volumes: bool) -> bool:
-        if job.attempt.unconfirmed:
+        # The files are how the work is told to stop and how it is found, so they stay for as long as it runs.
+        if job.attempt.unconfirmed and not self.observe(job).stopped:
             self.stop(job)
+            return False
         self._ledger(job).remove()
         return True
 
@@ -135,6 +137,23 @@ class LocalBackend:
         if self._dispatcher:
             self._dispatcher.communicate()
             self._dispatcher = None
+
+    def _dispatch(self, plan: dict[str, object]) -> None:
+        with self._dispatching:
+            if self._dispatcher is None or self._dispatcher.poll() is not None:
+                self._dispatcher = _start_dispatcher()
+            assert self._dispatcher.stdin
+            self._dispatcher.stdin.write(json.dumps(plan).encode() + b"\n")
+            self._dispatcher.stdin.flush()
+
+    def _last_output_at(self, job: Job, entries: Entries, now: int | None) -> int | None:
+        if "uptime" in entries:
+            return self._ledger(job).last_output_at()
+        # Older supervisors leave only the file's time. The wall clock may have jumped before or after that.
+        written_at = self._log(job).last_written_at()
+        if written_at is None or now is None:
+            return written_at
+        return min(max(written_at, written_at + now - clock()), now)
 
     def _ledger(self, job: Job) -> Ledger:
         return Ledger(self._home, job.key, job.attempt.number)
@@ -171,10 +190,6 @@ def _verdict(job: Job, entries: Entries) -> Outcome:
     if entries.get("stopped_by") or code is None:
         return Outcome(State.FAILED, Reason.LOST, "its supervisor was told to stop by another program", code)
     return Outcome(State.FAILED, Reason.EXIT_CODE, describe_exit(code), code) if code else SUCCESS
-
-
-def _orphans(entries: Entries) -> list[int]:
-    return processes.group_members(entries["leader"], entries["leader_since"] or "") if "leader" in entries else []
 
 
 def _account_variables() -> dict[str, str]:

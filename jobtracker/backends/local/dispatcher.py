@@ -12,6 +12,7 @@ import socket
 import sys
 from contextlib import suppress
 
+from jobtracker.backends.local import orphans
 from jobtracker.backends.local.ledger import READY
 from jobtracker.backends.local.supervisor import Supervisor
 
@@ -51,8 +52,11 @@ def _fork(channels: dict[int, socket.socket]) -> socket.socket:
                 for channel in (ours, *channels.values()):
                     channel.close()
                 _detach()
-                for plan in theirs.makefile("rb"):
-                    Supervisor(json.loads(plan)).run()
+                for plan in map(json.loads, theirs.makefile("rb")):
+                    if plan.get("orphaned"):
+                        orphans.stop(plan)
+                    else:
+                        Supervisor(plan).run()
                     theirs.sendall(b".")
             finally:
                 os._exit(0)

@@ -2,6 +2,8 @@
 
 The ledger is created empty. Whoever first writes to it, under its lock, has claimed the attempt, so the work starts at
 most once. The supervisor holds that lock for as long as it lives, and appends one JSON line for each step.
+
+An attempt's times are its start by the wall clock, plus the machine's uptime since. So they never jump.
 """
 
 import fcntl
@@ -12,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jobtracker.home import Home, replace_file
+from jobtracker.backends.local import processes
+from jobtracker.home import Home, replace_file, uptime
 
 POD = "local"
 # Tells a supervisor to read its files. It may have gone on to another attempt, so the signal alone means nothing.
@@ -24,9 +27,11 @@ Entries = dict[str, Any]
 
 class Ledger:
     def __init__(self, home: Home, key: str, attempt: int) -> None:
-        stem = f"{home.attempts}/{key}.{attempt}"
-        self._files = [Path(f"{stem}.{suffix}") for suffix in "ledger script result limit limit-version stop".split()]
-        self.path, self.script, self.result, self.limit, self._limit_version, self.stop_sent = self._files
+        stem = self._stem = f"{home.attempts}/{key}.{attempt}"
+        self.path, self.script, self.result, self.limit, self.stop_sent = (
+            Path(f"{stem}.{suffix}") for suffix in ("ledger", "script", "result", "limit", "stop")
+        )
+        self.output_time = f"{stem}.output-time"
 
     def read(self) -> tuple[Entries, bool]:
         """What it says, and whether a supervisor holds it."""
@@ -63,7 +68,7 @@ class Ledger:
         """`version` is the job's with this limit. Requests and the reconciler both write, and the newest must stay."""
         if not self.path.exists():
             return
-        with open(self._limit_version, "a+") as versions:
+        with open(f"{self._stem}.limit-version", "a+") as versions:
             fcntl.flock(versions, fcntl.LOCK_EX)
             versions.seek(0)
             if version is None or version >= max(map(int, versions), default=0):
@@ -80,9 +85,24 @@ class Ledger:
             return otherwise
         return limit
 
+    def last_output_at(self) -> int | None:
+        with suppress(FileNotFoundError), open(self.output_time, "rb") as file:
+            return int.from_bytes(file.read()) or None
+        return None
+
     def remove(self) -> None:
-        for path in self._files:
-            path.unlink(missing_ok=True)
+        for suffix in ("ledger", "script", "result", "limit", "limit-version", "stop", "output-time"):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self._stem}.{suffix}")
+
+
+def attempt_time(entries: Entries) -> int | None:
+    """The time now, by the attempt's own clock. None before its start, and after a restart of the machine."""
+    if not processes.is_of_this_boot(entries.get("leader_since")):
+        return None
+    # Older supervisors did not note the uptime.
+    began = entries.get("uptime") or processes.uptime_at(entries["leader_since"])
+    return int(entries["started_at"] + uptime() - began)
 
 
 def append(descriptor: int, **entries: object) -> None:

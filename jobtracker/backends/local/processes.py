@@ -1,18 +1,27 @@
-"""Tell a process from a later one that has the same id, and find what a job has left running."""
+"""Tell a process from a later one that has the same id, and find what a job has left running.
+
+While its supervisor lives, all of an attempt's processes are the supervisor's descendants. Once it has been killed,
+they are known by a tag: a random value for the limit on file locks, which Linux no longer enforces. Every child
+inherits that, whatever becomes of its parent, session, environment and open files.
+"""
 
 import os
-from collections.abc import Iterator
+import resource
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
+
+_RLIMIT_LOCKS = 10
+_MOST_LISTINGS = 20
 
 
 class _Process(NamedTuple):
     pid: int
     parent: int
-    group: int
+    session: int
     start: str
-    is_zombie: bool
+    has_ended: bool
 
 
 @cache
@@ -27,12 +36,20 @@ def _read(pid: int) -> _Process | None:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return None
-    return _Process(pid, int(fields[1]), int(fields[2]), f"{_boot()}/{int(fields[19])}", fields[0] == b"Z")
+    # A process whose first thread has ended shows as a zombie while its other threads run.
+    has_ended = fields[0] == b"Z" and int(fields[17]) <= 1
+    return _Process(pid, int(fields[1]), int(fields[3]), f"{_boot()}/{int(fields[19])}", has_ended)
 
 
 def _living() -> Iterator[_Process]:
-    processes = (_read(int(name)) for name in os.listdir("/proc") if name.isdecimal())
-    return (process for process in processes if process and not process.is_zombie)
+    """It lists again until nothing is new, since a process can fork and end between the listing and its turn."""
+    listed: set[str] = set()
+    for _ in range(_MOST_LISTINGS):
+        if not (new := set(os.listdir("/proc")) - listed):
+            return
+        listed |= new
+        processes = (_read(int(name)) for name in new if name.isdecimal())
+        yield from (process for process in processes if process and not process.has_ended)
 
 
 def start_of(pid: int) -> str | None:
@@ -40,11 +57,54 @@ def start_of(pid: int) -> str | None:
     return process.start if process else None
 
 
-def group_members(leader: int, start: str) -> list[int]:
-    # A group's id is not given out again while the group has members.
-    if not start.startswith(_boot()) or start_of(leader) not in (None, start):
-        return []
-    return [process.pid for process in _living() if process.group == leader]
+def is_of_this_boot(start: str | None) -> bool:
+    return bool(start and start.startswith(_boot()))
+
+
+def uptime_at(start: str) -> int:
+    """In milliseconds."""
+    return int(start.rpartition("/")[2]) * 1000 // os.sysconf("SC_CLK_TCK")
+
+
+def tag_children() -> int | None:
+    """Give a new tag to whatever this process starts from now on. None where a hard limit leaves no room for one."""
+    tag = 2**62 + int.from_bytes(os.urandom(7))
+    if resource.getrlimit(_RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
+        return None
+    resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+    return tag
+
+
+def has_tag(tag: int, pid: int) -> bool:
+    with suppress(OSError):
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] == tag
+    return False
+
+
+def has_variable(assignment: str, pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
+        return os.fsencode(assignment) in file.read().split(b"\0")
+    return False
+
+
+def family(leader: int | None, start: str | None, is_member: Callable[[int], bool]) -> list[int]:
+    """The leader and the members, with their descendants and all that shares a session with any of them.
+
+    The work begins in a session of its own, and the only way into a session is to be born there.
+    """
+    found: list[_Process] = []
+    others: list[_Process] = []
+    for process in _living():
+        is_leader = (process.pid, process.start) == (leader, start)
+        (found if is_leader or is_member(process.pid) else others).append(process)
+    while True:
+        pids, sessions = {process.pid for process in found}, {process.session for process in found}
+        # Zero stands for any session that began outside this PID namespace.
+        sessions.discard(0)
+        more = [one for one in others if one.pid not in pids and (one.parent in pids or one.session in sessions)]
+        if not more:
+            return sorted(pids)
+        found += more
 
 
 def descendants() -> list[int]:
@@ -52,6 +112,17 @@ def descendants() -> list[int]:
     for parent in found:
         found += [process.pid for process in processes if process.parent == parent]
     return found[1:]
+
+
+def reopen_pipe(inode: int, pids: list[int]) -> int | None:
+    """A descriptor that reads the pipe, if one of these processes has it open."""
+    for pid in pids:
+        with suppress(OSError):
+            for name in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    if os.readlink(path := f"/proc/{pid}/fd/{name}") == f"pipe:[{inode}]":
+                        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    return None
 
 
 def signal_all(pids: list[int], number: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, Ledger, append
-from jobtracker.home import Home, clock
+from jobtracker.home import Home, uptime
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _ANNOUNCE_AFTER_SECONDS = 0.01
@@ -27,16 +27,25 @@ class Supervisor:
         self.ending: dict[str, object] = {}
         self.stop_cause: str | None = None
         self.gap: str | None = None
+        self._boot_ns = 0
+        self._output_time: int | None = None
 
     def run(self) -> None:
         with self._catching_signals() as signalled:
-            ledger = self.ledger.claim(wait=True, supervisor=os.getpid(), since=processes.start_of(os.getpid()))
+            pid = os.getpid()
+            ledger = self.ledger.claim(
+                wait=True, supervisor=pid, since=processes.start_of(pid), tag=processes.tag_children()
+            )
             if ledger is None:
                 return
             if work := self._start(ledger):
                 with work:
                     self._watch(work, signalled)
             self._record_end(ledger)
+
+    def _now(self) -> int:
+        """By the attempt's own clock."""
+        return (self._boot_ns + time.clock_gettime_ns(time.CLOCK_BOOTTIME)) // 1_000_000
 
     @contextmanager
     def _catching_signals(self) -> Iterator[int]:
@@ -58,7 +67,8 @@ class Supervisor:
         os.close(signalling)
 
     def _start(self, ledger: int) -> "subprocess.Popen[bytes] | None":
-        plan, started_at = self.plan, clock()
+        self._boot_ns = -time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
+        plan, start = self.plan, {"started_at": self._now(), "uptime": uptime()}
         try:
             work = subprocess.Popen(
                 plan["argv"],
@@ -71,10 +81,12 @@ class Supervisor:
         except OSError as error:
             code = 127 if isinstance(error, FileNotFoundError) else 126
             problem = f"{error.filename or plan['argv'][0]}: {error.strerror}"
-            self.ending = {"ended_at": clock(), "exit_code": code, "start_error": problem}
+            self.ending = {"ended_at": self._now(), "exit_code": code, "start_error": problem}
             return None
+        assert work.stdout
         with suppress(OSError):
-            append(ledger, started_at=started_at, leader=work.pid, leader_since=processes.start_of(work.pid))
+            output = os.fstat(work.stdout.fileno()).st_ino
+            append(ledger, **start, leader=work.pid, leader_since=processes.start_of(work.pid), output=output)
         return work
 
     def _watch(self, work: "subprocess.Popen[bytes]", signalled: int) -> None:
@@ -119,7 +131,7 @@ class Supervisor:
                 if found[0] == leader:
                     code = os.waitstatus_to_exitcode(found[1])
                     self.ending.setdefault("stopped_by", None)
-                    self.ending |= {"ended_at": clock(), "exit_code": code if code >= 0 else 128 - code}
+                    self.ending |= {"ended_at": self._now(), "exit_code": code if code >= 0 else 128 - code}
         except ChildProcessError:
             return False
         return True
@@ -131,9 +143,20 @@ class Supervisor:
         except OSError as error:
             # The work is worth more than its log, so it is not held up.
             self.gap = f"some output could not be written: {error.strerror}"
+        if data:
+            self._note_output()
         return bool(data)
 
+    def _note_output(self) -> None:
+        """The log file's own time is by the wall clock, which can jump."""
+        with suppress(OSError):
+            if self._output_time is None:
+                self._output_time = os.open(self.ledger.output_time, os.O_WRONLY | os.O_CREAT, 0o600)
+            os.pwrite(self._output_time, self._now().to_bytes(8), 0)
+
     def _record_end(self, ledger: int) -> None:
+        if self._output_time is not None:
+            os.close(self._output_time)
         while self.ledger.path.exists():
             try:
                 if self.gap:
