@@ -7,20 +7,18 @@ import sqlite3
 import threading
 import time
 from contextlib import ExitStack, closing
-from datetime import UTC
 from pathlib import Path
-
-from apscheduler.schedulers.background import BackgroundScheduler
 
 from jobtracker import __version__
 from jobtracker.config.files import read_config
 from jobtracker.config.model import check_config
 from jobtracker.daemon.journal import Journal
 from jobtracker.daemon.system import Doorbell, allow_many_files, share_one_heap, tell_systemd
+from jobtracker.daemon.timers import Timers
 from jobtracker.daemon.workers import Workers
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND
-from jobtracker.home import Home, clock, replace_file
+from jobtracker.home import Home, clock, replace_file, uptime
 from jobtracker.runner.passes import Runner
 from jobtracker.store.filesystem import network_warning
 from jobtracker.web.server import serve_socket, serve_tcp
@@ -29,6 +27,8 @@ from jobtracker.web.site import Door, Site
 log = logging.getLogger(__name__)
 
 _PASS_SECONDS, _METRICS_SECONDS = 5, 15
+# The timers fall silent when the clock is set back, so the loop does not wait for them alone.
+_LONGEST_WAIT_SECONDS = _PASS_SECONDS + 1
 _TROUBLE_PAUSE_SECONDS = 2
 # A pass may be cut off at any point, so one that hangs on the network is not waited for.
 _STOP_SECONDS = 4
@@ -78,19 +78,22 @@ class Daemon:
             self._site = Site(home, self._file, self._config, self._runner.metrics)
             self._listen(stack)
             self._workers = stack.enter_context(closing(Workers(home, self._config)))
-            timers = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
-            timers.add_job(bell.ring, "interval", seconds=_PASS_SECONDS)
-            timers.add_job(self._runner.write_metrics_file, "interval", seconds=_METRICS_SECONDS)
-            timers.start()
-            stack.callback(timers.shutdown, wait=False)
+            intervals = {bell.ring: _PASS_SECONDS, self._runner.write_metrics_file: _METRICS_SECONDS}
+            timers = stack.enter_context(closing(Timers(intervals)))
             log.info("jobtracker %s is looking after %s", __version__, home.root)
             if warning := network_warning(home.root):
                 log.warning("%s", warning)
             tell_systemd("READY=1")
+            woken_at = uptime()
             while not self._stopping:
                 if self._reload_wanted:
                     self._reload()
-                bell.wait(self._work())
+                # A thread's timed wait goes by the wall clock before glibc 2.30, and never ends under libfaketime.
+                if uptime() >= woken_at + _PASS_SECONDS * SECOND:
+                    woken_at = uptime()
+                    timers.follow_clock()
+                    self._workers.announce()
+                bell.wait(min(self._work(), _LONGEST_WAIT_SECONDS))
             tell_systemd("STOPPING=1")
             log.info("stopping; jobs go on running")
 
@@ -106,7 +109,7 @@ class Daemon:
         if server.listen:
             log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Door.TCP)))
 
-    def _work(self) -> float | None:
+    def _work(self) -> float:
         """One pass. Returns how long to wait for news before the next."""
         try:
             busy = self._runner.one_pass()
@@ -127,7 +130,7 @@ class Daemon:
             return 0
         if breather := self._runner.breather():
             time.sleep(breather)
-        return None if due_at is None else max(due_at - clock(), 5) / SECOND
+        return _LONGEST_WAIT_SECONDS if due_at is None else max(due_at - clock(), 5) / SECOND
 
     def _reload(self) -> None:
         self._reload_wanted = False

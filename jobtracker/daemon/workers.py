@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
 
@@ -28,7 +29,7 @@ class _Postman(threading.Thread):
                 self._work()
             except Exception:
                 log.exception("deliveries to %s are on hold", self._receiver)
-                self.stopped.wait(6 * _IDLE_SECONDS)
+                time.sleep(6 * _IDLE_SECONDS)
 
     def _work(self) -> None:
         with closing(Store(self._home)) as store:

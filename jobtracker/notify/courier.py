@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -10,7 +9,8 @@ from contextlib import closing
 from jobtracker.config.pipeline import Receiver
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
-from jobtracker.home import Home, clock
+from jobtracker.domain.units import SECOND
+from jobtracker.home import Home, clock, uptime
 from jobtracker.notify.backlog import Backlog, Delivery, message_of
 from jobtracker.notify.senders import DeliveryError, Trouble, send
 from jobtracker.store.writer import Store
@@ -24,17 +24,21 @@ _IDLE_STRIDE = 10_000
 _ONE_SHOT_SECONDS = 30
 
 
+def _seconds() -> float:
+    return uptime() / SECOND
+
+
 class _BackOff:
     def __init__(self) -> None:
         self.until = self._pause = 0.0
 
     @property
     def is_over(self) -> bool:
-        return time.monotonic() >= self.until
+        return _seconds() >= self.until
 
     def note(self, *, worked: bool) -> None:
         self._pause = 0 if worked else min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-        self.until = time.monotonic() + self._pause
+        self.until = _seconds() + self._pause
 
 
 class Courier:
@@ -47,9 +51,8 @@ class Courier:
 
     def pause(self) -> float | None:
         """Seconds until a retry is due."""
-        return min(
-            (one.until - time.monotonic() for one in (self._fresh, self._deferred) if not one.is_over), default=None
-        )
+        now = _seconds()
+        return min((one.until - now for one in (self._fresh, self._deferred) if one.until > now), default=None)
 
     def deliver(self, receiver: Receiver, keep_going: Callable[[], bool]) -> None:
         with self._store.home.lock(f"receiver-{zlib.crc32(self._backlog.name.encode())}") as taken:
@@ -130,12 +133,12 @@ class Courier:
 
 def deliver_once(home: Home, receivers: Mapping[str, Receiver]) -> None:
     """For a pass from cron: every receiver at the same time, each for a bounded while."""
-    deadline = time.monotonic() + _ONE_SHOT_SECONDS
+    deadline = _seconds() + _ONE_SHOT_SECONDS
 
     def deliver(name: str) -> None:
         try:
             with closing(Store(home)) as store:
-                Courier(store, name).deliver(receivers[name], lambda: time.monotonic() < deadline)
+                Courier(store, name).deliver(receivers[name], lambda: _seconds() < deadline)
         except (TrackerError, OSError) as error:
             log.error("deliveries to %s are on hold: %s", name, error)
 
@@ -143,4 +146,4 @@ def deliver_once(home: Home, receivers: Mapping[str, Receiver]) -> None:
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(max(deadline + _ONE_SHOT_SECONDS - time.monotonic(), 0))
+        thread.join(max(deadline + _ONE_SHOT_SECONDS - _seconds(), 0))

@@ -32,7 +32,7 @@ class Link:
             return self.backend
         if self.problem and now < self.retry_at <= now + _LONGEST_PAUSE:
             return None
-        if self.problem and now > max(self._connected_at, self._troubled_since) + _RECONNECT_AFTER:
+        if self.problem and min(abs(now - self._connected_at), abs(now - self._troubled_since)) > _RECONNECT_AFTER:
             self.close()
         try:
             if self.backend is None:

@@ -33,6 +33,8 @@ class Pace:
     action: Action | None = None
     act_at: Millis = 0
     pause: Millis = 0
+    # How far the backend's clock, by which limits go, was ahead of ours at the last look.
+    clock_offset: Millis = 0
 
     def hasten(self) -> None:
         """The backend has news of the job, which may be the deletion that reaping waits for."""
@@ -51,7 +53,8 @@ class Pace:
         """`among` is the number of jobs under way. News of a job brings a look at once, however many there are."""
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
         pause = _WHILE_STEADY if steady else min(max(_WHILE_UNSETTLED, among * _FOR_EACH_JOB), _WHILE_STEADY)
-        times = [now + pause, limit_expires_at(job)]
+        expiry = limit_expires_at(job)
+        times = [now + pause, None if expiry is None else expiry - self.clock_offset]
         times.append(self.act_at if waiting_to_act else None)
         self.version, self.look_at = job.version, min(at for at in times if at is not None and at > now)
 

@@ -143,7 +143,10 @@ class Reconciler:
                 answer, pace.action = Answer(), None
             if answer.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
                 return Move(job, [ev.Reaped(pace.action.volumes)], None)
-            events, action = plan(job, self._observe(job, answer, now), now, self.policy)
+            seen = self._observe(job, answer, now)
+            if seen and seen.now is not None:
+                pace.clock_offset = seen.now - self._clock()
+            events, action = plan(job, seen, now, self.policy)
             move = Move(job, events, action if action is None or self._backend(job.spec.backend, now) else None)
             return self._with_local_logs(move, now)
         except Exception as error:
