@@ -31,8 +31,8 @@ def schedule() -> None:
 
 @schedule.command()
 @click.argument("schedule_name", metavar="NAME", required=False)
-@click.option("--cron", metavar="LINE", help="Five fields as in crontab, or @daily and the like.")
-@click.option("--tz", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's.")
+@click.option("--cron", metavar="LINE", help="Five fields as in crontab, @daily and the like, or '@every 90m'.")
+@click.option("--tz", metavar="ZONE", help="Such as Europe/Berlin. Default: this machine's; for a CronJob, UTC.")
 @click.option("--overlap", metavar="skip|allow|replace", help="If its last job has not ended. Default: skip.")
 @click.option("--missed", metavar="latest|all|skip", help="Ticks that passed with no reconciler. Default: latest.")
 @click.option("--missed-within", metavar="D", help="Skip a tick that is later than this.")

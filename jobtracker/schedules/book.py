@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -12,7 +13,7 @@ from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
-from jobtracker.schedules.cron import Cron
+from jobtracker.schedules.cron import Cron, from_kubernetes
 from jobtracker.store import replay
 from jobtracker.store.writer import Transaction
 from jobtracker.tracker.resolve import Resolved
@@ -40,10 +41,11 @@ class Schedule(NamedTuple):
     # Ticks up to here are dealt with, or came while it was paused.
     settled_until: Millis
     last_tick: ev.ScheduleTicked | None
+    added_at: Millis
 
     @property
     def cron(self) -> Cron:
-        return Cron(self.added.cron, self.added.zone)
+        return Cron(self.added.cron, self.added.zone, self.added_at)
 
 
 def load(db: sqlite3.Connection, name: str) -> Schedule | None:
@@ -54,7 +56,8 @@ def load(db: sqlite3.Connection, name: str) -> Schedule | None:
     ticked = replay.read_last(db, f"tick/{name}")
     tick = ticked.event if ticked and ticked.at >= added.at else None
     settled_until = max(records[-1].at, tick.tick if tick else 0)
-    return Schedule(name, added.event, isinstance(records[-1].event, ev.SchedulePaused), settled_until, tick)
+    paused = isinstance(records[-1].event, ev.SchedulePaused)
+    return Schedule(name, added.event, paused, settled_until, tick, added.at)
 
 
 def load_all(db: sqlite3.Connection) -> list[Schedule]:
@@ -64,15 +67,19 @@ def load_all(db: sqlite3.Connection) -> list[Schedule]:
 def define(
     name: str, options: Json, local_zone: str, draft: Draft, resolved: Resolved, user: str, now: Millis
 ) -> tuple[ev.ScheduleAdded, bool]:
-    """The schedule, and whether it starts paused. `options` go over what a CronJob says."""
+    """The schedule, and whether it starts paused. `options` go over what a CronJob says. Adds to the notes."""
     if not re.fullmatch(r"\w[-\w.]{0,62}", name):
         raise UserError(f"{quote(name)} is not a schedule's name. Use up to 63 letters, digits, '-', '_' or '.'.")
-    imported = resolved.asked.imported
-    given = {"tz": local_zone} | (imported.schedule if imported else {}) | options
+    cron_job = resolved.asked.imported.schedule if resolved.asked.imported else {}
+    given = {"tz": "UTC" if cron_job else local_zone} | cron_job | options
+    if "cron" in cron_job and "cron" not in options:
+        given["cron"] = from_kubernetes(cron_job["cron"])
     given.pop("name", None)
     timing = v.validate(Timing, given, lambda location: f"--{v.dotted(location).replace('_', '-')}")
     if Cron(timing.cron, timing.tz).next_after(now) is None:
         raise UserError(f"--cron: {quote(timing.cron)} never comes round. Check its day and month.")
+    if cron_job:
+        resolved.notes.extend(_differences(cron_job, options, timing, now))
     spec = resolved.spec
     if spec.key is not None or "begin" in resolved.asked.keys or any(item.on for item in spec.dependency):
         raise UserError("A scheduled job cannot have a key, a begin time or a dependency on a job id. Remove that.")
@@ -83,6 +90,20 @@ def define(
         user, timing.cron, timing.tz, timing.overlap, timing.missed, spec, draft.request, timing.missed_within
     )
     return added, timing.paused
+
+
+def _differences(cron_job: Json, options: Json, timing: Timing, now: Millis) -> Iterator[str]:
+    """Where a CronJob's schedule is not, or may not be, what Kubernetes makes of it."""
+    if "cron" not in options and timing.cron.split() != cron_job["cron"].replace("?", "*").split():
+        yield f"its schedule becomes {quote(timing.cron)}, which gives the same days as under Kubernetes"
+    if "tz" not in cron_job | options:
+        yield "it has no timeZone, so it runs in UTC, as in most clusters; --tz names another"
+    if Cron(timing.cron, timing.tz).meets_clock_changes(now):
+        yield "a tick in the hour that a clock change skips or repeats runs once; Kubernetes runs it never or twice"
+    if timing.overlap == "skip" and "overlap" not in options:
+        yield "Forbid skips a tick while the last job runs; Kubernetes would start it late, once that job has ended"
+    if timing.paused:
+        yield "suspend pauses it, and `jobtracker schedule resume` goes on from the next tick, not the last one missed"
 
 
 def add(transaction: Transaction, name: str, added: ev.ScheduleAdded, paused: bool) -> None:

@@ -11,7 +11,7 @@ from jobtracker.connect import Connection
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.formats.draft import Draft
 from jobtracker.home import clock
-from jobtracker.schedules.cron import Cron
+from jobtracker.schedules.cron import Cron, from_kubernetes
 from jobtracker.schedules.ticker import Ticker
 from tests.support.lab import eventually
 
@@ -89,7 +89,58 @@ def test_a_cronjob_becomes_a_schedule(lab):
 
 
 @pytest.mark.parametrize(
-    "words", [["--cron", "61 * * * *"], ["--cron", "0 0 31 2 *"], ["--cron", "@daily", "--tz", "Mars"]]
+    "words",
+    [
+        ["--cron", "61 * * * *"],
+        ["--cron", "0 0 31 2 *"],
+        ["--cron", "@daily", "--tz", "Mars"],
+        ["--cron", "@every day"],
+    ],
 )
 def test_a_bad_line_or_zone_is_refused(lab, words):
     assert words[-2] in lab.run("schedule", "add", "s", *words, "--", "true", code=2).err
+
+
+def add_cron_job(lab, *words, **spec):
+    job = {"spec": {"template": {"spec": {"containers": [{"name": "c", "image": "busybox"}]}}}}
+    manifest = {"kind": "CronJob", "metadata": {"name": "tidy"}, "spec": spec | {"jobTemplate": job}}
+    done = lab.run("schedule", "add", "-f", "-", *words, stdin=json.dumps(manifest).encode(), env={"TZ": "Asia/Tokyo"})
+    return lab.json("schedule", "list")[0], done.err
+
+
+# 1 May 2026 is a Friday.
+DAYS_IN_MAY = {
+    "a stepped day or the weekday": ("0 0 */10 * 5", [1, 8, 11, 15, 21]),
+    "the day or a stepped weekday": ("0 0 4 * */6", [2, 3, 4, 9, 10]),
+    "a star in a list is a star": ("0 0 2,* * 5", [1, 8, 15, 22, 29]),
+    "a step does not reach a second Sunday": ("0 0 ? * 1/3", [4, 7, 11, 14, 18]),
+    "a stepped day alone": ("0 0 */7 * *", [1, 8, 15, 22, 29]),
+}
+
+
+@pytest.mark.parametrize(("line", "days"), DAYS_IN_MAY.values(), ids=list(DAYS_IN_MAY))
+def test_a_cronjobs_line_gives_the_days_that_kubernetes_gives(line, days):
+    at, cron = parse_time("2026-04-30T12:00", 0), Cron(from_kubernetes(line), "UTC")
+    assert [int(format_utc(at := cron.next_after(at))[8:10]) for _ in days] == days
+
+
+@pytest.mark.parametrize(
+    ("spec", "words", "stored", "note"),
+    [
+        ({"schedule": "0 0 */10 * 5"}, [], ["0 0 1-31/10 * 5", "UTC"], "no timeZone, so it runs in UTC"),
+        ({"schedule": "CRON_TZ=Europe/Oslo 30 2 * * *"}, [], ["30 2 * * *", "Europe/Oslo"], "never or twice"),
+        ({"schedule": "@every 90m", "concurrencyPolicy": "Forbid"}, [], ["@every 90m", "UTC"], "start it late"),
+        ({"schedule": "@daily"}, ["--cron", "0 0 */10 * 5", "--tz", "CET"], ["0 0 */10 * 5", "CET"], None),
+    ],
+)
+def test_a_cronjob_keeps_its_meaning_or_the_difference_is_named(lab, spec, words, stored, note):
+    found, notes = add_cron_job(lab, *words, **spec)
+    assert [found["cron"], found["tz"]] == stored
+    assert note in notes if note else "Kubernetes" not in notes and "UTC" not in notes
+
+
+def test_an_interval_counts_from_when_it_was_added(lab):
+    add_hourly(cron="@every 1h30m", missed="all", overlap="allow")
+    assert states_after_passes(lab, "01:39") == []
+    assert len(states_after_passes(lab, "01:40", "01:41", "06:15")) == 4
+    assert lab.json("schedule", "list")[0]["next_at"].startswith("2026-03-01T07:40:00")

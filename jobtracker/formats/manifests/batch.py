@@ -44,10 +44,13 @@ def read_cron_job(spec: Fields, result: Import) -> None:
     if policy not in _OVERLAP:
         raise UserError(f"spec.concurrencyPolicy is {quote(policy)}. Use one of: {', '.join(_OVERLAP)}.")
     deadline = spec.take("startingDeadlineSeconds", int)
+    # An older way to name the zone.
+    line = (spec.take("schedule", str) or "").strip()
+    zoned = re.fullmatch(r"(?:CRON_)?TZ=(\S+) +(.*)", line)
     result.schedule = present(
         name=result.keys.get("name"),
-        cron=spec.take("schedule", str),
-        tz=spec.take("timeZone", str),
+        cron=zoned[2] if zoned else line,
+        tz=spec.take("timeZone", str) or (zoned and zoned[1]),
         overlap=_OVERLAP[policy],
         missed_within=None if deadline is None else f"{deadline}s",
         paused=spec.take("suspend", bool),
