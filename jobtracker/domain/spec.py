@@ -4,6 +4,7 @@ Specs are stored without the fields that have their default, so a default here m
 """
 
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any, NamedTuple
 
 from jobtracker.domain.units import SECOND, Millis
@@ -141,6 +142,11 @@ class Spec:
 
     def _role(self, name: str, count: int, decides: bool = True) -> Role:
         return Role(name, count, decides=decides, cpus=self.cpus, mem=self.mem, gpus=self.gpus)
+
+    def processes_in(self, role: Role) -> int:
+        """How many ranks each of the role's pods runs."""
+        counts_cpus = self.manifest is not None and self.manifest.kind == "TrainJob" and self.launcher == "torch"
+        return self.procs_per_node or role.gpus or (counts_cpus and ceil(role.cpus or 0)) or 1
 
     @property
     def pod_count(self) -> int:

@@ -28,6 +28,8 @@ _CONTAINER = {
     "volumeMounts": [{"mountPath": str}],
     "resources": {"requests": {}, "limits": {}},
     "securityContext": {},
+    "ports": [{}],
+    "readinessProbe": {"tcpSocket": {}},
 }
 _POD = {
     "containers": [_CONTAINER],

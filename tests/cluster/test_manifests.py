@@ -100,3 +100,49 @@ def test_the_example_job_file_runs(cluster):
     done = cluster.run("run", "-f", PROJECT / "examples/job.yaml", "--image", cluster.image)
     assert done.out.startswith("3\n2\n1\n")
     assert eventually(lambda: cluster.job("1")["result"]) == json.loads(done.out.splitlines()[-1])
+
+
+def pytorch_job(cluster, script, **role):
+    container = {"name": "pytorch", "image": cluster.image, "command": ["sh", "-c", script]}
+    role |= {"template": {"spec": {"containers": [container]}}}
+    spec = {"pytorchReplicaSpecs": {"Master": role, "Worker": dict(role)}}
+    return {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "fit"}, "spec": spec}
+
+
+@pytest.mark.roles("role.yaml")
+def test_a_pytorchjobs_pods_answer_to_the_operators_names_one_job_at_a_time(cluster):
+    shared = cluster.share()
+    script = f"""
+        mkdir /tmp/www; echo "$JOBTRACKER_JOB_ID/$RANK" > /tmp/www/me; httpd -p 8000 -h /tmp/www
+        for peer in fit-master-0 fit-worker-0; do
+          until wget -qO- $peer:8000/me 2> /dev/null | grep "^$JOBTRACKER_JOB_ID/"; do sleep 1; done
+        done
+        until [ -e {shared}/end-$JOBTRACKER_JOB_ID ]; do sleep 0.5; done
+    """
+    manifest = cluster.write("fit.json", json.dumps(pytorch_job(cluster, script)))
+    cluster.daemon()
+    first = cluster.submit("-f", manifest, "--keep", "1h")
+    cluster.until(first, state="RUNNING")
+    second, cancelled = (cluster.submit("-f", manifest) for _ in range(2))
+    for job in (second, cancelled):
+        assert "fit-master-0" in cluster.until(job, reason="NameInUse")["message"]
+    cluster.run("cancel", cancelled)
+    eventually(lambda: "Reaped" in cluster.events(cancelled))
+    for job in (first, second):
+        eventually(lambda job=job: cluster.run("logs", job, "--all", code=None).out.count(f"{job}/") == 4)
+        (shared / f"end-{job}").touch()
+        assert (cluster.outcome(job)[0], cluster.log(job)) == ("SUCCEEDED", f"{job}/0\n{job}/1\n")
+    eventually(lambda: len(cluster.tenant.items("services")) == 1)
+
+
+def test_a_pytorchjobs_restart_policy_decides_what_an_eviction_does(cluster):
+    cluster.daemon()
+    script = "[ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600"
+    jobs = cluster.submit_keys(*(pytorch_job(cluster, script, restartPolicy=one) for one in ("Never", "OnFailure")))
+    for job in jobs:
+        cluster.until(job, state="RUNNING")
+        name = cluster.pod(job)["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        cluster.tenant.call("POST", f"pods/{name}/eviction", eviction)
+    reasons = [[attempt["reason"] for attempt in cluster.ended(job)["attempts"]] for job in jobs]
+    assert reasons == [["Evicted"], ["Evicted", None]]

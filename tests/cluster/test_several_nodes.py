@@ -82,6 +82,59 @@ def test_an_mpijob_runs_its_ranks_on_its_workers(science):
     science.assert_clean()
 
 
+@pytest.mark.xdist_group("science")
+def test_an_mpijobs_workers_may_have_their_own_sshd_or_only_sleep(science):
+    def mpi_job(ssh, worker):
+        scripts = {"Launcher": f"{ssh} `cut -d' ' -f1 /etc/mpi/hostfile` echo reached", "Worker": worker}
+        roles = {
+            name: {"template": {"spec": {"containers": [{"name": "mpi", "command": ["sh", "-c", script]}]}}}
+            for name, script in scripts.items()
+        }
+        return {"kind": "MPIJob", "spec": {"mpiReplicaSpecs": roles}}
+
+    sshd = "mkdir -p /run/sshd; exec /usr/sbin/sshd -De -f /dev/null -h ~/.ssh/id_rsa -o StrictModes=no -p 2200"
+    science.daemon()
+    for job in science.submit_keys(mpi_job("ssh -p 2200", sshd), mpi_job("ssh", "sleep infinity")):
+        assert (science.outcome(job)[0], science.log(job)) == ("SUCCEEDED", "reached\n")
+
+
+@pytest.mark.xdist_group("science")
+def test_mpi_works_or_fails_with_the_cause_where_a_worker_would_refuse_the_login(science):
+    def with_files(case, files):
+        """The image, with these in place of its own."""
+        volumes, mounts = [], []
+        for path, text in files.items():
+            name = f"{case}-{len(volumes)}"
+            source = {"emptyDir": {}} if text is None else {"hostPath": {"path": str(science.write(name, text))}}
+            volumes.append({"name": name} | source)
+            mounts.append({"name": name, "mountPath": path})
+        pod = {"volumes": volumes, "containers": [{"name": "main", "volumeMounts": mounts}]}
+        return {"launcher": "mpi", "command": ["true"], "pod": pod}
+
+    locked = {"/etc/shadow": "root:!locked::0:99999:7:::\n"}
+    pam = "account required pam_unix.so\nauth required pam_unix.so\nsession required pam_unix.so\n"
+    no_shell = "root:x:0:0::/root:/bin/false\nsshd:x:100:65534::/run/sshd:/bin/false\n"
+    science.daemon()
+    works, *fail = science.submit_keys(
+        with_files("pam", locked | {"/etc/pam.d/sshd": pam, "/etc/pam.d/other": pam}),
+        with_files("locked", locked | {"/etc/pam.d": None}),
+        with_files("shell", {"/etc/passwd": no_shell, "/etc/shadow": "root:*::0:99999:7:::\n"}),
+        with_files("sshd", {"/usr/sbin": None}),
+    )
+    assert science.outcome(works)[0] == "SUCCEEDED"
+    for job, cause in zip(fail, ("root is locked", "needs a shell", "has no sshd"), strict=True):
+        assert science.outcome(job)[0] == "FAILED"
+        assert cause in science.run("why", job).out
+
+
+def test_pods_on_the_hosts_network_find_the_chief(cluster):
+    script = "until ping -c1 -W1 $MASTER_ADDR > /dev/null 2>&1; do sleep 1; done"
+    cluster.daemon()
+    # One pod, since the name of one that has ended no longer resolves.
+    (job,) = cluster.submit_keys({"script": script, "launcher": "torch", "pod": {"hostNetwork": True}})
+    assert cluster.outcome(job)[0] == "SUCCEEDED"
+
+
 def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
     cluster.daemon()
     script = "echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7"

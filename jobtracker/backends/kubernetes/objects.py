@@ -3,6 +3,7 @@
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes import launchers, names, render
 from jobtracker.backends.kubernetes.api import Api, ApiError
+from jobtracker.backends.kubernetes.pods import condition
 from jobtracker.backends.kubernetes.volumes import volume_objects
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
@@ -24,8 +25,37 @@ def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
     # With an owner, one whose creation arrives late is collected too.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
     for helper in launchers.helpers(job):
-        _create(api, helper | {"metadata": helper["metadata"] | {"ownerReferences": [owner]}})
+        owned = helper | {"metadata": helper["metadata"] | {"ownerReferences": [owner]}}
+        if _create(api, owned) is None and _has_shared_name(job, helper):
+            _take_over(api, owned)
     return jobs
+
+
+def _has_shared_name(job: Job, helper: Json) -> bool:
+    """Whether its name comes from a manifest, and so can be another's."""
+    return bool(helper["metadata"]["name"] != names.attempt_name(job))
+
+
+def _take_over(api: Api, service: Json) -> None:
+    """A job that has ended, and whose objects are only being kept, gives up the names of its pods."""
+    name = service["metadata"]["name"]
+    found = api.get("services", name)
+    if found and _has_labels(found, _own_labels(service)):
+        return
+    if found and names.UID in found["metadata"].get("labels", {}) and not _is_in_use(api, found):
+        api.delete("services", name, found["metadata"]["uid"])
+    if _create(api, service) is None:
+        raise BlockedError(Wait(Reason.NAME_IN_USE, f"a Service called {name} already exists"))
+
+
+def _is_in_use(api: Api, service: Json) -> bool:
+    attempt = ",".join(f"{key}={value}" for key, value in _own_labels(service).items())
+    jobs, _ = api.list_all("jobs", labelSelector=attempt)
+    return not all(
+        any(condition(one, kind).get("status") == "True" for kind in ("Complete", "Failed"))
+        or (names.stage_of(one) == names.STOPPED and not one["status"].get("active"))
+        for one in jobs
+    )
 
 
 def _create(api: Api, item: Json) -> Json | None:
@@ -76,10 +106,14 @@ def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
 
 
 def delete_helpers(api: Api, job: Job) -> None:
-    # By name, which holds the job's random uid: the tracker may not read Secrets.
     for helper in launchers.helpers(job, ("", "")):
+        resource, name = render.RESOURCES[helper["kind"]], helper["metadata"]["name"]
         try:
-            api.delete(render.RESOURCES[helper["kind"]], helper["metadata"]["name"], None)
+            if not _has_shared_name(job, helper):
+                # By name, which holds the job's random uid: the tracker may not read Secrets.
+                api.delete(resource, name, None)
+            elif (found := api.get(resource, name)) and _has_labels(found, _own_labels(helper)):
+                api.delete(resource, name, found["metadata"]["uid"])
         except ApiError as error:
             if not _was_never_allowed(job, error):
                 raise

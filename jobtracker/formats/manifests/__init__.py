@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.spec import Json
 from jobtracker.formats.jobfile import COMPANION_KINDS, RUNTIME_KINDS, title_of
-from jobtracker.formats.manifests import batch, kubeflow, trainjob
+from jobtracker.formats.manifests import batch, kubeflow, peers, trainjob
 from jobtracker.formats.manifests.reading import Fields, Import
 
 __all__ = ["Import", "convert"]
@@ -36,6 +36,8 @@ def convert(manifests: list[Json], profiles: Mapping[str, Json]) -> Import:
         for other in others:
             if other.get("kind") in COMPANION_KINDS:
                 result.add_companion(other)
+        if result.job_spec is None:
+            peers.read_peers(result)
     except UserError as error:
         raise UserError(f"{title_of(source)}: {error}") from None
     if unread := document.unread():

@@ -1,5 +1,7 @@
 """PyTorchJobs and MPIJobs of any API version, as the tracker's own launchers."""
 
+import json
+import re
 from dataclasses import replace
 
 from jobtracker.domain.errors import UserError, quote, suggest
@@ -7,10 +9,16 @@ from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import GPU, container_named
 from jobtracker.domain.spec import MAIN, Json, Role
 from jobtracker.formats.manifests.reading import Fields, Import, read_template, role_from
+from jobtracker.formats.manifests.restarts import read_limit, read_restarts
 
-_RESTARTS = 3
 _KEEP_UNCLEANED = "1d"
 _MPI_FLAVOURS = ("OpenMPI", "Intel", "MPICH")
+_TORCH_PORT = 23456
+# The operator adds these after a template's own, so its values win.
+_SET_WITH_A_MASTER = (
+    "MASTER_ADDR MASTER_PORT PET_MASTER_ADDR PET_MASTER_PORT WORLD_SIZE RANK PET_NODE_RANK PET_NNODES"
+).split()
+_IDLING = r"(\S*sh -\w*c )?(exec )?(\S*sleep \S+|\S*tail -f /dev/null|while (true|:); do sleep \S+; done);?"
 
 
 def read_pytorch_job(spec: Fields, result: Import) -> None:
@@ -20,7 +28,14 @@ def read_pytorch_job(spec: Fields, result: Import) -> None:
     variables = _rendezvous(elastic, sum(role.count for role in roles), result) if elastic.rest else {}
     variables |= set_processes(processes, result)
     result.keys["launcher"] = "torch"
+    variables = dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), _master_port(roles[0])) | variables
+    if roles[0].name == "master":
+        roles = [_without_variables(role, _SET_WITH_A_MASTER, result) for role in roles]
     roles = [with_variables(role, variables) for role in roles]
+    if result.job_name and not result.job_name.endswith("-"):
+        result.peer_names = tuple(f"{result.job_name}-{role.name}-{n}" for role in roles for n in range(role.count))
+    if sum(role.count for role in roles) > 1:
+        result.notes.append("it succeeds once every pod has; the operator stops the others when the first has")
     if all(role.template == roles[0].template for role in roles):
         result.roles = [replace(roles[0], name=MAIN, count=sum(role.count for role in roles))]
     else:
@@ -41,13 +56,34 @@ def set_processes(processes: object, result: Import) -> Json:
 
 
 def with_variables(role: Role, variables: Json) -> Role:
-    """The template's own variables win."""
-    if not variables:
-        return role
+    """They come last, as an operator's do, but the template's own win."""
+    own = _variables_of(role)
+    taken = {variable.get("name") for variable in own}
+    added = [{"name": name, "value": value} for name, value in variables.items() if name not in taken]
+    return _with_env(role, own + added) if added else role
+
+
+def _without_variables(role: Role, names: list[str], result: Import) -> Role:
+    own = _variables_of(role)
+    if found := [variable["name"] for variable in own if variable.get("name") in names]:
+        result.notes.append(f"the template's {', '.join(found)} is replaced, as under the operator; --env goes over it")
+    return _with_env(role, [variable for variable in own if variable.get("name") not in names]) if found else role
+
+
+def _variables_of(role: Role) -> list[Json]:
+    return container_named(role.template["spec"], role.container).get("env") or []
+
+
+def _with_env(role: Role, env: list[Json]) -> Role:
     pod = role.template["spec"]
-    added = {"env": [{"name": name, "value": value} for name, value in variables.items()]}
-    main = merge(added, container_named(pod, role.container))
-    return replace(role, template=merge(role.template, {"spec": {"containers": [main]}}))
+    containers = [one | {"env": env} if one["name"] == role.container else one for one in pod["containers"]]
+    return replace(role, template=role.template | {"spec": pod | {"containers": containers}})
+
+
+def _master_port(role: Role) -> str:
+    ports = container_named(role.template["spec"], role.container).get("ports") or ()
+    named = (port.get("containerPort") for port in ports if port.get("name") == "pytorchjob-port")
+    return str(next(named, None) or _TORCH_PORT)
 
 
 def _rendezvous(elastic: Fields, size: int, result: Import) -> Json:
@@ -76,6 +112,28 @@ def read_mpi_job(spec: Fields, result: Import) -> None:
     hosts_ranks = bool(spec.take("runLauncherAsWorker", bool)) or not workers
     result.roles = [replace(launcher, hosts_ranks=hosts_ranks), *(replace(role, decides=False) for role in workers)]
     read_mpi_options(spec, result)
+    if workers:
+        # The first versions reach a worker with `kubectl exec`.
+        read_worker_command(result, by_exec=result.version.startswith("v1"))
+
+
+def read_worker_command(result: Import, *, by_exec: bool = False) -> None:
+    """A worker needs an sshd. It is left to a command that may start one, and added to any other."""
+    role = result.roles[-1]
+    worker = container_named(role.template["spec"], role.container)
+    if by_exec:
+        result.notes.append("the launcher reaches its workers by ssh, not kubectl exec; the image needs ssh and sshd")
+    words = [*(worker.get("command") or ()), *(worker.get("args") or ())]
+    if not words or "ssh" in json.dumps([words, worker.get("lifecycle")]):
+        return
+    if not by_exec and not re.fullmatch(_IDLING, " ".join(words).strip()):
+        result.notes.append("the workers' command must start an sshd; without a command, they are given one")
+    elif worker.get("command"):
+        result.adds_sshd = True
+        result.notes.append("an sshd is started beside the workers' command")
+    else:
+        result.roles[-1] = replace(role, template=_with_container(role, {"name": role.container, "args": None}))
+        result.notes.append("the workers run an sshd in place of their args")
 
 
 def read_mpi_options(spec: Fields, result: Import) -> None:
@@ -88,8 +146,8 @@ def read_mpi_options(spec: Fields, result: Import) -> None:
 
 def _read_first_mpi_version(spec: Fields, result: Import) -> list[Role]:
     """v1alpha1 has one template, and either a number of workers or a number of GPUs to spread."""
-    _read_run_policy(spec, result, restarts=False)
     launcher = role_from("launcher", 1, read_template(spec.section("template")))
+    _read_run_policy(spec, result, [launcher.template["spec"].pop("restartPolicy", None)])
     gpus, per_node = spec.count("gpus", 0), spec.count("gpusPerNode", 8) or 8
     per_worker = min(gpus, per_node)
     if gpus % (per_worker or 1):
@@ -115,21 +173,23 @@ def _read_roles(spec: Fields, key: str, names: tuple[str, ...], container: str |
     replicas.rest = {name.title(): value for name, value in replicas.rest.items()}
     for name in replicas.rest.keys() - set(names):
         raise UserError(f"spec.{key} has no role {quote(name)}. {suggest(name, names)}")
-    roles, restarts = [], False
+    roles, restarts = [], []
     for name in filter(replicas.rest.__contains__, names):
         replica = replicas.section(name)
         template = read_template(replica.section("template", required=True))
         policies = (replica.take("restartPolicy", str), template["spec"].pop("restartPolicy", None))
-        restarts |= any(policy not in (None, "Never") for policy in policies)
         if count := replica.count("replicas", 1):
             roles.append(role_from(name.lower(), count, template, container))
+            # An MPI worker only serves the launcher.
+            if result.kind != "MPIJob" or name != "Worker":
+                restarts.append(policies[0] or policies[1])
     if not roles:
         raise UserError(f"spec.{key} has no replicas. Add {' and '.join(names)}.")
     _read_run_policy(spec, result, restarts)
     return roles
 
 
-def _read_run_policy(spec: Fields, result: Import, restarts: bool) -> None:
+def _read_run_policy(spec: Fields, result: Import, restarts: list[str | None]) -> None:
     # Older versions have these fields at the top.
     policy = spec.section("runPolicy") if "runPolicy" in spec.rest else spec
     if clean := policy.take("cleanPodPolicy", str):
@@ -137,6 +197,4 @@ def _read_run_policy(spec: Fields, result: Import, restarts: bool) -> None:
     result.read_lifetime(policy)
     if clean:
         result.notes.append(f"cleanPodPolicy {clean} becomes keep = {result.keys['keep']}; running pods are stopped")
-    if retries := policy.count("backoffLimit", _RESTARTS if restarts else 0, 1000):
-        result.keys["retries"] = retries
-        result.notes.append(f"restartPolicy and backoffLimit become retries = {retries}; a retry restarts every pod")
+    read_restarts(restarts, read_limit(policy), result)
