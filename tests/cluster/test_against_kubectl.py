@@ -124,7 +124,7 @@ SHAPES = {
     "pod-deleted": Shape("Lost", IDLE_ONCE, steps="begun delete_pod"),
     "suspended-and-resumed": Shape("SUCCEEDED", IDLE_ONCE, steps="begun suspend resume"),
     "suspended-between-completions": Shape(
-        "SUCCEEDED", f"[ $run != 2 ] || {IDLE}", completions=2, steps="begun_again suspend resume"
+        "SUCCEEDED", f"[ $run != 2 ] || {IDLE}", completions=2, steps="begun_again suspend_job resume_job"
     ),
     "submitted-suspended": Shape("SUCCEEDED", "true", suspend=True, steps="resume"),
     "variables": Shape("SUCCEEDED", container("work", "true", env=VARIABLES, args=["$(BASE)", "$$(BASE)", "a b"])),
@@ -210,6 +210,9 @@ class Run:
         found["HOSTNAME"] = re.sub("-[a-z0-9]{5}$", "", found["HOSTNAME"])
         given = {"PYTHONUNBUFFERED": "1", "SITE": "site"}
         return given | {name: value for name, value in found.items() if not name.startswith("JOBTRACKER_")}
+
+    def has_begun(self):
+        return any(self.folder.glob("*/variables"))
 
     def pods(self):
         return self.tenant.items("pods", labelSelector=f"job-name={self.name}")
@@ -344,14 +347,17 @@ def results(request, admin_kubeconfig, tmp_path_factory):
         lab.daemon()
         pool = ThreadPoolExecutor(AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
-        yield {
-            name: pool.submit(
-                play_both,
+        futures = {}
+        for name in sorted(names, key=list(SHAPES).index):
+            runs = (
                 UnderKubectl(name, folder / "kubectl", plain, watched),
                 UnderJobtracker(name, folder / "jobtracker", tracked, lab),
             )
-            for name in names
-        }
+            futures[name] = future = pool.submit(play_both, *runs)
+            if "deadline" in name:
+                # Its pods start before the others crowd the node.
+                wait_for(lambda runs=runs, future=future: future.done() or all(map(Run.has_begun, runs)), name)
+        yield futures
 
 
 @pytest.mark.parametrize("name", SHAPES)

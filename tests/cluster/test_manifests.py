@@ -22,7 +22,13 @@ def test_a_job_keeps_its_name_completions_and_companions(cluster):
     words = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "words"}, "data": {"WORD": "hello"}}
     done = submit(cluster, words, manifest, {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "d"}})
     assert all(
-        note in done.err for note in ("keep = 3600s", "'elsewhere' gives way", "Deployment 'd' is left to kubectl")
+        note in done.err
+        for note in (
+            "keep = 3600s",
+            "'elsewhere' gives way",
+            "Deployment 'd' is left to kubectl",
+            "every completion runs again",
+        )
     )
     cluster.settle()
     assert (cluster.outcome("1")[0], cluster.log("1", "--all").count("hello")) == ("SUCCEEDED", 3)

@@ -55,7 +55,8 @@ for host in $(cat {_GIVEN}/workers); do
       refusing,own | refusing,unknown | closed,unknown) break;;
       refusing,*) [ $refusals -lt {_MOST_REFUSALS} ] || fail "$host refuses the login ($answer): its account needs \\
 a shell, and sshd as root the capabilities SETUID, SETGID and SYS_CHROOT; the worker's log says more";;
-      closed,own) ! lasts {_FAULT_PATIENCE_SECONDS} || {{ echo "going on without $host: $answer"; sshd=unknown; break; }};;
+      closed,own) ! lasts {_FAULT_PATIENCE_SECONDS} ||
+        {{ echo "going on without $host: $answer"; sshd=unknown; break; }};;
       cut,*) ! lasts {_FAULT_PATIENCE_SECONDS} || fail "cannot reach $host ($answer): check the NetworkPolicies";;
       unnamed,*) ! lasts {_FAULT_PATIENCE_SECONDS} || case $(ssh "$@" "$itself" true 2>&1) in *"Could not resolve"*)
         fail "the launcher cannot look up its own name, $itself: check the pod's dnsPolicy and the cluster's DNS";;

@@ -32,9 +32,12 @@ def read_job(spec: Fields, result: Import) -> None:
         result.notes.append("not honoured: spec.managedBy; the Job runs in this cluster")
     result.job_spec = dict(spec.rest)
     parallelism = spec.count("parallelism", 1, 100_000)
-    at_once = min(parallelism, spec.count("completions", parallelism, 2**31))
+    completions = spec.count("completions", parallelism, 2**31)
+    at_once = min(parallelism, completions)
     if not at_once:
         raise UserError("spec.parallelism or spec.completions is 0, so nothing would run. Raise it, or use --hold.")
+    if completions > 1:
+        result.notes.append("after `jobtracker suspend`, every completion runs again; kubectl's suspend keeps them")
     spec.skip(*result.job_spec)
     result.roles = [role_from(MAIN, at_once, template)]
 
