@@ -22,7 +22,9 @@ def create(transaction: Transaction, user: str, note: str | None, lifetime: Mill
     token_id = secrets.token_hex(6)
     token = f"jt_{token_id}_{secrets.token_hex(24)}"
     expires_at = transaction.now + lifetime if lifetime else None
-    transaction.append_to(f"token/{token_id}", ev.TokenCreated(user, _digest(token), note, expires_at))
+    transaction.append_to(
+        f"token/{token_id}", ev.TokenCreated(user, _digest(token, Caller(user).uid), note, expires_at)
+    )
     return {"id": token_id, "token": token}
 
 
@@ -58,15 +60,21 @@ def listing(db: sqlite3.Connection, only_of: str | None) -> list[Json]:
 
 
 def user_of(db: sqlite3.Connection, token: str, now: Millis) -> str | None:
-    """None unless the token is known, and neither revoked nor expired."""
+    """None unless the token is known, and neither revoked, expired, nor made for an account that is gone."""
     match = _FORM.fullmatch(token)
     last = replay.read_last(db, f"token/{match[1]}") if match else None
     if last is None or not isinstance(created := last.event, ev.TokenCreated):
         return None
     in_date = created.expires_at is None or now < created.expires_at
-    return created.user if in_date and hmac.compare_digest(created.digest, _digest(token)) else None
+    uid = Caller(created.user).uid
+    if not in_date or not any(hmac.compare_digest(created.digest, _digest(token, one)) for one in {uid, None}):
+        return None
+    # Older tokens are bound to no uid. But whoever made one through the socket then had the account that named them.
+    made_by = db.execute("SELECT actor FROM events WHERE stream = ? AND version = 1", [last.stream]).fetchone()[0]
+    return None if uid is None and made_by == created.user and not made_by.isdecimal() else created.user
 
 
-def _digest(token: str) -> str:
+def _digest(token: str, uid: int | None) -> str:
+    """With the user's uid, if there is one, so that a token ends with its account even if the name is used again."""
     # The secret is 192 random bits, so a slow hash would add nothing.
-    return hashlib.sha256(token.encode()).hexdigest()
+    return hashlib.sha256((token if uid is None else f"{token}:{uid}").encode()).hexdigest()

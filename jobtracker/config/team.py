@@ -1,9 +1,11 @@
 """`[server]`, `[access]` and `[limits]`: who may do what on a shared head node, and how much."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.policy import Allowance, Shares
 from jobtracker.domain.templates import check_template
 from jobtracker.domain.units import DAY
@@ -29,6 +31,20 @@ class Server(v.Section):
         return self
 
 
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UserError(f"{quote(text)} is not a regular expression ({error}). Write it like '[0-9]+'.") from None
+
+
+class ParamRule(v.Section):
+    """For a value that a user gives. `pattern` must match all of it."""
+
+    pattern: Annotated[str, v.parsed_by(_pattern), v.A_SCALAR] | None = None
+    locked: v.Switch = False
+
+
 class Access(v.Section):
     """Names in these lists are users, or groups written as `@group`; `*` is everyone."""
 
@@ -40,6 +56,7 @@ class Access(v.Section):
     secrets: dict[str, v.Names] = Field(default_factory=dict)
     accounts: dict[str, v.Names] = Field(default_factory=dict)
     receivers: dict[str, v.Names] = Field(default_factory=dict)
+    params: dict[str, ParamRule] = Field(default_factory=dict)
 
 
 class AllowanceSection(v.Section):
@@ -50,6 +67,7 @@ class AllowanceSection(v.Section):
 
 class Limits(v.Section):
     max_time: v.TimeLimit = 0
+    max_grace: v.Duration | None = None
     max_priority: v.Count | None = None
     cluster: AllowanceSection | None = None
     per_user: AllowanceSection | None = None

@@ -49,6 +49,12 @@ class VolumeSection(v.Section):
             # Two harmless values can make a `..` between them.
             if text != value and climbs_out(text):
                 raise UserError(f"The params turn a path of the volume {name} into {quote(text)}. Remove the '..'.")
+            for parameter in _PARAMETER.findall(value) if isinstance(value, str) else ():
+                if set(re.split(r"[/\\]", params[parameter].strip())) <= {"", "."}:
+                    raise UserError(
+                        f"The parameter {parameter} is {quote(params[parameter])}, which would give the volume {name} "
+                        "the folder above its own. Give a folder's name."
+                    )
             return text
 
         return Volume(name=name, **filled(dict(self)))

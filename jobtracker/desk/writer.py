@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 
 from jobtracker import tokens
 from jobtracker.config.model import Config
 from jobtracker.domain import codec
+from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
 from jobtracker.domain.spec import LOCAL, Json
@@ -21,8 +23,9 @@ from jobtracker.reading.source import Source
 from jobtracker.store.filesystem import network_warning
 from jobtracker.store.writer import Store, Transaction
 from jobtracker.tracker.access import Caller
-from jobtracker.tracker.commands import Commands, Receipt, first_attempt, prepare
+from jobtracker.tracker.commands import Commands, Receipt, admin_behind, first_attempt, prepare
 from jobtracker.tracker.resolve import Resolved
+from jobtracker.tracker.standing import signed
 
 # Lends a store for as long as one request needs it.
 OpenStore = Callable[[], AbstractContextManager[Store]]
@@ -89,17 +92,27 @@ class Writer(Clerk):
         from jobtracker.schedules import book
 
         resolved = self._prepare(draft)
-        added = book.define(name, options, zone, draft, resolved, self.caller.name, clock())
+        added, paused = book.define(name, options, zone, draft, resolved, self.caller.name, clock())
         if dry_run:
-            return {"notes": resolved.notes, "objects": self._objects([resolved._replace(spec=added[0].spec)])}
+            return {"notes": resolved.notes, "objects": self._objects([resolved._replace(spec=added.spec)])}
         with self.transaction() as transaction:
-            book.add(transaction, name, *added)
+            book.add(transaction, name, replace(added, request=signed(added.request, self.caller)), paused)
         return {"notes": resolved.notes}
 
     def change_schedule(self, name: str, verb: str) -> None:
         from jobtracker.schedules import book
 
         with self.transaction() as transaction:
+            store, stream = transaction.store, f"schedule/{name}"
+            if (schedule := book.load(store.db, name)) and schedule.paused:
+                admin = admin_behind(store, stream, ev.SchedulePaused, schedule.added.user, self.config)
+                if admin and verb == "resume" and self.only_of is not None:
+                    raise DeniedError(
+                        f"The schedule {name} was paused by {admin}. Only the site's admins may resume it."
+                    )
+                # An admin takes over a pause that the schedule's user could otherwise lift.
+                if not admin and verb == "pause" and self.only_of is None and schedule.added.user != self.caller.name:
+                    transaction.append_to(stream, ev.SchedulePaused())
             book.change(transaction, name, verb, self.only_of)
 
     def schedules(self) -> list[Json]:

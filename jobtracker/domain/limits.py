@@ -1,4 +1,6 @@
-"""The limits on size and nesting. docs/reference.md states them."""
+"""The limits on size, nesting and grace. docs/reference.md states them."""
+
+from jobtracker.domain.units import MINUTE, SECOND
 
 KIB = 1024
 
@@ -12,6 +14,10 @@ MAX_RESULT_BYTES = 256 * KIB
 MAX_VALUES = 250_000
 MAX_DEPTH = 40
 MAX_JOBS_AT_ONCE = 10_000
+
+DEFAULT_GRACE = 30 * SECOND
+# A job runs on through its grace, so a site that limits time also limits that.
+MAX_GRACE_UNDER_MAX_TIME = 10 * MINUTE
 
 
 def depth_of(value: object) -> int:

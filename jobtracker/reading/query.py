@@ -1,5 +1,6 @@
 """The filters of `history`, from text to SQL. Users' text only ever travels as bound values."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -38,6 +39,7 @@ ALIASES = {
 }
 _MOST_VALUES = 10_000
 _MOST_PATTERNS = 100
+_MOST_BOUND = 20
 
 
 def column_named(text: str, known: Sequence[str]) -> str:
@@ -155,6 +157,9 @@ class JobQuery:
         return [JobId.parse(text) for text in self._params.get("after", ())[:1]]
 
     def _among(self, column: str, values: Sequence[object]) -> str:
+        # SQLite before 3.32 takes only 999 bound values in a statement.
+        if len(values) > _MOST_BOUND:
+            return f"{column} IN (SELECT value FROM json_each({self.bind(json.dumps(values, ensure_ascii=False))}))"
         return f"{column} IN ({', '.join(map(self.bind, values))})" if values else ""
 
     def _any(self, items: Sequence[T], condition: Callable[[T], str], joint: str = " OR ") -> str:

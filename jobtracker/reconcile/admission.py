@@ -1,5 +1,6 @@
 """Move waiting jobs on: settle their dependencies, then record the intent to launch those that have room."""
 
+import logging
 from collections.abc import Callable, Mapping
 
 from jobtracker.domain import events as ev
@@ -13,6 +14,8 @@ from jobtracker.domain.states import Phase, State
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.store import agenda
 from jobtracker.store.writer import Store, Transaction
+
+log = logging.getLogger(__name__)
 
 # More would keep a round, and with it every time limit, waiting on a long row of creations.
 PER_ROUND = 100
@@ -60,6 +63,7 @@ class Admitter:
     ) -> bool:
         """`targets` has the backends that can be used now, `problems` the others. Returns whether more may fit."""
         store, jobs = self._store, []
+        objections: dict[int, str | None] = {}
         lanes = agenda.lanes(store)
         open_lanes = [lane for lane in lanes if lane.backend in targets]
         waits: dict[Lane, Wait | None] = {lane: problems[lane.backend] for lane in lanes if lane.backend in problems}
@@ -74,13 +78,27 @@ class Admitter:
                 transaction.append_to(agenda.STORE_STREAM, ev.ClusterPinned(target))
             unhealthy = agenda.failed_checks(store) if target else {}
             for job in jobs:
-                transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
+                if job.id.number not in objections:
+                    objections[job.id.number] = self._judge(job)
+                if objection := objections[job.id.number]:
+                    transaction.append(job, [ev.SuspendRequested(f"held because it may no longer start. {objection}")])
+                else:
+                    transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
             transaction.flush()
         for lane, wait in waits.items():
             for job_id, version in agenda.head_of(store, lane, _TOLD).items():
                 if (job := store.load(job_id, version)).wait != wait:
                     transaction.append(job, [ev.Waiting(wait)])
-        return len(jobs) == PER_ROUND
+        # A job that was held instead leaves its room to the next.
+        return len(jobs) == PER_ROUND or any(objections.values())
+
+    def _judge(self, job: Job) -> str | None:
+        try:
+            return self._objection(job)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # One stored request that cannot be read must not stop every other job from starting.
+            log.exception("job %s could not be checked against the site's rules", job.id)
+            return f"It could not be checked against the site's rules ({type(error).__name__}). Submit it again."
 
     def _recent_usage(self, now: Millis, policy: Policy) -> dict[str, float]:
         if not self._usage_at <= now < self._usage_at + _USAGE_LIFETIME:

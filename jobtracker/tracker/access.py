@@ -1,49 +1,27 @@
 """What a user other than the store's owner may ask for.
 
-Only what the user wrote is judged, so a profile can grant what a request cannot. Pod fields are judged against a list
-of harmless ones, so a field that Kubernetes adds later is refused until a site allows it.
+The job that results is judged, and what the site's own settings give is granted. So a profile can grant what a
+request cannot, and a request cannot take away what a profile sets.
 """
 
 import grp
 import os
 import pwd
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 from jobtracker.config.model import Config
-from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.errors import DeniedError, UserError, quote
 from jobtracker.domain.merge import merge
-from jobtracker.domain.spec import LOCAL, Json, Spec
+from jobtracker.domain.spec import LOCAL, MAIN, Json, Spec
 from jobtracker.home import user_name
-from jobtracker.tracker.resolve import Asked
-
-_HARMLESS_POD = frozenset(
-    "activeDeadlineSeconds affinity containers dnsConfig dnsPolicy enableServiceLinks hostAliases hostname "
-    "imagePullSecrets initContainers nodeSelector restartPolicy securityContext shareProcessNamespace "
-    "terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes".split()
-)
-_HARMLESS_CONTAINER = frozenset(
-    "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe resources "
-    "restartPolicy securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty "
-    "volumeMounts workingDir".split()
-)
-_HARMLESS_VOLUME = frozenset({"name", "emptyDir", "downwardAPI", "configMap", "secret"})
-_HARMLESS_VALUES: Json = {
-    "allowPrivilegeEscalation": False,
-    "automountServiceAccountToken": False,
-    "hostIPC": False,
-    "hostNetwork": False,
-    "hostPID": False,
-    "privileged": False,
-    "readOnlyRootFilesystem": True,
-    "runAsNonRoot": True,
-    "schedulerName": "default-scheduler",
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
-_IDENTITY = frozenset({"runAsUser", "runAsGroup", "fsGroup", "supplementalGroups"})
-_SECRET_REFERENCES = {"secretKeyRef": "name", "secretRef": "name", "secret": "secretName"}
+from jobtracker.tracker import confinement
+from jobtracker.tracker.confinement import secrets_in, site_template, template_of
+from jobtracker.tracker.resolve import Asked, site_keys
 
 
 class Caller(NamedTuple):
@@ -66,6 +44,13 @@ class Caller(NamedTuple):
     def is_admin(self, config: Config) -> bool:
         return self.is_owner or self.is_among(config.access.admins)
 
+    @property
+    def uid(self) -> int | None:
+        """None for a user with no Unix account, such as the intake's or a portal's."""
+        with suppress(KeyError, ValueError):
+            return pwd.getpwnam(self.name).pw_uid
+        return None
+
     def group_ids(self) -> list[int]:
         """The primary one first."""
         with suppress(KeyError, ValueError):
@@ -83,92 +68,79 @@ def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
     """Returns the spec as it is to run for this caller."""
     if caller.is_owner:
         return spec
-    if spec.backend == LOCAL:
-        raise DeniedError("A local job would run as the daemon's own account. Add --image to run it on the cluster.")
-    access, most = config.access, config.limits.max_priority
+    check_names(caller, spec, config)
+    most = config.limits.max_priority
     if most is not None and asked.keys.get("priority", 0) > most and not caller.is_admin(config):
         raise DeniedError(f"priority: the most that you may ask for is {most}.")
+    site = site_keys(spec.profile, config)
+    _check_params(spec.params, site.get("params", {}), config)
+    # A Secret is judged as it was asked for: one that the site gives to a sidecar, or for pulling, is not the user's.
+    pods = [
+        asked.keys.get("pod", {}),
+        *(role.template["spec"] for role in (asked.imported.roles if asked.imported else ())),
+    ]
+    named = (source.partition("/")[0] for source in asked.keys.get("secret_env", {}).values())
+    check_secrets(caller, chain(named, *map(secrets_in, pods)), config)
+    spec = confinement.hardened(spec, site)
+    _check_pods(spec, site, config)
+    return _as_submitter(caller, spec) if config.access.run_as_submitter else spec
+
+
+def check_names(caller: Caller, spec: Spec, config: Config) -> None:
+    """Whether the caller may use the backend, profile, account, volumes and receivers that a job has."""
+    if spec.backend == LOCAL:
+        raise DeniedError("A local job would run as the daemon's own account. Add --image to run it on the cluster.")
+    access = config.access
     for kind, names, rules in (
         ("profile", [spec.profile], access.profiles),
         ("account", [spec.account], access.accounts),
         ("volume", [volume.name for volume in spec.volumes], access.volumes),
+        ("receiver", spec.notify, access.receivers),
     ):
         for name in names:
             if name in rules and not caller.is_among(rules[name]):
                 raise DeniedError(
                     f"The {kind} {name} is limited to {', '.join(rules[name]) or 'nobody'}. Ask an admin."
                 )
-    for secret in _secrets(asked):
-        if not caller.is_among(access.secrets.get(secret, ())):
+
+
+def check_secrets(caller: Caller, secrets: Iterable[str], config: Config) -> None:
+    for secret in secrets:
+        if not caller.is_among(config.access.secrets.get(secret, ())):
             raise DeniedError(f"You may not use the Secret {secret}. Use a profile that has it, or ask an admin.")
-    for field in _risky_fields(asked, spec, may_choose_uid=not access.run_as_submitter):
-        if field not in access.pod_fields:
-            raise DeniedError(
-                f"{field} is allowed only through a profile or the site's access.pod_fields. Ask an admin."
-            )
-    return _as_submitter(caller, spec) if access.run_as_submitter else spec
 
 
-def _pods(asked: Asked) -> list[Json]:
-    roles = asked.imported.roles if asked.imported else []
-    return [asked.keys.get("pod", {}), *(role.template["spec"] for role in roles)]
+def closed_field(fields: Iterable[str], config: Config) -> str | None:
+    return next((field for field in fields if field not in config.access.pod_fields), None)
 
 
-def _secrets(asked: Asked) -> Iterator[str]:
-    yield from (source.partition("/")[0] for source in asked.keys.get("secret_env", {}).values())
-    for pod in _pods(asked):
-        for key, value in _walk(pod):
-            if key in _SECRET_REFERENCES:
-                yield str(value.get(_SECRET_REFERENCES[key]) if isinstance(value, dict) else value)
-            if key == "imagePullSecrets":
-                yield from (str(name) for _, name in _walk(value))
+def _check_params(params: dict[str, str], site: dict[str, str], config: Config) -> None:
+    for name, rule in config.access.params.items():
+        if name not in params or params[name] == site.get(name):
+            continue
+        if rule.locked:
+            raise DeniedError(f"params: only the site's profiles may set {name}. Leave it out, or ask an admin.")
+        if rule.pattern is not None and not re.fullmatch(rule.pattern, params[name]):
+            raise UserError(f"params: {name} is {quote(params[name])}. Give a value that matches {rule.pattern}.")
 
 
-def _risky_fields(asked: Asked, spec: Spec, may_choose_uid: bool) -> Iterator[str]:
-    templates = [role.template for role in asked.imported.roles] if asked.imported else []
-    # Annotations drive admission webhooks and AppArmor, which can inject credentials or lift confinement.
-    for metadata in (asked.keys.get("metadata", {}), *(template.get("metadata", {}) for template in templates)):
-        if any(not key.startswith("kueue.x-k8s.io/") for key in metadata.get("annotations", {})):
-            yield "annotations"
+def _check_pods(spec: Spec, site: Json, config: Config) -> None:
+    volumes, may_choose_uid = {volume.name for volume in spec.volumes}, not config.access.run_as_submitter
     # They are applied by name, and so could replace someone else's.
-    yield from (companion["kind"] for companion in (asked.imported.companions if asked.imported else ()))
-    for pod in _pods(asked):
-        yield from _beyond(pod, _HARMLESS_POD)
-        # A site's volume replaces a user's of the same name, and must only be mounted as the site says.
-        own_volumes = {volume["name"] for volume in pod.get("volumes") or ()} - {volume.name for volume in spec.volumes}
-        own_volumes = {name for name in own_volumes if not name.startswith("jobtracker-")}
-        for volume in pod.get("volumes") or ():
-            yield from _beyond(volume, _HARMLESS_VOLUME)
-        containers = [*(pod.get("containers") or ()), *(pod.get("initContainers") or ())]
-        for holder in (pod, *containers):
-            context = dict(holder.get("securityContext") or {})
-            if isinstance(context.get("capabilities"), dict) and set(context["capabilities"]) <= {"drop"}:
-                del context["capabilities"]
-            yield from _beyond(context, _IDENTITY if may_choose_uid else frozenset())
-            if "securityContext" in holder and holder["securityContext"] is None:
-                yield "securityContext"
-        for container in containers:
-            yield from _beyond(container, _HARMLESS_CONTAINER)
-            yield from (key for key, _ in _walk(container) if key in ("hostPort", "hostIP", "host", "mountPropagation"))
-            if any(mount.get("name") not in own_volumes for mount in container.get("volumeMounts") or ()):
-                yield "volumeMounts"
-            # Limits count a job file's `cpus` and `gpus`, which these would get round.
-            if container.get("resources") and not asked.imported:
-                yield "resources"
-
-
-def _beyond(fields: Json, harmless: frozenset[str]) -> Iterator[str]:
-    for key, value in fields.items():
-        if key not in harmless and (key not in _HARMLESS_VALUES or value != _HARMLESS_VALUES[key]):
-            yield key
-
-
-def _walk(value: Any) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items() if isinstance(value, dict) else ():
-        yield key, item
-        yield from _walk(item)
-    for item in value if isinstance(value, list) else ():
-        yield from _walk(item)
+    beyond = [companion["kind"] for companion in (spec.manifest.companions if spec.manifest else ())]
+    beyond += confinement.annotations(spec.metadata, site.get("metadata", {}))
+    removed: list[str] = []
+    for role in spec.roles:
+        own, given = template_of(spec, role), site_template(site, role.container)
+        beyond += confinement.privileges(own, given, volumes, may_choose_uid=may_choose_uid)
+        removed += confinement.removals(own, given, from_manifest=spec.manifest is not None)
+        # A manifest's container would take the place of the site's of that name, and get what that one is given.
+        removed += ["containers" for item in site_template(site, MAIN).sidecars if item["name"] == role.container]
+    if field := closed_field(beyond + removed, config):
+        raise DeniedError(
+            f"{field} may be set or changed only through a profile or the site's access.pod_fields. "
+            "Leave it as the site has it, or ask an admin."
+        )
 
 
 def _as_submitter(caller: Caller, spec: Spec) -> Spec:

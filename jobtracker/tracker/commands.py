@@ -13,16 +13,19 @@ from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.decide import plan
 from jobtracker.domain.errors import DeniedError, UserError, no_such_job, quote
 from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.limits import MAX_GRACE_UNDER_MAX_TIME
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import LOCAL, Json, Spec
 from jobtracker.domain.states import NO_TASK, JobId
-from jobtracker.domain.units import Millis, format_duration, parse_time_limit
+from jobtracker.domain.units import SECOND, Millis, format_duration, parse_time_limit
 from jobtracker.formats.draft import Draft
 from jobtracker.home import clock as wall_clock
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store, Transaction
+from jobtracker.tracker import standing
 from jobtracker.tracker.access import Caller, authorize
-from jobtracker.tracker.resolve import Resolved, parse, resolve
+from jobtracker.tracker.confinement import containers_of, walk
+from jobtracker.tracker.resolve import Resolved, resolve, site_keys
 
 _UID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
 _MOST_TASKS_AT_ONCE = 1_000_000
@@ -46,17 +49,23 @@ def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolv
 
 def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
     """A stored spec that is to run again must pass today's rules."""
-    if not caller.is_owner:
-        draft = Draft.of(request.get("keys"))._replace(
-            flags=request.get("flags", {}), manifests=request.get("manifests", [])
-        )
-        spec = authorize(caller, parse(draft, config), spec, config)
-    return _within_limits(spec, caller, config)
+    return _within_limits(standing.renewed(spec, request, config, caller), caller, config)
 
 
 def objection_to_start(store: Store, job: Job, config: Config) -> str | None:
     """Why today's rules forbid a waiting job to start, if they do."""
+    try:
+        standing.check_may_start(store.submission(job.id.number).submitted, config)
+    except (UserError, DeniedError) as error:
+        return str(error)
     return None
+
+
+def admin_behind(store: Store, stream: str, kind: type[ev.Event], user: str, config: Config) -> str | None:
+    """Who caused the stream's latest event of this kind, if that is an admin other than `user`."""
+    query = "SELECT actor FROM events WHERE stream = ? AND type = ? ORDER BY version DESC LIMIT 1"
+    actors = store.db.execute(query, [stream, kind.__name__]).fetchall()
+    return next((actor for (actor,) in actors if actor != user and Caller.named(actor).is_admin(config)), None)
 
 
 def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
@@ -91,7 +100,7 @@ def _select(store: Store, job_id: JobId, more: str) -> list[JobId]:
 
 def _difference(first: ev.Submitted, repeat: ev.Submitted) -> str | None:
     """What keeps a submission from being a repeat of another. The site's settings may change between the two."""
-    if first.request != repeat.request:
+    if standing.unsigned(first.request) != standing.unsigned(repeat.request):
         return "a different request"
     if first.spec.backend == repeat.spec.backend == LOCAL and first.spec.workdir != repeat.spec.workdir:
         return f"which was submitted to run in {first.spec.workdir}"
@@ -104,6 +113,7 @@ def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
             raise UserError(f"{limit.resource}: this job could never start, since {limit}. Ask for less.")
     longest = config.limits.max_time
     _check_time(spec.time or longest, longest)
+    _check_grace(spec, config)
     return replace(spec, time=spec.time or longest or None)
 
 
@@ -112,15 +122,29 @@ def _check_time(limit: Millis, longest: Millis) -> None:
         raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
 
 
+def _check_grace(spec: Spec, config: Config) -> None:
+    most = config.limits.max_grace
+    if most is None and not config.limits.max_time:
+        return
+    if most is None:
+        most = max(MAX_GRACE_UNDER_MAX_TIME, site_keys(spec.profile, config).get("grace", 0))
+    # Each role has its own, and so can a probe.
+    pods = [role.template["spec"] for role in spec.manifest.roles] if spec.manifest else containers_of(spec.pod)
+    stated = [value for key, value in walk(pods) if key == "terminationGracePeriodSeconds" and isinstance(value, int)]
+    if (spec.grace > most and not spec.manifest) or max(stated, default=0) > -(-most // SECOND):
+        raise UserError(f"grace: the most that this site allows is {format_duration(most)}. Ask for less.")
+
+
 class Commands:
     def __init__(self, store: Store, config: Config, caller: Caller, clock: Callable[[], Millis] = wall_clock) -> None:
         self.store, self.config, self.caller, self.clock = store, config, caller, clock
         hold_if_restored(store, clock())
 
     def submit(self, drafts: Sequence[Draft], prepared: Sequence[Resolved]) -> Receipt:
-        with self.store.transaction(self.caller.name, self.clock()) as transaction:
+        user, signature = self.caller.name, standing.signed({}, self.caller)
+        with self.store.transaction(user, self.clock()) as transaction:
             numbers = [
-                self._submit(transaction, ev.Submitted(new_uid(), self.caller.name, resolved.spec, draft.request))
+                self._submit(transaction, ev.Submitted(new_uid(), user, resolved.spec, draft.request | signature))
                 for draft, resolved in zip(drafts, prepared, strict=True)
             ]
         return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
@@ -138,11 +162,17 @@ class Commands:
             array = original.spec.array and format_array(tasks, throttle_of(original.spec.array))
             singleton = tuple(item for item in original.spec.dependency if item.on is None)
             spec = replace(original.spec, array=array, key=None, begin=None, hold=False, dependency=singleton)
-            spec = reauthorize(spec, original.request, self.config, self.caller)
-            submitted = ev.Submitted(new_uid(), self.caller.name, spec, original.request, rerun_of=str(job_id))
-            number = self._submit(transaction, submitted)
+            # A user's program never gets an admin's rights, nor does an admin get the owner's.
+            user, request = standing.submitter_of(original, self.config), original.request
+            if user.is_owner or user.name == self.caller.name:
+                user, request = self.caller, standing.signed(request, self.caller)
+            renewed = reauthorize(spec, request, self.config, user)
+            number = self._submit(transaction, ev.Submitted(new_uid(), user.name, renewed, request, str(job_id)))
         dropped = ",".join(str(item) for item in original.spec.dependency if item.on)
         notes = [f"the dependency {dropped} is dropped, so the new job does not wait for it"] if dropped else []
+        notes += [f"the new job belongs to {user.name}, like the old one"] if user != self.caller else []
+        if replace(renewed, time=spec.time) != spec:
+            notes.append("its pod and volumes follow the site's settings as they are now")
         return self._receipt([number], notes)
 
     def cancel(self, ids: Iterable[JobId], *, force: bool = False) -> Receipt:
@@ -154,10 +184,28 @@ class Commands:
         return self._change(ids, request, ended_is_error=False)
 
     def suspend(self, ids: Iterable[JobId]) -> Receipt:
-        return self._change(ids, lambda job: None if _managed(job).held else ev.SuspendRequested())
+        def request(job: Job) -> ev.JobEvent | None:
+            # An admin takes over a hold that the job's user could otherwise lift.
+            if _managed(job).held and (job.user == self.caller.name or self._held_by_admin(job)):
+                return None
+            return ev.SuspendRequested(job.hold_note)
+
+        return self._change(ids, request)
 
     def resume(self, ids: Iterable[JobId]) -> Receipt:
-        return self._change(ids, lambda job: ev.Resumed() if _managed(job).held else None)
+        is_admin, judged = self.caller.is_admin(self.config), set[int]()
+
+        def request(job: Job) -> ev.JobEvent | None:
+            if not _managed(job).held:
+                return None
+            if not is_admin and (admin := self._held_by_admin(job)):
+                raise DeniedError(f"Job {job.id} was suspended by {admin}. Only the site's admins may resume it.")
+            if job.id.number not in judged and (objection := objection_to_start(self.store, job, self.config)):
+                raise DeniedError(f"Job {job.id} may not start. {objection}")
+            judged.add(job.id.number)
+            return ev.Resumed()
+
+        return self._change(ids, request)
 
     def update(self, job_id: JobId, time: str) -> Receipt:
         limit = parse_time_limit(time)
@@ -179,7 +227,7 @@ class Commands:
         receipt = self._change([job_id], request)
         # A supervisor enforces the limit even when no reconciler runs, so it is told at once.
         for job in running_here:
-            Ledger(self.store.home, job.key, job.attempt.number).set_limit(limit or None)
+            Ledger(self.store.home, job.key, job.attempt.number).set_limit(limit or None, job.version + 1)
         return receipt
 
     def _submit(self, transaction: Transaction, submitted: ev.Submitted) -> int:
@@ -219,6 +267,9 @@ class Commands:
                     _request(transaction, job, event, self.config.policy)
                     changed.append(job.id)
         return self._receipt(changed, notes or ([] if changed else ["nothing needed changing"]))
+
+    def _held_by_admin(self, job: Job) -> str | None:
+        return admin_behind(self.store, job.id.stream, ev.SuspendRequested, job.user, self.config)
 
     def _check_owner(self, job_id: JobId) -> None:
         if not _select(self.store, job_id, " LIMIT 1"):

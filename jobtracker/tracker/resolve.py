@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.limits import MAX_DEPTH, MAX_JOB_BYTES, depth_of
+from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
 from jobtracker.domain.merge import merge
 from jobtracker.domain.podspec import SCRIPT_PATH, container_named
 from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Spec, script_command
@@ -71,7 +71,9 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
     if profile_name is not None and profile_name not in config.profile:
         raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
     profile = config.profile[profile_name].given() if profile_name else {}
-    keys = overlay(defaults, profile, own)
+    site = site_keys(profile_name, config)
+    keys = overlay(site, own)
+    _refuse_reserved_names(asked)
     backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
     _check_interpreter(keys.get("script", "#!"), draft.default_name or "")
     if backend != LOCAL and not posixpath.isabs(keys.get("workdir", "/")):
@@ -84,7 +86,7 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
             keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
         )
     elif asked.imported:
-        keys = for_manifest(keys, overlay(defaults, profile), asked.imported, _with_script_as_command(asked.flags))
+        keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags))
     else:
         keys = _for_cluster(keys)
     keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
@@ -101,6 +103,15 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
     if len({volume.mount.rstrip("/") for volume in keys["volumes"]}) < len(keys["volumes"]):
         raise UserError("volumes: two of them have the same mount. Use one of the two.")
     return Resolved(Spec(**keys), asked, (asked.imported.notes if asked.imported else []) + _notes(own))
+
+
+def site_keys(profile: str | None, config: Config) -> Json:
+    """The keys of a job that asks for nothing but this profile."""
+    most = config.limits.max_grace
+    shorter = {"grace": most} if most is not None and most < DEFAULT_GRACE else {}
+    return overlay(
+        shorter, config.defaults.given(), config.profile[profile].given() if profile in config.profile else {}
+    )
 
 
 def overlay(*layers: Json) -> Json:
@@ -130,6 +141,16 @@ def _check_size(draft: Draft) -> None:
         ) from None
     if size > MAX_JOB_BYTES:
         raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
+
+
+def _refuse_reserved_names(asked: Asked) -> None:
+    roles = asked.imported.roles if asked.imported else []
+    for pod in (asked.keys.get("pod", {}), *(role.template["spec"] for role in roles)):
+        for item in (item for kind in ("containers", "initContainers", "volumes") for item in pod.get(kind) or ()):
+            if (item.get("name") or "").startswith("jobtracker-"):
+                raise UserError(
+                    f"{quote(item['name'])}: names that start with jobtracker- are the tracker's. Rename it."
+                )
 
 
 def _check_interpreter(script: str, file_name: str) -> None:

@@ -94,7 +94,8 @@ class Visit:
         user = tokens.user_of(db, token.strip(), clock()) if db and scheme.lower() == "bearer" else None
         if user is None:
             raise Unauthorized(
-                "The token is missing, wrong, expired or revoked. Get one with `jobtracker token create`."
+                "The token is missing, wrong, expired or revoked, or its account is gone. "
+                "Get one with `jobtracker token create`."
             )
         return Caller.named(user)
 

@@ -9,6 +9,7 @@ REFUSED = {
     "line 2: profile.a.time: 'soon' is not a duration": '[profile.a]\ntime = "soon"',
     "profile.a.volumes: 'dat' is not defined": '[profile.a]\nvolumes = ["dat"]',
     "exactly one of source, claim and persistent_volume": '[volume.a]\nmount = "/a"',
+    "line 2: access.params.run.pattern: .* is not a regular expression": '[access]\nparams.run.pattern = "[0-9"',
     "not valid TOML": "[defaults]\ntime = 1d",
     "wrapped in Markdown": "```toml\n[defaults]\n```",
     "'{nmae}' is not a field of a job": '[notify.a]\nurl = "https://portal.example/{nmae}"',

@@ -72,6 +72,9 @@ REFUSED = {
     "the tracker sets it": "image: a\npod: {restartPolicy: Always}",
     "could lead out of a path": "profile: big\nparams: {a: ../etc, b: x}",
     "Remove the '..'": "profile: big\nparams: {a: '.', b: '.'}",
+    "The parameter a is './', which would give the volume run the folder above": "profile: big\nparams: {a: ./, b: /}",
+    "The parameter b is '/'": "profile: big\nparams: {a: x, b: /}",
+    "jobtracker- are the tracker's": "image: a\npod: {initContainers: [{name: jobtracker-ssh, image: a}]}",
     "needs the parameter b": "profile: big\nparams: {a: x}",
     "stored for ever": "kind: Secret\nmetadata: {name: key}",
 }
@@ -102,3 +105,7 @@ def test_layers_merge_maps_add_volumes_and_replace_the_rest():
 def test_cluster_keys_in_the_defaults_do_not_stop_a_local_job():
     spec = spec_of("command: [date]")
     assert (spec.backend, spec.gpus, spec.volumes) == ("local", 0, ())
+
+
+def test_grace_can_be_given_as_the_pods_own_field():
+    assert spec_of("image: a\npod: {terminationGracePeriodSeconds: 3600}").grace == HOUR

@@ -68,6 +68,7 @@ def test_ids_and_the_jobs_filter_must_both_hold(lab):
         assert "both must hold" in lab.run(verb, "1", "-j", "2", code=2).err
     lab.run("cancel", "1", "2", "3", "-j", "2,3_1")
     assert [job["id"] for job in lab.json("history", "-s", "CANCELLED")] == ["3_1", "2"]
+    assert len(lab.json("history", *range(2, 1500))) == 3
     assert [job["id"] for job in lab.json("history", "3_0", "1", "-j", "3")] == ["3_0"]
 
 
