@@ -180,7 +180,7 @@ def _final_outcome(attempt: Attempt, seen: Observed) -> Outcome | None:
     if stop.cause.exit_code is not None:
         return seen.earlier_failure or stop.cause
     culprit = next((pod for pod in attempt.pods if stop.cause.pod in (None, pod.name)), None)
-    return replace(stop.cause, exit_code=culprit.exit_code if culprit else None)
+    return culprit.cut_short(stop.cause) if culprit else stop.cause
 
 
 def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: Policy) -> Step:

@@ -1,6 +1,6 @@
 """What is known about an attempt: the values that backends report and events record."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from jobtracker.domain.spec import MAIN, Json
@@ -85,11 +85,12 @@ class Pod:
     def main_run(self) -> ContainerRun | None:
         return next((run for run in reversed(self.containers) if run.name == self.main), None)
 
-    @property
-    def exit_code(self) -> int | None:
-        """The main container's, or if it never started, that of the init container that it had got to."""
-        run = self.main_run or next(reversed(self.containers), None)
-        return run.exit_code if run and (run.name == self.main or run.exit_code) else None
+    def cut_short(self, cause: Outcome) -> Outcome:
+        """`cause` with the main container's exit code, or if that never started, with the init container's."""
+        last = self.containers[-1] if self.containers else None
+        if self.main_run is None and last and last.init and last.started_at:
+            return replace(cause, exit_code=last.exit_code or None, container=last.name if last.exit_code else None)
+        return replace(cause, exit_code=self.main_run.exit_code if self.main_run else None)
 
 
 @dataclass(frozen=True, slots=True)

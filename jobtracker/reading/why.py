@@ -71,7 +71,7 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
     if job["exit_code"] and job["state"] != State.CANCELLED and job["reason"] != Reason.START_ERROR:
         facts.append(describe_exit(job["exit_code"]))
     if "container" in last:
-        facts.append(f"it was the container {last['container']} that failed")
+        facts.append(f"it ended in the container {last['container']}")
     if len(last["pods"]) > 1:
         facts += [
             f"first to fail: rank {pod.get('rank', 0)} on {pod.get('node', 'no node')}"

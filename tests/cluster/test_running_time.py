@@ -29,6 +29,7 @@ def test_an_init_container_is_limited_stalled_billed_and_named(cluster):
     assert cluster.outcome(silent)[:2] == ("FAILED", "Stalled")
     for job in limited:
         assert cluster.outcome(job)[0] == "TIMEOUT" and cluster.job(job)["elapsed_seconds"] >= 2
+        assert cluster.log(job) == "fetching\n" and "container fetch" in cluster.run("why", job).out
     assert cluster.json("report", "--by", "user", "--jobs", limited[0])[0]["cpu_hours"] >= 0.01 * 2 / 3600
 
 

@@ -107,8 +107,7 @@ def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None, *, by_main:
     ending, (started_at, ended_at) = _own_ending(raw, pod, by_main), _span(raw, pod, work, by_main)
     view = PodView(pod, ending, None, False, is_told_to_stop(raw), ending, started_at, ended_at)
     if cause := _interruption(raw, pod):
-        verdict = replace(cause, pod=pod.name, exit_code=pod.exit_code)
-        return view._replace(verdict=verdict, interrupted=True)
+        return view._replace(verdict=pod.cut_short(replace(cause, pod=pod.name)), interrupted=True)
     waiting = pod.state is not PodState.ENDED and not (by_main and pod.main_run)
     return view._replace(wait=_wait(raw)) if waiting else view
 
