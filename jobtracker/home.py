@@ -70,7 +70,12 @@ class Home:
         self.logs = self.root / "logs"
         self.attempts = self.root / "local"
         self.doorbell = self.root / "doorbell"
+        # Made with the first event, so it also shows that the folder has held a store.
         self.high_water = self.root / "high-water"
+        # Which files the store's last writer had open.
+        self.inodes = self.root / "inodes"
+        # Set by a program that has opened the store, so that it makes no new one if the whole folder is deleted.
+        self.expects_store = False
         self.private_socket = self.root / "api.sock"
         # Says which version and config the daemon behind that socket has.
         self.serving = self.root / "serving"

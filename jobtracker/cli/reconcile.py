@@ -29,7 +29,10 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
     """Make one pass, as from cron. If another reconciler is at work, do nothing."""
     if dry_run and until_idle:
         raise UserError("--dry-run changes nothing, so it would never become idle. Give one of the two.")
+    from jobtracker.store.damage import refuse_if_damaged
+
     config = connection.config
+    refuse_if_damaged(connection.home)
     connection.require_own_store()
     if not (dry_run or until_idle):
         # Looked at first, because loading what a pass needs takes a moment.

@@ -23,6 +23,9 @@ _MOST_PROBLEMS = 100
 
 
 def _existing(connection: Connection) -> "Store":
+    from jobtracker.store.damage import refuse_if_damaged
+
+    refuse_if_damaged(connection.home)
     connection.require_own_store()
     if not os.path.exists(connection.home.database):
         raise UserError(f"There is no store in {connection.home.root}. Name its folder with --home.")

@@ -70,10 +70,14 @@ class Daemon:
         self._reload_wanted = True
 
     def _serve(self) -> None:
-        home, bell = self._home, Doorbell(self._home.doorbell)
-        signal.set_wakeup_fd(bell.descriptor, warn_on_full_buffer=False)
+        home = self._home
         with ExitStack() as stack:
-            self._runner = stack.enter_context(closing(Runner(home, self._config, bell.ring)))
+            # The store is open for as long as the bell is there, by which commands tell that its files must not change.
+            self._runner = stack.enter_context(closing(Runner(home, self._config, lambda: bell.ring())))
+            home.expects_store = True
+            bell: Doorbell = Doorbell(home.doorbell)
+            stack.callback(bell.remove)
+            signal.set_wakeup_fd(bell.descriptor, warn_on_full_buffer=False)
             self._journal = Journal(self._runner.store)
             self._site = Site(home, self._file, self._config, self._runner.metrics)
             self._listen(stack)

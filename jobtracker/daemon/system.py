@@ -18,7 +18,7 @@ class Doorbell:
         path.unlink(missing_ok=True)
         os.mkfifo(path, 0o600)
         self.descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-        self._rung = False
+        self._path, self._rung = path, False
 
     def ring(self) -> None:
         if not self._rung:
@@ -31,6 +31,12 @@ class Doorbell:
         with suppress(BlockingIOError):
             os.read(self.descriptor, 2**16)
         self._rung = False
+
+    def remove(self) -> None:
+        """It stays open, since other threads may still ring it."""
+        with suppress(OSError):
+            if os.path.samestat(self._path.stat(), os.fstat(self.descriptor)):
+                self._path.unlink()
 
 
 def tell_systemd(message: str) -> None:

@@ -1,12 +1,14 @@
 """The threads beside the reconciler: one for each receiver, and one for the intake queue."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
 
 from jobtracker.config.model import Config
+from jobtracker.domain.errors import TrackerError
 from jobtracker.home import Home
 from jobtracker.intake import Consumer
 from jobtracker.notify.courier import Courier
@@ -27,8 +29,9 @@ class _Postman(threading.Thread):
         while not self.stopped.is_set():
             try:
                 self._work()
-            except Exception:
-                log.exception("deliveries to %s are on hold", self._receiver)
+            except Exception as error:
+                expected = isinstance(error, TrackerError | OSError | sqlite3.Error)
+                log.error("deliveries to %s are on hold: %s", self._receiver, error, exc_info=not expected)
                 time.sleep(6 * _IDLE_SECONDS)
 
     def _work(self) -> None:

@@ -55,6 +55,7 @@ class Courier:
         return min((one.until - now for one in (self._fresh, self._deferred) if one.until > now), default=None)
 
     def deliver(self, receiver: Receiver, keep_going: Callable[[], bool]) -> None:
+        self._store.files.check()
         with self._store.home.lock(f"receiver-{zlib.crc32(self._backlog.name.encode())}") as taken:
             self._backlog.refresh()
             if taken and self._backlog.cursor is not None:

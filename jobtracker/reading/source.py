@@ -1,16 +1,20 @@
 """A read-only view of a store, for one viewer."""
 
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jobtracker.domain.errors import DeniedError, no_such_job
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.home import Home
-from jobtracker.store.connection import FORMAT_VERSION, connect, format_of
+from jobtracker.store.connection import FORMAT_VERSION, connect
+from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
 
 Json = dict[str, Any]
 Values = Mapping[str, object] | Sequence[object]
+# A command that follows a job would otherwise read a deleted file for ever.
+_CHECK_SECONDS = 1
 
 
 class Source:
@@ -20,19 +24,30 @@ class Source:
         self.home = home
         self.viewer = viewer
         self._db: sqlite3.Connection | None = None
+        self._checked_at = 0.0
 
     @property
     def db(self) -> sqlite3.Connection | None:
         """None until something has been stored: reading creates nothing."""
-        if self._db is None and self.home.database.exists():
-            db = connect(self.home.database)
-            found = format_of(db, self.home.database)
-            if 0 < found < FORMAT_VERSION:
-                from jobtracker.store.migrations import prepare
-
-                prepare(db, self.home)
-            self._db = db if found else None
+        if self._db is None:
+            self._open()
+        elif abs(time.monotonic() - self._checked_at) > _CHECK_SECONDS:
+            self._files.check()
+            self._checked_at = time.monotonic()
         return self._db
+
+    def _open(self) -> None:
+        refuse_if_damaged(self.home)
+        if not self.home.database.exists():
+            return
+        db = connect(self.home.database)
+        found = checked_format(db, self.home)
+        if 0 < found < FORMAT_VERSION:
+            from jobtracker.store.migrations import prepare
+
+            prepare(db, self.home)
+        self._db = db if found else None
+        self._files, self._checked_at = OpenFiles(self.home), time.monotonic()
 
     def rows(self, query: str, values: Values = ()) -> list[Any]:
         return self.db.execute(query, values).fetchall() if self.db else []

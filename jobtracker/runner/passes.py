@@ -1,6 +1,7 @@
 """One whole pass: schedules, scans, then the reconciler."""
 
 import logging
+import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from jobtracker.backends.contract import Backend
 from jobtracker.backends.local.backend import LocalBackend
 from jobtracker.config.model import Config
+from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
 from jobtracker.domain.spec import KUBERNETES, LOCAL
 from jobtracker.domain.units import SECOND, Millis
@@ -69,6 +71,7 @@ class Runner:
 
     def one_pass(self) -> bool:
         """Returns whether there is more to do at once."""
+        self.store.files.check()
         began, policy = time.monotonic(), self.config.policy
         self._ticker.run(self.config, clock())
         busy = self.reconciler.run_pass()
@@ -102,6 +105,8 @@ class Runner:
                 replace_file(Path(path).expanduser(), self.metrics.exposition(self.config))
             except OSError as error:
                 log.warning("cannot write server.metrics_file %s: %s", path, error.strerror)
+            except (TrackerError, sqlite3.Error) as error:
+                log.warning("cannot write server.metrics_file %s: %s", path, error)
 
     def close(self) -> None:
         for link in self._links.values():

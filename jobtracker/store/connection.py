@@ -36,7 +36,7 @@ def explain(error: sqlite3.Error, path: Path) -> TrackerError:
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         remedy = "Check that its disk has room; `jobtracker store prune` removes old logs."
     elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        remedy = "Restore it from a backup."
+        remedy = "Restore it from a backup, since it is damaged or was cut short."
     elif name.startswith("SQLITE_BUSY"):
         remedy = f"Another process has been writing to it for {_BUSY_SECONDS} s. Try again when that has finished."
     elif name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from jobtracker.home import Home, sync_folder
 from jobtracker.store import connection as formats
+from jobtracker.store.damage import checked_format
 from jobtracker.store.tables import schema_statements
 
 # By the format that each step starts from. Events are never rewritten (see `UPCASTS`), so a step changes projections.
@@ -12,7 +13,7 @@ MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {}
 
 
 def prepare(connection: sqlite3.Connection, home: Home) -> None:
-    if formats.format_of(connection, home.database) == formats.FORMAT_VERSION:
+    if checked_format(connection, home) == formats.FORMAT_VERSION:
         return
     # Switching to WAL fails at once, whatever the timeout, if another process is doing the same.
     with home.lock("format", wait=True):

@@ -22,6 +22,7 @@ from jobtracker.domain.units import Millis
 from jobtracker.home import Home
 from jobtracker.store import replay
 from jobtracker.store.connection import connect, explain
+from jobtracker.store.damage import OpenFiles, refuse_if_damaged
 from jobtracker.store.migrations import prepare
 from jobtracker.store.projections import Row, attempt_row, job_row, submission_row, to_json
 from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, SUBMISSIONS
@@ -36,6 +37,7 @@ class Store:
     """For one thread at a time. `db` is for reading; it sees a transaction's writes once they are flushed."""
 
     def __init__(self, home: Home) -> None:
+        refuse_if_damaged(home)
         home.create()
         self.home = home
         try:
@@ -43,6 +45,8 @@ class Store:
             prepare(self.db, home)
         except sqlite3.Error as error:
             raise explain(error, home.database) from None
+        self.files = OpenFiles(home)
+        self.files.publish()
         self._engine = create_engine("sqlite://", creator=lambda: self.db, poolclass=StaticPool)
         self._connection = self._engine.connect()
         self._submissions: dict[int, replay.Submission] = {}
@@ -55,12 +59,14 @@ class Store:
     @contextmanager
     def transaction(self, actor: str, now: Millis) -> Iterator["Transaction"]:
         """Holds the write lock, so what is loaded inside stays true. It is durable once the block has ended."""
+        self.files.check()
         try:
             with _WRITING, self._connection.begin():
                 self._connection.exec_driver_sql("BEGIN IMMEDIATE")
                 transaction = Transaction(self, self._connection, actor, now)
                 yield transaction
                 transaction.flush()
+            self.files.note_commit(self.db)
         except BaseException as error:
             # They may hold what was just rolled back.
             self._submissions.clear()
