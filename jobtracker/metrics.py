@@ -26,7 +26,7 @@ _BOUNDS = {
 }
 _NEW = "seq > :after AND seq <= :until AND type"
 _NUMBER = "CAST(substr(stream, 5) AS INTEGER)"
-_TASK = "iif(instr(stream, '_'), CAST(substr(stream, instr(stream, '_') + 1) AS INTEGER), -1)"
+_TASK = "CASE WHEN instr(stream, '_') THEN CAST(substr(stream, instr(stream, '_') + 1) AS INTEGER) ELSE -1 END"
 _CREATED = f"SELECT count(*) FROM events CROSS JOIN jobs ON number = {_NUMBER} WHERE {_NEW} = 'Submitted'"
 _FINISHED = f"""
     SELECT json_extract(data, '$.outcome.state') || ' ' || coalesce(json_extract(data, '$.outcome.reason'), ''),

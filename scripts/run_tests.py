@@ -10,21 +10,30 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from scripts.cluster import control, workloads
-from scripts.cluster.common import PROJECT
+from scripts.cluster.common import PROJECT, TOOLS
 
 _SIMULATED_NODES = 8
 # The tests mostly wait, so there are more workers than cores.
 _WORKERS = 4
 
 
+def oldest_sqlite() -> Path:
+    """The library of the oldest SQLite that jobtracker runs on."""
+    library = TOOLS / "sqlite-3.26/lib/libsqlite3.so.0"
+    if not library.exists():
+        create = ["micromamba", "create", "-qy", "-p", library.parents[1], "-c", "conda-forge", "sqlite=3.26"]
+        subprocess.run(create, check=True, stdout=sys.stderr)
+    return library
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument(
-        "--all", action="store_true", help="run the PyTorch and MPI tests too, and fail instead of skipping"
+        "--all", action="store_true", help="also test PyTorch, MPI and SQLite 3.26, and fail instead of skipping"
     )
     parser.add_argument("--kubeconfig", type=Path, help="an administrator's kubeconfig, instead of the test cluster")
     given, for_pytest = parser.parse_known_args()
-    settings = {"JOBTRACKER_TEST_NO_SKIPS": "1"} if given.all else {}
+    settings = {"JOBTRACKER_TEST_NO_SKIPS": "1", "JOBTRACKER_TEST_SQLITE": str(oldest_sqlite())} if given.all else {}
     with ExitStack() as stack:
         if given.kubeconfig:
             settings["JOBTRACKER_TEST_KUBECONFIG"] = str(given.kubeconfig.resolve())

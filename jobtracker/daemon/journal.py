@@ -12,7 +12,7 @@ from jobtracker.terminal import printable
 log = logging.getLogger(__name__)
 
 _CHANGES = """
-    SELECT seq, substr(stream, 5), type, iif(type = 'Finished', data, NULL) FROM events
+    SELECT seq, substr(stream, 5), type, CASE type WHEN 'Finished' THEN data END FROM events
     WHERE seq > ? AND seq <= ?
         AND type IN ('Submitted', 'Started', 'Finished', 'Requeued', 'SuspendRequested', 'Resumed')
 """

@@ -27,11 +27,11 @@ def _time(column: str) -> str:
 
 
 def _private(expression: str) -> str:
-    return f"iif(:viewer IS NULL OR user = :viewer, {expression}, NULL)"
+    return f"CASE WHEN :viewer IS NULL OR user = :viewer THEN {expression} END"
 
 
 _FIELDS = {
-    "id": "iif(task < 0, number || '', number || '_' || task)",
+    "id": "CASE WHEN task < 0 THEN number || '' ELSE number || '_' || task END",
     "name": "name",
     "user": "user",
     "account": "account",
@@ -85,19 +85,22 @@ class History:
         """One entry for each submission, in which an array sums up those of its tasks that match."""
         query = self._query
         order = [f"max({column}) DESC" if descending else f"min({column})" for descending, column in query.sort]
-        select = (
-            f"SELECT number, min(task) {self._from_where()} GROUP BY number "
+        # To group and then go backwards, SQLite 3.26 would read every job.
+        grouped = "number {} GROUP BY number" if order else "DISTINCT number {}"
+        numbers = (
+            f"SELECT {grouped.format(self._from_where())} "
             f"ORDER BY {', '.join([*order, 'number DESC'])} LIMIT {query.limit or -1}"
         )
-        return [
-            self.one(JobId(number)) if task == NO_TASK else self._array(number)
-            for number, task in self._source.rows(select, query.values)
-        ]
+        return [self._summary(number) for (number,) in self._source.rows(numbers, query.values)]
 
     def one(self, job_id: JobId) -> Json:
         select = f"SELECT {JOB_JSON} FROM {self._table} WHERE number = :number AND task = :task"
         job: Json = json.loads(self._source.value(select, self._query.values | job_id._asdict()))
         return job
+
+    def _summary(self, number: int) -> Json:
+        task = self._source.value("SELECT task FROM jobs WHERE number = ? LIMIT 1", [number])
+        return self.one(JobId(number)) if task == NO_TASK else self._array(number)
 
     def _array(self, number: int) -> Json:
         select = (

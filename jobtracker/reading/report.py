@@ -18,6 +18,8 @@ _SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "
 _END_OF_TIME = 2**53
 # What has not ended counts as ending now.
 _ENDS_INSIDE = "coalesce({0}.ended_at, :now) >= :since AND coalesce({0}.ended_at, :now) < :until"
+# An attempt has no start while it is suspended in the cluster, and is left out until it goes on.
+_RUNNING = "ended_at IS NULL AND started_at IS NOT NULL"
 _JOB_COUNTS = "count(*), total(state = 'SUCCEEDED'), total(state IN ('FAILED', 'TIMEOUT'))"
 _SPAN = "max(min(coalesce(a.ended_at, :now), :until) - max(a.started_at, :since), 0)"
 _TIMES = "total(span), total(span * failed), total(span * cpus), total(1.0 * span * mem), total(span * gpus)"
@@ -110,7 +112,7 @@ def _near(table: str, start: str, end: str) -> str:
 def _attempts_in_period(query: JobQuery, *columns: str) -> str:
     return f"""
         SELECT {", ".join(columns)}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus,
-            iif({_ENDS_INSIDE.format("a")}, a.waited, NULL) AS wait
+            CASE WHEN {_ENDS_INSIDE.format("a")} THEN a.waited END AS wait
         FROM {_near("attempts", ":since", ":until + :longest")} a
         CROSS JOIN (SELECT * FROM jobs j WHERE {query.where}) j USING (number, task)
         WHERE a.started_at < :until
@@ -180,7 +182,7 @@ def _waits_by_user(source: Source, values: Mapping[str, object]) -> dict[str, li
     waits = defaultdict(list)
     # Two arrays are several times quicker to fetch than a row for each attempt.
     select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
-    for where in ("ended_at >= :since AND ended_at < :until", "ended_at IS NULL AND :now >= :since AND :now < :until"):
+    for where in ("ended_at >= :since AND ended_at < :until", f"{_RUNNING} AND :now >= :since AND :now < :until"):
         for columns in source.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
             for user, wait in zip(*map(json.loads, columns), strict=True):
                 waits[user].append(wait)
@@ -204,7 +206,7 @@ def _indexed_percentiles(source: Source, count: int, values: Json) -> list[float
     # This is tested for every entry that is passed, so it is kept as short as the period allows.
     inside = "ended_at >= :since AND ended_at < :until"
     if values["since"] <= values["now"] < values["until"]:
-        inside = f"({inside} OR ended_at IS NULL)"
+        inside = f"({inside} OR {_RUNNING})"
     waits = (
         "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
         f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"

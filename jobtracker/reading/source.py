@@ -8,7 +8,7 @@ from typing import Any
 from jobtracker.domain.errors import DeniedError, no_such_job
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.home import Home
-from jobtracker.store.connection import FORMAT_VERSION, connect
+from jobtracker.store.connection import FORMAT_VERSION, connect, require_usable_sqlite
 from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
 
 Json = dict[str, Any]
@@ -37,6 +37,7 @@ class Source:
         return self._db
 
     def _open(self) -> None:
+        require_usable_sqlite()
         refuse_if_damaged(self.home)
         if not self.home.database.exists():
             return

@@ -13,13 +13,12 @@ _USER_TOTALS = ("running", "pending", "suspended", "gpus_requested", "gpus_alloc
 def usage_now(source: Source, now: Millis) -> Json:
     """Tasks of an array that wait in the store share one entry."""
     query = """
-        SELECT number, min(task), count(*), name, j.user, state, reason, j.nodes * j.gpus, a.gpus,
+        SELECT j.number, min(j.task), count(*), name, j.user, state, reason, j.nodes * j.gpus, a.gpus,
             submitted_at, running_since + time_limit, detail
         FROM jobs j INDEXED BY jobs_by_phase
-        LEFT JOIN (SELECT number AS n, task AS t, attempt, gpus, detail FROM attempts) a
-            ON phase = 'live' AND n = number AND t = task AND attempt = attempt_count
-        WHERE phase IS NOT NULL GROUP BY number, state, iif(phase = 'live', task, NULL)
-        ORDER BY state != 'RUNNING', state, rank, number, 2
+        LEFT JOIN attempts a ON phase = 'live' AND a.number = j.number AND a.task = j.task AND attempt = attempt_count
+        WHERE phase IS NOT NULL GROUP BY j.number, state, CASE phase WHEN 'live' THEN j.task END
+        ORDER BY state != 'RUNNING', state, rank, j.number, 2
     """
     jobs = []
     users: dict[str, Counter[str]] = {}

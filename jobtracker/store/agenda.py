@@ -104,7 +104,7 @@ def recent_usage(store: Store, since: Millis, now: Millis, cpus_per_gpu: float) 
     # Kubernetes gives whole seconds, so a flood of short jobs, or of ones that never start, would otherwise be free.
     span = "max(coalesce(coalesce(ended_at, :now) - max(started_at, :since), 0), 1000)"
     query = f"""
-        SELECT user, total({span} * (iif(cpus, cpus, 1) + gpus * :gpu))
+        SELECT user, total({span} * (coalesce(nullif(cpus, 0), 1) + gpus * :gpu))
         FROM attempts WHERE ended_at > :since OR ended_at IS NULL GROUP BY user
     """
     return dict(store.db.execute(query, {"since": since, "now": now, "gpu": cpus_per_gpu}))

@@ -1,6 +1,8 @@
 """Open a store with `sqlite3` alone, and say what is wrong when that fails."""
 
 import sqlite3
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from jobtracker.domain.errors import TrackerError
@@ -8,9 +10,25 @@ from jobtracker.domain.errors import TrackerError
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x4A4F4254  # "JOBT"
 _BUSY_SECONDS = 120
+# RHEL 8 has this one, so queries use nothing newer: no iif, FILTER or RETURNING, and at most 999 bound values.
+_OLDEST_SQLITE = (3, 26)
+
+
+@cache
+def require_usable_sqlite() -> None:
+    needed = f"jobtracker needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or newer, with JSON1"
+    remedy = "Upgrade the system's SQLite, or install jobtracker with a Python that brings its own, such as conda's."
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise TrackerError(f"{needed}, and this Python has {sqlite3.sqlite_version}. {remedy}")
+    with closing(sqlite3.connect(":memory:")) as probe:
+        try:
+            probe.execute("SELECT json('1')")
+        except sqlite3.OperationalError:
+            raise TrackerError(f"{needed}, and this Python's {sqlite3.sqlite_version} lacks JSON1. {remedy}") from None
 
 
 def connect(path: Path) -> sqlite3.Connection:
+    require_usable_sqlite()
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
     return connection

@@ -67,6 +67,8 @@ class Lab:
             "JOBTRACKER_HOME": str(self.home.root),
             "JOBTRACKER_CONFIG": str(self.config),
         }
+        # The tests are also run with an old SQLite loaded this way.
+        self.env |= {name: os.environ[name] for name in os.environ.keys() & {"LD_PRELOAD"}}
         self._settings, self._started = {}, []
         self.configure(local={"cpus": 8}, retry={"delay": "100ms"})
 

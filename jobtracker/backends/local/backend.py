@@ -123,7 +123,7 @@ class LocalBackend:
                 result = file.read(MAX_RESULT_BYTES + 1)
         lost = (entries["gap"],) if entries.get("gap") else ()
         report = describe_logs(self._home, job)
-        return replace(report, lost=(*report.lost, *lost), result_file=result)
+        return replace(report, lost=(*report.lost, *lost), end_cut=report.end_cut or bool(lost), result_file=result)
 
     def reap(self, job: Job, volumes: bool) -> bool:
         # The files are how the work is told to stop and how it is found, so they stay for as long as it runs.
