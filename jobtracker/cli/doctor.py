@@ -17,11 +17,12 @@ from jobtracker.terminal import printable
 @as_json
 @connected
 def doctor(connection: Connection, as_json: bool) -> None:
-    """Check the config, the store, the reconciler, the credentials and each permission.
+    """Check the config, the store, the reconciler, the credentials, each permission, and a job in a dry run.
 
     Exits 1 if something fails.
     """
-    from jobtracker.doctor import FAIL, examine, examine_daemon
+    from jobtracker.doctor import examine, examine_daemon
+    from jobtracker.doctor.finding import FAIL
 
     daemon = None
     # A config that cannot be read is reported below.

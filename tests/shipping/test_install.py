@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,11 +22,12 @@ def call(*command, **options):
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """In a new virtual environment, with only the dependencies that it declares."""
+    """In a new virtual environment, with only the dependencies that it declares, each at its oldest version."""
     folder = tmp_path_factory.mktemp("installed")
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, PROJECT)
     call(sys.executable, "-m", "venv", folder / "venv")
-    call(folder / "venv/bin/pip", "install", *folder.glob("*.whl"))
+    declared = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
+    call(folder / "venv/bin/pip", "install", *folder.glob("*.whl"), *(one.replace(">=", "==") for one in declared))
     return folder / "venv"
 
 
@@ -73,3 +75,13 @@ def test_the_units_pass_systemds_own_check_and_leave_local_jobs_running(tmp_path
         (tmp_path / unit.name).write_text(text.replace("/opt/jobtracker/bin", str(Path(sys.executable).parent)))
     done = subprocess.run(["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", ["jobtracker.service", "jobtracker-reconcile.service"])
+def test_the_units_leave_plugins_a_home_and_local_jobs_the_gpus(name):
+    lines = (PROJECT / "systemd" / name).read_text().splitlines()
+    settings = [line.split("=", 1) for line in lines if "=" in line and not line.startswith("#")]
+    words = {(key, word) for key, value in settings for word in value.split()}
+    (home,) = (word.removeprefix("HOME=") for key, word in words if key == "Environment" and word.startswith("HOME="))
+    assert ("StateDirectory", str(Path(home).relative_to("/var/lib"))) in words
+    assert not {key for key, _ in words} & {"PrivateDevices", "ProtectClock", "DevicePolicy", "DeviceAllow"}

@@ -1,14 +1,17 @@
 """Check the set-up, and say how to mend each thing that is wrong."""
 
 import os
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from jobtracker.config.files import read_config
 from jobtracker.config.model import Config, check_config
+from jobtracker.config.pipeline import Receiver
+from jobtracker.doctor.finding import FAIL, OK, WARN, Finding, failure
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError, plural
 from jobtracker.domain.spec import KUBERNETES
@@ -21,25 +24,17 @@ from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
 
 if TYPE_CHECKING:
-    from jobtracker.backends.kubernetes.api import Api
     from jobtracker.client import Client
 
-OK, WARN, FAIL = "ok", "warn", "fail"
 _LOW_DISK, _NO_DISK = GIB, 50 * MIB
-
-
-class Finding(NamedTuple):
-    check: str
-    status: str
-    detail: str
-    remedy: str | None = None
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
 def examine_daemon(daemon: "Client") -> Iterator[Finding]:
     try:
         status = daemon.status()
     except TrackerError as error:
-        yield _failure("daemon", error)
+        yield failure("daemon", error)
         return
     yield Finding("daemon", OK, f"{daemon.address} runs {status['version']} and knows you as {status['user']}")
     if status["warning"]:
@@ -49,14 +44,17 @@ def examine_daemon(daemon: "Client") -> Iterator[Finding]:
 
 
 def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
+    from jobtracker.doctor.cluster import examine_cluster
+
     config = Config()
     try:
         file = read_config(config_name)
         config = check_config(file)
         yield Finding("config", OK, file.path or "none; the defaults apply")
     except TrackerError as error:
-        yield _failure("config", error)
+        yield failure("config", error)
     yield from _secrets(config)
+    yield from _open_receivers(config)
     yield from _disk(home)
     pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
     try:
@@ -68,13 +66,8 @@ def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
             pin = next((one.event.target for one in reversed(history) if isinstance(one.event, ev.ClusterPinned)), None)
             needs_cluster |= bool(pin or source.rows("SELECT 1 FROM jobs WHERE lane LIKE '[\"kubernetes\"%' LIMIT 1"))
     except (TrackerError, sqlite3.Error) as error:
-        yield _failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
-    yield from _cluster(config, pin, needed=needs_cluster)
-
-
-def _failure(check: str, error: TrackerError) -> Finding:
-    cause, _, remedy = str(error).rpartition(". ")
-    return Finding(check, FAIL, cause or remedy, remedy if cause else None)
+        yield failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
+    yield from examine_cluster(config, pin, needed=needs_cluster)
 
 
 def _secrets(config: Config) -> Iterator[Finding]:
@@ -84,13 +77,34 @@ def _secrets(config: Config) -> Iterator[Finding]:
             for value in values:
                 value.reveal()
         except TrackerError as error:
-            yield _failure(name, error)
+            yield failure(name, error)
+
+
+def _open_receivers(config: Config) -> Iterator[Finding]:
+    if not (config.server.socket or config.server.listen):
+        return
+    for name, receiver in config.notify.items():
+        if name not in config.access.receivers and _holds_secret(receiver):
+            yield Finding(
+                f"notify.{name}",
+                WARN,
+                "it holds a secret, and every user of the daemon may send to it",
+                f'List who may, as access.receivers.{name}; ["*"] says that everyone is meant.',
+            )
+
+
+def _holds_secret(receiver: Receiver) -> bool:
+    """Nothing marks a secret, so only a bare HTTP address with well-known headers counts as having none."""
+    url = receiver.url
+    if url.file or url.env or not re.fullmatch("https?://[^@?]*", url.text):
+        return True
+    return any(name.lower() not in _PLAIN_HEADERS for name in receiver.headers)
 
 
 def _disk(home: Home) -> Iterator[Finding]:
     folder, kind = nearest_folder(home.root), filesystem_under(home.root)
     if warning := network_warning(home.root):
-        yield _failure("filesystem", TrackerError(warning))
+        yield failure("filesystem", TrackerError(warning))
     elif not os.access(folder, os.W_OK):
         yield Finding("filesystem", FAIL, f"you may not write to {folder}", "Name another folder with --home.")
     else:
@@ -114,35 +128,3 @@ def _reconciler(source: Source) -> Finding:
     if quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", OK, f"{'a daemon is running; ' * home.daemon_is_listening()}{last}")
     return Finding("reconciler", FAIL if reconciler_warning(source, now) else WARN, last, START_ONE)
-
-
-def _cluster(config: Config, pin: str | None, *, needed: bool) -> Iterator[Finding]:
-    from jobtracker.backends.contract import BlockedError
-    from jobtracker.backends.kubernetes.api import Api, ApiError
-
-    try:
-        with closing(Api(config.cluster.namespace, config.cluster.context)) as api:
-            if pin not in (None, api.target):
-                yield _failure("cluster", TrackerError(f"{agenda.pinned_elsewhere(pin, api.target)}."))
-                return
-            findings = list(_permissions(api, config))
-            yield Finding("credentials", OK, f"accepted by {api.target}")
-            yield from findings
-    except (BlockedError, ApiError) as error:
-        unused = not needed and "there is no kubeconfig" in str(error)
-        remedy = "Local jobs need none." if unused else "Check that `kubectl get jobs` works with the same KUBECONFIG."
-        yield Finding("credentials", WARN if unused else FAIL, str(error), remedy)
-
-
-def _permissions(api: "Api", config: Config) -> Iterator[Finding]:
-    from jobtracker.backends.kubernetes.permissions import NAMESPACE_ROLE, NEEDS, VOLUMES_ROLE, missing_verbs
-
-    has_static = any(volume.persistent_volume is not None for volume in config.volume.values())
-    for need in NEEDS:
-        check = f"RBAC {need.resource}{'' if need.role == NAMESPACE_ROLE else ' (cluster)'}"
-        if not (missing := missing_verbs(api, need)):
-            yield Finding(check, OK, need.verbs)
-            continue
-        status = FAIL if need.only_for is None or (has_static and need.role == VOLUMES_ROLE) else WARN
-        detail = f"cannot {', '.join(missing)}" + (f"; needed for {need.only_for}" if need.only_for else "")
-        yield Finding(check, status, detail, f"Have systemd/rbac/{need.role} applied.")
