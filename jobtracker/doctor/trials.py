@@ -65,7 +65,7 @@ def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
 def _job_object(trial: Trial, config: Config, namespace: str) -> Json:
     # A job's parameters are unknown, so the volumes that need some are left out.
     plain = [name for name in trial.keys.get("volumes", ()) if _resolves(config, name, trial.keys.get("params", {}))]
-    layer = config.defaults.model_construct(**trial.keys | {"volumes": tuple(plain), "profile": None})
+    layer = config.defaults.model_copy(update=trial.keys | {"volumes": tuple(plain), "profile": None})
     keys = {"command": ["true"]} | ({} if trial.has_image else {"image": _ANY_IMAGE})
     spec = resolve(Draft.of(keys), config.model_copy(update={"defaults": layer}), clock()).spec
     job = first_attempt(spec, Caller.named(user_name()), config)
