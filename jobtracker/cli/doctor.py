@@ -29,7 +29,7 @@ def doctor(connection: Connection, as_json: bool) -> None:
     with suppress(TrackerError):
         daemon = connection.shared_daemon
     findings = list(examine_daemon(daemon)) if daemon else []
-    if not daemon or os.path.exists(connection.home.database):
+    if not daemon or any(map(os.path.exists, (connection.home.database, connection.home.high_water))):
         findings += examine(connection.home, connection.config_name)
     if as_json:
         print_json([finding._asdict() for finding in findings])
