@@ -119,5 +119,11 @@ def test_a_gateway_s_reply_decides_nothing(lab, status, content_type, body):
                 call()
         with pytest.raises((ApiError, BlockedError)):
             api.websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
-    with pytest.raises(BlockedError, match="Connection refused"):
-        api.websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
+
+
+def test_a_websocket_that_cannot_connect_is_an_outage(lab):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        write_kubeconfig(lab.kubeconfig, {"server": f"http://127.0.0.1:{deaf.getsockname()[1]}"})
+        with pytest.raises(BlockedError, match="Connection refused"):
+            Api(None, None).websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
