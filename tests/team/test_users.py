@@ -168,3 +168,25 @@ def test_a_daemon_that_is_down_is_said_so_and_no_private_store_is_made(head_node
     for words in (["submit", *IMAGE, "true"], ["history"]):
         assert "Cannot reach the jobtracker daemon" in users[0].run(*words, code=1).err
     assert list(users[0].home.iterdir()) == []
+
+
+@pytest.mark.own_nodes
+def test_a_daemon_holds_what_lacks_the_sites_new_hardening_and_a_rerun_gets_it(head_node, users, tenant):
+    ann, _, admin = users
+    tenant.write_kubeconfig(head_node.kubeconfig)
+    head_node.configure(defaults={"node_selector": REAL}, limits={"per_user": {"jobs": 0}})
+    daemon = head_node.daemon()
+    command = ["grep", "CapEff", "/proc/self/status"]
+    keys = {"command": command, "pod": {"initContainers": [{"name": "first", "image": IMAGE[1], "command": command}]}}
+    job = ann.submit(*IMAGE, "-f", "-", stdin=json.dumps(keys))
+    stop(daemon)
+    head_node.configure(defaults={"pod": main_container(securityContext={"capabilities": {"drop": ["ALL"]}})})
+    head_node.configure(limits=None)
+    head_node.daemon()
+    head_node.until(job, state="SUSPENDED")
+    assert "The site has changed what it allows" in ann.run("why", job).out
+    assert "may not start" in ann.run("resume", job, code=1).err
+    again = admin.run("rerun", job).out.strip()
+    assert (head_node.outcome(again)[0], head_node.job(again)["user"]) == ("SUCCEEDED", ann.name)
+    for container in ("main", "first"):
+        assert head_node.log(again, "--container", container).split() == ["CapEff:", "0" * 16]
