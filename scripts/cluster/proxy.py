@@ -32,6 +32,8 @@ class Fault:
     withhold: bool = False
     # Called before the server is asked.
     before: Callable[[], object] | None = None
+    # Changes the request's body, as a mutating webhook would.
+    rewrite: Callable[[bytes], bytes] | None = None
     hits: int = field(default=0, init=False)
 
 
@@ -111,8 +113,9 @@ class _Relay(BaseHTTPRequestHandler):
 
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = (self.command, self.path, body, {key: value for key, value in self.headers.items() if key != "Host"})
         fault = self.server.fault_for(f"{self.command} {self.path}")
+        headers = {key: value for key, value in self.headers.items() if key.lower() not in ("host", "content-length")}
+        request = (self.command, self.path, fault.rewrite(body) if fault.rewrite else body, headers)
         self.close_connection = bool(fault.drop or fault.withhold or fault.hang)
         if fault.before:
             fault.before()
