@@ -6,7 +6,7 @@ Every method but `sweep` is about a job's latest attempt, may be repeated, and m
 from collections.abc import Callable
 from typing import Protocol
 
-from jobtracker.archive import Log, attempt_size
+from jobtracker.archive import DAMAGED, Log, attempt_size, marker
 from jobtracker.domain.causes import last_words
 from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
@@ -63,14 +63,21 @@ class Backend(Protocol):
 
 
 def describe_logs(home: Home, job: Job) -> LogReport:
-    """How much is archived, and what the pod that decided the outcome printed last."""
+    """How much is archived, which logs are damaged, and what the pod that decided the outcome printed last."""
     attempt, outcome = job.attempt, job.attempt.outcome
     size = attempt_size(home, job.key, attempt.number)
+    lost = tuple(
+        f"{pod.name}/{run.name}: {DAMAGED}"
+        for pod in (attempt.pods if outcome else ())
+        for run in pod.containers
+        if Log(home, job.key, attempt.number, pod.name, run.name, run.run).is_damaged()
+    )
     if outcome is None or not attempt.pods or (outcome.state is State.SUCCEEDED and not job.spec.result):
-        return LogReport(size=size)
-    pod = next((pod for pod in attempt.pods if pod.name == outcome.pod), attempt.pods[0])
+        return LogReport(lost=lost, size=size)
+    pod = next((pod for pod in attempt.pods if pod.name == outcome.pod), job.chief or attempt.pods[0])
     container = outcome.container or pod.main
     run = max((run.run for run in pod.containers if run.name == container), default=0)
     tail = Log(home, job.key, attempt.number, pod.name, container, run).tail(2 * MAX_RESULT_BYTES)
     last_line = tail.rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
-    return LogReport(size=size, last_words=last_words(tail), last_line=last_line)
+    end_cut = tail.endswith(marker(DAMAGED))
+    return LogReport(lost=lost, size=size, last_words=last_words(tail), last_line=last_line, end_cut=end_cut)

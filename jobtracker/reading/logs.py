@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobtracker.archive import Log, job_folder
+from jobtracker.archive import Log, attempt_size, job_folder
 from jobtracker.domain.errors import NotFoundError, UserError, quote, suggest
 from jobtracker.domain.states import FINAL_STATES, JobId
 from jobtracker.reading.detail import attempts_of
@@ -65,6 +65,8 @@ def read_logs(source: Source, job_id: JobId, choice: LogChoice, cursor: dict[str
     note = None
     if any(attempt.get("log_bytes") for attempt in chosen) and not job_folder(source.home, key).exists():
         note = f"The logs of job {job_id} were pruned, or were not restored with the store."
+    elif any(attempt_size(source.home, key, one["attempt"]) < (one.get("log_bytes") or 0) for one in chosen):
+        note = f"Part of the logs of job {job_id} is damaged or was removed; see `jobtracker store verify`."
     elif not any(attempt["pods"] for attempt in chosen):
         note = f"Job {job_id} has no log{'' if ended else ' yet'}; see `jobtracker why {job_id}`."
     return LogPage(chunks, cursor, more=False, ended=ended, note=note)

@@ -1,25 +1,22 @@
 """Get containers' logs into the archive: followed from their start by the daemon, polled by other passes."""
 
 import json
-import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import urllib3
 
 from jobtracker.archive import Log
 from jobtracker.backends.contract import BlockedError
-from jobtracker.backends.kubernetes.api import CONNECTION_ERRORS, Api, ApiError
+from jobtracker.backends.kubernetes.api import Api, ApiError
+from jobtracker.backends.kubernetes.follower import Follower
+from jobtracker.backends.kubernetes.log_streams import CHUNK, RemoteLog
 from jobtracker.backends.kubernetes.transcript import ROTATED, Transcript, UnstampedError
 from jobtracker.home import replace_file
 
-_READ_SILENCE, _FOLLOW_SILENCE = 15, 3600
-# A container that ends sooner than this is read once, after its end.
-_FOLLOW_AFTER_SECONDS = 0.25
 _REFOLLOW_SECONDS = 5
-_QUIET_SECONDS, _QUIET_SECONDS_IF_DOOMED = 0.1, 2
-_LONGEST_HANDOVER_SECONDS = 3
 _REMOVED = "its container was removed before the log was read to its end"
 _DROPPED = "the container runtime dropped the last of the output"
 
@@ -51,7 +48,7 @@ class Reading(NamedTuple):
 class LogCopier:
     def __init__(self, api: Api, cap: int) -> None:
         self._api, self._cap = api, cap
-        self._followers: dict[tuple[str, str], _Follower] = {}
+        self._followers: dict[tuple[str, str], Follower] = {}
 
     def keep_up(self, source: Source, *, follow: bool) -> None:
         if source.ended or source.gone or not follow:
@@ -59,7 +56,8 @@ class LogCopier:
             return
         follower = self._followers.get(_key(source))
         if follower is None or (not follower.is_alive() and time.monotonic() > follower.heard_at + _REFOLLOW_SECONDS):
-            follower = self._followers[_key(source)] = _Follower(self._api, source, self._cap)
+            follower = Follower(self._remote(source), partial(self._transcript, source))
+            self._followers[_key(source)] = follower
             follower.start()
 
     def read(self, source: Source) -> Reading:
@@ -68,13 +66,13 @@ class LogCopier:
         with suppress(FileNotFoundError):
             return _recorded(done.read_bytes())
         follower = self._followers.get(_key(source))
-        if follower and not follower.hand_over(_QUIET_SECONDS_IF_DOOMED if source.doomed else _QUIET_SECONDS):
+        if follower and not follower.hand_over(ended=final, doomed=source.doomed):
             return Reading(unreadable="it is still being copied", cut=True)
-        unbroken = bool(follower and follower.unbroken)
-        transcript = _transcript(source, self._cap, unbroken=unbroken)
+        transcript = self._transcript(source)
         try:
-            reading = self._catch_up(source, transcript, unbroken)
-            lacks_end = source.closed_by_wrapper and transcript.saw_start and not transcript.saw_end
+            reading = self._catch_up(source, transcript, followed_to_end=bool(follower and follower.reached_end))
+            cursor = transcript.cursor
+            lacks_end = source.closed_by_wrapper and cursor.saw_start and not cursor.saw_end
             if final and lacks_end and reading == Reading() and not transcript.ends_in_gap:
                 reading = Reading(lost=_DROPPED)
             cut = bool(reading.lost or reading.unreadable or transcript.ends_in_gap)
@@ -82,7 +80,7 @@ class LogCopier:
                 transcript.writer.mark(f"the log may end early: {reading.lost}")
             if final:
                 transcript.writer.seal()
-            reading = reading._replace(lost=reading.lost or (ROTATED if transcript.has_gap else None), cut=cut)
+            reading = reading._replace(lost=reading.lost or (ROTATED if cursor.has_gap else None), cut=cut)
             if final and not reading.unreadable:
                 done.parent.mkdir(parents=True, exist_ok=True)
                 replace_file(done, json.dumps([reading.lost, cut]).encode() if reading.lost else b"")
@@ -91,7 +89,9 @@ class LogCopier:
                 transcript.save()
         finally:
             transcript.writer.close()
-        self._followers.pop(_key(source), None)
+        # One that reached the end still vouches for the log when this is tried again.
+        if not (follower and follower.reached_end and reading.unreadable):
+            self._followers.pop(_key(source), None)
         return reading
 
     def forget(self, job_key: str) -> None:
@@ -102,25 +102,30 @@ class LogCopier:
         followers, self._followers = self._followers, {}
         for follower in followers.values():
             follower.abort()
-        for follower in followers.values():
-            follower.join(_LONGEST_HANDOVER_SECONDS)
 
-    def _catch_up(self, source: Source, transcript: Transcript, unbroken: bool) -> Reading:
-        vanished = Reading(lost=None if unbroken else _REMOVED)
+    def _remote(self, source: Source) -> RemoteLog:
+        return RemoteLog(self._api, source.pod, source.container, source.previous)
+
+    def _transcript(self, source: Source) -> Transcript:
+        return Transcript(source.log, self._cap, wrapped_at=source.started_at if source.wrapped else None)
+
+    def _catch_up(self, source: Source, transcript: Transcript, *, followed_to_end: bool) -> Reading:
+        vanished = Reading(lost=None if followed_to_end else _REMOVED)
         if source.gone:
             return vanished
         try:
-            reply = _open(self._api, source, transcript, follow=False)
-            for chunk in reply.stream(2**16):
+            reply = self._remote(source).open(transcript.since)
+            for chunk in reply.stream(CHUNK):
                 transcript.feed(chunk)
             reply.release_conn()
-            transcript.finish(final=source.ended)
+            transcript.finish(final=source.ended, followed_to_end=followed_to_end)
         except UnstampedError:
             return vanished
         except ApiError as error:
             if error.status == 403:
                 raise
-            return vanished if source.doomed or error.status in (400, 404) else Reading(unreadable=error.message)
+            is_gone = source.doomed or (error.from_server and error.status in (400, 404))
+            return vanished if is_gone else Reading(unreadable=error.message)
         except urllib3.exceptions.HTTPError:
             return Reading(unreadable="the connection broke")
         except BlockedError as error:
@@ -130,85 +135,14 @@ class LogCopier:
 
 
 def _recorded(done: bytes) -> Reading:
-    try:
-        lost, cut = json.loads(done) if done else (None, False)
-    except (ValueError, TypeError):
-        return Reading(lost="lines may be missing")
-    return Reading(lost=lost, cut=cut)
-
-
-def _transcript(source: Source, cap: int, *, unbroken: bool = False) -> Transcript:
-    return Transcript(source.log, cap, unbroken=unbroken, wrapped_at=source.started_at if source.wrapped else None)
+    with suppress(ValueError):
+        match json.loads(done) if done else None:
+            case None:
+                return Reading()
+            case [str(lost), bool(cut)]:
+                return Reading(lost=lost, cut=cut)
+    return Reading(lost="lines may be missing")
 
 
 def _key(source: Source) -> tuple[str, str]:
     return source.log.folder.name, source.log.name
-
-
-def _open(api: Api, source: Source, transcript: Transcript, *, follow: bool) -> urllib3.BaseHTTPResponse:
-    query = {"container": source.container, "timestamps": "true"}
-    query |= {flag: "true" for flag, wanted in (("follow", follow), ("previous", source.previous)) if wanted}
-    query |= {"sinceTime": transcript.since} if transcript.since else {}
-    return api.stream("pods", f"{source.pod}/log", query, _FOLLOW_SILENCE if follow else _READ_SILENCE)
-
-
-class _Follower(threading.Thread):
-    def __init__(self, api: Api, source: Source, cap: int) -> None:
-        super().__init__(daemon=True)
-        self._api, self._source, self._cap = api, source, cap
-        self._aborted = threading.Event()
-        self._writing = threading.Lock()
-        self._reply: urllib3.BaseHTTPResponse | None = None
-        self.heard_at = time.monotonic()
-        # It had the log from its cursor up to the moment at which it ended or was aborted.
-        self.unbroken = False
-
-    def run(self) -> None:
-        if self._aborted.wait(_FOLLOW_AFTER_SECONDS):
-            return
-        try:
-            self._copy()
-        except (ApiError, BlockedError, UnstampedError, *CONNECTION_ERRORS):
-            self.unbroken &= self._aborted.is_set()
-        finally:
-            self.heard_at = time.monotonic()
-            if self._reply:
-                self._reply.close()
-
-    def _copy(self) -> None:
-        transcript = _transcript(self._source, self._cap)
-        self._reply = _open(self._api, self._source, transcript, follow=True)
-        self.heard_at, self.unbroken = time.monotonic(), not self._aborted.is_set()
-        try:
-            for chunk in () if self._aborted.is_set() else self._reply.stream(2**16):
-                with self._writing:
-                    if self._aborted.is_set():
-                        return
-                    transcript.feed(chunk)
-                    # 500 followers would otherwise hold 500 more descriptors.
-                    transcript.writer.close()
-                self.heard_at = time.monotonic()
-        finally:
-            if self.unbroken:
-                transcript.save()
-
-    def hand_over(self, quiet: float) -> bool:
-        """Let it take in what is on its way, then end it. False if data keeps coming."""
-        give_up = time.monotonic() + _LONGEST_HANDOVER_SECONDS
-        while self._reply and self.is_alive() and time.monotonic() < self.heard_at + quiet:
-            if time.monotonic() > give_up:
-                return False
-            self.join(0.02)
-        if self.is_alive() and quiet == _QUIET_SECONDS_IF_DOOMED:
-            self.join(quiet)
-        self.abort()
-        if self._reply:
-            self.join(_LONGEST_HANDOVER_SECONDS)
-        return True
-
-    def abort(self) -> None:
-        with self._writing:
-            self._aborted.set()
-        if self._reply and self.is_alive():
-            with suppress(ValueError, RuntimeError, OSError):
-                self._reply.shutdown()

@@ -22,6 +22,10 @@ class NoteFilter:
         self._undecided = b""
         self._note: bytearray | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return self._note is None and not self._undecided
+
     def strip(self, piece: bytes) -> bytes:
         """`piece` is a line or a part of one."""
         text = b""
