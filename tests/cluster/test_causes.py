@@ -323,3 +323,22 @@ def test_only_a_lasting_refusal_fails_a_job(cluster, proxy):
     job = cluster.sh("sleep 1")
     assert (cluster.outcome(job)[0], cluster.job(job)["attempt_count"]) == ("SUCCEEDED", 1)
     assert [fault.hits for fault in faults] == [2, 2] and any("/nodes/" in request for request in proxy.requests)
+
+
+def test_a_server_that_would_run_a_failed_pod_again_is_refused(cluster, proxy):
+    def as_before_1_29(body):
+        cluster_job = json.loads(body)
+        del cluster_job["spec"]["backoffLimitPerIndex"]
+        return json.dumps(cluster_job).encode()
+
+    proxy.inject("POST .*/jobs", rewrite=as_before_1_29)
+    job = cluster.sh("true")
+    cluster.settle()
+    assert cluster.outcome(job)[1] == "Rejected" and "1.29" in cluster.job(job)["message"]
+    assert cluster.tenant.leftovers() == cluster.tenant.items("events", fieldSelector="reason=SuccessfulCreate") == []
+
+
+def test_a_job_that_prints_the_trackers_words_gets_its_own_advice(lab):
+    job = lab.sh("echo waiting until n confirms that the work has stopped; exit 1")
+    lab.settle()
+    assert lab.json("why", job)["remedy"].startswith("Read `jobtracker logs")

@@ -27,6 +27,11 @@ _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
 # cluster it lags, and a listing for each job would slow it further.
 _COLLECTOR_SECONDS = 30
 _IMAGE_SECONDS = 600
+_TOO_OLD = Wait(
+    Reason.REJECTED,
+    "the cluster drops backoffLimitPerIndex, so a failed pod would run again; it needs Kubernetes 1.29 or newer",
+    Outlook.HOPELESS,
+)
 
 
 @contextmanager
@@ -97,6 +102,8 @@ class KubernetesBackend:
             created = objects.create_all(self.api, job, settings)
         for cluster_job in created.values():
             self._own.note_job(cluster_job)
+            if not job.spec.is_native_job and "backoffLimitPerIndex" not in cluster_job["spec"]:
+                raise BlockedError(_TOO_OLD)
             if names.is_queued(cluster_job) and not names.is_gated(cluster_job["spec"]["template"]):
                 self._gate(cluster_job)
         return {role: cluster_job["metadata"]["uid"] for role, cluster_job in created.items()}

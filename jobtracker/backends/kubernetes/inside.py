@@ -147,8 +147,9 @@ def _with_shell_first(pod: Json, main: Json, reach: Reach) -> Json:
         mounts = [volume | {"mountPath": _TOOLS}]
         install = f"cp /bin/busybox {_TOOLS}/ && {_TOOLS}/busybox --install -s {_TOOLS}"
         first |= {"image": reach.tools_image, "command": ["sh", "-c", install], "volumeMounts": mounts}
-        if "runAsUser" not in (pod.get("securityContext") or {}):
-            # Busybox runs as root, which `runAsNonRoot` would refuse.
+        context = (pod.get("securityContext") or {}) | first.get("securityContext", {})
+        if context.get("runAsNonRoot") and "runAsUser" not in context:
+            # The job's image may name a user, but busybox's is root.
             first = merge({"securityContext": {"runAsUser": _NOBODY}}, first)
         mounted = {"name": main["name"], "volumeMounts": [mounts[0] | {"readOnly": True}]}
         pod = merge(pod, {"volumes": [volume | {"emptyDir": {}}], "containers": [mounted]})

@@ -120,6 +120,9 @@ def _verdict_of_pods(job: Job, sightings: list[Sighting], by_role: list[list[Pod
     deciding = [(s.role, views) for s, views in zip(sightings, by_role, strict=True) if s.role.decides]
     if all(sum(view.verdict == SUCCESS for view in views) >= role.count for role, views in deciding):
         return SUCCESS
+    if idle := _worker_that_left(sightings, by_role):
+        message = "a worker ended before the launcher could reach it; its command must keep running"
+        return replace(failure(Reason.START_ERROR, message), pod=idle.pod.name)
     failed = [view for views in by_role for view in views if view.verdict not in (None, SUCCESS)]
     first = blame.first_failure(failed)
     if first is None or (first.verdict and first.verdict.reason == Reason.LOST):
@@ -132,6 +135,13 @@ def _verdict_of_pods(job: Job, sightings: list[Sighting], by_role: list[list[Pod
             return failure(job.wait.reason, job.wait.message)
         return replace(first.verdict, message=timeout(job).message)
     return first.verdict if first else None
+
+
+def _worker_that_left(sightings: list[Sighting], by_role: list[list[PodView]]) -> PodView | None:
+    if any(view.pod.main_run for view in by_role[0]) or not any(view.pod.containers for view in by_role[0]):
+        return None
+    workers = (view for s, views in zip(sightings, by_role, strict=True) if not s.role.decides for view in views)
+    return next((view for view in workers if view.verdict == SUCCESS), None)
 
 
 def _is_suspended_by_others(job: Job, sighting: Sighting) -> bool:

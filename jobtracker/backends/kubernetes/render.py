@@ -101,9 +101,9 @@ def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     if settings.kueue or settings.gated or KUEUE_LABEL in spec.metadata.get("labels", {}):
         pod = merge(pod, {"schedulingGates": [names.GATE]})
     if job.attempt.ceiling is not None:
-        deadline = min(-(-(job.attempt.ceiling + settings.start_patience) // SECOND), _LONGEST_DEADLINE)
         # A deadline of 1 is the mark of a pod that the tracker has stopped.
-        pod.setdefault("activeDeadlineSeconds", max(deadline, 2))
+        deadline = min(max(-(-(job.attempt.ceiling + settings.start_patience) // SECOND), 2), _LONGEST_DEADLINE)
+        pod["activeDeadlineSeconds"] = min(pod.get("activeDeadlineSeconds") or deadline, deadline)
     return placement.placed(job, pod, labelled=settings.nodes_labelled)
 
 
