@@ -29,8 +29,11 @@ class Site:
             "JOBTRACKER_CONFIG": str(folder / "config.toml"),
         }
 
+    def call(self, *words: str, stdin: str = "") -> "subprocess.CompletedProcess[str]":
+        return subprocess.run([PROGRAM, *words], input=stdin, env=self.env, capture_output=True, text=True)
+
     def run(self, *words: str, stdin: str = "") -> str:
-        done = subprocess.run([PROGRAM, *words], input=stdin, env=self.env, capture_output=True, text=True)
+        done = self.call(*words, stdin=stdin)
         if done.returncode:
             raise RuntimeError(f"jobtracker {' '.join(words)}: {done.stdout[-1000:]}{done.stderr}")
         return done.stdout
