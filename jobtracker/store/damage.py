@@ -15,7 +15,7 @@ from jobtracker.store.connection import connect, explain, format_of
 
 _RESTORE = "Restore it from a backup, or move the whole folder away to start afresh."
 _SUFFIXES = ("", "-wal", "-shm")
-_USUAL_PAGE_SIZE = 4096
+_SMALLEST_PAGE_SIZE = 512
 _NEWEST = "SELECT seq, stream, at FROM events ORDER BY seq DESC LIMIT 1"
 
 
@@ -24,6 +24,8 @@ def refuse_if_damaged(home: Home) -> None:
     # The size is read again because another process may have made the store, and its first job, meanwhile.
     if _is_empty(home) and _has_held_jobs(home) and _is_empty(home):
         raise _lost(home, "is empty" if _stat(home.database) else "is missing")
+    if _ends_inside_a_page(home, _SMALLEST_PAGE_SIZE) and _has_held_jobs(home):
+        raise _lost(home, "has been cut short")
     if not (changed := _changed_since_opened(home)):
         return
     # Likewise a daemon may have started, or stopped, between two looks.
@@ -42,10 +44,8 @@ def checked_format(db: sqlite3.Connection, home: Home) -> int:
     found = format_of(db, home.database)
     if not found and _has_held_jobs(home) and not (found := format_of(db, home.database)):
         raise _lost(home, "is empty")
-    # SQLite misses a cut inside the last page. A checkpoint can leave one there, but then the WAL has that page.
-    size = _size(home)
-    if size % _USUAL_PAGE_SIZE and size % db.execute("PRAGMA page_size").fetchone()[0] and not _size(home, "-wal"):
-        raise TrackerError(f"The store {home.database} has been cut short. {_RESTORE}")
+    if found and _ends_inside_a_page(home, db.execute("PRAGMA page_size").fetchone()[0]):
+        raise _lost(home, "has been cut short")
     return found
 
 
@@ -129,6 +129,11 @@ def _is_empty(home: Home) -> bool:
     return _size(home) <= 1
 
 
+def _ends_inside_a_page(home: Home, page_size: int) -> bool:
+    """SQLite misses such a cut. A checkpoint on a full disk can leave one too, but then the WAL has that page."""
+    return bool(_size(home) % page_size) and not _size(home, "-wal")
+
+
 def _has_held_jobs(home: Home) -> bool:
     return home.expects_store or any(map(_stat, (home.high_water, home.logs / "0")))
 
@@ -159,7 +164,7 @@ def _changed_since_opened(home: Home) -> list[str]:
 
 
 def _lost(home: Home, state: str) -> TrackerError:
-    return TrackerError(f"The store {home.database} {state}, but its folder shows that it held jobs. {_RESTORE}")
+    return TrackerError(f"The store {home.database} {state}, and its folder shows that it held jobs. {_RESTORE}")
 
 
 def _replaced(home: Home, suffix: str, holder: str) -> TrackerError:

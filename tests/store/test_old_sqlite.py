@@ -80,3 +80,11 @@ def test_history_and_top_do_not_read_older_jobs(lab):
 def test_metrics_count_the_tasks_of_an_array(lab):
     record(lab, {"array": "1-2"}, {})
     assert b"jobtracker_wait_seconds_count 3.0" in Metrics(lab.home).exposition(Config())
+
+
+def test_a_filter_may_have_more_values_than_an_old_sqlite_can_bind(lab):
+    record(lab, {}, {})
+    with closing(Source(lab.home)) as source:
+        source.db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        counts = Reader(source, ConfigFile(None, "", {})).counts({"id": list(map(str, range(2, 2000)))})
+    assert counts == {"SUCCEEDED": 1}

@@ -66,7 +66,7 @@ def test_fault_09_jobs_that_waited_in_a_backup_come_back_held(lab, way):
     if way == "backup":
         lab.run("store", "backup", "old.db")
     else:
-        sql(lab, f"VACUUM INTO '{lab.folder}/old.db'")
+        shutil.copy(lab.home.database, lab.folder / "old.db")
     lab.settle()
     for path in lab.home.root.glob("jobtracker.db*"):
         path.unlink()

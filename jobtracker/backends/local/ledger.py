@@ -64,16 +64,16 @@ class Ledger:
         os.close(descriptor)
         return None
 
-    def set_limit(self, limit: int | None, version: int | None = None) -> None:
+    def set_limit(self, limit: int | None, version: int) -> None:
         """`version` is the job's with this limit. Requests and the reconciler both write, and the newest must stay."""
         if not self.path.exists():
             return
         with open(f"{self._stem}.limit-version", "a+") as versions:
             fcntl.flock(versions, fcntl.LOCK_EX)
             versions.seek(0)
-            if version is None or version >= max(map(int, versions), default=0):
+            if version >= max(map(int, versions), default=0):
                 replace_file(self.limit, json.dumps(limit).encode())
-                print(version or 0, file=versions)
+                print(version, file=versions)
         # The attempt may have been reaped meanwhile.
         if not self.path.exists():
             self.remove()
