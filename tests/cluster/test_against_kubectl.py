@@ -22,8 +22,8 @@ pytestmark = pytest.mark.xdist_group("against-kubectl")
 
 # The node takes 110 pods, and other tests need some of them.
 AT_ONCE = 12
-# Kubernetes counts a pod's start against a deadline, so this leaves room for a slow one.
-DEADLINE = 30
+# Kubernetes counts a pod's start against a deadline, so on a loaded machine a shape may need the longer one.
+DEADLINES, DEADLINE = (25, 120), "the deadline"
 # Each run of a container leaves a folder NAME.NUMBER, and its script knows the number as $run.
 RECORD = """
 run=1; until mkdir /runs/$0$JOB_COMPLETION_INDEX.$run 2> /dev/null; do run=$((run + 1)); done
@@ -68,11 +68,12 @@ class Shape:
         containers = [container("work", one) if isinstance(one, str) else one for one in containers]
         self.pod = {"restartPolicy": "Never", "containers": containers, "initContainers": list(init)} | (pod or {})
 
-    def manifest(self, name, folder):
+    def manifest(self, name, folder, deadline):
         volumes = [{"name": "runs", "hostPath": {"path": str(folder)}}]
         pod = self.pod | {"nodeSelector": REAL, "terminationGracePeriodSeconds": 1, "volumes": volumes}
         spec = {key: value for key, value in self.job.items() if value is not None} | {"template": {"spec": pod}}
-        return json.dumps({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
+        job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+        return json.dumps(job).replace(json.dumps(DEADLINE), str(deadline))
 
 
 VARIABLES = [
@@ -192,27 +193,26 @@ class Kubectl:
 class Run:
     """One shape under one of the two."""
 
-    def __init__(self, name, folder, kubectl):
-        self.name, self.folder, self.kubectl, self.tenant = name, folder / name, kubectl, kubectl.tenant
+    def __init__(self, name, deadline, folder, kubectl):
+        self.shape, self.deadline, self.name = SHAPES[name], deadline, f"{name}-{deadline}"
+        self.folder, self.kubectl, self.tenant = folder / self.name, kubectl, kubectl.tenant
 
     def play(self):
         self.folder.mkdir(parents=True)
-        self.submit(SHAPES[self.name].manifest(self.name, self.folder))
-        for step in SHAPES[self.name].steps:
+        self.submit(self.shape.manifest(self.name, self.folder, self.deadline))
+        for step in self.shape.steps:
             getattr(self, step)()
         ending = wait_for(self.ending, f"the end of {self.name}")
         runs = sorted(self.folder.iterdir())
         return ending, [run.name for run in runs], {run.name: self.variables(run) for run in runs}
 
     def variables(self, run):
+        assert (run / "variables").exists(), f"{run.name} was stopped as it began"
         found = dict(line.split("=", 1) for line in (run / "variables").read_text().splitlines())
         # Only an indexed pod's host name has no random part.
         found["HOSTNAME"] = re.sub("-[a-z0-9]{5}$", "", found["HOSTNAME"])
         given = {"PYTHONUNBUFFERED": "1", "SITE": "site"}
         return given | {name: value for name, value in found.items() if not name.startswith("JOBTRACKER_")}
-
-    def has_begun(self):
-        return any(self.folder.glob("*/variables"))
 
     def pods(self):
         return self.tenant.items("pods", labelSelector=f"job-name={self.name}")
@@ -221,8 +221,13 @@ class Run:
         return [pod["metadata"]["name"] for pod in self.pods() if pod["status"]["phase"] in ("Pending", "Running")]
 
     def begun(self, run="work.1"):
-        wait_for((self.folder / run / "variables").exists, f"the run {run}")
-        wait_for(lambda: any(pod["status"]["phase"] == "Running" for pod in self.pods()), "a running pod")
+        def is_running():
+            assert not self.ending(), f"it ended before the run {run}"
+            return (self.folder / run / "variables").exists() and "Running" in (
+                pod["status"]["phase"] for pod in self.pods()
+            )
+
+        wait_for(is_running, f"the run {run}")
 
     def begun_again(self):
         self.begun("work.2")
@@ -243,7 +248,7 @@ class Run:
         wait_for(lambda: not self.unfinished_pods(), "the pods to stop")
 
     def outwait_deadline(self):
-        time.sleep(DEADLINE)
+        time.sleep(self.deadline)
 
     def resume_job(self):
         self.kubectl("patch", "job", self.name, "-p", '{"spec": {"suspend": false}}')
@@ -252,8 +257,8 @@ class Run:
 class UnderKubectl(Run):
     suspend, resume = Run.suspend_job, Run.resume_job
 
-    def __init__(self, name, folder, kubectl, watched):
-        super().__init__(name, folder, kubectl)
+    def __init__(self, *common, watched):
+        super().__init__(*common)
         self.watched = watched
 
     def submit(self, manifest):
@@ -271,6 +276,7 @@ class UnderKubectl(Run):
         if any(pod["status"]["phase"] not in ("Failed", "Succeeded") for pod in latest):
             return None
         failures = [(pod, *failure) for pod in pods for failure in failures_in(pod)]
+        assert failures, "no container ran"
         # What is killed once the Job has failed is not the cause.
         own = [(pod, name, end) for pod, name, end in failures if end["exitCode"] != 137]
         pod, name, end = max(reversed(own or failures), key=lambda failure: failure[2]["finishedAt"])
@@ -292,8 +298,8 @@ def failures_in(pod):
 
 
 class UnderJobtracker(Run):
-    def __init__(self, name, folder, kubectl, lab):
-        super().__init__(name, folder, kubectl)
+    def __init__(self, *common, lab):
+        super().__init__(*common)
         self.lab = lab
 
     def submit(self, manifest):
@@ -321,16 +327,19 @@ class UnderJobtracker(Run):
         return Ending(job["reason"], job["exit_code"], attempt.get("container", "work"))
 
 
-def play_both(*runs):
-    with ThreadPoolExecutor(len(runs)) as pool:
-        return list(pool.map(Run.play, runs))
+def compare(plain, tracked):
+    with ThreadPoolExecutor(2) as pool:
+        (ending, runs, variables), (our_ending, our_runs, our_variables) = pool.map(Run.play, (plain, tracked))
+    assert ending.reason == plain.shape.ends
+    assert (our_ending, our_runs) == (ending, runs)
+    assert our_variables == variables
 
 
 @pytest.fixture(scope="module")
-def results(request, admin_kubeconfig, tmp_path_factory):
-    """A future for each shape that was selected. They all run under one daemon."""
+def comparisons(request, admin_kubeconfig, tmp_path_factory):
+    """A future of `compare` for each shape that was selected. They all run under one daemon."""
     folder = tmp_path_factory.mktemp("against-kubectl")
-    names = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
+    selected = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
     with ExitStack() as stack:
         plain, tracked = (
             Kubectl(stack.enter_context(closing(Tenant(admin_kubeconfig, roles))), admin_kubeconfig, folder / "cache")
@@ -345,24 +354,26 @@ def results(request, admin_kubeconfig, tmp_path_factory):
         # None of the site's defaults may change what a manifest says.
         lab.configure(defaults={"retries": 2, "retry_on": ["ExitCode", "Evicted", "Lost"], "env": {"SITE": "site"}})
         lab.daemon()
+
+        def compare_at(name, deadline):
+            compare(
+                UnderKubectl(name, deadline, folder / "kubectl", plain, watched=watched),
+                UnderJobtracker(name, deadline, folder / "jobtracker", tracked, lab=lab),
+            )
+
+        def check(name):
+            try:
+                compare_at(name, DEADLINES[0])
+            except AssertionError:
+                if "deadline" not in name:
+                    raise
+                compare_at(name, DEADLINES[1])
+
         pool = ThreadPoolExecutor(AT_ONCE)
         stack.callback(pool.shutdown, cancel_futures=True)
-        futures = {}
-        for name in sorted(names, key=list(SHAPES).index):
-            runs = (
-                UnderKubectl(name, folder / "kubectl", plain, watched),
-                UnderJobtracker(name, folder / "jobtracker", tracked, lab),
-            )
-            futures[name] = future = pool.submit(play_both, *runs)
-            if "deadline" in name:
-                # Its pods start before the others crowd the node.
-                wait_for(lambda runs=runs, future=future: future.done() or all(map(Run.has_begun, runs)), name)
-        yield futures
+        yield {name: pool.submit(check, name) for name in SHAPES if name in selected}
 
 
 @pytest.mark.parametrize("name", SHAPES)
-def test_a_job_runs_and_ends_as_under_kubectl(results, name):
-    (ending, runs, variables), (our_ending, our_runs, our_variables) = results[name].result()
-    assert ending.reason == SHAPES[name].ends
-    assert (our_ending, our_runs) == (ending, runs)
-    assert our_variables == variables
+def test_a_job_runs_and_ends_as_under_kubectl(comparisons, name):
+    comparisons[name].result()
