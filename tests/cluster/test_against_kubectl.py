@@ -92,11 +92,12 @@ SHAPES = {
     "pod-deadline-then-replaced": Shape(
         "SUCCEEDED", IDLE_ONCE, pod={"activeDeadlineSeconds": DEADLINE}, backoffLimit=1
     ),
-    "suspended-past-its-deadline": Shape(
+    # Kubernetes 1.34 fails a Job that is resumed after its first deadline, so this one is resumed before.
+    "deadline-starts-afresh-on-resuming": Shape(
         "SUCCEEDED",
-        IDLE_ONCE,
+        "until [ -e /runs/.end ]; do sleep 0.5; done",
         activeDeadlineSeconds=DEADLINE,
-        steps="begun suspend_job outwait_deadline resume_job",
+        steps="begun suspend_job pass_half_the_deadline resume_job begun_again pass_the_deadline let_end",
     ),
     "job-deadline": Shape("TimeLimit", IDLE, activeDeadlineSeconds=DEADLINE, backoffLimit=3),
     "job-deadline-in-init": Shape("TimeLimit", "true", init=[container("fetch", IDLE)], activeDeadlineSeconds=DEADLINE),
@@ -203,7 +204,7 @@ class Run:
         for step in self.shape.steps:
             getattr(self, step)()
         ending = wait_for(self.ending, f"the end of {self.name}")
-        runs = sorted(self.folder.iterdir())
+        runs = sorted(self.folder.glob("?*.*"))
         return ending, [run.name for run in runs], {run.name: self.variables(run) for run in runs}
 
     def variables(self, run):
@@ -220,7 +221,11 @@ class Run:
     def unfinished_pods(self):
         return [pod["metadata"]["name"] for pod in self.pods() if pod["status"]["phase"] in ("Pending", "Running")]
 
-    def begun(self, run="work.1"):
+    def begun(self):
+        self.await_run("work.1")
+        self.begun_at = time.monotonic()
+
+    def await_run(self, run):
         def is_running():
             assert not self.ending(), f"it ended before the run {run}"
             return (self.folder / run / "variables").exists() and "Running" in (
@@ -230,7 +235,7 @@ class Run:
         wait_for(is_running, f"the run {run}")
 
     def begun_again(self):
-        self.begun("work.2")
+        self.await_run("work.2")
 
     def evict(self):
         (name,) = self.unfinished_pods()
@@ -247,8 +252,14 @@ class Run:
     def await_suspension(self):
         wait_for(lambda: not self.unfinished_pods(), "the pods to stop")
 
-    def outwait_deadline(self):
-        time.sleep(self.deadline)
+    def pass_half_the_deadline(self):
+        time.sleep(max(self.begun_at + self.deadline / 2 - time.monotonic(), 0))
+
+    def pass_the_deadline(self):
+        time.sleep(max(self.begun_at + self.deadline + 3 - time.monotonic(), 0))
+
+    def let_end(self):
+        (self.folder / ".end").touch()
 
     def resume_job(self):
         self.kubectl("patch", "job", self.name, "-p", '{"spec": {"suspend": false}}')
