@@ -23,7 +23,7 @@ pytestmark = pytest.mark.xdist_group("against-kubectl")
 # The node takes 110 pods, and other tests need some of them.
 AT_ONCE = 12
 # Kubernetes counts a pod's start against a deadline, so on a loaded machine a shape may need the longer one.
-DEADLINES, DEADLINE = (25, 120), "the deadline"
+DEADLINES, DEADLINE = (40, 120), "the deadline"
 # Each run of a container leaves a folder NAME.NUMBER, and its script knows the number as $run.
 RECORD = """
 run=1; until mkdir /runs/$0$JOB_COMPLETION_INDEX.$run 2> /dev/null; do run=$((run + 1)); done
@@ -187,7 +187,9 @@ class Kubectl:
         self.words = [BIN / "kubectl", "--kubeconfig", admin_kubeconfig, "--cache-dir", folder, "-n", tenant.namespace]
 
     def __call__(self, *words, stdin=None):
-        done = subprocess.run([*self.words, *words], input=stdin, capture_output=True, text=True, timeout=PATIENCE)
+        # To inherit the environment would race with pytest, which changes it for each test.
+        options = {"env": {}, "capture_output": True, "text": True, "timeout": PATIENCE}
+        done = subprocess.run([*self.words, *words], input=stdin, **options)
         assert done.returncode == 0, done.stderr
 
 
@@ -365,6 +367,8 @@ def comparisons(request, admin_kubeconfig, tmp_path_factory):
         # None of the site's defaults may change what a manifest says.
         lab.configure(defaults={"retries": 2, "retry_on": ["ExitCode", "Evicted", "Lost"], "env": {"SITE": "site"}})
         lab.daemon()
+        # It starts the fork server, before there are threads.
+        lab.run("--version")
 
         def compare_at(name, deadline):
             compare(
