@@ -155,3 +155,13 @@ def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab):
     ledger.remove()
     ledger.set_limit(1000, 41)
     assert not os.listdir(lab.home.attempts)
+
+
+def test_a_log_that_is_deleted_before_the_end_is_noticed_leaves_a_marked_gap(lab):
+    job = lab.sh("until [ -e go ]; do sleep 0.1; done; echo words")
+    lab.until(job, state="RUNNING", passes=True)
+    lab.write("go", "")
+    eventually(lambda: list(lab.home.logs.rglob("*.log.gz")) and not list(lab.home.logs.rglob("*.log")))
+    next(lab.home.logs.rglob("*.log.gz")).unlink()
+    lab.settle()
+    assert lab.outcome(job)[0] == "SUCCEEDED" and lab.job(job)["attempts"][0]["log_gaps"]

@@ -122,6 +122,7 @@ class LocalBackend:
             with suppress(OSError), open(ledger.result, "rb") as file:
                 result = file.read(MAX_RESULT_BYTES + 1)
         lost = (entries["gap"],) if entries.get("gap") else ()
+        self._log(job).check_end(entries.get("log_size", 0))
         report = describe_logs(self._home, job)
         return replace(report, lost=(*report.lost, *lost), end_cut=report.end_cut or bool(lost), result_file=result)
 

@@ -162,7 +162,7 @@ class Supervisor:
                 if self.gap:
                     self.log.mark(self.gap)
                 self.log.seal()
-                append(ledger, **self.ending, gap=self.gap)
+                append(ledger, **self.ending, gap=self.gap, log_size=self.log.size)
                 self.home.wake_daemon()
                 os.fdatasync(ledger)
                 break
