@@ -91,13 +91,7 @@ def _verify_log_files(store: Store, job: Job) -> Iterator[str]:
         if any(attempt.log_bytes for attempt in job.attempts):
             yield f"The logs of job {job.id} are missing. Restore {folder}."
         return
-    for path in folder.glob("*.log.gz"):
-        try:
-            archive.unpack(path)
-        except TrackerError as error:
-            yield str(error)
-        except FileNotFoundError:
-            continue
+    yield from archive.faults(folder)
     for attempt in job.attempts:
         if attempt.log_bytes and archive.attempt_size(store.home, job.key, attempt.number) < attempt.log_bytes:
             yield f"Part of the log of job {job.id}, attempt {attempt.number}, is missing. Restore {folder}."

@@ -32,7 +32,7 @@ class ModelCluster(Api):
     def __init__(self, clock, around_call, before_delete):
         self.objects = defaultdict(dict)
         self.starts, self.own_exits = Counter(), {}
-        self._clock, self._around_call, self._before_delete = clock, around_call, before_delete
+        self._time, self._around_call, self._before_delete = clock, around_call, before_delete
         self._serial = itertools.count(1)
 
     def close(self):
@@ -80,7 +80,7 @@ class ModelCluster(Api):
         return item
 
     def _stamp(self):
-        return format_utc(self._clock() // 1000 * 1000)
+        return format_utc(self._time() // 1000 * 1000)
 
     def remove(self, resource, item):
         if resource == "pods" and item["status"].get("phase") == "Running":
