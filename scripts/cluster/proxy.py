@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -34,6 +34,8 @@ class Fault:
     before: Callable[[], object] | None = None
     # Changes the request's body, as a mutating webhook would.
     rewrite: Callable[[bytes], bytes] | None = None
+    # Called with each piece of the reply once it is sent, to slow it down.
+    pace: Callable[[bytes], object] | None = None
     hits: int = field(default=0, init=False)
 
 
@@ -98,6 +100,13 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
 
+def _pieces(reply: http.client.HTTPResponse, fault: Fault) -> Iterator[bytes]:
+    while piece := reply.read1(65536):
+        yield piece
+        if fault.pace:
+            fault.pace(piece)
+
+
 class _Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -132,7 +141,7 @@ class _Relay(BaseHTTPRequestHandler):
             self.upstream.request(*request)
             reply = self.upstream.getresponse()
             if not fault.drop:
-                self._answer(reply.status, iter(lambda: reply.read1(65536), b""))
+                self._answer(reply.status, _pieces(reply, fault))
                 reply.close()
 
     do_GET = do_POST = do_PATCH = do_DELETE = relay

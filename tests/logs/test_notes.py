@@ -6,7 +6,8 @@ import pytest
 
 from jobtracker.archive import Log, marker
 from jobtracker.backends.kubernetes.logs import LogCopier, Reading, Source
-from jobtracker.backends.kubernetes.transcript import NOTE, ROTATED
+from jobtracker.backends.kubernetes.notes import NOTE
+from jobtracker.backends.kubernetes.transcript import ROTATED
 from jobtracker.home import Home
 
 STARTED_AT = 1_767_225_600_000

@@ -159,6 +159,12 @@ def test_a_file_that_may_have_passed_between_two_probes_is_marked(run, monkeypat
     assert run.archived == before + GAP + run.printed.removeprefix(before)
 
 
+def test_a_log_that_is_given_up_before_its_end_says_so(run):
+    run.fall_behind()
+    run.copier.forget("1-abc")
+    assert b"line 1999\n[jobtracker: the log may end early" in run.archived
+
+
 def test_a_quiet_log_costs_one_request(run, monkeypatch):
     monkeypatch.setattr(rotation, "BUSY_BYTES", 2**18)
     run.print()

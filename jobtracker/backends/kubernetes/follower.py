@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from jobtracker.backends.kubernetes.log_streams import READ_ERRORS, RemoteLog, Stream
 from jobtracker.backends.kubernetes.rotation import BUSY_BYTES, RotationWatch
@@ -65,6 +65,15 @@ class Follower(threading.Thread):
             self._save()
         if self._watch:
             self._watch.close()
+
+    def give_up(self, mark: str) -> None:
+        """Abort it for good. No later read will complete the log, or say what it lacks."""
+        self.abort()
+        if self._watch:
+            with suppress(OSError), closing(self._transcript.writer) as writer:
+                if not self.reached_end:
+                    writer.mark(mark)
+                writer.seal()
 
     def _copy(self, settled_tail: bytes) -> bytes:
         """Returns the stamp that the stream failed to deliver, if it hung."""

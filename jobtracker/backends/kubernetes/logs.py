@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import urllib3
@@ -82,8 +83,7 @@ class LogCopier:
                 transcript.writer.seal()
             reading = reading._replace(lost=reading.lost or (ROTATED if cursor.has_gap else None), cut=cut)
             if final and not reading.unreadable:
-                done.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(done, json.dumps([reading.lost, cut]).encode() if reading.lost else b"")
+                _record(done, reading)
                 transcript.discard_cursor()
             else:
                 transcript.save()
@@ -96,7 +96,7 @@ class LogCopier:
 
     def forget(self, job_key: str) -> None:
         for key in [key for key in list(self._followers) if key[0] == job_key]:
-            self._followers.pop(key).abort()
+            self._followers.pop(key).give_up("the log may end early: it was not read to its end in time")
 
     def close(self) -> None:
         followers, self._followers = self._followers, {}
@@ -132,6 +132,15 @@ class LogCopier:
             # The API server itself may be fine, and only this node's kubelet silent.
             return Reading(unreadable=error.wait.message)
         return Reading()
+
+
+def _record(done: Path, reading: Reading) -> None:
+    if not done.parent.exists():
+        done.parent.mkdir(parents=True, exist_ok=True)
+    if reading.lost:
+        replace_file(done, json.dumps([reading.lost, reading.cut]).encode())
+    else:
+        done.touch()
 
 
 def _recorded(done: bytes) -> Reading:

@@ -16,7 +16,6 @@ from jobtracker.backends.kubernetes import notes
 from jobtracker.backends.kubernetes.stamps import STAMP, comparable, last_stamp, seconds_of
 from jobtracker.home import replace_file, sync_folder
 
-NOTE = notes.NOTE
 ROTATED = "the kubelet rotated this log; lines may be missing here"
 _OVERLAP = timedelta(seconds=2)
 _SAVE_SECONDS = 1
@@ -159,7 +158,7 @@ class Transcript:
     def _take_in_bulk(self, data: bytes, position: int) -> int:
         """Take the plain lines before those with the last stamp, which will be the anchor. Returns where they end."""
         block = data[position : max(data.find(last_stamp(data), position), position)]
-        if not block.endswith(b"\n") or NOTE[:1] in block or not self._notes.is_idle:
+        if not block.endswith(b"\n") or notes.NOTE[:1] in block or not self._notes.is_idle:
             return position
         lines = block.split(b"\n")
         text, stamped = _NEXT_STAMP.subn(b"\n", b"\n" + block)
@@ -196,7 +195,7 @@ class Transcript:
         return match.end()
 
     def _lacks_beginning(self, first: re.Match[bytes]) -> bool:
-        if self._wrapped_at is None or first.string.startswith(NOTE + notes.START, first.end()):
+        if self._wrapped_at is None or first.string.startswith(notes.NOTE + notes.START, first.end()):
             return False
         return int(seconds_of(first[0])) > self._wrapped_at // 1000
 
