@@ -10,6 +10,7 @@ from jobtracker.reconcile.admission import PER_ROUND
 from jobtracker.runner.passes import Runner
 from jobtracker.schedules import book
 from jobtracker.store import agenda
+from jobtracker.tracker.commands import objection_to_start
 
 _ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
 
@@ -28,4 +29,5 @@ def preview(runner: Runner) -> Iterator[str]:
     usage = agenda.recent_usage(store, now - policy.shares.usage_window, now, policy.shares.cpus_per_gpu)
     queues = {lane: agenda.queue(store, lane) for lane in agenda.lanes(store)}
     for job_id in admit(queues, live, usage, policy, PER_ROUND).admitted:
-        yield f"job {job_id}: launch"
+        objection = objection_to_start(store, store.load(job_id), runner.config)
+        yield f"job {job_id}: {f'hold ({objection})' if objection else 'launch'}"
