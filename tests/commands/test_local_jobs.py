@@ -165,3 +165,13 @@ def test_a_log_that_is_deleted_before_the_end_is_noticed_leaves_a_marked_gap(lab
     next(lab.home.logs.rglob("*.log.gz")).unlink()
     lab.settle()
     assert lab.outcome(job)[0] == "SUCCEEDED" and lab.job(job)["attempts"][0]["log_gaps"]
+
+
+def test_reaping_removes_the_half_written_script_of_a_killed_pass(lab):
+    (job,) = lab.submit_keys({"script": "until [ -e go ]; do sleep 0.1; done"})
+    lab.until(job, state="RUNNING", passes=True)
+    (script,) = lab.home.attempts.glob("*.script")
+    script.with_name(f".{script.name}.draft").write_text("until")
+    lab.write("go", "")
+    lab.settle()
+    assert list(lab.home.attempts.iterdir()) == []

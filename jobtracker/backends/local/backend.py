@@ -131,7 +131,12 @@ class LocalBackend:
         if job.attempt.unconfirmed and not self.observe(job).stopped:
             self.stop(job)
             return False
-        self._ledger(job).remove()
+        ledger = self._ledger(job)
+        ledger.remove()
+        if job.spec.script is not None or job.time_limit != job.spec.time:
+            # A writer that was killed leaves its draft behind.
+            for draft in self._home.attempts.glob(f".{ledger.path.stem}.*"):
+                draft.unlink(missing_ok=True)
         return True
 
     def close(self) -> None:

@@ -72,7 +72,9 @@ class Ledger:
             fcntl.flock(versions, fcntl.LOCK_EX)
             versions.seek(0)
             if version >= max(map(int, versions), default=0):
-                replace_file(self.limit, json.dumps(limit).encode())
+                # Reaping can take the draft away.
+                with suppress(FileNotFoundError):
+                    replace_file(self.limit, json.dumps(limit).encode())
                 print(version, file=versions)
         # The attempt may have been reaped meanwhile.
         if not self.path.exists():
