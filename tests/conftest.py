@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from scripts.cluster import workloads
 from scripts.cluster.proxy import Proxy
 from scripts.cluster.tenant import ALL_ROLES, Tenant
 from tests.support.cluster import ClusterLab
@@ -59,6 +60,16 @@ def cluster(request, tmp_path, tenant):
         pytest.skip("they need the nodes of the project's own test cluster")
     with closing(ClusterLab(tmp_path, tenant, is_test_cluster=is_test_cluster)) as lab:
         yield lab
+
+
+@pytest.fixture
+def science(cluster):
+    if not (workloads.TORCH / "torch").exists() or not workloads.is_on(cluster.tenant.call("GET", "nodes/localhost")):
+        pytest.skip("PyTorch and MPI were not fetched; `scripts/test --all` does that")
+    torch = {"mount": "/torch", "source": {"hostPath": {"path": workloads.TORCH}}}
+    defaults = {"image": workloads.IMAGE, "volumes": ["torch"], "env": {"PYTHONPATH": "/torch"}, "nodes": 2}
+    cluster.configure(volume={"torch": torch}, defaults=defaults)
+    return cluster
 
 
 @pytest.fixture

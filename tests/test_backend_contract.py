@@ -267,9 +267,11 @@ SAVES = "trap 'echo saving; sleep 2; echo saved; exit 0' TERM; echo training; wh
 def test_every_process_gets_sigterm_once_and_its_grace(site):
     site.daemon()
     child = site.write("child.sh", f"exec 2> /dev/null; {SAVES}").rename(site.shared / "child.sh")
+    child.with_name("child.sh.stops").write_text(child.read_text().replace("training;", "training; kill -STOP $$;"))
     scripts = [
         f"sh {child}; echo went on",
         f"setsid sh {child} & wait; echo went on",
+        f"sh {child}.stops; echo went on",
         f"trap 'exit 0' TERM; env -i sh -c '(/bin/sh {child} &)'; sleep 600 & wait",
     ]
     jobs = site.submit_keys(
@@ -279,7 +281,7 @@ def test_every_process_gets_sigterm_once_and_its_grace(site):
     for job in jobs:
         site.printed(job, "training")
     site.run("cancel", *jobs)
-    assert [(site.outcome(job)[0], site.log(job)) for job in jobs] == [("CANCELLED", "training\nsaving\nsaved\n")] * 4
+    assert [(site.outcome(job)[0], site.log(job)) for job in jobs] == [("CANCELLED", "training\nsaving\nsaved\n")] * 5
 
 
 def test_what_the_command_leaves_running_is_stopped_with_its_grace(site):
@@ -343,6 +345,12 @@ def test_a_result_arrives_whole_up_to_the_limit_and_is_no_success_beyond_it(site
     )
 
 
+def restore(site):
+    for path in site.home.root.glob("jobtracker.db*"):
+        path.unlink()
+    shutil.copy(site.folder / "backup.db", site.home.database)
+
+
 def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(site):
     # Nothing can be sent to it, so whatever is due stays listed.
     site.configure(notify={"portal": {"url": {"env": "NOT_SET"}}})
@@ -352,9 +360,7 @@ def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(s
     site.run("store", "backup", "backup.db")
     (site.shared / "one").touch()
     eventually(lambda: site.run("reconcile") and "Reaped" in site.events(ends))
-    for path in site.home.root.glob("jobtracker.db*"):
-        path.unlink()
-    shutil.copy(site.folder / "backup.db", site.home.database)
+    restore(site)
     assert "its outcome is unknown" in site.until(ends, state="SUSPENDED", passes=True)["message"]
     assert site.job(goes_on)["state"] == "RUNNING" and site.json("deliveries", "list") == []
     (site.shared / "two").touch()
@@ -365,3 +371,57 @@ def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(s
         ("SUCCEEDED", 1),
     ]
     site.run("store", "verify")
+
+
+def test_work_that_began_after_the_backup_is_stopped_by_cancel_and_never_runs_beside_a_resumed_job(site):
+    go, marks = site.shared / "go", [site.shared / name for name in ("cancelled", "taken-over", "second")]
+    work = f"trap 'sleep 1; echo stopped; exit' TERM; echo began $JOBTRACKER_ATTEMPT; {until_exists(go)}"
+    cancelled, taken_over, second = jobs = [site.sh(f"exec >> {path} 2> /dev/null; {work}", "--hold") for path in marks]
+    site.run("store", "backup", "backup.db")
+
+    def run_until(*wanted):
+        eventually(lambda: site.run("reconcile") and tuple(p.exists() and p.read_text() for p in marks) == wanted)
+
+    site.run("resume", *jobs)
+    run_until(*["began 1\n"] * 3)
+    site.run("suspend", second)
+    site.until(second, state="SUSPENDED", passes=True)
+    site.run("resume", second)
+    twice = "began 1\nstopped\nbegan 2\n"
+    run_until("began 1\n", "began 1\n", twice)
+    restore(site)
+    assert "restored" in site.run("why", cancelled).out
+    site.run("cancel", cancelled)
+    site.until(cancelled, state="CANCELLED", passes=True)
+    assert marks[0].read_text() == "began 1\nstopped\n"
+    site.run("resume", taken_over, second)
+    run_until("began 1\nstopped\n", "began 1\n", f"{twice}stopped\nbegan 1\n")
+    go.touch()
+    site.settle()
+    assert [site.outcome(job)[0] for job in (taken_over, second)] == ["SUCCEEDED"] * 2
+    site.assert_clean()
+
+
+def test_the_two_streams_keep_their_order_and_a_job_may_signal_its_own_group(site):
+    noisy = """for i in $(seq 200); do echo $i >&2; echo $i; done; echo '{"status": "failed"}'"""
+    signals = "trap 'echo got it' USR1 USR2 HUP INT; for s in USR1 USR2 HUP INT; do kill -$s 0; done; echo alive"
+    ordered, signalling = site.submit_keys({"script": noisy, "result": "last-line"}, {"script": signals})
+    site.settle()
+    assert site.outcome(ordered)[1] == "Reported"
+    assert site.log(ordered).splitlines()[:-1] == [str(number) for number in range(1, 201) for _ in "12"]
+    assert (site.outcome(signalling)[0], site.log(signalling)) == ("SUCCEEDED", "got it\n" * 4 + "alive\n")
+
+
+def test_a_command_that_has_ended_keeps_its_outcome_while_what_it_left_has_its_grace(site):
+    site.daemon()
+    leaves = f"trap '' TERM; {until_exists(site.shared / 'go')} &"
+    good, bad = (site.sh(f"{leaves} echo over; exit {code}", "--grace", "10m") for code in (0, 3))
+    for job in (good, bad):
+        site.printed(job, "over")
+    time.sleep(1)
+    site.run("update", good, "--time", "1s")
+    site.run("cancel", bad)
+    eventually(lambda: all("StopRequested" in site.events(job) for job in (good, bad)))
+    time.sleep(3)
+    (site.shared / "go").touch()
+    assert [site.outcome(job) for job in (good, bad)] == [("SUCCEEDED", None, 0), ("FAILED", "ExitCode", 3)]

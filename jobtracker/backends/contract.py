@@ -1,6 +1,7 @@
 """What the reconciler needs from a place where work runs.
 
-Every method but `sweep` is about a job's latest attempt, may be repeated, and may be cut off by a crash at any point.
+Every method but `stop_strays` and `sweep` is about a job's latest attempt. Each may be repeated, and may be cut off by
+a crash at any point.
 """
 
 from collections.abc import Callable
@@ -55,6 +56,9 @@ class Backend(Protocol):
 
     def reap(self, job: Job, volumes: bool) -> bool:
         """Delete the attempt's objects. Returns whether they are all confirmed gone."""
+
+    def stop_strays(self, job: Job) -> bool:
+        """Stop and delete the attempts for which `job.is_stray`. Returns whether they are all confirmed gone."""
 
     def sweep(self, is_over: IsOver) -> None:
         """Delete inert objects whose creation arrived after their attempt was over."""

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from jobtracker import __version__
-from jobtracker.domain.errors import TrackerError, suggest
+from jobtracker.domain.errors import TrackerError, UserError, suggest
 from jobtracker.terminal import printable
 
 # By module, in the order of the help page.
@@ -54,6 +54,14 @@ class _Commands(click.Group):
         command: click.Command = getattr(import_module(f"jobtracker.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_flags_as_values(command, words)
+        return name, command, words
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             commands = {name: self.get_command(ctx, name) for names in section.values() for name in names.split()}
@@ -70,6 +78,25 @@ class _Commands(click.Group):
             _leave_closed_pipe()
         except KeyboardInterrupt:
             sys.exit(_INTERRUPTED)
+
+
+def _refuse_flags_as_values(command: click.Command, words: list[str]) -> None:
+    """With $NAME unset, `--name $NAME --dry-run` would run a job called --dry-run."""
+    if isinstance(command, click.Group) and words and words[0] in command.commands:
+        command, words = command.commands[words[0]], words[1:]
+    options = {flag: option for option in command.params if isinstance(option, click.Option) for flag in option.opts}
+    remaining = iter(words)
+    for word in remaining:
+        is_argument = not word.startswith("-")
+        if word == "--" or (is_argument and command.context_settings.get("allow_interspersed_args") is False):
+            return
+        if word in options and not options[word].is_flag:
+            value = next(remaining, None)
+            if (value == "--" or value in options) and word != "--arg":
+                long = max(options[word].opts, key=len)
+                raise UserError(
+                    f"{word} has no value before {value}. Give it one, or write {long}={value} if that is it."
+                )
 
 
 @click.group(

@@ -14,6 +14,7 @@ from jobtracker.domain.errors import UserError
 from jobtracker.domain.podspec import container_named
 from jobtracker.domain.spec import LOCAL, MAIN, Json
 from jobtracker.formats.draft import Draft
+from jobtracker.formats.keys import Metadata
 from jobtracker.home import clock, user_name
 from jobtracker.tracker.access import Caller
 from jobtracker.tracker.commands import first_attempt
@@ -65,7 +66,10 @@ def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
 def _job_object(trial: Trial, config: Config, namespace: str) -> Json:
     # A job's parameters are unknown, so the volumes that need some are left out.
     plain = [name for name in trial.keys.get("volumes", ()) if _resolves(config, name, trial.keys.get("params", {}))]
-    layer = config.defaults.model_copy(update=trial.keys | {"volumes": tuple(plain), "profile": None})
+    metadata = Metadata.model_validate(trial.keys.get("metadata", {}))
+    layer = config.defaults.model_copy(
+        update=trial.keys | {"volumes": tuple(plain), "profile": None, "metadata": metadata}
+    )
     keys = {"command": ["true"]} | ({} if trial.has_image else {"image": _ANY_IMAGE})
     spec = resolve(Draft.of(keys), config.model_copy(update={"defaults": layer}), clock()).spec
     job = first_attempt(spec, Caller.named(user_name()), config)

@@ -7,8 +7,10 @@ event to record or an action, and an action is only taken once the events before
 from dataclasses import dataclass, replace
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.facts import (
     CANCELLATION,
+    SUCCESS,
     SUSPENSION,
     LogReport,
     Observed,
@@ -30,7 +32,7 @@ from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
 START_ROUNDING = SECOND
 # The scheduler and the kubelet reword the same cause all the time, and the log is for ever.
 REWORDING_INTERVAL = 5 * MINUTE
-_UNKNOWN = "the store was restored, and the work has gone since the backup: its outcome is unknown"
+_UNKNOWN = "the store was restored, and its attempt has gone since the backup: its outcome is unknown"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +58,8 @@ class ReadLogs:
 @dataclass(frozen=True, slots=True)
 class Reap:
     volumes: bool
+    # Not the latest attempt's objects, but those of attempts that a restored store does not know of.
+    strays: bool = False
 
 
 Action = Create | Release | Stop | ReadLogs | Reap
@@ -100,7 +104,7 @@ def limit_expires_at(job: Job) -> Millis | None:
 
 def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
     if job.outcome is None:
-        if job.cancel:
+        if job.cancel and (job.cancel.force or not job.may_have_strays):
             return ev.Finished(now, CANCELLATION)
         if job.not_before is not None and now >= job.not_before:
             return ev.DelayOver()
@@ -108,7 +112,7 @@ def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
         return None
     if seen and seen.blocked:
         return None if job.outcome else _note_wait(job, seen.blocked, now)
-    return Reap(volumes=job.outcome is not None)
+    return Reap(volumes=job.outcome is not None, strays=job.strays_are_due)
 
 
 def _before_creation(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step:
@@ -281,7 +285,16 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
     if seen.logs.unreadable and now < attempt.end_noticed_at + policy.log_patience:
         return _note_wait(job, Wait(Reason.STARTING, f"ended; waiting for its log: {seen.logs.unreadable[0]}"), now)
     result = read_result(job.spec, seen.logs, policy.failed_statuses)
-    return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words, result, seen.logs.size)
+    own = _own_outcome(attempt) if seen.logs.ended_first else None
+    return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words, result, seen.logs.size, own)
+
+
+def _own_outcome(attempt: Attempt) -> Outcome | None:
+    code = attempt.outcome.exit_code if attempt.outcome and attempt.stop and attempt.stop.imposed else None
+    # A higher code is the wrapper's own, from being killed.
+    if code is None or code > 128:
+        return None
+    return Outcome(State.FAILED, Reason.EXIT_CODE, describe_exit(code), code) if code else SUCCESS
 
 
 def _unread_result(job: Job, policy: Policy) -> Result | None:

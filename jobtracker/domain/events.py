@@ -101,13 +101,18 @@ class ResumedInCluster:
 
 
 @dataclass(frozen=True, slots=True)
-class BackedUpWhileLive:
-    """This is an older copy of the store, so the attempt may since have ended and been reaped."""
+class BackedUp:
+    """This is an older copy of the store. The job's attempt may since have been reaped, and later ones begun."""
 
 
 @dataclass(frozen=True, slots=True)
 class FoundAfterRestore:
     pass
+
+
+@dataclass(frozen=True, slots=True)
+class StraysGone:
+    """Nothing is left of any attempt that was begun after the backup, unless the next attempt is to take it over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +138,8 @@ class LogsArchived:
     last_words: str | None = None
     result: Result | None = None
     size: int = 0
+    # Takes the place of the attempt's outcome, where the log shows that the work had ended before it was stopped.
+    own_outcome: Outcome | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,7 +310,8 @@ JobEvent = (
     | Started
     | SuspendedInCluster
     | ResumedInCluster
-    | BackedUpWhileLive
+    | BackedUp
+    | StraysGone
     | FoundAfterRestore
     | StopRequested
     | WorkEnded

@@ -117,6 +117,8 @@ class LogReport:
     # Why only a part of the result file was found; and whether the last line may not be the last that was printed.
     result_cut: str | None = None
     end_cut: bool = False
+    # The command ended by itself before it was told to stop, and only what it had left running was stopped.
+    ended_first: bool = False
     # Why a line that is still being written cannot be seen.
     unflushed: str | None = None
 

@@ -12,6 +12,8 @@ from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 
+_RESTORED = "held because the store was restored: it may have run since the backup, or be running"
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -87,6 +89,8 @@ class Job:
     outcome: Outcome | None = None
     ended_at: Millis | None = None
     volumes_reaped: bool = False
+    # In a restored store: attempts that are not on record may be running.
+    may_have_strays: bool = False
 
     @property
     def key(self) -> str:
@@ -117,6 +121,20 @@ class Job:
         return bool(self.attempts) and not self.attempts[-1].concluded
 
     @property
+    def is_launched(self) -> bool:
+        """Its attempt's objects are on record, and the end of its work is not."""
+        return self.live and self.attempt.handles is not None and self.attempt.outcome is None
+
+    @property
+    def strays_are_due(self) -> bool:
+        """They are left alone while the job is held, and stopped once someone has decided its fate."""
+        return self.may_have_strays and not self.live and bool(self.cancel or self.outcome or not self.held)
+
+    def is_stray(self, attempt: int) -> bool:
+        """The next attempt takes over its own objects, if the job is to have one."""
+        return attempt > len(self.attempts) + (0 if self.cancel or self.outcome else 1)
+
+    @property
     def state(self) -> State:
         if self.outcome:
             return self.outcome.state
@@ -144,6 +162,8 @@ class Job:
     @property
     def reap_at(self) -> Millis | None:
         """When its objects are due to be deleted, if it has any that may be."""
+        if self.strays_are_due:
+            return 0
         if not self.attempts or self.live or not self.spec.managed:
             return None
         attempt = self.attempt
@@ -158,8 +178,11 @@ class Job:
         """The reason and the message that go with the state."""
         if self.outcome:
             return self.outcome.reason, self.outcome.message
+        if self.state is State.SUSPENDED and self.cancel and not self.live:
+            return None, self.wait.message if self.wait else "cancel requested"
         if self.state is State.SUSPENDED:
-            return None, self.wait.message if self.live and self.wait else self.hold_note
+            note = self.hold_note or (_RESTORED if self.may_have_strays else None)
+            return None, self.wait.message if self.live and self.wait else note
         if self.state is State.RUNNING:
             return None, self.wait.message if self.wait else self._stopping_note()
         if self.wait:
@@ -221,15 +244,19 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
             return attempt_with(running_since=None, ran_before=job.attempt.ran_until(suspended_at))
         case ev.ResumedInCluster(resumed_at):
             return attempt_with(running_since=resumed_at) | {"wait": None}
-        case ev.BackedUpWhileLive():
-            return attempt_with(in_doubt_since=job.attempt.in_doubt_since or at)
+        case ev.BackedUp():
+            doubt = attempt_with(in_doubt_since=job.attempt.in_doubt_since or at) if job.is_launched else {}
+            return doubt | {"may_have_strays": True}
         case ev.FoundAfterRestore():
-            return attempt_with(in_doubt_since=None)
+            return attempt_with(in_doubt_since=None) | {"may_have_strays": False}
+        case ev.StraysGone():
+            return {"may_have_strays": False, "wait": None}
         case ev.WorkEnded(ended_at, outcome, unconfirmed):
             ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
             return ended | {"wait": None}
-        case ev.LogsArchived(gaps, last_words, result, size):
-            told = amend_outcome(job.attempt.outcome, last_words, result) if job.attempt.outcome else None
+        case ev.LogsArchived(gaps, last_words, result, size, own_outcome):
+            untold = own_outcome or job.attempt.outcome
+            told = amend_outcome(untold, last_words, result) if untold else None
             return attempt_with(archived=True, log_gaps=gaps, log_bytes=size, result=result, outcome=told)
         case ev.Finished(ended_at, outcome):
             return attempt_with(concluded=True) | {"outcome": outcome, "ended_at": ended_at, "wait": None}

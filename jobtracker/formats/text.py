@@ -25,6 +25,8 @@ def read_text(path: str, limit: int) -> str:
 
 def read_bytes(path: str, limit: int) -> bytes:
     """`-` is standard input. One byte over the limit is read, by which `decode` knows that there are more."""
+    if not path:
+        raise UserError("A file's name is empty. Name a file, or - for standard input.")
     try:
         if path == "-":
             return sys.stdin.buffer.read(limit + 1)

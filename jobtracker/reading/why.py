@@ -12,6 +12,7 @@ from jobtracker.reading.source import Json, Source
 
 _TAIL_BYTES = 64 * 1024
 _LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8
+_KILLED = 137
 _HEADLINES = {
     State.PENDING: "is waiting",
     State.RUNNING: "is running",
@@ -60,8 +61,13 @@ def explain(source: Source, job_id: JobId, now: Millis) -> Json:
         "summary": f"Job {job_id} {_HEADLINES[state]}" + (f" ({reason}): {cause.meaning}." if cause else "."),
         "evidence": [fact for fact in dict.fromkeys(evidence) if fact not in map(str.strip, log)],
         "log": log,
-        "remedy": remedy.format(id=job_id),
+        "remedy": remedy.replace("logs {id}", f"logs {{id}}{_culprits_rank(last)}").format(id=job_id),
     }
+
+
+def _culprits_rank(attempt: Json) -> str:
+    rank = next((pod.get("rank") for pod in attempt.get("pods", ()) if pod["name"] == attempt.get("pod")), None)
+    return f" --rank {rank}" if rank else ""
 
 
 def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
@@ -70,6 +76,8 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
     last, facts = attempts[-1], []
     if job["exit_code"] and job["state"] != State.CANCELLED and job["reason"] != Reason.START_ERROR:
         facts.append(describe_exit(job["exit_code"]))
+    if job["exit_code"] == _KILLED and job["state"] in (State.TIMEOUT, State.CANCELLED):
+        facts.append("it was killed, as it had not ended within its --grace after SIGTERM")
     if "container" in last:
         facts.append(f"it ended in the container {last['container']}")
     if len(last["pods"]) > 1:
@@ -90,7 +98,9 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
 
 
 def _containers(attempt: Json) -> list[str]:
-    facts = ["its image has no shell, so SIGTERM reaches only its command"] if attempt.get("no_shell") else []
+    facts = (
+        ["its image has no shell of its own; cluster.tools_image can lend it one"] if attempt.get("no_shell") else []
+    )
     facts = [] if attempt.get("state") == State.SUCCEEDED else facts
     for pod in attempt["pods"]:
         runs = {run.get("name", "main"): run for run in pod.get("containers", ())}

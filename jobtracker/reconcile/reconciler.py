@@ -34,7 +34,7 @@ ACTOR = "reconciler"
 _ROUNDS = 10
 _LOOKS_PER_ROUND = 1000
 _SWEEP_INTERVAL = _FAULT_PAUSE = 5 * SECOND
-_QUEUE_CHANGES = (ev.Finished, ev.Requeued, ev.Reaped, ev.DelayOver)
+_QUEUE_CHANGES = (ev.Finished, ev.Requeued, ev.Reaped, ev.StraysGone, ev.DelayOver)
 
 
 class Move(NamedTuple):
@@ -142,7 +142,9 @@ class Reconciler:
             if pace.attempt != len(job.attempts):
                 answer, pace.action = Answer(), None
             if answer.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
-                return Move(job, [ev.Reaped(pace.action.volumes)], None)
+                reaped = ev.StraysGone() if pace.action.strays else ev.Reaped(pace.action.volumes)
+                # A cancellation may have waited for it.
+                return Move(job, [reaped, *plan(apply(job, reaped, now), None, now, self.policy)[0]], None)
             seen = self._observe(job, answer, now)
             if seen and seen.now is not None:
                 pace.clock_offset = seen.now - self._clock()
@@ -301,6 +303,8 @@ def _perform(backend: Backend, job: Job, action: Action) -> Answer:
             backend.stop(job)
         case ReadLogs():
             return Answer(logs=backend.read_logs(job))
+        case Reap(strays=True):
+            return Answer(reaped=backend.stop_strays(job))
         case Reap(volumes):
             return Answer(reaped=backend.reap(job, volumes))
         case _:

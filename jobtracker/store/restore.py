@@ -21,11 +21,12 @@ from jobtracker.home import Home, sync_folder
 from jobtracker.store import agenda
 from jobtracker.store.writer import Store, Transaction
 
-HOLD_NOTE = "held because the store was restored: it may have run since the backup"
 _ACTOR = "restore"
 
 
 def backup(store: Store, destination: Path, now: Millis) -> None:
+    if destination.is_dir():
+        raise UserError(f"{destination} is a folder. Name a new file.")
     if destination.exists():
         raise UserError(f"{destination} already exists. Name a new file.")
     try:
@@ -72,16 +73,15 @@ def _is_behind_its_mark(store: Store) -> bool:
 
 def _hold_all(transaction: Transaction) -> int:
     store, held = transaction.store, 0
-    for phase in set(Phase) - {Phase.HELD}:
-        for job_id, version in agenda.in_phase(store, phase).items():
-            job = store.load(job_id, version)
-            if job.live and job.attempt.handles and not job.attempt.outcome:
-                # Whether it is held depends on whether its work is still there.
-                transaction.append(job, [ev.BackedUpWhileLive()] if job.spec.managed else [])
-            elif not job.held and job.spec.managed:
-                job = transaction.append(job, [ev.SuspendRequested(HOLD_NOTE)])
-                transaction.append(job, plan(job, None, transaction.now, Policy())[0])
-                held += 1
+    unfinished = [pair for phase in Phase for pair in agenda.in_phase(store, phase).items()]
+    for job in (store.load(job_id, version) for job_id, version in unfinished):
+        if not job.spec.managed:
+            continue
+        # Whether a launched job is held depends on whether its work is still there.
+        holds = not job.held and not job.is_launched
+        job = transaction.append(job, [ev.BackedUp(), *[ev.SuspendRequested()] * holds])
+        transaction.append(job, plan(job, None, transaction.now, Policy())[0])
+        held += holds
     query = """
         SELECT stream, type, max(version) FROM events
         WHERE stream >= 'schedule/' AND stream < 'schedule0' GROUP BY stream

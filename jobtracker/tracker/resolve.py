@@ -165,6 +165,8 @@ def _check_interpreter(script: str, file_name: str) -> None:
 def _with_one_program(keys: Json) -> Json:
     if keys.get("command") and "script" in keys:
         raise UserError("command and script cannot be used together. Give a script its arguments with `args`.")
+    if keys.get("command") and not keys["command"][0].strip():
+        raise UserError("command: its first word is empty. Name a program.")
     if "script" in keys and not keys["script"].strip():
         raise UserError("script: it is empty. Give the text of a script.")
     return keys

@@ -118,3 +118,11 @@ def test_a_receiver_with_a_secret_that_every_user_may_use_is_a_warning(lab):
     lab.configure(server={"socket": lab.folder / "socket"})
     assert statuses(lab, "notify.") == dict.fromkeys(("header", "query", "file", "chat"), "warn")
     assert "hunter2" not in str(findings(lab, "notify."))
+
+
+@pytest.mark.parametrize("page", ["docs/clusters.md", "docs/head-node.md", "docs/pipeline.md"])
+def test_doctor_can_try_every_config_in_the_manual(cluster, page):
+    for config in re.findall("```toml\n(.+?)```", (PROJECT / page).read_text(), re.DOTALL):
+        cluster.config.write_text(config)
+        tried = [one for one in cluster.json("doctor", code=None) if one["check"].startswith("dry run")]
+        assert tried and "fail" not in {one["status"] for one in tried}, tried

@@ -100,3 +100,37 @@ def test_a_stall_that_cannot_be_checked_says_so_and_doctor_names_the_permission(
     )
     assert cluster.outcome(blind)[1] == "Stalled" and "pods/exec" in cluster.job(blind)["message"]
     assert cluster.outcome(wrapped)[0] == "SUCCEEDED"
+
+
+THREADED = """#!/usr/bin/env python3
+import os, signal, threading, time
+signal.signal(signal.SIGTERM, lambda *_: print("saved") or os._exit(0))
+signal.signal(signal.SIGCONT, lambda *_: print("continued"))
+threads = [threading.Thread(target=time.sleep, args=[600]) for _ in range(8)]
+[thread.start() for thread in threads]
+print("ready")
+threads[0].join()
+"""
+
+
+@pytest.mark.xdist_group("science")
+def test_under_dash_threads_handle_sigterm_and_bash_keeps_its_odd_variables(science):
+    science.configure(defaults={"nodes": 1, "grace": "20s"})
+    science.daemon()
+    odd = {"BASH_FUNC_module%%": "() { echo module $1; }", "a.b": "dot"}
+    no_kill = {"capabilities": {"drop": ["ALL"], "add": ["SETUID"]}}
+    bash, result, *threaded = science.submit_keys(
+        {"script": "#!/bin/bash\nmodule load; printenv a.b", "env": odd},
+        {"script": result_of(5000, "failed")},
+        *[{"script": THREADED}] * 3,
+        {
+            "command": ["python3", "-c", f"import os; os.setuid(1000)\n{THREADED}"],
+            "pod": {"containers": [{"name": "main", "securityContext": no_kill}]},
+        },
+    )
+    for job in threaded:
+        science.printed(job, "ready")
+    science.run("cancel", *threaded)
+    assert [(science.outcome(job)[2], science.log(job)) for job in threaded] == [(0, "ready\nsaved\n")] * 4
+    assert (science.outcome(bash)[0], science.log(bash)) == ("SUCCEEDED", "module load\ndot\n")
+    assert science.outcome(result)[1] == "Reported"

@@ -4,22 +4,11 @@ import time
 
 import pytest
 
-from scripts.cluster import workloads
 from tests.support.cluster import SIMULATED, Puppets
 from tests.support.lab import PROJECT, eventually
 
 pytestmark = pytest.mark.own_nodes
 TORCH, MPI = (PROJECT / f"examples/allreduce_{name}.py" for name in ("torch", "mpi"))
-
-
-@pytest.fixture
-def science(cluster):
-    if not (workloads.TORCH / "torch").exists() or not workloads.is_on(cluster.tenant.call("GET", "nodes/localhost")):
-        pytest.skip("PyTorch and MPI were not fetched; `scripts/test --all` does that")
-    torch = {"mount": "/torch", "source": {"hostPath": {"path": workloads.TORCH}}}
-    defaults = {"image": workloads.IMAGE, "volumes": ["torch"], "env": {"PYTHONPATH": "/torch"}, "nodes": 2}
-    cluster.configure(volume={"torch": torch}, defaults=defaults)
-    return cluster
 
 
 @pytest.mark.xdist_group("science")

@@ -176,3 +176,25 @@ def test_a_dependency_that_is_dropped_or_empty_is_said_so(lab):
     waiting = lab.sh("true", "--dependency", f"afterok:{lab.sh('true', '--hold')}")
     assert "the dependency afterok:1 is dropped" in lab.run("rerun", waiting).err
     assert "the dependency is empty" in lab.run("submit", "--dependency", "", "true").err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "submit --name --dry-run -- true",
+        "submit --key -- true",
+        "submit --account --hold -- true",
+        "schedule add n --cron @daily --tz -- true",
+        "cancel --name --force -s PENDING",
+    ],
+)
+def test_a_flag_is_not_taken_for_the_value_that_an_unset_variable_left_out(lab, words):
+    assert "has no value before" in lab.run(*words.split(), code=2).err
+    assert lab.json("history") == []
+
+
+def test_a_flag_can_still_be_a_value_on_purpose(lab):
+    job = lab.submit("--name=--hold", "--arg", "--time", "--", "echo", "--name", "--key")
+    lab.settle()
+    assert (lab.job(job)["name"], lab.log(job)) == ("--hold", "--name --key --time\n")
+    assert "first word is empty" in lab.run("submit", "--", "", code=2).err

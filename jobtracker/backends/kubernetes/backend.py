@@ -154,6 +154,20 @@ class KubernetesBackend:
                 return False
             return not volumes or objects.delete_volumes(self.api, job)
 
+    def stop_strays(self, job: Job) -> bool:
+        def is_stray(item: Json) -> bool:
+            labels = item["metadata"]["labels"]
+            return names.key_from(labels) == job.key and job.is_stray(int(labels[names.ATTEMPT]))
+
+        with refusals():
+            strays = [cluster_job["metadata"] for cluster_job in self._own.jobs() if is_stray(cluster_job)]
+            for metadata in strays:
+                self.api.delete("jobs", metadata["name"], metadata["uid"])
+            if strays or any(GONE not in pod and is_stray(pod) for pod in self._own.all_pods()):
+                return False
+            # Only an attempt that is on record has its volumes reaped.
+            return bool(job.attempts) or not (job.cancel or job.outcome) or objects.delete_volumes(self.api, job)
+
     def sweep(self, is_over: IsOver) -> None:
         for cluster_job in self._own.jobs():
             metadata = cluster_job["metadata"]

@@ -33,40 +33,42 @@ _START_FAILURES = ("StartError", "ContainerCannotRun", "CreateContainerError", "
 
 _NOTE = f"""note(){{ printf '\\036{NOTE[1:].decode()}%s\\n' "$1"; }}\n"""
 
-# Lists this container's other processes: those that the runtime started in $roots, and the rest in $work. They are
-# known by the id of their root mount, which anyone may read, and which no change of group, session or user alters.
+# Lists this container's other processes: those that the runtime started in $roots, the rest in $work, and those that
+# are stopped in $still. They are known by the id of their root mount, which anyone may read, and which no change of
+# group, session or user alters. Parents come first, or a script could see its child end and go on to its next step.
 _SCAN = """\
-scan(){ roots= work=; read -r m x </proc/$$/mountinfo; for p in /proc/[0-9]*; do
-read -r n x <$p/mountinfo && [ $n = $m ] && read -r s <$p/stat && p=${p#/proc/} && [ $p != $$ ] &&
-case ${s##*) } in ?\\ 0\\ *) roots="$roots $p";; *) work="$work $p";; esac; done; }
+scan(){ roots= work= still=; cd /proc; read m x <$$/mountinfo; for p in ? ?? ??? ???? [1-9]????*; do
+read n x <$p/mountinfo && [ $n = $m -a $p != $$ -a $p -gt 0 ] && read -r s <$p/stat && s=${s##*) } &&
+case $s in ?\\ 0\\ *) roots="$roots $p";; T*) work="$work $p" still="$still $p";; *) work="$work $p";; esac; done; }
 """
-# All are held still first, or a script could see its child end and go on to its next step.
-_TERM = "term(){ for s in STOP TERM CONT; do kill -$s $*; done; }\n"
+# A job may send these to its own process group.
+_GROUP_SIGNALS = "HUP INT QUIT USR1 USR2 ALRM"
 
 # The command runs in the foreground, since sh makes a background one ignore SIGINT. So the wrapper cannot pass SIGTERM
 # on, and the hook does. Until the command has ended, no variable is set that could be one of the job's.
 _BEFORE_WORK = f"""\
-exec 9>&2 2>/dev/null; trap 'jobtracker_stop=1' TERM
-{_NOTE}note start; note start >&9
-(IFS=:; set -f; case $1 in */*) PATH=:;; esac; for d in $PATH; do f=${{d:+$d/}}$1; [ -f "$f" ] && [ -x "$f" ] && exit
+exec 2>/dev/null; trap : {_GROUP_SIGNALS}; trap jobtracker_stop=1 TERM
+{_NOTE}note start
+(IFS=:; set -f; case $1 in */*) PATH=:;; esac; for d in $PATH; do f=${{d:+$d/}}$1; [ -f "$f" -a -x "$f" ] && exit
 done; note "not-found $1" >"$JOBTRACKER_RESULT"; false) || {{ note end; exit 128; }}
 """
-_WORK = """[ "$jobtracker_stop" ] && exit 143; (exec "$@" 2>&9 9>&-); code=$?; PATH=/usr/bin:/bin:$PATH\n"""
+# Its two streams become one, as a local job's do. The runtime would not keep their order.
+_WORK = """[ "$jobtracker_stop" ] && exit 143; (exec "$@" 2>&1); code=$?; PATH=/usr/bin:/bin:$PATH\n"""
 # What the command has left running gets SIGTERM once, and its grace. A long result goes into the log. The pause after
 # 10 kB of output lets the runtime copy it all: containerd 1.6 drops what it has not read when the container ends.
 _AFTER_WORK = f"""\
-{_SCAN}{_TERM}scan; [ "$jobtracker_stop" ] || term $work
-while [ "$work" ] && [ $((tenths-=1)) -ge 0 ] && sleep 0.1; do scan; done
+{_SCAN}[ "$jobtracker_stop" ] || note exited; scan; [ "$jobtracker_stop" ] || {{ kill $work; kill -CONT $still; }}
+while [ "$work" -a $((tenths-=1)) -ge 0 ] && sleep 0.1; do scan; done
 r=; [ -s "$JOBTRACKER_RESULT" ] && r=$(head -c {MAX_RESULT_BYTES + 1} "$JOBTRACKER_RESULT" | tr '\\n' ' ')
 [ ${{#r}} -gt {_SHORT_RESULT} ] && note "result $r"
-note end; {{ read -r x; read -r x n; }} </proc/$$/io && [ $n -gt 10000 ] && sleep 1; exit $code
+note end; {{ read x; read x n; }} <$$/io && [ $n -gt 10000 ] && sleep 1; exit $code
 """
 # The runtime holds an unfinished line back, such as a progress bar. A note ends the line.
-_TICKS = "(PATH=/usr/bin:/bin:$PATH; while sleep %d; do note tick; note tick >&9; done) &\n"
+_TICKS = f"(trap '' {_GROUP_SIGNALS}; PATH=/usr/bin:/bin:$PATH; while sleep %d; do note tick; done) &\n"
 # A pipe that another of the job's processes reads is not the log.
 _FLUSH = f"""\
-{_NOTE}{_SCAN}scan 2>/dev/null; for p in $roots; do for f in /proc/$p/fd/1 /proc/$p/fd/2; do
-for q in $roots $work; do [ /proc/$q/fd/0 -ef $f ] && continue 2; done
+{_NOTE}{_SCAN}scan 2>/dev/null; for p in $roots; do for f in $p/fd/1 $p/fd/2; do
+for q in $roots $work; do [ $q/fd/0 -ef $f ] && continue 2; done
 [ -p $f ] && note tick >$f && echo flushed; done; done
 """
 FLUSH = [_SH, "-c", _FLUSH]
@@ -88,13 +90,25 @@ def reach_of(spec: Spec, role: Role, pod: Json, tools_image: str | None, *, no_s
     if spec.is_native_job or (command and command[0] in _INITS):
         return Reach(owns_pid_1=True)
     owns_pid_1 = not command or pod.get("shareProcessNamespace") is False
-    if (main.get("lifecycle") or {}).get("preStop") or (no_shell and not tools_image):
+    if (main.get("lifecycle") or {}).get("preStop") or _can_elude(main) or (no_shell and not tools_image):
         return Reach(owns_pid_1=owns_pid_1)
     wrapped = not owns_pid_1 and (_is_shell(main) or (_keeps_variables(main) and _has_one_image(spec)))
     if no_shell and wrapped:
         return Reach(f"{_TOOLS}/sh", wrapped, tools_image)
-    shell = command[0] if command and command[0].rpartition("/")[2] == "sh" else _SH
-    return Reach(shell, wrapped, owns_pid_1=owns_pid_1)
+    # bash keeps the variables that sh drops. It is not used for all its jobs, since it would read $BASH_ENV twice.
+    own_shell = (
+        wrapped and _is_shell(main) and (main["command"][0].rpartition("/")[2] == "sh" or not _keeps_variables(main))
+    )
+    return Reach(main["command"][0] if own_shell else _SH, wrapped, owns_pid_1=owns_pid_1)
+
+
+def _can_elude(container: Json) -> bool:
+    """A program that may change its user, where nothing may signal another user's, is beyond all but the kubelet."""
+    capabilities = (container.get("securityContext") or {}).get("capabilities")
+    if not isinstance(capabilities, dict):
+        return False
+    added, dropped = ({str(name).upper() for name in capabilities.get(key) or ()} for key in ("add", "drop"))
+    return "KILL" not in added and ("KILL" in dropped or ("ALL" in dropped and "SETUID" in added))
 
 
 def _is_shell(container: Json) -> bool:
@@ -125,7 +139,7 @@ def fitted(spec: Spec, role: Role, pod: Json, reach: Reach) -> Json:
         return pod
     main = container_named(pod, role.container)
     # The kubelet itself signals the container's first process. The wrapper must hear of it before its command does.
-    hook = f"exec 2>/dev/null\n{_SCAN}{_TERM}scan; term {'$roots ' * reach.wrapped}$work; :"
+    hook = f"exec 2>/dev/null\n{_SCAN}scan; kill {'$roots ' * reach.wrapped}$work; kill -CONT $still; :"
     changes: Json = {"name": role.container, "lifecycle": {"preStop": {"exec": {"command": [reach.shell, "-c", hook]}}}}
     if reach.wrapped:
         changes["command"] = [reach.shell, "-c", literal(_wrapper(spec, reach)), _WRAPPER_NAME, *main["command"]]

@@ -76,6 +76,10 @@ class Mirror:
         with self._lock:
             return list(self._pods.get(job_uid, {}).values())
 
+    def all_pods(self) -> list[Json]:
+        with self._lock:
+            return [pod for pods in self._pods.values() for pod in pods.values()]
+
     def read_again(self, name: str, uid: str) -> None:
         """Ask the server about one Job and its pods. The Job comes last, as it counts a pod before the pod can go."""
         known = self._jobs.get(uid, {}).get("spec", {}).get("selector", {}).get("matchLabels")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from jobtracker.domain.limits import KIB, MAX_RESULT_BYTES
 
 NOTE = b"\x1ejobtracker:"
-START, RESULT, END = b"start", b"result", b"end"
+START, EXITED, RESULT, END = b"start", b"exited", b"result", b"end"
 # The rest of a longer note is dropped. What is kept is still too long to pass for a result.
 _LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
 

@@ -14,8 +14,8 @@ from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
 from jobtracker.domain.podspec import container_named
 from jobtracker.domain.spec import Json
-from jobtracker.domain.units import Millis
-from jobtracker.home import Home, clock
+from jobtracker.domain.units import SECOND, Millis
+from jobtracker.home import Home, clock, replace_file
 
 # The raw pods that the cluster still shows, by name.
 Present = dict[str, Json]
@@ -23,6 +23,7 @@ Present = dict[str, Json]
 # The kubelet keeps the end of a termination message, and then the start of that if the pod's are too long together.
 _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 * 1024
 _MOST_TOLD = 20
+_TO_REACH_THE_LOG = 3 * SECOND
 
 
 class Output:
@@ -55,8 +56,10 @@ class Output:
         if not attempt.outcome or not (chief := job.chief) or not (run := chief.main_run) or not run.started_at:
             return report
         log = self._log(job, chief, run)
-        cut = any(found.cut for source, found in readings.items() if source.log.name == log.name)
-        return _with_result(replace(report, end_cut=report.end_cut or cut), job, log, present.get(chief.name), chief)
+        found = next(found for source, found in readings.items() if source.log.name == log.name)
+        ended_first = attempt.stop is not None and not job.spec.is_gang and log.path("exited").exists()
+        report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
+        return _with_result(report, job, log, present.get(chief.name), chief)
 
     def last_output_at(self, job: Job, present: Present, now: Millis) -> Millis:
         """By the cluster's clock. Silence counts only while a container of the job's own is running."""
@@ -100,21 +103,36 @@ class Output:
 
     def _flush(self, job: Job, present: Present) -> LogReport:
         """Before work is called silent, bring out the unfinished lines of the containers that have no wrapper."""
-        problem = None
+        problem, waiting = None, []
         for pod, run in _working(job, present):
             if inside.wrapper_shell(present[pod.name], run.name):
                 continue
-            try:
-                done = exec.run(self._api, pod.name, run.name, inside.FLUSH)
-            except BlockedError as error:
-                return LogReport(unreadable=(error.wait.message,))
-            except ApiError as error:
-                if error.can_pass:
-                    return LogReport(unreadable=(error.message,))
-                problem = "seeing an unfinished one needs the permission pods/exec, and a way for WebSockets"
-            else:
-                problem = problem if done.output else "an unfinished one cannot be seen in an image with no shell"
-        return LogReport(unflushed=problem)
+            # A line takes a moment to reach the log. The file tells a later read, or pass, that it has had that time.
+            log = self._log(job, pod, run)
+            flushed = log.path("flushed")
+            at = flushed.stat().st_mtime_ns // 1_000_000 if flushed.exists() else -1
+            if at <= (log.last_written_at() or 0):
+                try:
+                    found = self._flush_one(pod, run)
+                except (ApiError, BlockedError) as error:
+                    return LogReport(unreadable=(str(error),))
+                log.folder.mkdir(parents=True, exist_ok=True)
+                replace_file(flushed, found.encode())
+            elif abs(clock() - at) >= _TO_REACH_THE_LOG:
+                problem = problem or flushed.read_text(errors="replace") or None
+                continue
+            waiting.append(f"{pod.name}: an unfinished line may be on its way")
+        return LogReport(unreadable=tuple(waiting), unflushed=problem)
+
+    def _flush_one(self, pod: Pod, run: ContainerRun) -> str:
+        """Returns why it cannot be done, or nothing."""
+        try:
+            done = exec.run(self._api, pod.name, run.name, inside.FLUSH)
+        except ApiError as error:
+            if error.can_pass:
+                raise
+            return "seeing an unfinished one needs the permission pods/exec, and a way for WebSockets"
+        return "" if done.output else "an unfinished one cannot be seen in an image with no shell"
 
 
 def _working(job: Job, present: Present) -> list[tuple[Pod, ContainerRun]]:
@@ -147,6 +165,8 @@ def _with_result(report: LogReport, job: Job, log: Log, raw: Json | None, chief:
         if may_be_prose and not (message.lstrip().startswith(b"{") or message.rstrip().endswith(b"}")):
             return report
         wrapped = inside.wrapper_shell(raw, chief.main)
-        cause = "its whole copy did not reach the log" if wrapped else "more needs a command and an image with sh"
+        cause = (
+            "its whole copy did not reach the log" if wrapped else "more needs a command, and sh or cluster.tools_image"
+        )
         return replace(report, result_cut=f"Kubernetes kept {len(message):,} bytes of the result file; {cause}")
     return report if may_be_prose and not message.lstrip().startswith(b"{") else replace(report, result_file=message)

@@ -202,6 +202,9 @@ class Transcript:
     def _on_note(self, kind: bytes, payload: bytes) -> None:
         self.cursor.saw_start |= kind == notes.START
         self.cursor.saw_end |= kind == notes.END
+        if kind == notes.EXITED:
+            self._log.folder.mkdir(parents=True, exist_ok=True)
+            self._log.path("exited").touch()
         if kind == notes.RESULT:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             replace_file(self._log.path("result"), payload, durable=True)

@@ -19,7 +19,7 @@ from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Le
 from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
-from jobtracker.domain.job import Job
+from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
@@ -138,6 +138,11 @@ class LocalBackend:
             for draft in self._home.attempts.glob(f".{ledger.path.stem}.*"):
                 draft.unlink(missing_ok=True)
         return True
+
+    def stop_strays(self, job: Job) -> bool:
+        numbers = (int(path.stem.rpartition(".")[2]) for path in self._home.attempts.glob(f"{job.key}.*.ledger"))
+        strays = [replace(job, attempts=(Attempt(n, 0, 0, unconfirmed=True),)) for n in numbers if job.is_stray(n)]
+        return sum(self.reap(stray, volumes=False) for stray in strays) == len(strays)
 
     def close(self) -> None:
         if self._dispatcher:

@@ -55,7 +55,7 @@ def stop(plan: dict[str, Any]) -> None:
         output = processes.reopen_pipe(entries.get("output", 0), pids)
         if output is not None:
             stack.callback(os.close, output)
-        processes.signal_all(pids, signal.SIGTERM)
+        processes.terminate(pids)
         began = time.monotonic()
         while pids:
             waited = time.monotonic() - began

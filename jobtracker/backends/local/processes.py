@@ -7,6 +7,7 @@ inherits that, whatever becomes of its parent, session, environment and open fil
 
 import os
 import resource
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -22,6 +23,7 @@ class _Process(NamedTuple):
     session: int
     start: str
     has_ended: bool
+    is_stopped: bool
 
 
 @cache
@@ -38,7 +40,7 @@ def _read(pid: int) -> _Process | None:
         return None
     # A process whose first thread has ended shows as a zombie while its other threads run.
     has_ended = fields[0] == b"Z" and int(fields[17]) <= 1
-    return _Process(pid, int(fields[1]), int(fields[3]), f"{_boot()}/{int(fields[19])}", has_ended)
+    return _Process(pid, int(fields[1]), int(fields[3]), f"{_boot()}/{int(fields[19])}", has_ended, fields[0] == b"T")
 
 
 def _living() -> Iterator[_Process]:
@@ -123,6 +125,12 @@ def reopen_pipe(inode: int, pids: list[int]) -> int | None:
                     if os.readlink(path := f"/proc/{pid}/fd/{name}") == f"pipe:[{inode}]":
                         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     return None
+
+
+def terminate(pids: list[int]) -> None:
+    """A process that is stopped handles SIGTERM only once it goes on."""
+    signal_all(pids, signal.SIGTERM)
+    signal_all([pid for pid in pids if (process := _read(pid)) and process.is_stopped], signal.SIGCONT)
 
 
 def signal_all(pids: list[int], number: int) -> None:

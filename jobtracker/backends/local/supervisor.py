@@ -111,7 +111,7 @@ class Supervisor:
             if kill_at is None and (self.stop_cause or self.ending):
                 self.ending.setdefault("stopped_by", self.stop_cause)
                 kill_at = now + self.plan["grace"] / 1000
-                processes.signal_all(processes.descendants(), signal.SIGTERM)
+                processes.terminate(processes.descendants())
             if kill_at is not None and now >= kill_at:
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 kill_at = now + 0.1
