@@ -21,7 +21,7 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 
 def job_folder(home: Home, key: str) -> Path:
-    return home.logs / str(int(key.partition("-")[0]) // 1000) / key
+    return home.logs.joinpath(str(int(key.partition("-")[0]) // 1000), key)
 
 
 def attempt_size(home: Home, key: str, attempt: int) -> int:

@@ -27,7 +27,13 @@ def installed(tmp_path_factory):
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, PROJECT)
     call(sys.executable, "-m", "venv", folder / "venv")
     declared = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
-    call(folder / "venv/bin/pip", "install", *folder.glob("*.whl"), *(one.replace(">=", "==") for one in declared))
+    call(
+        folder / "venv/bin/pip",
+        "install",
+        "--no-compile",
+        *folder.glob("*.whl"),
+        *(one.replace(">=", "==") for one in declared),
+    )
     return folder / "venv"
 
 

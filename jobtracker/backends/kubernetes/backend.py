@@ -119,6 +119,8 @@ class KubernetesBackend:
                     _test(_STAGE_PATH, names.HELD),
                     _set(_STAGE_PATH, names.RELEASED),
                     _set("/spec/suspend", False),
+                    # This ends the server's tracking of who set which field, a large part of each later update's cost.
+                    _set("/metadata/managedFields", [{}]),
                 ]
                 self._patch("jobs", sighting.job, changes)
 

@@ -3,7 +3,6 @@
 It may lag, so it is trusted for what it holds and never for what it lacks.
 """
 
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from contextlib import suppress
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes import names
 from jobtracker.backends.kubernetes.api import CONNECTION_ERRORS, Api, ApiError
+from jobtracker.backends.kubernetes.watch_lines import parse_changes
 from jobtracker.domain.spec import Json
 
 # Set on a pod that has been deleted. Its last status is kept for a while, since nothing else says how it ended.
@@ -181,7 +181,7 @@ class Mirror:
                     # Changes that have piled up cost far less CPU than being woken for each.
                     time.sleep(_REST_SECONDS)
                 *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(json.loads, lines)
+                yield from parse_changes(lines)
                 asked_at = time.monotonic()
         finally:
             reply.close()
