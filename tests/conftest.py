@@ -81,6 +81,8 @@ def proxy(cluster):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("heavy") and not os.environ.get("JOBTRACKER_TEST_NO_SKIPS"):
+        pytest.skip("they take minutes; `scripts/test --all` runs them")
     for marker in item.iter_markers("needs"):
         for need in marker.args:
             if need == "root" and os.geteuid():

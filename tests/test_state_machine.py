@@ -264,6 +264,9 @@ SABOTAGE = {
 def test_the_machine_notices_when_a_guarantee_is_broken(monkeypatch, guarantee):
     SABOTAGE[guarantee](monkeypatch)
     real = hold
+    if guarantee != "replay equals projection":
+        # The replay takes most of each step's time, and its finding would be ignored.
+        monkeypatch.setattr(upkeep, "verify", lambda _: ())
     monkeypatch.setitem(globals(), "hold", lambda name, holds: real(name, holds or name != guarantee))
     with pytest.raises(Broken, match=guarantee):
-        explore(300)
+        explore(1000)

@@ -14,6 +14,7 @@ def message(**keys):
     return json.dumps({"profile": "reduce"} | keys).encode()
 
 
+@pytest.mark.heavy
 def test_a_hundred_messages_survive_the_daemon_broker_and_receiver_going_down(cluster, broker, portal):
     cluster.configure(
         intake={"url": broker.url, "queue": "many", "profiles": ["reduce"]},

@@ -39,6 +39,7 @@ def installed(tmp_path_factory):
 
 @pytest.mark.own_nodes
 @pytest.mark.parametrize("reconciler", ["daemon", "cron"])
+@pytest.mark.heavy
 def test_from_a_wheel_a_job_times_out_and_leaves_only_its_log_and_data(installed, cluster, reconciler):
     cluster.program = [installed / "bin/jobtracker"]
     cluster.configure(volume={"out": {"mount": "/out", "persistent_volume": {"hostPath": {"path": cluster.folder}}}})
@@ -53,6 +54,7 @@ def test_from_a_wheel_a_job_times_out_and_leaves_only_its_log_and_data(installed
     assert (pod["node"], pod["containers"][0]["image_digest"][:7]) == ("localhost", "sha256:")
 
 
+@pytest.mark.heavy
 def test_from_a_git_url(installed, lab):
     source = lab.folder / "source"
     shutil.copytree(PROJECT / "jobtracker", source / "jobtracker", ignore=shutil.ignore_patterns("__pycache__"))

@@ -63,6 +63,7 @@ def test_a_request_over_the_limit_is_refused(head_node, call):
     assert call("POST", "/v1/cancel", b"[" * 100_000).status == 400
 
 
+@pytest.mark.heavy
 def test_schemathesis_finds_no_5xx_and_no_answer_unlike_the_openapi_file(head_node, call):
     # As a user who is no admin, so that nothing it makes up can run on this machine.
     token = head_node.run("token", "create", "--user", "games").out.strip()
@@ -75,6 +76,7 @@ def test_schemathesis_finds_no_5xx_and_no_answer_unlike_the_openapi_file(head_no
     assert done.returncode == 0, done.stdout[-6000:]
 
 
+@pytest.mark.heavy
 def test_fifty_clients_submit_ten_thousand_jobs_and_none_is_lost(head_node, call):
     def client(number):
         with Tracker(socket=head_node.folder / "api.sock") as tracker:

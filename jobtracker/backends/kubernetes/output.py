@@ -109,17 +109,17 @@ class Output:
                 continue
             # A line takes a moment to reach the log. The file tells a later read, or pass, that it has had that time.
             log = self._log(job, pod, run)
-            flushed = log.path("flushed")
-            at = flushed.stat().st_mtime_ns // 1_000_000 if flushed.exists() else -1
-            if at <= (log.last_written_at() or 0):
+            flushed, before = log.path("flushed"), f"{log.last_written_at()} "
+            found = flushed.read_text(errors="replace") if flushed.exists() else ""
+            if not found.startswith(before):
                 try:
-                    found = self._flush_one(pod, run)
+                    found = before + self._flush_one(pod, run)
                 except (ApiError, BlockedError) as error:
                     return LogReport(unreadable=(str(error),))
                 log.folder.mkdir(parents=True, exist_ok=True)
                 replace_file(flushed, found.encode())
-            elif abs(clock() - at) >= _TO_REACH_THE_LOG:
-                problem = problem or flushed.read_text(errors="replace") or None
+            elif abs(clock() - flushed.stat().st_mtime * SECOND) >= _TO_REACH_THE_LOG:
+                problem = problem or found.removeprefix(before) or None
                 continue
             waiting.append(f"{pod.name}: an unfinished line may be on its way")
         return LogReport(unreadable=tuple(waiting), unflushed=problem)
