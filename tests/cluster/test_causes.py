@@ -342,3 +342,17 @@ def test_a_job_that_prints_the_trackers_words_gets_its_own_advice(lab):
     job = lab.sh("echo waiting until n confirms that the work has stopped; exit 1")
     lab.settle()
     assert lab.json("why", job)["remedy"].startswith("Read `jobtracker logs")
+
+
+@pytest.mark.own_nodes
+def test_a_pod_that_is_deleted_as_it_starts_may_have_run_and_its_job_says_so(cluster):
+    puppets = Puppets(cluster, 1)
+    cluster.daemon()
+    job = cluster.sh("true")
+    path = f"pods/{puppets.placed(job)['metadata']['name']}"
+    eventually(lambda: cluster.job(job)["node_names"])
+    cluster.run("cancel", job)
+    eventually(lambda: "deletionTimestamp" in cluster.tenant.call("GET", path)["metadata"])
+    cluster.tenant.call("DELETE", path, gracePeriodSeconds="0")
+    (attempt,) = cluster.ended(job)["attempts"]
+    assert attempt["state"] == "CANCELLED" and "may have run unseen" in attempt["log_gaps"][0]

@@ -14,6 +14,7 @@ from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
 from jobtracker.domain.podspec import container_named
 from jobtracker.domain.spec import Json
+from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.home import Home, clock, replace_file
 
@@ -44,6 +45,7 @@ class Output:
         lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
         unread = not attempt.pods and attempt.outcome is not None and attempt.outcome.exit_code is not None
         lost += ["its pod was deleted before the log was read"] * unread
+        lost += [f"{pod.name}: deleted as it was starting, so it may have run unseen" for pod in _unseen(job, present)]
         unreadable = [f"{source.pod}: {found.unreadable}" for source, found in readings.items() if found.unreadable]
         report = describe_logs(self._home, job)
         report = replace(
@@ -144,6 +146,17 @@ def _working(job: Job, present: Present) -> list[tuple[Pod, ContainerRun]]:
         if run.started_at and run.exit_code is None
         if not inside.is_own(run.name) and run.name not in sidecars(present[pod.name])
     ]
+
+
+def _unseen(job: Job, present: Present) -> list[Pod]:
+    """The kubelet may start a container that it has been told to delete, and then reports neither it nor its log."""
+    attempt, outcome = job.attempt, job.attempt.outcome
+    if outcome is None or outcome.no_shell or attempt.stuck_on or outcome.reason == Reason.IMAGE_PULL:
+        return []
+    undeleted = {
+        name for name, raw in present.items() if GONE not in raw and "deletionTimestamp" not in raw["metadata"]
+    }
+    return [pod for pod in attempt.pods if pod.node and not pod.containers and pod.name not in undeleted]
 
 
 def _with_result(report: LogReport, job: Job, log: Log, raw: Json | None, chief: Pod) -> LogReport:
