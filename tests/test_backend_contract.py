@@ -268,6 +268,8 @@ def test_every_process_gets_sigterm_once_and_its_grace(site):
     site.daemon()
     child = site.write("child.sh", f"exec 2> /dev/null; {SAVES}").rename(site.shared / "child.sh")
     child.with_name("child.sh.stops").write_text(child.read_text().replace("training;", "training; kill -STOP $$;"))
+    # `timeout` passes the signal on to its group, so this child gets a second one that is not the tracker's.
+    child.with_name("child.sh.once").write_text(child.read_text().replace("echo saving", 'trap "" TERM; echo saving'))
     scripts = [
         f"sh {child}; echo went on",
         f"setsid sh {child} & wait; echo went on",
@@ -276,7 +278,7 @@ def test_every_process_gets_sigterm_once_and_its_grace(site):
     ]
     jobs = site.submit_keys(
         *({"script": script, "grace": "60s"} for script in scripts),
-        {"command": ["timeout", "600", "sh", "-c", scripts[0]], "grace": "60s"},
+        {"command": ["timeout", "600", "sh", "-c", f"sh {child}.once; echo went on"], "grace": "60s"},
     )
     for job in jobs:
         site.printed(job, "training")
