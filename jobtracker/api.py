@@ -8,12 +8,12 @@ from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any, Self, TypedDict, Unpack
 
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.states import FINAL_STATES
 from jobtracker.formats.draft import Draft
-from jobtracker.reading.logs import LogChoice
-from jobtracker.reading.query import FILTERS
+from jobtracker.queries.conditions import FILTERS
+from jobtracker.queries.logs import LogChoice
 
 Duration = str | timedelta
 Text = str | os.PathLike[str]

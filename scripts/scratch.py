@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from jobtracker.home import Home
+from jobtracker.files.home import Home
 
 PROGRAM = str(Path(sys.executable).with_name("jobtracker"))
 

@@ -7,13 +7,13 @@ a crash at any point.
 from collections.abc import Callable
 from typing import Protocol
 
-from jobtracker.archive import DAMAGED, Log, attempt_size, marker
-from jobtracker.domain.causes import last_words
+from jobtracker.domain.explanations import last_words
 from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.states import JobId, State
-from jobtracker.home import Home
+from jobtracker.files.archive import DAMAGED, Log, attempt_size, marker
+from jobtracker.files.home import Home
 
 # Given a job's id and uid and an attempt's number: whether the store has that attempt on record as over.
 IsOver = Callable[[JobId, str, int], bool]

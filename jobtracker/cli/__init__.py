@@ -10,7 +10,7 @@ import click
 
 from jobtracker import __version__
 from jobtracker.domain.errors import TrackerError, UserError, suggest
-from jobtracker.terminal import printable
+from jobtracker.formats.terminal import printable
 
 # By module, in the order of the help page.
 COMMANDS = {

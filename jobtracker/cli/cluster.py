@@ -8,9 +8,9 @@ import click
 from jobtracker.cli.options import connected, formatted
 from jobtracker.cli.output import Column, Json, local_time, note, print_rows, warn
 from jobtracker.cli.waiting import INTERRUPTED, Progress, deferred_interrupt
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.reading.query import refuse_empty
+from jobtracker.queries.conditions import refuse_empty
 
 _RESULTS = (
     Column("node", "NODE"),

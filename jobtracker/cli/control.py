@@ -4,7 +4,7 @@ import click
 
 from jobtracker.cli.options import Params, connected, filtered, parsed
 from jobtracker.cli.output import Json, note, warn
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
 from jobtracker.domain.units import parse_time_limit
 

@@ -8,9 +8,9 @@ import click
 
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import paint, print_json
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import TrackerError
-from jobtracker.terminal import printable
+from jobtracker.formats.terminal import printable
 
 
 @click.command()
@@ -21,8 +21,8 @@ def doctor(connection: Connection, as_json: bool) -> None:
 
     Exits 1 if something fails.
     """
-    from jobtracker.doctor import examine, examine_daemon
-    from jobtracker.doctor.finding import FAIL
+    from jobtracker.service.doctor import examine, examine_daemon
+    from jobtracker.service.doctor.finding import FAIL
 
     daemon = None
     # A config that cannot be read is reported below.

@@ -10,7 +10,7 @@ import click
 
 from jobtracker.cli.options import connected, formatted
 from jobtracker.cli.output import Column, Json, local_time, note, print_csv, print_table
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 
 _SCREENFUL, _PAGE = 50, 5000

@@ -10,10 +10,10 @@ import click
 
 from jobtracker.cli.options import Params, absolute, connected, filtered, formatted
 from jobtracker.cli.output import Column, Json, clock_time, local_time, note, print_csv, print_table, warn
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.reading.history import COLUMNS
-from jobtracker.reading.query import column_named, with_ids
+from jobtracker.queries.conditions import column_named, with_ids
+from jobtracker.queries.history import COLUMNS
 
 _SCREENFUL = 50
 _WATCH_SECONDS = 2

@@ -6,11 +6,11 @@ import click
 
 from jobtracker.cli.options import connected
 from jobtracker.cli.output import note
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.reading.logs import Chunk, LogChoice, LogPage
-from jobtracker.reading.query import whole_number
-from jobtracker.terminal import tame
+from jobtracker.formats.terminal import tame
+from jobtracker.queries.conditions import whole_number
+from jobtracker.queries.logs import Chunk, LogChoice, LogPage
 
 
 class LogPrinter:

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import click
 
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.times import format_utc, parse_time
-from jobtracker.home import clock
-from jobtracker.reading.query import refuse_empty
+from jobtracker.files.home import clock
+from jobtracker.queries.conditions import refuse_empty
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from jobtracker.domain.units import SECOND, format_clock, plain_number
-from jobtracker.terminal import cut_to, printable, width_of
+from jobtracker.formats.terminal import cut_to, printable, width_of
 
 Json = dict[str, Any]
 

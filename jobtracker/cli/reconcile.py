@@ -4,7 +4,7 @@ import click
 
 from jobtracker.cli.options import connected, parsed
 from jobtracker.cli.output import note
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import TrackerError, UserError
 
 
@@ -14,8 +14,8 @@ from jobtracker.domain.errors import TrackerError, UserError
 @connected
 def daemon(connection: Connection, log_format: str, as_json: bool) -> None:
     """Reconcile for ever. SIGHUP reloads the config; stopping it stops no job."""
-    from jobtracker.daemon.journal import log_to_stderr
     from jobtracker.daemon.main import Daemon
+    from jobtracker.daemon.own_log import log_to_stderr
 
     log_to_stderr(as_json=as_json or log_format == "json")
     Daemon(connection.home, connection.config_name).run()
@@ -41,9 +41,9 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
                 return
     import logging
 
-    from jobtracker.daemon.journal import log_to_stderr
-    from jobtracker.runner.one_shot import OneShot
-    from jobtracker.runner.preview import preview
+    from jobtracker.daemon.own_log import log_to_stderr
+    from jobtracker.reconcile.one_shot import OneShot
+    from jobtracker.reconcile.preview import preview
 
     log_to_stderr(as_json=False)
     # It ends with the same news as an error.
@@ -72,8 +72,8 @@ def web(connection: Connection, listen: str) -> None:
     import signal
 
     from jobtracker.config.team import check_address
-    from jobtracker.daemon.journal import log_to_stderr
-    from jobtracker.metrics import Metrics
+    from jobtracker.daemon.own_log import log_to_stderr
+    from jobtracker.reconcile.metrics import Metrics
     from jobtracker.web.server import serve_tcp
     from jobtracker.web.site import Door, Site
 

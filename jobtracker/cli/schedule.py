@@ -7,7 +7,7 @@ import click
 from jobtracker.cli.job_options import drafts_from, job_options, print_objects
 from jobtracker.cli.options import connected, formatted
 from jobtracker.cli.output import Column, local_time, note, print_rows
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 
 _COLUMNS = (

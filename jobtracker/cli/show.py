@@ -8,9 +8,9 @@ import click
 
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, Json, clock_time, local_time, paint, plain, print_json, print_table
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.formats.draft import is_passed_on
-from jobtracker.terminal import printable
+from jobtracker.formats.terminal import printable
 
 _ATTEMPTS = (
     Column("attempt", "ATTEMPT", right=True),

@@ -4,7 +4,7 @@ import click
 
 from jobtracker.cli.options import as_json, connected, formatted, parsed
 from jobtracker.cli.output import Column, local_time, note, print_json, print_rows
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.units import parse_duration
 
 _DELIVERIES = (

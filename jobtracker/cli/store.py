@@ -9,12 +9,12 @@ import click
 
 from jobtracker.cli.options import as_json, connected, parsed
 from jobtracker.cli.output import print_json
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError, plural
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import MIB
-from jobtracker.home import clock, user_name
-from jobtracker.terminal import printable
+from jobtracker.files.home import clock, user_name
+from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
     from jobtracker.store.writer import Store
@@ -48,9 +48,9 @@ def verify(connection: Connection, as_json: bool) -> None:
     from contextlib import closing
     from itertools import islice
 
-    from jobtracker.store import upkeep
+    from jobtracker.store import maintenance
 
-    with closing(upkeep.verify(_existing(connection))) as found:
+    with closing(maintenance.verify(_existing(connection))) as found:
         problems = list(islice(found, _MOST_PROBLEMS))
     if as_json:
         print_json({"ok": not problems, "problems": problems})
@@ -63,9 +63,9 @@ def verify(connection: Connection, as_json: bool) -> None:
 @connected
 def rebuild(connection: Connection) -> None:
     """Make every table again from the event log."""
-    from jobtracker.store import upkeep
+    from jobtracker.store import maintenance
 
-    print(f"rebuilt {plural(upkeep.rebuild(_existing(connection), user_name(), clock()), 'job')}")
+    print(f"rebuilt {plural(maintenance.rebuild(_existing(connection), user_name(), clock()), 'job')}")
 
 
 @store.command()
@@ -87,10 +87,10 @@ def backup(connection: Connection, file: Path) -> None:
 @connected
 def prune(connection: Connection, older_than: str, dry_run: bool) -> None:
     """Remove the logs of old jobs. Their history stays."""
-    from jobtracker.store import upkeep
+    from jobtracker.store import maintenance
 
     before = parsed("--older-than", lambda text: parse_time(text, clock()), older_than)
-    jobs, size = upkeep.prune(_existing(connection), before, user_name(), clock(), dry_run=dry_run)
+    jobs, size = maintenance.prune(_existing(connection), before, user_name(), clock(), dry_run=dry_run)
     print(f"{'would remove' if dry_run else 'removed'} the logs of {plural(jobs, 'job')}, {size / MIB:,.1f} MiB")
 
 

@@ -8,7 +8,7 @@ import click
 from jobtracker.cli.job_options import SETTINGS, drafts_from, job_options, print_objects
 from jobtracker.cli.options import connected
 from jobtracker.cli.output import note, warn
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.formats.draft import Json
 

@@ -7,7 +7,7 @@ import click
 from jobtracker.cli.history import watch
 from jobtracker.cli.options import Params, connected, filtered, formatted
 from jobtracker.cli.output import Column, Json, clock_time, note, print_json, print_rows, print_table, warn
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 
 _BAR = 16

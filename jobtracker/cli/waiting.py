@@ -11,10 +11,10 @@ import click
 from jobtracker.cli.logs import LogPrinter
 from jobtracker.cli.options import connected, parsed
 from jobtracker.cli.output import Json, note, warn
-from jobtracker.connect import Connection
+from jobtracker.client.connection import Connection
 from jobtracker.domain.states import FINAL_STATES, JobId, Reason, State
 from jobtracker.domain.units import SECOND, parse_duration
-from jobtracker.reading.logs import LogChoice
+from jobtracker.queries.logs import LogChoice
 
 NOT_ALL_SUCCEEDED, GAVE_UP, TIMED_OUT, INTERRUPTED, PIPE_CLOSED = 3, 4, 124, 130, 141
 _BAR = 30

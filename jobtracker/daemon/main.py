@@ -12,14 +12,14 @@ from pathlib import Path
 from jobtracker import __version__
 from jobtracker.config.files import read_config
 from jobtracker.config.model import check_config
-from jobtracker.daemon.journal import Journal
+from jobtracker.daemon.own_log import Journal
 from jobtracker.daemon.system import Doorbell, allow_many_files, share_one_heap, tell_systemd
 from jobtracker.daemon.timers import Timers
 from jobtracker.daemon.workers import Workers
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND
-from jobtracker.home import Home, clock, replace_file, uptime
-from jobtracker.runner.passes import Runner
+from jobtracker.files.home import Home, clock, replace_file, uptime
+from jobtracker.reconcile.passes import Runner
 from jobtracker.store.filesystem import network_warning
 from jobtracker.web.server import serve_socket, serve_tcp
 from jobtracker.web.site import Door, Site

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from jobtracker.domain.units import SECOND, format_duration
-from jobtracker.home import clock, uptime
+from jobtracker.files.home import clock, uptime
 
 log = logging.getLogger(__name__)
 

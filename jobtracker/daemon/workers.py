@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import closing
 
 from jobtracker.config.model import Config
+from jobtracker.daemon.intake import Consumer
 from jobtracker.domain.errors import TrackerError
-from jobtracker.home import Home
-from jobtracker.intake import Consumer
-from jobtracker.notify.courier import Courier
+from jobtracker.files.home import Home
+from jobtracker.notify.delivery import Courier
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)

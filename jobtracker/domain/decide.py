@@ -7,7 +7,7 @@ event to record or an action, and an action is only taken once the events before
 from dataclasses import dataclass, replace
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.causes import describe_exit
+from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import (
     CANCELLATION,
     SUCCESS,

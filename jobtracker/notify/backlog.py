@@ -10,7 +10,7 @@ from jobtracker.domain.job import apply
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
-from jobtracker.reading.history import JOB_JSON
+from jobtracker.queries.history import JOB_JSON
 from jobtracker.store import replay
 from jobtracker.store.projections import job_row
 from jobtracker.store.writer import Transaction

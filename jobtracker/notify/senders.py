@@ -67,7 +67,7 @@ def _body(receiver: Receiver, message: Json) -> bytes:
 def _send_http(receiver: Receiver, url: str, message: Json) -> None:
     import urllib3
 
-    from jobtracker.outbound import open_pool, proxy_for, tls_context
+    from jobtracker.config.outbound import open_pool, proxy_for, tls_context
 
     headers = {"Content-Type": "application/json", "User-Agent": f"jobtracker/{__version__}"}
     headers |= {"Idempotency-Key": message["delivery_id"]} | {

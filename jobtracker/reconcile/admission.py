@@ -12,7 +12,7 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import Dependency
 from jobtracker.domain.states import Phase, State
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.store import agenda
+from jobtracker.store import worklist
 from jobtracker.store.writer import Store, Transaction
 
 log = logging.getLogger(__name__)
@@ -32,21 +32,21 @@ def settle_dependencies(transaction: Transaction) -> bool:
     store, settled = transaction.store, False
     namesakes: dict[tuple[str, str], int] = {}
     known: dict[Dependency, frozenset[str]] = {}
-    for number in agenda.worth_judging(store):
+    for number in worklist.worth_judging(store):
         submitted = store.submission(number).submitted
         states: dict[Dependency, frozenset[str]] = {}
         for dependency in submitted.spec.dependency:
             if dependency.kind == SINGLETON:
-                namesakes = namesakes or agenda.oldest_namesakes(store)
+                namesakes = namesakes or worklist.oldest_namesakes(store)
                 is_first = namesakes[submitted.user, submitted.spec.name] == number
                 states[dependency] = frozenset(() if is_first else {State.PENDING})
             else:
-                states[dependency] = known[dependency] = known.get(dependency) or agenda.states_behind(
+                states[dependency] = known[dependency] = known.get(dependency) or worklist.states_behind(
                     store, dependency
                 )
         if event := judge_dependencies(states, transaction.now):
             settled = True
-            for job_id, version in agenda.blocked_tasks(store, number).items():
+            for job_id, version in worklist.blocked_tasks(store, number).items():
                 transaction.append(store.load(job_id, version), [event])
     transaction.flush()
     return settled
@@ -64,19 +64,21 @@ class Admitter:
         """`targets` has the backends that can be used now, `problems` the others. Returns whether more may fit."""
         store, jobs = self._store, []
         objections: dict[int, str | None] = {}
-        lanes = agenda.lanes(store)
+        lanes = worklist.lanes(store)
         open_lanes = [lane for lane in lanes if lane.backend in targets]
         waits: dict[Lane, Wait | None] = {lane: problems[lane.backend] for lane in lanes if lane.backend in problems}
         if open_lanes:
-            live = [store.load(job_id, version) for job_id, version in agenda.in_phase(store, Phase.LIVE).items()]
+            live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
             usage = self._recent_usage(transaction.now, policy) if len({lane.user for lane in lanes}) > 1 else {}
-            admission = admit({lane: agenda.queue(store, lane) for lane in open_lanes}, live, usage, policy, PER_ROUND)
+            admission = admit(
+                {lane: worklist.queue(store, lane) for lane in open_lanes}, live, usage, policy, PER_ROUND
+            )
             waits |= admission.held_back
             jobs = [store.load(job_id) for job_id in admission.admitted]
             target = next(filter(None, (targets[job.spec.backend] for job in jobs)), None)
-            if target and agenda.pinned_cluster(store) is None:
-                transaction.append_to(agenda.STORE_STREAM, ev.ClusterPinned(target))
-            unhealthy = agenda.failed_checks(store) if target else {}
+            if target and worklist.pinned_cluster(store) is None:
+                transaction.append_to(worklist.STORE_STREAM, ev.ClusterPinned(target))
+            unhealthy = worklist.failed_checks(store) if target else {}
             for job in jobs:
                 if job.id.number not in objections:
                     objections[job.id.number] = self._judge(job)
@@ -86,7 +88,7 @@ class Admitter:
                     transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
             transaction.flush()
         for lane, wait in waits.items():
-            for job_id, version in agenda.head_of(store, lane, _TOLD).items():
+            for job_id, version in worklist.head_of(store, lane, _TOLD).items():
                 if (job := store.load(job_id, version)).wait != wait:
                     transaction.append(job, [ev.Waiting(wait)])
         # A job that was held instead leaves its room to the next.
@@ -103,6 +105,6 @@ class Admitter:
     def _recent_usage(self, now: Millis, policy: Policy) -> dict[str, float]:
         if not self._usage_at <= now < self._usage_at + _USAGE_LIFETIME:
             shares = policy.shares
-            self._usage = agenda.recent_usage(self._store, now - shares.usage_window, now, shares.cpus_per_gpu)
+            self._usage = worklist.recent_usage(self._store, now - shares.usage_window, now, shares.cpus_per_gpu)
             self._usage_at = now
         return self._usage

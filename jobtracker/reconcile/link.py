@@ -7,7 +7,7 @@ from jobtracker.backends.contract import Backend, BlockedError
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.store.agenda import pinned_elsewhere
+from jobtracker.store.worklist import pinned_elsewhere
 
 log = logging.getLogger(__name__)
 

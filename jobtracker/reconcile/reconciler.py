@@ -21,7 +21,7 @@ from jobtracker.domain.units import SECOND, Millis
 from jobtracker.reconcile.admission import Admitter, Objection, settle_dependencies
 from jobtracker.reconcile.link import Link
 from jobtracker.reconcile.pacing import Answer, Pace
-from jobtracker.store import agenda
+from jobtracker.store import worklist
 from jobtracker.store.restore import note_high_water
 from jobtracker.store.writer import Store
 
@@ -82,7 +82,7 @@ class Reconciler:
         return sum(pace.backend == backend for pace in self._paces.values())
 
     def next_look_at(self) -> Millis | None:
-        times = [pace.look_at for pace in self._paces.values()] + [agenda.next_due(self.store, self._clock())]
+        times = [pace.look_at for pace in self._paces.values()] + [worklist.next_due(self.store, self._clock())]
         return min(filter(None, times), default=None)
 
     def _round(self) -> bool:
@@ -105,10 +105,10 @@ class Reconciler:
         return recorded or bool(acting) or len(moves) == _LOOKS_PER_ROUND
 
     def _backend(self, name: str, now: Millis) -> Backend | None:
-        return self.links[name].ready(lambda: agenda.pinned_cluster(self.store), now)
+        return self.links[name].ready(lambda: worklist.pinned_cluster(self.store), now)
 
     def _look(self, now: Millis) -> list[Move]:
-        versions = agenda.in_phase(self.store, Phase.LIVE) | agenda.due(self.store, now)
+        versions = worklist.in_phase(self.store, Phase.LIVE) | worklist.due(self.store, now)
         self._paces = {job_id: self._paces.get(job_id) or Pace() for job_id in versions}
         if len(self._keys) > 2 * len(versions) + 100:
             self._keys = {key: job_id for key, job_id in self._keys.items() if job_id in versions}
@@ -190,7 +190,7 @@ class Reconciler:
         """Returns whether anything was recorded, and the moves that still stand, each with its job up to date."""
         store = self.store
         # Connecting can be slow, so it happens before the write lock is taken.
-        waiting = {name: self._backend(name, now) for name in {lane.backend for lane in agenda.lanes(store)}}
+        waiting = {name: self._backend(name, now) for name in {lane.backend for lane in worklist.lanes(store)}}
         targets = {name: backend.target() for name, backend in waiting.items() if backend}
         problems = {name: problem for name in waiting if (problem := self.links[name].problem)}
         if self._admitted_as_of == (store.last_seq(), targets, problems, self.policy) and not any(
@@ -269,7 +269,9 @@ class Reconciler:
             return
         self._swept_at = now
         for name, link in self.links.items():
-            wanted = link.backend or link.problem or (name != LOCAL and agenda.ended_uncreated_lately(self.store, now))
+            wanted = (
+                link.backend or link.problem or (name != LOCAL and worklist.ended_uncreated_lately(self.store, now))
+            )
             if wanted and (backend := self._backend(name, now)):
                 try:
                     backend.sweep(self._is_over)

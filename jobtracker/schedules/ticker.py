@@ -7,11 +7,11 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import MINUTE, Millis
-from jobtracker.schedules import book
-from jobtracker.schedules.book import Schedule
+from jobtracker.jobs.access import Caller
+from jobtracker.jobs.commands import cancel_within, new_uid, reauthorize, unfinished_tasks
+from jobtracker.schedules import registry
+from jobtracker.schedules.registry import Schedule
 from jobtracker.store.writer import Store, Transaction
-from jobtracker.tracker.access import Caller
-from jobtracker.tracker.commands import cancel_within, new_uid, reauthorize, unfinished_tasks
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ class Ticker:
         if count == self._count_seen and (self.next_at is None or now < self.next_at):
             return
         upcoming = []
-        for schedule in book.load_all(db):
+        for schedule in registry.load_all(db):
             next_at = None if schedule.paused else _next_tick(schedule)
             if next_at is not None and next_at <= now:
                 with self._store.transaction("schedule", now) as transaction:
                     # It may have been paused or removed a moment ago.
-                    if book.load(db, schedule.name) == schedule:
+                    if registry.load(db, schedule.name) == schedule:
                         _catch_up(transaction, schedule, config)
                 next_at = schedule.cron.next_after(now)
             upcoming.append(next_at)

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from jobtracker.domain.errors import TrackerError
-from jobtracker.home import Home, replace_file
+from jobtracker.files.home import Home, replace_file
 from jobtracker.store.connection import connect, explain, format_of
 
 _RESTORE = "Restore it from a backup, or move the whole folder away to start afresh."

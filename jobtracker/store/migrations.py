@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 
-from jobtracker.home import Home, sync_folder
+from jobtracker.files.home import Home, sync_folder
 from jobtracker.store import connection as formats
 from jobtracker.store.damage import checked_format
 from jobtracker.store.tables import schema_statements

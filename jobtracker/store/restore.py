@@ -17,8 +17,8 @@ from jobtracker.domain.errors import UserError
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import Phase
 from jobtracker.domain.units import Millis
-from jobtracker.home import Home, sync_folder
-from jobtracker.store import agenda
+from jobtracker.files.home import Home, sync_folder
+from jobtracker.store import worklist
 from jobtracker.store.writer import Store, Transaction
 
 _ACTOR = "restore"
@@ -73,7 +73,7 @@ def _is_behind_its_mark(store: Store) -> bool:
 
 def _hold_all(transaction: Transaction) -> int:
     store, held = transaction.store, 0
-    unfinished = [pair for phase in Phase for pair in agenda.in_phase(store, phase).items()]
+    unfinished = [pair for phase in Phase for pair in worklist.in_phase(store, phase).items()]
     for job in (store.load(job_id, version) for job_id, version in unfinished):
         if not job.spec.managed:
             continue

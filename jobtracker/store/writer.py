@@ -19,7 +19,7 @@ from jobtracker.domain.errors import no_such_job
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
-from jobtracker.home import Home
+from jobtracker.files.home import Home
 from jobtracker.store import replay
 from jobtracker.store.connection import connect, explain
 from jobtracker.store.damage import OpenFiles, refuse_if_damaged

@@ -9,7 +9,7 @@ from jobtracker.domain.limits import MAX_DEPTH, MAX_JOBS_AT_ONCE, depth_of
 from jobtracker.domain.spec import Json
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
-from jobtracker.reading.query import FILTERS
+from jobtracker.queries.conditions import FILTERS
 
 # A constraint also makes pydantic refuse text that is not Unicode, which SQLite could not take.
 Text = Annotated[str, StringConstraints(max_length=4096)]

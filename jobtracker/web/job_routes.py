@@ -12,8 +12,8 @@ from jobtracker.domain.limits import MAX_FILE_BYTES
 from jobtracker.domain.spec import Json
 from jobtracker.formats.jobfile import read_jobs
 from jobtracker.formats.text import decode
-from jobtracker.reading.logs import LogChoice
-from jobtracker.reading.query import FILTERS
+from jobtracker.queries.conditions import FILTERS
+from jobtracker.queries.logs import LogChoice
 from jobtracker.web import bodies, shapes
 from jobtracker.web.routing import flag, number, params, route
 from jobtracker.web.shapes import FLAG, JOB, RECEIPT, TEXT, WHOLE, many, maybe, record

@@ -8,7 +8,7 @@ from flask import request
 
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.spec import Json
-from jobtracker.reading.query import whole_number
+from jobtracker.queries.conditions import whole_number
 from jobtracker.web.bodies import Body, checked
 from jobtracker.web.shapes import ANY_OBJECT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cheroot import wsgi
 
-from jobtracker.client import Client
+from jobtracker.client.http import Client
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import create_app

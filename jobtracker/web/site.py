@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING
 from flask import request
 from werkzeug.exceptions import Unauthorized
 
-from jobtracker import tokens
 from jobtracker.config.files import ConfigFile
 from jobtracker.config.model import Config
-from jobtracker.desk.reader import Reader
-from jobtracker.desk.writer import Writer
 from jobtracker.domain.errors import DeniedError
-from jobtracker.home import Home, clock, user_name
-from jobtracker.metrics import Metrics
-from jobtracker.reading.source import Source
+from jobtracker.files.home import Home, clock, user_name
+from jobtracker.jobs.access import Caller
+from jobtracker.queries.view import Source
+from jobtracker.reconcile.metrics import Metrics
+from jobtracker.service import tokens
+from jobtracker.service.history import Reader
+from jobtracker.service.jobs import Writer
 from jobtracker.store.writer import Store
-from jobtracker.tracker.access import Caller
 
 if TYPE_CHECKING:
-    from jobtracker.desk.cluster import ClusterDesk
+    from jobtracker.service.nodes import ClusterDesk
 
 
 class Door(Enum):
@@ -81,7 +81,7 @@ class Visit:
 
     @cached_property
     def cluster(self) -> "ClusterDesk":
-        from jobtracker.desk.cluster import ClusterDesk
+        from jobtracker.service.nodes import ClusterDesk
 
         return ClusterDesk(self.site.home, self.site.lend_store, self.config, self.caller)
 

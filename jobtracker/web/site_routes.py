@@ -2,13 +2,14 @@
 
 from werkzeug.exceptions import ServiceUnavailable
 
-from jobtracker import __version__, metrics
+from jobtracker import __version__
 from jobtracker.domain.errors import DeniedError, NotFoundError, quote
 from jobtracker.domain.spec import Json
-from jobtracker.home import clock
-from jobtracker.reading.health import QUIET_TOO_LONG
-from jobtracker.reading.query import whole_number
-from jobtracker.schedules.book import CHANGES
+from jobtracker.files.home import clock
+from jobtracker.queries.conditions import whole_number
+from jobtracker.queries.health import QUIET_TOO_LONG
+from jobtracker.reconcile import metrics
+from jobtracker.schedules.registry import CHANGES
 from jobtracker.web import bodies
 from jobtracker.web.routing import route
 from jobtracker.web.shapes import ANY_OBJECT, FLAG, SCAN_RESULT, TEXT, WHOLE, many, maybe, record

@@ -11,7 +11,7 @@ from jobtracker.domain.job import Job
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import DAY, GIB, HOUR, MINUTE, Millis
-from jobtracker.home import Home, clock
+from jobtracker.files.home import Home, clock
 from jobtracker.store.writer import Store, Transaction
 
 USERS = 200

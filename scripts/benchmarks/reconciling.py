@@ -12,7 +12,7 @@ from threading import local
 
 from jobtracker import Tracker
 from jobtracker.config.model import load_config
-from jobtracker.runner.one_shot import OneShot
+from jobtracker.reconcile.one_shot import OneShot
 from scripts.benchmarks.measure import Row, compare, cpu_seconds, megabytes, percent_of_a_core, timed
 from scripts.cluster import control
 from scripts.cluster.common import Api

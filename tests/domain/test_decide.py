@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.causes import CAUSES, last_words
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
+from jobtracker.domain.explanations import CAUSES, last_words
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay

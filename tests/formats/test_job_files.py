@@ -8,7 +8,7 @@ from jobtracker.domain.limits import MAX_FILE_BYTES
 from jobtracker.domain.units import HOUR
 from jobtracker.formats.jobfile import read_jobs
 from jobtracker.formats.text import decode
-from jobtracker.tracker.resolve import resolve
+from jobtracker.jobs.resolve import resolve
 
 SITE = Config.model_validate(
     {

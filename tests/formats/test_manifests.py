@@ -5,14 +5,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobtracker.backends.kubernetes.render import all_objects
+from jobtracker.backends.kubernetes.rendering.render import all_objects
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.merge import merge
 from jobtracker.formats.jobfile import read_jobs
-from jobtracker.tracker.access import Caller
-from jobtracker.tracker.commands import first_attempt
-from jobtracker.tracker.resolve import resolve
+from jobtracker.jobs.access import Caller
+from jobtracker.jobs.commands import first_attempt
+from jobtracker.jobs.resolve import resolve
 
 SITE = Config.model_validate({"profile": {"torch-distributed": {"image": "site/torch"}}})
 

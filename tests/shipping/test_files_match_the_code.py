@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 import jobtracker
 from jobtracker.api import JobOptions
-from jobtracker.backends.kubernetes.permissions import NEEDS
+from jobtracker.backends.kubernetes.connection.permissions import NEEDS
 from jobtracker.cli import root
 from jobtracker.config.model import Config, load_config
 from jobtracker.domain.states import Reason

@@ -12,10 +12,10 @@ import pytest
 
 from jobtracker.config.files import ConfigFile
 from jobtracker.config.model import Config
-from jobtracker.desk.reader import Reader
 from jobtracker.domain.errors import TrackerError
-from jobtracker.metrics import Metrics
-from jobtracker.reading.source import Source
+from jobtracker.queries.view import Source
+from jobtracker.reconcile.metrics import Metrics
+from jobtracker.service.history import Reader
 from jobtracker.store import connection
 from jobtracker.store.writer import Store
 from tests.support.lab import PROJECT
@@ -23,9 +23,10 @@ from tests.support.past import record
 
 ON_THE_OLDEST = [
     "tests/store",
-    "tests/commands/test_history.py",
-    "tests/commands/test_daemon.py::test_it_logs_one_line_for_each_change_of_state",
-    "tests/pipeline/test_deliveries.py::test_the_default_body_is_the_job_and_passes_from_cron_send_it_once",
+    "tests/queries",
+    "tests/cli/test_history.py",
+    "tests/daemon/test_daemon.py::test_it_logs_one_line_for_each_change_of_state",
+    "tests/notify/test_deliveries.py::test_the_default_body_is_the_job_and_passes_from_cron_send_it_once",
 ]
 
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from jobtracker import cli
-from jobtracker.archive import LogWriter
-from jobtracker.backends.kubernetes.api import Api
+from jobtracker.backends.kubernetes.connection.api import Api
 from jobtracker.backends.local.backend import LocalBackend
+from jobtracker.files.archive import LogWriter
 from jobtracker.store.writer import Store
 
 DIED_AT = Path("died-at")

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import Ledger
 from jobtracker.config.files import ConfigFile
-from jobtracker.desk.reader import Reader
 from jobtracker.domain.merge import merge
-from jobtracker.home import Home
-from jobtracker.reading.source import Source
+from jobtracker.files.home import Home
+from jobtracker.queries.view import Source
+from jobtracker.service.history import Reader
 from tests.support.forked import run_forked
 
 PROJECT = Path(__file__).resolve().parents[2]

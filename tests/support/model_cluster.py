@@ -9,9 +9,9 @@ import json
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
-from jobtracker.backends.kubernetes import names
-from jobtracker.backends.kubernetes.api import Api, ApiError, unreachable
-from jobtracker.backends.kubernetes.mirror import is_finished
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError, unreachable
+from jobtracker.backends.kubernetes.observing.cache import is_finished
+from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.times import format_utc
 
 

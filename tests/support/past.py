@@ -7,7 +7,7 @@ from jobtracker.domain.facts import SUCCESS, Pod, PodState, failure
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import HOUR
-from jobtracker.home import clock
+from jobtracker.files.home import clock
 from jobtracker.store.writer import Store
 
 

@@ -6,21 +6,23 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from jobtracker.backends.contract import BlockedError, IsOver
-from jobtracker.backends.kubernetes import names, objects, rules
-from jobtracker.backends.kubernetes.api import Api, ApiError
-from jobtracker.backends.kubernetes.lookups import CachedLookups
-from jobtracker.backends.kubernetes.mirror import GONE, Mirror
-from jobtracker.backends.kubernetes.observe import lacks_something, observe
-from jobtracker.backends.kubernetes.output import Output, Present
-from jobtracker.backends.kubernetes.placement import avoided_nodes, label_of
-from jobtracker.backends.kubernetes.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
-from jobtracker.backends.kubernetes.sighting import Sighting
+from jobtracker.backends.kubernetes import objects
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.logs.output import Output, Present
+from jobtracker.backends.kubernetes.observing import rules
+from jobtracker.backends.kubernetes.observing.cache import GONE, Mirror
+from jobtracker.backends.kubernetes.observing.lookups import CachedLookups
+from jobtracker.backends.kubernetes.observing.observation import Sighting
+from jobtracker.backends.kubernetes.observing.observe import lacks_something, observe
+from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
+from jobtracker.backends.kubernetes.rendering import names
+from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId, Reason
-from jobtracker.home import Home, clock
+from jobtracker.files.home import Home, clock
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
 # How long the garbage collector is given to delete a Job's pods before the daemon does it. On a busy

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from jobtracker.backends.kubernetes.api import Api, ApiError
-from jobtracker.backends.kubernetes.pods import condition
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.observing.pods import condition
 from jobtracker.domain.podspec import requested
 from jobtracker.domain.units import parse_quantity
 

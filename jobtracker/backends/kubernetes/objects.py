@@ -1,10 +1,10 @@
 """Create and delete a job's objects so that either can be repeated after a crash or a lost reply."""
 
 from jobtracker.backends.contract import BlockedError
-from jobtracker.backends.kubernetes import launchers, names, render
-from jobtracker.backends.kubernetes.api import Api, ApiError
-from jobtracker.backends.kubernetes.pods import condition
-from jobtracker.backends.kubernetes.volumes import volume_objects
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.observing.pods import condition
+from jobtracker.backends.kubernetes.rendering import launchers, names, render
+from jobtracker.backends.kubernetes.rendering.volumes import volume_objects
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import PodSettings

@@ -12,18 +12,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import jobtracker
-from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Ledger, attempt_time
-from jobtracker.domain.causes import describe_exit
 from jobtracker.domain.decide import timeout
+from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
 from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
-from jobtracker.home import Home, clock, replace_file, sync_folder
+from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.home import Home, clock, replace_file, sync_folder
 
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.dispatcher import serve; serve()"
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jobtracker.backends.local import processes
-from jobtracker.home import Home, replace_file, uptime
+from jobtracker.files.home import Home, replace_file, uptime
 
 POD = "local"
 # Tells a supervisor to read its files. It may have gone on to another attempt, so the signal alone means nothing.

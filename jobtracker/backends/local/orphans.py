@@ -9,10 +9,10 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import POD, Entries, Ledger, append, attempt_time
-from jobtracker.home import Home
+from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.home import Home
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.05, 0.5
 

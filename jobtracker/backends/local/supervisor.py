@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from jobtracker.archive import Log, LogWriter
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, Ledger, append
-from jobtracker.home import Home, uptime
+from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.home import Home, uptime
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _ANNOUNCE_AFTER_SECONDS = 0.01

@@ -1,0 +1,1 @@
+"""Calls to the API server: the kubeconfig, credentials and transport."""

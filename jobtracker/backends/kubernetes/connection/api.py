@@ -1,0 +1,341 @@
+"""Calls to the API server with plain dicts. Only the server's own answers are passed on."""
+
+import http.client
+import json
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+import tenacity
+import urllib3
+
+from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes.connection.clock import ServerClock, elapsed_ms
+from jobtracker.backends.kubernetes.connection.kubeconfig import configured_namespace as configured_namespace
+from jobtracker.backends.kubernetes.connection.session import Login, Session
+from jobtracker.backends.kubernetes.connection.session import unreachable as unreachable
+from jobtracker.domain.facts import Wait
+from jobtracker.domain.spec import Json
+from jobtracker.domain.states import Reason
+
+if TYPE_CHECKING:
+    from websocket import WebSocket
+
+CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
+_CONNECT_SECONDS, _READ_SECONDS = 4, 15
+_PAGE = 500
+_NEVER = urllib3.Retry(False)
+_CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
+_GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
+_PATCH_TYPES: dict[type, str] = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, body: bytes, retry_after: str | None = None) -> None:
+        reply = _parse(body) or {"message": body[:200].decode(errors="replace")}
+        self.status = status
+        # A gateway or a load balancer answers too, and its refusals say nothing about the object.
+        self.from_server = reply.get("kind") == "Status"
+        details = reply.get("details")
+        self.about = details.get("name") if isinstance(details, dict) else None
+        self.reason = str(reply.get("reason") or "")
+        self.message = str(reply.get("message") or f"HTTP status {status}")[:1000]
+        self.retry_after = int(retry_after) if retry_after and retry_after.isdecimal() else 0
+        super().__init__(self.message)
+
+    def says_absent(self, name: str) -> bool:
+        """Whether the API server itself has looked for this object, and not found it."""
+        return self.status == 404 and self.from_server and self.about == name
+
+    @property
+    def can_pass(self) -> bool:
+        return self.status == 429 or self.status >= 500
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    return max(getattr(error, "retry_after", 0), 0.1 * state.attempt_number)
+
+
+def _is_worth_repeating(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        return error.can_pass and error.retry_after <= 2
+    # A call that timed out has already used up its share of the pass.
+    return isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.NewConnectionError)
+
+
+class Api:
+    """Safe to share between threads. Trouble with the server as a whole is raised as an outage."""
+
+    _clock: ServerClock | None = None
+
+    def __init__(self, namespace: str | None, context: str | None) -> None:
+        self._namespace, self._context = namespace, context
+        self._session = Session(namespace, context)
+        self._reload_lock = threading.Lock()
+        self._clock = ServerClock()
+        self.errors = 0
+
+    @property
+    def namespace(self) -> str:
+        return self._session.namespace
+
+    @property
+    def target(self) -> str:
+        return self._session.target
+
+    def now(self) -> int | None:
+        """The server's time in ms: never ahead of it, and about a second behind at most. None before any reply."""
+        return self._clock.at(elapsed_ms()) if self._clock else None
+
+    def get(self, resource: str, name: str) -> Json | None:
+        try:
+            return self.call("GET", resource, name)
+        except ApiError as error:
+            if error.says_absent(name):
+                return None
+            raise
+
+    def list_all(self, resource: str, *, everywhere: bool = False, **query: str) -> tuple[list[Json], str]:
+        """Every page, and the version to watch from. A listing that breaks off raises."""
+        items: list[Json] = []
+        page_query = query | {"limit": str(_PAGE)}
+        while True:
+            page = self.call("GET", resource, query=page_query, everywhere=everywhere)
+            items += page["items"] or ()
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            page_query["continue"] = page["metadata"]["continue"]
+
+    def create(self, resource: str, body: Json, **query: str) -> Json:
+        return self.call("POST", resource, body=body, query={"fieldValidation": "Strict"} | query)
+
+    def apply(self, resource: str, body: Json, **query: str) -> Json:
+        query |= {"fieldManager": "jobtracker", "fieldValidation": "Strict", "force": "true"}
+        name = body["metadata"]["name"]
+        return self.call("PATCH", resource, name, body, query, content_type="application/apply-patch+yaml")
+
+    def patch(self, resource: str, name: str, body: object) -> Json:
+        return self.call("PATCH", resource, name, body, content_type=_PATCH_TYPES[type(body)])
+
+    def delete(self, resource: str, name: str, uid: str | None, *, at_once: bool = False) -> None:
+        """Does nothing if the object is gone, or if another has taken its name."""
+        options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        try:
+            self.call("DELETE", resource, name, options | ({"gracePeriodSeconds": 0} if at_once else {}))
+        except ApiError as error:
+            if not (error.says_absent(name) or (error.status == 409 and error.from_server)):
+                raise
+
+    def call(
+        self,
+        method: str,
+        resource: str,
+        name: str = "",
+        body: object = None,
+        query: dict[str, str] | None = None,
+        **options: Any,
+    ) -> Json:
+        with self._outages(), self._only_from_server(method):
+            return self._object_in(self._send(method, resource, name, body, query, **options), method)
+
+    def try_create(self, resource: str, body: Json) -> tuple[Json, list[str]]:
+        """A server-side dry run: the object as it would be stored, and the server's warnings."""
+        with self._outages(), self._only_from_server("POST"):
+            reply = self._send("POST", resource, "", body, {"dryRun": "All", "fieldValidation": "Strict"})
+        quoted = re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', reply.headers.get("Warning", ""))
+        return self._object_in(reply, "POST"), [re.sub(r"\\(.)", r"\1", text) for text in quoted]
+
+    def version(self) -> str:
+        """Such as v1.30.4-eks-a737599."""
+        with self._outages(), self._only_from_server("GET"):
+            reply = self._send("GET", "version", "", None, None)
+        if not (version := _parse(reply.data).get("gitVersion")):
+            raise self._foreign_reply(reply.status)
+        return str(version)
+
+    def stream(self, resource: str, name: str, query: dict[str, str], silence: float) -> urllib3.BaseHTTPResponse:
+        """A reply to be read as it comes. Reading raises after `silence` seconds without a byte."""
+        with self._outages(), self._only_from_server("GET"):
+            reply = self._send("GET", resource, name, None, query, silence=silence)
+        expected = "text/plain" if name.endswith("/log") else "application/json"
+        if not reply.headers.get("Content-Type", expected).startswith(expected):
+            reply.close()
+            raise self._foreign_reply(reply.status)
+        return reply
+
+    def websocket(
+        self, resource: str, name: str, query: list[tuple[str, str]], protocol: str, timeout: float
+    ) -> "WebSocket":
+        """Any refusal is an ApiError, even a gateway's: many refuse websockets and pass all else."""
+        path = f"{self._path(resource, name)}?{urlencode(query)}"
+        with self._outages():
+            session = self._session
+            login = session.log_in()
+            try:
+                return _open_websocket(session, login, path, protocol, timeout)
+            except ApiError as error:
+                if error.status != 401:
+                    raise
+            self._reload(session, login)
+            return _open_websocket(self._session, self._session.log_in(), path, protocol, timeout)
+
+    def close(self) -> None:
+        self._session.close()
+
+    @contextmanager
+    def _outages(self) -> Iterator[None]:
+        host = self._session.server
+        try:
+            yield
+        except ApiError as error:
+            if error.status == 401 or (error.status == 403 and "system:anonymous" in error.message):
+                raise unreachable(f"cannot log in to {host}: it refused the credentials") from None
+            raise
+        except (*CONNECTION_ERRORS, http.client.HTTPException) as error:
+            raise unreachable(f"cannot reach {host}: {_describe(error)}") from None
+
+    @contextmanager
+    def _only_from_server(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.from_server or error.status == 401:
+                raise
+            # A firewall may dislike one job's size or text, which must not hold up the others.
+            is_about_body = method != "GET" and error.status in (400, 403, 413)
+            raise self._foreign_reply(error.status, outage=not is_about_body) from None
+
+    def _object_in(self, reply: urllib3.BaseHTTPResponse, method: str) -> Json:
+        item = _parse(reply.data)
+        if "apiVersion" not in item or "kind" not in item or (item["kind"] == "Status" and method != "DELETE"):
+            raise self._foreign_reply(reply.status)
+        return item
+
+    def _foreign_reply(self, status: int, *, outage: bool = True) -> BlockedError:
+        message = (
+            f"cannot reach {self._session.server}: the reply, with HTTP status {status}, is not the "
+            "Kubernetes API's. If this lasts, check the kubeconfig's `server` and any gateway or proxy on the way"
+        )
+        return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=outage)
+
+    def _path(self, resource: str, name: str, everywhere: bool = False) -> str:
+        if resource == "version":
+            return "/version"
+        scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
+        return f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
+
+    def _send(self, *request: Any, **options: Any) -> urllib3.BaseHTTPResponse:
+        try:
+            return self._send_once(*request, **options)
+        except Exception as error:
+            if not _is_worth_repeating(error):
+                raise
+            first = error
+        # Setting tenacity up costs as much as a call, so it only comes in after a failure.
+        tenacity.nap.sleep(getattr(first, "retry_after", 0))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_worth_repeating),
+            stop=tenacity.stop_after_attempt(3) | tenacity.stop_after_delay(3),
+            wait=_pause,
+            reraise=True,
+        )
+        return retrying(self._send_once, *request, **options)
+
+    def _send_once(
+        self,
+        method: str,
+        resource: str,
+        name: str,
+        body: object,
+        query: dict[str, str] | None,
+        content_type: str = "application/json",
+        silence: float | None = None,
+        everywhere: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        path = self._path(resource, name, everywhere)
+        for may_reload in (True, False):
+            session = self._session
+            login = session.log_in()
+            headers = login.headers | {"Content-Type": content_type}
+            sent = elapsed_ms()
+            try:
+                reply = login.pool.urlopen(
+                    method,
+                    session.url(login, f"{path}{'?' if query else ''}{urlencode(query or {})}"),
+                    body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence or _READ_SECONDS),
+                    preload_content=silence is None,
+                    redirect=False,
+                    assert_same_host=False,
+                    retries=_NEVER,
+                )
+            except CONNECTION_ERRORS:
+                self.errors += 1
+                raise
+            if reply.status < 300:
+                if "html" not in reply.headers.get("Content-Type", ""):
+                    self._note_time(reply, sent)
+                return reply
+            error = ApiError(reply.status, reply.data, reply.headers.get("Retry-After"))
+            if error.from_server:
+                self._note_time(reply, sent)
+            self.errors += error.status not in (404, 409)
+            if error.status != 401 or not may_reload:
+                break
+            self._reload(session, login)
+        raise error
+
+    def _note_time(self, reply: urllib3.BaseHTTPResponse, sent: float) -> None:
+        if self._clock:
+            self._clock.note(reply.headers.get("Date"), sent, elapsed_ms())
+
+    def _reload(self, refused: Session, login: Login) -> None:
+        refused.discard(login)
+        with self._reload_lock:
+            if self._session is refused:
+                session = Session(self._namespace, self._context)
+                if session.target != self.target:
+                    raise unreachable(f"the kubeconfig now points at {session.target}")
+                self._session = session
+
+
+def _open_websocket(session: Session, login: Login, path: str, protocol: str, timeout: float) -> "WebSocket":
+    import websocket
+
+    try:
+        return websocket.create_connection(
+            f"ws{session.server.removeprefix('http')}{path}",
+            timeout,
+            socket=session.connect(login, timeout),
+            header=[f"{name}: {value.encode('latin-1').decode()}" for name, value in login.headers.items()],
+            subprotocols=[protocol],
+            suppress_origin=True,
+            # A redirect would take the credentials elsewhere.
+            redirect_limit=0,
+        )
+    except websocket.WebSocketBadStatusException as error:
+        raise ApiError(error.status_code, error.resp_body or b"") from None
+    except (websocket.WebSocketException, ValueError, IndexError) as error:
+        cause = type(error).__name__
+    raise ConnectionError(f"the websocket did not open ({cause})")
+
+
+def _parse(body: bytes) -> Json:
+    """Empty unless it is a JSON object."""
+    try:
+        parsed = json.loads(body)
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _describe(error: BaseException) -> str:
+    """Without the addresses of objects, so that the same trouble always reads the same."""
+    while error.__cause__ or error.__context__:
+        error = error.__cause__ or error.__context__ or error
+    return str(getattr(error, "strerror", None) or (error if isinstance(error, OSError) else type(error).__name__))

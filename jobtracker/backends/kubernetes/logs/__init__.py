@@ -1,0 +1,1 @@
+"""Containers' output, from the kubelet into the archive."""

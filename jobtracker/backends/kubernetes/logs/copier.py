@@ -1,0 +1,157 @@
+"""Get containers' logs into the archive: followed from their start by the daemon, polled by other passes."""
+
+import json
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import urllib3
+
+from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.logs.follower import Follower
+from jobtracker.backends.kubernetes.logs.streams import CHUNK, RemoteLog
+from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, UnstampedError
+from jobtracker.files.archive import Log
+from jobtracker.files.home import replace_file
+
+_REFOLLOW_SECONDS = 5
+_REMOVED = "its container was removed before the log was read to its end"
+_DROPPED = "the container runtime dropped the last of the output"
+
+
+class Source(NamedTuple):
+    log: Log
+    pod: str
+    container: str
+    ended: bool
+    # Only a container's current run and the one before it can be read.
+    previous: bool = False
+    # Its pod is deleted or evicted, so what is not in the archive now never will be.
+    doomed: bool = False
+    gone: bool = False
+    started_at: int = 0
+    # Its command runs under the wrapper, so a whole log begins with the note `start`.
+    wrapped: bool = False
+    # The wrapper lived to the end, so a whole log also has the note `end`.
+    closed_by_wrapper: bool = False
+
+
+class Reading(NamedTuple):
+    unreadable: str | None = None
+    lost: str | None = None
+    # The end of the log may be missing, so its last line may not be the work's last.
+    cut: bool = False
+
+
+class LogCopier:
+    def __init__(self, api: Api, cap: int) -> None:
+        self._api, self._cap = api, cap
+        self._followers: dict[tuple[str, str], Follower] = {}
+
+    def keep_up(self, source: Source, *, follow: bool) -> None:
+        if source.ended or source.gone or not follow:
+            self.read(source)
+            return
+        follower = self._followers.get(_key(source))
+        if follower is None or (not follower.is_alive() and time.monotonic() > follower.heard_at + _REFOLLOW_SECONDS):
+            follower = Follower(self._remote(source), partial(self._transcript, source))
+            self._followers[_key(source)] = follower
+            follower.start()
+
+    def read(self, source: Source) -> Reading:
+        """Once a run has ended and been read to its end, a mark beside its log holds the result."""
+        done, final = source.log.path("done"), source.ended or source.gone
+        with suppress(FileNotFoundError):
+            return _recorded(done.read_bytes())
+        follower = self._followers.get(_key(source))
+        if follower and not follower.hand_over(ended=final, doomed=source.doomed):
+            return Reading(unreadable="it is still being copied", cut=True)
+        transcript = self._transcript(source)
+        try:
+            reading = self._catch_up(source, transcript, followed_to_end=bool(follower and follower.reached_end))
+            cursor = transcript.cursor
+            lacks_end = source.closed_by_wrapper and cursor.saw_start and not cursor.saw_end
+            if final and lacks_end and reading == Reading() and not transcript.ends_in_gap:
+                reading = Reading(lost=_DROPPED)
+            cut = bool(reading.lost or reading.unreadable or transcript.ends_in_gap)
+            if final and reading.lost:
+                transcript.writer.mark(f"the log may end early: {reading.lost}")
+            if final:
+                transcript.writer.seal()
+            reading = reading._replace(lost=reading.lost or (ROTATED if cursor.has_gap else None), cut=cut)
+            if final and not reading.unreadable:
+                _record(done, reading)
+                transcript.discard_cursor()
+            else:
+                transcript.save()
+        finally:
+            transcript.writer.close()
+        # One that reached the end still vouches for the log when this is tried again.
+        if not (follower and follower.reached_end and reading.unreadable):
+            self._followers.pop(_key(source), None)
+        return reading
+
+    def forget(self, job_key: str) -> None:
+        for key in [key for key in list(self._followers) if key[0] == job_key]:
+            self._followers.pop(key).give_up("the log may end early: it was not read to its end in time")
+
+    def close(self) -> None:
+        followers, self._followers = self._followers, {}
+        for follower in followers.values():
+            follower.abort()
+
+    def _remote(self, source: Source) -> RemoteLog:
+        return RemoteLog(self._api, source.pod, source.container, source.previous)
+
+    def _transcript(self, source: Source) -> Transcript:
+        return Transcript(source.log, self._cap, wrapped_at=source.started_at if source.wrapped else None)
+
+    def _catch_up(self, source: Source, transcript: Transcript, *, followed_to_end: bool) -> Reading:
+        vanished = Reading(lost=None if followed_to_end else _REMOVED)
+        if source.gone:
+            return vanished
+        try:
+            reply = self._remote(source).open(transcript.since)
+            for chunk in reply.stream(CHUNK):
+                transcript.feed(chunk)
+            reply.release_conn()
+            transcript.finish(final=source.ended, followed_to_end=followed_to_end)
+        except UnstampedError:
+            return vanished
+        except ApiError as error:
+            if error.status == 403:
+                raise
+            is_gone = source.doomed or (error.from_server and error.status in (400, 404))
+            return vanished if is_gone else Reading(unreadable=error.message)
+        except urllib3.exceptions.HTTPError:
+            return Reading(unreadable="the connection broke")
+        except BlockedError as error:
+            # The API server itself may be fine, and only this node's kubelet silent.
+            return Reading(unreadable=error.wait.message)
+        return Reading()
+
+
+def _record(done: Path, reading: Reading) -> None:
+    if not done.parent.exists():
+        done.parent.mkdir(parents=True, exist_ok=True)
+    if reading.lost:
+        replace_file(done, json.dumps([reading.lost, reading.cut]).encode())
+    else:
+        done.touch()
+
+
+def _recorded(done: bytes) -> Reading:
+    with suppress(ValueError):
+        match json.loads(done) if done else None:
+            case None:
+                return Reading()
+            case [str(lost), bool(cut)]:
+                return Reading(lost=lost, cut=cut)
+    return Reading(lost="lines may be missing")
+
+
+def _key(source: Source) -> tuple[str, str]:
+    return source.log.folder.name, source.log.name

@@ -1,0 +1,1 @@
+"""From Jobs and pods to what is known about an attempt."""

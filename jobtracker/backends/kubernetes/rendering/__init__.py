@@ -1,0 +1,1 @@
+"""The Kubernetes objects for a job. Nothing here does I/O."""

@@ -1,0 +1,62 @@
+"""Keep pods on some nodes, or off them.
+
+Karpenter starts no node for a pod whose affinity has `matchFields` or the host name's label, even to exclude a node.
+So a node that is to be avoided is first given a label of the tracker's own, which only repeats its name.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+from jobtracker.backends.kubernetes.rendering import names
+from jobtracker.domain.job import Job
+from jobtracker.domain.merge import merge
+from jobtracker.domain.retries import lost_nodes
+from jobtracker.domain.spec import Json
+
+_LABEL = "jobtracker/node"
+_LONGEST_VALUE = 63
+_REQUIRED, _PREFERRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("required", "preferred"))
+
+
+def avoided_nodes(job: Job) -> list[str]:
+    return [] if job.spec.pinned_nodes else [*job.attempt.avoid, *lost_nodes(job)]
+
+
+def label_of(node: str) -> dict[str, str]:
+    return {_LABEL: node if len(node) <= _LONGEST_VALUE else hashlib.sha224(node.encode()).hexdigest()}
+
+
+def placed(job: Job, pod: Json, *, labelled: bool) -> Json:
+    """A node that failed a check is ruled out. One that was lost may be the only one, so it merely comes last."""
+    if job.spec.pinned_nodes:
+        return _pinned(job, pod)
+    given, affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}, Json()
+    if job.attempt.avoid:
+        field, tests = _other_than(job.attempt.avoid, labelled)
+        # Terms are alternatives, so each of them must exclude the nodes.
+        terms = (given.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+        affinity[_REQUIRED] = {
+            "nodeSelectorTerms": [term | {field: [*(term.get(field) or ()), *tests]} for term in terms]
+        }
+    if lost := lost_nodes(job):
+        field, tests = _other_than(lost, labelled)
+        affinity[_PREFERRED] = [*(given.get(_PREFERRED) or ()), {"weight": 100, "preference": {field: tests}}]
+    return merge(pod, {"affinity": {"nodeAffinity": affinity}}) if affinity else pod
+
+
+def _other_than(nodes: Sequence[str], labelled: bool) -> tuple[str, list[Json]]:
+    if not labelled:
+        return "matchFields", [_node_name("NotIn", node) for node in nodes]
+    values = [label_of(node)[_LABEL] for node in nodes]
+    return "matchExpressions", [{"key": _LABEL, "operator": "NotIn", "values": values}]
+
+
+def _pinned(job: Job, pod: Json) -> Json:
+    terms = [{"matchFields": [_node_name("In", node)]} for node in job.spec.pinned_nodes]
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": names.attempt_labels(job)}}
+    affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}, "podAntiAffinity": {_REQUIRED: [apart]}}
+    return pod | {"affinity": affinity}
+
+
+def _node_name(operator: str, node: str) -> Json:
+    return {"key": "metadata.name", "operator": operator, "values": [node]}

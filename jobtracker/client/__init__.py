@@ -1,0 +1,1 @@
+"""How a command or the Python API reaches a store: directly, or through a daemon."""

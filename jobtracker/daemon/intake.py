@@ -1,0 +1,105 @@
+"""Take job files from a RabbitMQ queue. A message is acknowledged only once its job, or its dead letter, is durable."""
+
+import hashlib
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from typing import Any
+
+from jobtracker.config.model import Config
+from jobtracker.config.pipeline import Intake
+from jobtracker.domain.errors import DeniedError, UserError, quote
+from jobtracker.domain.limits import MAX_FILE_BYTES
+from jobtracker.files.home import Home
+from jobtracker.formats.draft import Draft
+from jobtracker.formats.jobfile import read_jobs
+from jobtracker.formats.text import decode
+from jobtracker.jobs.access import Caller
+from jobtracker.notify.senders import amqp_channel, harmless_cause
+from jobtracker.service.jobs import Writer
+from jobtracker.store.writer import Store
+
+log = logging.getLogger(__name__)
+
+CAUSE_HEADER = "x-jobtracker-cause"
+_NAME = "the message"
+_TIMEOUT_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 15
+_PREFETCH = 20
+
+
+def drafts_of(body: bytes, message_id: str | None, intake: Intake) -> list[Draft]:
+    drafts, _ = read_jobs(decode(body, _NAME, MAX_FILE_BYTES), _NAME)
+    key = message_id or f"sha256:{hashlib.sha256(body).hexdigest()}"
+    keyed = []
+    for place, draft in enumerate(drafts):
+        if (profile := draft.keys.get("profile")) not in intake.profiles:
+            named = "it names none" if profile is None else f"{quote(profile)} is not open to the queue"
+            raise DeniedError(f"profile: {named}. Use one of: {', '.join(intake.profiles)}.")
+        keyed.append(
+            draft if draft.keys.get("key") else draft._replace(flags={"key": f"{key}/{place}" if place else key})
+        )
+    return keyed
+
+
+class Consumer(threading.Thread):
+    """Runs until it is stopped, reconnecting as often as it takes."""
+
+    def __init__(self, home: Home, intake: Intake, config: Callable[[], Config]) -> None:
+        super().__init__(daemon=True)
+        self.intake, self._home, self._config = intake, home, config
+        self._stopped = threading.Event()
+        self._complaint, self._pause = "", 0.0
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def run(self) -> None:
+        while not self._stopped.wait(self._pause):
+            try:
+                with closing(Store(self._home)) as store:
+                    self._consume(store)
+            except Exception as error:
+                if (cause := harmless_cause(error)) != self._complaint:
+                    log.warning("cannot take jobs from the queue %s (%s); trying again", self.intake.queue, cause)
+                self._complaint, self._pause = cause, min(2 * self._pause + 0.5, _LONGEST_PAUSE_SECONDS)
+
+    def _consume(self, store: Store) -> None:
+        queue = self.intake.queue
+        dead_letters = self.intake.dead_letter_queue or f"{queue}.dead"
+        with amqp_channel(self.intake.url.reveal(), _TIMEOUT_SECONDS, queue, dead_letters) as channel:
+            channel.basic_qos(prefetch_count=_PREFETCH)
+            log.info("taking jobs from the queue %s", queue)
+            for method, properties, body in channel.consume(queue, inactivity_timeout=0.5):
+                if self._stopped.is_set():
+                    return
+                if method is not None:
+                    if cause := self._submit(store, body, properties.message_id):
+                        log.warning("a message went to %s: %s", dead_letters, cause)
+                        channel.basic_publish(
+                            "", dead_letters, body, _as_dead_letter(properties, cause), mandatory=True
+                        )
+                    channel.basic_ack(method.delivery_tag)
+                self._complaint, self._pause = "", 0.5
+
+    def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> str | None:
+        """What is wrong with the message. Trouble with the store is raised, so that the message comes again."""
+        writer = Writer(self._home, lambda: nullcontext(store), self._config(), Caller(self.intake.user))
+        try:
+            writer.submit(
+                drafts_of(body, message_id.hex() if isinstance(message_id, bytes) else message_id, self.intake)
+            )
+        except (UserError, DeniedError) as error:
+            return str(error)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            log.exception("a message could not be read")
+            return f"jobtracker could not read it ({type(error).__name__})"
+        return None
+
+
+def _as_dead_letter(properties: Any, cause: str) -> Any:
+    properties.headers = (properties.headers or {}) | {CAUSE_HEADER: cause.encode(errors="replace").decode()}
+    # The broker would refuse another user's name, and drop a letter that expires.
+    properties.delivery_mode, properties.user_id, properties.expiration = 2, None, None
+    return properties

@@ -1,0 +1,1 @@
+"""The store's folder, and the log files in it."""

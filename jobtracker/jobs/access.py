@@ -1,0 +1,158 @@
+"""What a user other than the store's owner may ask for.
+
+The job that results is judged, and what the site's own settings give is granted. So a profile can grant what a
+request cannot, and a request cannot take away what a profile sets.
+"""
+
+import grp
+import os
+import pwd
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+from jobtracker.config.model import Config
+from jobtracker.domain.errors import DeniedError, UserError, quote
+from jobtracker.domain.merge import merge
+from jobtracker.domain.spec import LOCAL, MAIN, Json, Spec
+from jobtracker.files.home import user_name
+from jobtracker.jobs import confinement
+from jobtracker.jobs.confinement import secrets_in, site_template, template_of
+from jobtracker.jobs.resolve import Asked, site_keys
+
+
+class Caller(NamedTuple):
+    """The store's owner can do anything with its files anyway, so nothing is refused to the owner."""
+
+    name: str
+    is_owner: bool = False
+
+    @classmethod
+    def named(cls, name: str) -> "Caller":
+        return cls(name, name == user_name())
+
+    def is_among(self, names: Iterable[str]) -> bool:
+        names = set(names)
+        if self.name in names or "*" in names:
+            return True
+        groups = (name[1:] for name in names if name.startswith("@"))
+        return any(_group_id(group) in self.group_ids() for group in groups)
+
+    def is_admin(self, config: Config) -> bool:
+        return self.is_owner or self.is_among(config.access.admins)
+
+    @property
+    def uid(self) -> int | None:
+        """None for a user with no Unix account, such as the intake's or a portal's."""
+        with suppress(KeyError, ValueError):
+            return pwd.getpwnam(self.name).pw_uid
+        return None
+
+    def group_ids(self) -> list[int]:
+        """The primary one first."""
+        with suppress(KeyError, ValueError):
+            return os.getgrouplist(self.name, pwd.getpwnam(self.name).pw_gid)
+        return []
+
+
+def _group_id(name: str) -> int | None:
+    with suppress(KeyError):
+        return grp.getgrnam(name).gr_gid
+    return None
+
+
+def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
+    """Returns the spec as it is to run for this caller."""
+    if caller.is_owner:
+        return spec
+    check_names(caller, spec, config)
+    most = config.limits.max_priority
+    if most is not None and asked.keys.get("priority", 0) > most and not caller.is_admin(config):
+        raise DeniedError(f"priority: the most that you may ask for is {most}.")
+    site = site_keys(spec.profile, config)
+    _check_params(spec.params, site.get("params", {}), config)
+    # A Secret is judged as it was asked for: one that the site gives to a sidecar, or for pulling, is not the user's.
+    pods = [
+        asked.keys.get("pod", {}),
+        *(role.template["spec"] for role in (asked.imported.roles if asked.imported else ())),
+    ]
+    named = (source.partition("/")[0] for source in asked.keys.get("secret_env", {}).values())
+    check_secrets(caller, chain(named, *map(secrets_in, pods)), config)
+    spec = confinement.hardened(spec, site)
+    _check_pods(spec, site, config)
+    return _as_submitter(caller, spec) if config.access.run_as_submitter else spec
+
+
+def check_names(caller: Caller, spec: Spec, config: Config) -> None:
+    """Whether the caller may use the backend, profile, account, volumes and receivers that a job has."""
+    if spec.backend == LOCAL:
+        raise DeniedError("A local job would run as the daemon's own account. Add --image to run it on the cluster.")
+    access = config.access
+    for kind, names, rules in (
+        ("profile", [spec.profile], access.profiles),
+        ("account", [spec.account], access.accounts),
+        ("volume", [volume.name for volume in spec.volumes], access.volumes),
+        ("receiver", spec.notify, access.receivers),
+    ):
+        for name in names:
+            if name in rules and not caller.is_among(rules[name]):
+                raise DeniedError(
+                    f"The {kind} {name} is limited to {', '.join(rules[name]) or 'nobody'}. Ask an admin."
+                )
+
+
+def check_secrets(caller: Caller, secrets: Iterable[str], config: Config) -> None:
+    for secret in secrets:
+        if not caller.is_among(config.access.secrets.get(secret, ())):
+            raise DeniedError(f"You may not use the Secret {secret}. Use a profile that has it, or ask an admin.")
+
+
+def closed_field(fields: Iterable[str], config: Config) -> str | None:
+    return next((field for field in fields if field not in config.access.pod_fields), None)
+
+
+def _check_params(params: dict[str, str], site: dict[str, str], config: Config) -> None:
+    for name, rule in config.access.params.items():
+        if name not in params or params[name] == site.get(name):
+            continue
+        if rule.locked:
+            raise DeniedError(f"params: only the site's profiles may set {name}. Leave it out, or ask an admin.")
+        if rule.pattern is not None and not re.fullmatch(rule.pattern, params[name]):
+            raise UserError(f"params: {name} is {quote(params[name])}. Give a value that matches {rule.pattern}.")
+
+
+def _check_pods(spec: Spec, site: Json, config: Config) -> None:
+    volumes, may_choose_uid = {volume.name for volume in spec.volumes}, not config.access.run_as_submitter
+    # They are applied by name, and so could replace someone else's.
+    beyond = [companion["kind"] for companion in (spec.manifest.companions if spec.manifest else ())]
+    beyond += confinement.annotations(spec.metadata, site.get("metadata", {}))
+    removed: list[str] = []
+    for role in spec.roles:
+        own, given = template_of(spec, role), site_template(site, role.container)
+        beyond += confinement.privileges(own, given, volumes, may_choose_uid=may_choose_uid)
+        removed += confinement.removals(own, given, from_manifest=spec.manifest is not None)
+        # A manifest's container would take the place of the site's of that name, and get what that one is given.
+        removed += ["containers" for item in site_template(site, MAIN).sidecars if item["name"] == role.container]
+    if field := closed_field(beyond + removed, config):
+        raise DeniedError(
+            f"{field} may be set or changed only through a profile or the site's access.pod_fields. "
+            "Leave it as the site has it, or ask an admin."
+        )
+
+
+def _as_submitter(caller: Caller, spec: Spec) -> Spec:
+    try:
+        account = pwd.getpwnam(caller.name)
+    except KeyError:
+        raise UserError(
+            f"Pods here run as their submitter, and {caller.name} has no Unix account. Ask an admin."
+        ) from None
+    identity = {"runAsUser": account.pw_uid, "runAsGroup": account.pw_gid, "supplementalGroups": caller.group_ids()}
+    if spec.manifest is None:
+        return replace(spec, pod=merge(spec.pod, {"securityContext": identity}))
+    patch = {"spec": {"securityContext": identity}}
+    roles = tuple(replace(role, template=merge(role.template, patch)) for role in spec.manifest.roles)
+    return replace(spec, manifest=replace(spec.manifest, roles=roles))

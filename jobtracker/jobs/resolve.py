@@ -1,0 +1,233 @@
+"""From a draft to a spec: defaults, then the profile, then the file, then the flags."""
+
+import json
+import posixpath
+import re
+from typing import NamedTuple
+
+from jobtracker.config.model import Config
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
+from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import SCRIPT_PATH, container_named
+from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Spec, script_command
+from jobtracker.domain.times import parse_time
+from jobtracker.domain.units import Millis
+from jobtracker.formats import manifests
+from jobtracker.formats import values as v
+from jobtracker.formats.draft import Draft
+from jobtracker.formats.keys import CLUSTER_ONLY, JobKeys
+from jobtracker.jobs.from_manifest import for_manifest
+
+_FLAGS = {"labels": "label", "params": "param", "args": "arg", "volumes": "volume"}
+_INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
+
+
+class Asked(NamedTuple):
+    """What the submitter asked for, parsed, with nothing of the site's in it."""
+
+    file: Json
+    flags: Json
+    imported: manifests.Import | None
+
+    @property
+    def keys(self) -> Json:
+        return overlay(self.file, self.flags)
+
+
+class Resolved(NamedTuple):
+    spec: Spec
+    asked: Asked
+    notes: list[str]
+
+
+def parse(draft: Draft, config: Config) -> Asked:
+    def in_file(location: v.Location) -> str:
+        line = draft.lines.get(v.dotted(location[:2])) or draft.lines.get(v.dotted(location[:1]))
+        return f"{draft.origin}{f', line {line}' if line else ''}: {v.dotted(location)}"
+
+    def as_flag(location: v.Location) -> str:
+        key = str(location[0]) if location else ""
+        return f"--{_FLAGS.get(key, key).replace('_', '-')} {v.dotted(location[1:2])}".strip()
+
+    _check_size(draft)
+    imported = None
+    if draft.manifests:
+        try:
+            imported = manifests.convert(draft.manifests, {name: keys.given() for name, keys in config.profile.items()})
+        except UserError as error:
+            raise UserError(f"{draft.origin}: {error}") from None
+    file = v.validate(JobKeys, imported.keys if imported else draft.keys, in_file).given()
+    return Asked(file, v.validate(JobKeys, draft.flags, as_flag).given(), imported)
+
+
+def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
+    return resolve_asked(parse(draft, config), draft, config, now)
+
+
+def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Resolved:
+    defaults, own = config.defaults.given(), asked.keys
+    profile_name = own.get("profile") or defaults.get("profile")
+    if profile_name is not None and profile_name not in config.profile:
+        raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
+    profile = config.profile[profile_name].given() if profile_name else {}
+    site = site_keys(profile_name, config)
+    keys = overlay(site, own)
+    _refuse_reserved_names(asked)
+    backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
+    _check_interpreter(keys.get("script", "#!"), draft.default_name or "")
+    if backend != LOCAL and not posixpath.isabs(keys.get("workdir", "/")):
+        raise UserError(
+            f"workdir: {quote(keys['workdir'])} is relative, and a cluster job does not see this machine's folders. "
+            "Give an absolute path in its image or on a volume."
+        )
+    if backend == LOCAL:
+        keys = _for_local(
+            keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
+        )
+    elif asked.imported:
+        keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags))
+    else:
+        keys = _for_cluster(keys)
+    keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
+    keys |= {key: keys.get(key) or None for key in ("time", "stall")}
+    if "begin" in keys:
+        keys["begin"] = ("begin" in own and draft.begin_at) or parse_time(keys["begin"], now, ahead=True)
+    for key, known in (("volumes", config.volume), ("notify", config.notify)):
+        for name in keys.get(key, ()):
+            if name not in known:
+                raise UserError(f"{key}: {quote(name)} is not in the config. {suggest(name, known)}")
+    keys["volumes"] = tuple(
+        config.volume[name].resolve(name, keys.get("params", {})) for name in keys.get("volumes", ())
+    )
+    if len({volume.mount.rstrip("/") for volume in keys["volumes"]}) < len(keys["volumes"]):
+        raise UserError("volumes: two of them have the same mount. Use one of the two.")
+    return Resolved(Spec(**keys), asked, (asked.imported.notes if asked.imported else []) + _notes(own))
+
+
+def site_keys(profile: str | None, config: Config) -> Json:
+    """The keys of a job that asks for nothing but this profile."""
+    most = config.limits.max_grace
+    shorter = {"grace": most} if most is not None and most < DEFAULT_GRACE else {}
+    return overlay(
+        shorter, config.defaults.given(), config.profile[profile].given() if profile in config.profile else {}
+    )
+
+
+def overlay(*layers: Json) -> Json:
+    keys: Json = {}
+    for layer in layers:
+        # Each of these pairs are two ways to say one thing, and the higher layer's wins.
+        if "command" in layer or "script" in layer:
+            keys = {key: value for key, value in keys.items() if key not in ("command", "script")}
+        for own, other in (("env", "secret_env"), ("secret_env", "env")):
+            if other in keys:
+                keys[other] = {name: value for name, value in keys[other].items() if name not in layer.get(own, ())}
+        added = {
+            key: tuple(dict.fromkeys((*keys.get(key, ()), *layer[key]))) for key in layer.keys() & {"volumes", "notify"}
+        }
+        keys = merge(keys, layer | added)
+    return keys
+
+
+def _check_size(draft: Draft) -> None:
+    if depth_of(draft.request) > MAX_DEPTH + 2:
+        raise UserError(f"{draft.origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    try:
+        size = len(json.dumps(draft.request, ensure_ascii=False, allow_nan=False).encode())
+    except (ValueError, TypeError):
+        raise UserError(
+            f"{draft.origin} holds text that is not UTF-8, or a value that JSON lacks. Remove it."
+        ) from None
+    if size > MAX_JOB_BYTES:
+        raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
+
+
+def _refuse_reserved_names(asked: Asked) -> None:
+    roles = asked.imported.roles if asked.imported else []
+    for pod in (asked.keys.get("pod", {}), *(role.template["spec"] for role in roles)):
+        for item in (item for kind in ("containers", "initContainers", "volumes") for item in pod.get(kind) or ()):
+            if (item.get("name") or "").startswith("jobtracker-"):
+                raise UserError(
+                    f"{quote(item['name'])}: names that start with jobtracker- are the tracker's. Rename it."
+                )
+
+
+def _check_interpreter(script: str, file_name: str) -> None:
+    interpreter = _INTERPRETERS.get(posixpath.splitext(file_name)[1].lower())
+    if interpreter and not script.startswith("#!"):
+        raise UserError(
+            f"script: {quote(file_name)} has no #! line, so sh would run it. "
+            f"Make its first line `#!/usr/bin/env {interpreter}`."
+        )
+
+
+def _with_one_program(keys: Json) -> Json:
+    if keys.get("command") and "script" in keys:
+        raise UserError("command and script cannot be used together. Give a script its arguments with `args`.")
+    if keys.get("command") and not keys["command"][0].strip():
+        raise UserError("command: its first word is empty. Name a program.")
+    if "script" in keys and not keys["script"].strip():
+        raise UserError("script: it is empty. Give the text of a script.")
+    return keys
+
+
+def _for_local(keys: Json, chosen: Json, asked: Asked, draft: Draft) -> Json:
+    """Cluster keys in `[defaults]` are for cluster jobs, so only `chosen` ones are an error."""
+    if asked.imported:
+        raise UserError("backend: a manifest needs the cluster. Remove `backend = local`.")
+    for key in CLUSTER_ONLY:
+        if chosen.get(key) and (key, chosen[key]) != ("nodes", 1):
+            remedy = "Remove it, or the local backend" if "backend" in keys else "Add --image, or remove it"
+            raise UserError(f"{key}: only a cluster job can have it, and this job is local. {remedy}.")
+    if not _with_one_program(keys).get("command") and "script" not in keys:
+        raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
+    if draft.folder == "" and not posixpath.isabs(keys.get("workdir", "")):
+        raise UserError("The current folder has been deleted. Change to another, or give an absolute --workdir.")
+    folder = posixpath.join(draft.folder or "/", keys.get("workdir", ""))
+    local = {
+        "workdir": v.text(posixpath.normpath(folder)),
+        "env": v.map_of(v.line, v.text)(draft.environment) | keys.get("env", {}),
+    }
+    return {key: value for key, value in keys.items() if key not in CLUSTER_ONLY} | local
+
+
+def _for_cluster(keys: Json) -> Json:
+    main = container_named(keys.get("pod", {}), MAIN)
+    if not (image := keys.get("image") or main.get("image")):
+        raise UserError("image: a cluster job needs one. Add --image, or --backend local to run it on this machine.")
+    if "procs_per_node" in keys and "launcher" not in keys:
+        raise UserError("procs_per_node: it needs a launcher. Add --launcher torch or --launcher mpi.")
+    for container in keys.get("pod", {}).get("containers") or ():
+        if container["name"] != MAIN and not container.get("image"):
+            raise UserError(
+                f"pod: the container {quote(container['name'])} has no image. The job's own is called `main`."
+            )
+    return _with_script_as_command(_with_one_program(keys)) | {"image": image}
+
+
+def _with_script_as_command(keys: Json) -> Json:
+    return keys | {"command": tuple(script_command(keys["script"], SCRIPT_PATH))} if "script" in keys else keys
+
+
+def _default_name(keys: Json) -> str:
+    if "script" in keys:
+        return "script"
+    source = keys["command"][0] if keys.get("command") else keys.get("image", "").partition("@")[0]
+    # A name is public and arguments are not, even if a whole command line was given as one word.
+    program = re.split(r"[\s=;|&<>()]", source.strip(), maxsplit=1)[0]
+    return str(program.rpartition("/")[2][:100] or "job")
+
+
+def _notes(keys: Json) -> list[str]:
+    notes = []
+    if "\n#SBATCH" in keys.get("script", ""):
+        notes.append("#SBATCH lines are not read; give those options as flags or job keys")
+    if len(command := keys.get("command", ())) == 1 and " " in command[0].strip():
+        notes.append("the command is one word with spaces, taken as a program's name; for a shell, write sh -c '...'")
+    if keys.get("dependency") == ():
+        notes.append("the dependency is empty, so the job waits for no other")
+    for name in keys.get("env", {}):
+        if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
+            notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
+    return notes

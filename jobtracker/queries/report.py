@@ -1,0 +1,256 @@
+"""Usage over a period. Hours are cut to the period; jobs and waits count in the period in which they end, or now."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, time, timedelta
+from itertools import pairwise
+
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.times import to_datetime, to_millis
+from jobtracker.domain.units import DAY, GIB, HOUR, Millis
+from jobtracker.queries.conditions import JobQuery, Params
+from jobtracker.queries.view import Json, Source
+
+DIMENSIONS = ("user", "account", "name", "node", "image", "day")
+_SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time")
+_END_OF_TIME = 2**53
+# What has not ended counts as ending now.
+_ENDS_INSIDE = "coalesce({0}.ended_at, :now) >= :since AND coalesce({0}.ended_at, :now) < :until"
+# An attempt has no start while it is suspended in the cluster, and is left out until it goes on.
+_RUNNING = "ended_at IS NULL AND started_at IS NOT NULL"
+_JOB_COUNTS = "count(*), total(state = 'SUCCEEDED'), total(state IN ('FAILED', 'TIMEOUT'))"
+_SPAN = "max(min(coalesce(a.ended_at, :now), :until) - max(a.started_at, :since), 0)"
+_TIMES = "total(span), total(span * failed), total(span * cpus), total(1.0 * span * mem), total(span * gpus)"
+_SUSPECT_BELOW = 0.01
+# Up to here it is quicker to read and sort a period's waits than to count along the index of all waits.
+_FEW_ATTEMPTS = 150_000
+
+
+class _Group:
+    def __init__(self) -> None:
+        self.sums = dict.fromkeys(_SUMS, 0.0)
+        self.waits: list[float | None] = [None, None]
+
+    @property
+    def is_empty(self) -> bool:
+        return self.waits[0] is None and not any(self.sums.values())
+
+    def add(self, first: str, amounts: Iterable[float]) -> None:
+        for name, amount in zip(_SUMS[_SUMS.index(first) :], amounts, strict=False):
+            self.sums[name] += amount
+
+
+Groups = dict[str | None, _Group]
+
+
+def report(source: Source, by: str, params: Params, rates: Mapping[str, float], now: Millis) -> list[Json]:
+    if by not in DIMENSIONS and not (by.startswith("label:") and by != "label:"):
+        raise UserError(f"{quote(by)} is not a way to group. {suggest(by, [*DIMENSIONS, 'label:KEY'])}")
+    period = JobQuery({name: params.get(name, ()) for name in ("since", "until")}, now)
+    query = JobQuery({name: values for name, values in params.items() if name not in ("since", "until")}, now)
+    query.values |= {"since": period.since or 0, "until": _END_OF_TIME if period.until is None else period.until}
+    query.values["longest"] = source.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
+    if by == "user" and not query.conditions:
+        groups = _by_user(source, query.values)
+    elif by == "day":
+        groups = {
+            day: group
+            for day, values in _days(source, query.values)
+            for group in _grouped(source, "0", query, values).values()
+        }
+    elif by == "node":
+        groups = _by_node(source, query)
+    else:
+        key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
+        groups = _grouped(source, key, query, query.values)
+    rows = [{by: key} | _row(group, rates) for key, group in groups.items() if not group.is_empty]
+    if by == "node":
+        _mark_suspects(rows)
+    return rows if by == "day" else sorted(rows, key=lambda row: (-row["gpu_hours"], -row["cpu_hours"], row[by] or ""))
+
+
+def _row(group: _Group, rates: Mapping[str, float]) -> Json:
+    sums = group.sums
+    judged = sums["succeeded"] + sums["failed"]
+    hours = {
+        "cpu_hours": sums["cpu_time"] / HOUR,
+        "memory_gib_hours": sums["mem_time"] / GIB / HOUR,
+        "gpu_hours": sums["gpu_time"] / HOUR,
+        "run_hours": sums["run_time"] / HOUR,
+        "failed_hours": sums["failed_time"] / HOUR,
+    }
+    cost = sum(hours[f"{name}s"] * rate for name, rate in rates.items())
+    median, p95 = (None if wait is None else wait / 1000 for wait in group.waits)
+    return {
+        **{name: round(sums[name]) for name in ("jobs", "succeeded", "failed")},
+        "success_rate": round(sums["succeeded"] / judged, 6) if judged else None,
+        **{name: round(max(amount, 0.0), 9) for name, amount in hours.items()},
+        "median_wait_seconds": median,
+        "p95_wait_seconds": p95,
+        "cost": round(cost, 6) if rates else None,
+    }
+
+
+def _percentiles(waits: list[int]) -> list[float | None]:
+    """The median, and the 95th percentile by nearest rank."""
+    waits, count = sorted(waits), len(waits)
+    return [(waits[(count - 1) // 2] + waits[count // 2]) / 2, waits[_rank_95(count)]] if waits else [None, None]
+
+
+def _rank_95(count: int) -> int:
+    return -(-count * 95 // 100) - 1
+
+
+def _near(table: str, start: str, end: str) -> str:
+    """Rows of `table` that ended between two times or have not ended, found by index."""
+    select = f"SELECT * FROM {table} INDEXED BY {table}_by_end WHERE ended_at"
+    return f"({select} >= {start} AND ended_at < {end} UNION ALL {select} IS NULL)"
+
+
+def _attempts_in_period(query: JobQuery, *columns: str) -> str:
+    return f"""
+        SELECT {", ".join(columns)}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus,
+            CASE WHEN {_ENDS_INSIDE.format("a")} THEN a.waited END AS wait
+        FROM {_near("attempts", ":since", ":until + :longest")} a
+        CROSS JOIN (SELECT * FROM jobs j WHERE {query.where}) j USING (number, task)
+        WHERE a.started_at < :until
+    """
+
+
+def _grouped(source: Source, key: str, query: JobQuery, values: Mapping[str, object]) -> Groups:
+    groups: Groups = defaultdict(_Group)
+    jobs = f"{_near('jobs', ':since', ':until')} j WHERE {_ENDS_INSIDE.format('j')} AND {query.where}"
+    for name, *counts in source.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
+        groups[name].add("jobs", counts)
+    attempts = _attempts_in_period(query, f"{key} AS name_")
+    for name, waits, *sums in source.rows(
+        f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values
+    ):
+        groups[name].add("run_time", sums)
+        groups[name].waits = _percentiles(list(map(int, waits.split(","))) if waits else [])
+    return groups
+
+
+def _days(source: Source, values: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
+    since, until, now = (int(str(values[name])) for name in ("since", "until", "now"))
+    ends = "SELECT min(day) * :day - :longest, (max(day) + 1) * :day FROM daily_usage"
+    running = "SELECT min(started_at), NULL FROM attempts WHERE ended_at IS NULL"
+    known = [at for row in source.rows(f"{ends} UNION ALL {running}", {**values, "day": DAY}) for at in row if at]
+    first, last = (
+        to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now])))
+    )
+    dates = [first + timedelta(days=count) for count in range((last - first).days + 2)]
+    for day, next_day in pairwise(dates):
+        start, end = (to_millis(datetime.combine(date, time())) for date in (day, next_day))
+        yield day.isoformat(), {**values, "since": max(start, since), "until": min(end, until)}
+
+
+def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
+    """Whole days come from their totals. Only the period's two edges, and what has not ended, are read row by row."""
+    since, until = (int(str(values[name])) for name in ("since", "until"))
+    first, last = -(-since // DAY) * DAY, until // DAY * DAY
+    values = {**values, "first": min(first, until), "last": max(last, min(first, until))}
+    groups: Groups = defaultdict(_Group)
+    totals = ", ".join(f"total({name})" for name in _SUMS)
+    days = f"SELECT user, {totals} FROM daily_usage WHERE day >= :first / {DAY} AND day < :last / {DAY} GROUP BY user"
+    for user, *sums in source.rows(days, values):
+        groups[user].add("jobs", sums)
+    for edge in (
+        "ended_at >= :since AND ended_at < :first",
+        "ended_at >= :last AND ended_at < :until + :longest",
+        "ended_at IS NULL",
+    ):
+        jobs = f"jobs j INDEXED BY jobs_by_end WHERE {edge.replace(' + :longest', '')} AND {_ENDS_INSIDE.format('j')}"
+        for user, *counts in source.rows(f"SELECT user, {_JOB_COUNTS} FROM {jobs} GROUP BY user", values):
+            groups[user].add("jobs", counts)
+        _add_attempts(source, groups, _SPAN, _ENDS_INSIDE.format("a"), f"{edge} AND started_at < :until", values)
+    # The totals hold the whole of an attempt, so take off what came before the period.
+    early = "ended_at >= :first AND ended_at < min(:last, :since + :longest) AND started_at < :since"
+    _add_attempts(source, groups, "started_at - :since", "0", early, values)
+    if sum(group.sums["attempts"] for group in groups.values()) <= _FEW_ATTEMPTS:
+        for user, waits in _waits_by_user(source, values).items():
+            groups[user].waits = _percentiles(waits)
+    else:
+        for user, group in groups.items():
+            group.waits = _indexed_percentiles(source, round(group.sums["attempts"]), {**values, "user": user})
+    return groups
+
+
+def _waits_by_user(source: Source, values: Mapping[str, object]) -> dict[str, list[int]]:
+    waits = defaultdict(list)
+    # Two arrays are several times quicker to fetch than a row for each attempt.
+    select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
+    for where in ("ended_at >= :since AND ended_at < :until", f"{_RUNNING} AND :now >= :since AND :now < :until"):
+        for columns in source.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
+            for user, wait in zip(*map(json.loads, columns), strict=True):
+                waits[user].append(wait)
+    return waits
+
+
+def _add_attempts(
+    source: Source, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
+) -> None:
+    rows = (
+        f"SELECT user, {counts} AS counts, {span} AS span, failed, cpus, mem, gpus "
+        f"FROM attempts a INDEXED BY attempts_by_end WHERE {where}"
+    )
+    for user, *sums in source.rows(f"SELECT user, total(counts), {_TIMES} FROM ({rows}) GROUP BY user", values):
+        groups[user].add("attempts", sums)
+
+
+def _indexed_percentiles(source: Source, count: int, values: Json) -> list[float | None]:
+    if not count:
+        return [None, None]
+    # This is tested for every entry that is passed, so it is kept as short as the period allows.
+    inside = "ended_at >= :since AND ended_at < :until"
+    if values["since"] <= values["now"] < values["until"]:
+        inside = f"({inside} OR {_RUNNING})"
+    waits = (
+        "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
+        f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"
+    )
+    middle = [wait for (wait,) in source.rows(f"{waits} LIMIT {2 - count % 2} OFFSET {(count - 1) // 2}", values)]
+    high = source.value(f"{waits} DESC LIMIT 1 OFFSET {count - 1 - _rank_95(count)}", values)
+    return [sum(middle) / len(middle) if middle else None, high]
+
+
+def _by_node(source: Source, query: JobQuery) -> Groups:
+    """Here each attempt counts as a job on each of its nodes, and its usage is shared among its pods."""
+    attempts = _attempts_in_period(query, "a.detail")
+    select = f"""
+        SELECT json_extract(pod.value, '$.node') AS node, wait, json_extract(detail, '$.state'),
+            coalesce(max(json_extract(pod.value, '$.name') = json_extract(detail, '$.pod')), 1),
+            1.0 * span * count(*) / json_array_length(detail, '$.pods'), failed, cpus, mem, gpus
+        FROM (SELECT *, row_number() OVER () AS row FROM ({attempts})), json_each(detail, '$.pods') pod
+        WHERE node IS NOT NULL GROUP BY row, node
+    """
+    groups: Groups = defaultdict(_Group)
+    waits: dict[str, list[int]] = defaultdict(list)
+    for node, wait, state, is_to_blame, span, failed, cpus, mem, gpus in source.stream(select, query.values):
+        counts = wait is not None
+        groups[node].add("jobs", (counts, counts and state == "SUCCEEDED", counts and failed and is_to_blame))
+        groups[node].add("run_time", (span, span * failed, span * cpus, span * mem, span * gpus))
+        waits[node] += [wait] if counts else []
+    for node, found in waits.items():
+        groups[node].waits = _percentiles(found)
+    return groups
+
+
+def _mark_suspects(rows: list[Json]) -> None:
+    """A node is suspect if it fails at least twice as often as the others, and chance hardly explains that."""
+    all_failed, all_judged = sum(row["failed"] for row in rows), sum(row["failed"] + row["succeeded"] for row in rows)
+    for row in rows:
+        failed, judged = row["failed"], row["failed"] + row["succeeded"]
+        usual = (all_failed - failed + 0.5) / (all_judged - judged + 1)
+        often = judged < all_judged and failed >= max(3, 2 * usual * judged)
+        row["suspect"] = often and _chance_of_at_least(failed, judged, usual) < _SUSPECT_BELOW
+
+
+def _chance_of_at_least(count: int, trials: int, rate: float) -> float:
+    def chance(hits: int) -> float:
+        ways = math.lgamma(trials + 1) - math.lgamma(hits + 1) - math.lgamma(trials - hits + 1)
+        return math.exp(ways + hits * math.log(rate) + (trials - hits) * math.log1p(-rate))
+
+    return sum(map(chance, range(count, trials + 1)))

@@ -1,0 +1,79 @@
+"""A read-only view of a store, for one viewer."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jobtracker.domain.errors import DeniedError, no_such_job
+from jobtracker.domain.states import NO_TASK, JobId
+from jobtracker.files.home import Home
+from jobtracker.store.connection import FORMAT_VERSION, connect, require_usable_sqlite
+from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
+
+Json = dict[str, Any]
+Values = Mapping[str, object] | Sequence[object]
+# A command that follows a job would otherwise read a deleted file for ever.
+_CHECK_SECONDS = 1
+
+
+class Source:
+    """`viewer` is the user whose jobs alone are shown in full, or None for one who may see everything."""
+
+    def __init__(self, home: Home, viewer: str | None = None) -> None:
+        self.home = home
+        self.viewer = viewer
+        self._db: sqlite3.Connection | None = None
+        self._checked_at = 0.0
+
+    @property
+    def db(self) -> sqlite3.Connection | None:
+        """None until something has been stored: reading creates nothing."""
+        if self._db is None:
+            self._open()
+        elif abs(time.monotonic() - self._checked_at) > _CHECK_SECONDS:
+            self._files.check()
+            self._checked_at = time.monotonic()
+        return self._db
+
+    def _open(self) -> None:
+        require_usable_sqlite()
+        refuse_if_damaged(self.home)
+        if not self.home.database.exists():
+            return
+        db = connect(self.home.database)
+        found = checked_format(db, self.home)
+        if 0 < found < FORMAT_VERSION:
+            from jobtracker.store.migrations import prepare
+
+            prepare(db, self.home)
+        self._db = db if found else None
+        self._files, self._checked_at = OpenFiles(self.home), time.monotonic()
+
+    def rows(self, query: str, values: Values = ()) -> list[Any]:
+        return self.db.execute(query, values).fetchall() if self.db else []
+
+    def value(self, query: str, values: Values = ()) -> Any:
+        return next((row[0] for row in self.rows(query, values)), None)
+
+    def stream(self, query: str, values: Values) -> Iterator[Any]:
+        return self.db.execute(query, values) if self.db else iter(())
+
+    def may_see(self, owner: str) -> bool:
+        return self.viewer in (None, owner)
+
+    def owner_of(self, job_id: JobId) -> str:
+        exact = "" if job_id.task == NO_TASK else " AND task = :task"
+        owner: str | None = self.value(f"SELECT user FROM jobs WHERE number = :number{exact} LIMIT 1", job_id._asdict())
+        if owner is None:
+            raise no_such_job(job_id)
+        return owner
+
+    def require_access(self, job_id: JobId) -> None:
+        if not self.may_see(owner := self.owner_of(job_id)):
+            raise DeniedError(f"Job {job_id} belongs to {owner}. Only its owner and the site's admins may do this.")
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None

@@ -1,0 +1,141 @@
+"""Why a job stands where it does: what happened, the evidence, and what to do next."""
+
+import json
+
+from jobtracker.domain.explanations import CAUSES, describe_exit, last_traceback, log_lines
+from jobtracker.domain.states import JobId, Reason, State
+from jobtracker.domain.units import Millis, format_duration
+from jobtracker.queries.detail import attempts_of, summary_of
+from jobtracker.queries.health import reconciler_warning
+from jobtracker.queries.logs import LogChoice, key_of, logs_of
+from jobtracker.queries.view import Json, Source
+
+_TAIL_BYTES = 64 * 1024
+_LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8
+_KILLED = 137
+_HEADLINES = {
+    State.PENDING: "is waiting",
+    State.RUNNING: "is running",
+    State.SUSPENDED: "is suspended",
+    State.SUCCEEDED: "succeeded",
+    State.FAILED: "failed",
+    State.TIMEOUT: "timed out",
+    State.CANCELLED: "was cancelled",
+}
+_REMEDIES = {
+    State.RUNNING: "`jobtracker logs -f {id}` follows it.",
+    State.SUSPENDED: "`jobtracker resume {id}` starts it.",
+    State.SUCCEEDED: "Nothing. `jobtracker logs {id}` shows its output.",
+}
+
+
+def explain(source: Source, job_id: JobId, now: Millis) -> Json:
+    job = summary_of(source, job_id, now)
+    if counts := job.get("task_counts"):
+        task = source.value("SELECT min(task) FROM jobs WHERE number = ? AND state = ?", [job_id.number, job["state"]])
+        sample = explain(source, JobId(job_id.number, task or 0), now)
+        tally = ", ".join(f"{count} {state}" for state, count in counts.items())
+        return sample | {"id": job["id"], "summary": f"Array {job_id} has {tally}. {sample['summary']}"}
+    state, reason = job["state"], job["reason"]
+    cause = CAUSES.get(reason)
+    attempts = attempts_of(source, job_id)
+    evidence = [job["message"]] if job["message"] else []
+    evidence += _how_it_ran(job, attempts) + _place_in_queue(source, job_id)
+    if reason == Reason.REQUESTED:
+        query = "SELECT actor FROM events WHERE stream = ? AND type = 'CancelRequested'"
+        evidence += [f"cancelled by {actor}" for (actor,) in source.rows(query, [job_id.stream])[:1]]
+    if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(source, now)):
+        evidence.append(warning)
+    troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and source.may_see(job["user"])
+    log = _telling_lines(source, job_id, attempts[-1]) if troubled else []
+    remedy = cause.remedy if cause else _REMEDIES.get(state, "See `jobtracker events {id}`.")
+    last = attempts[-1] if attempts else {}
+    if state == State.SUSPENDED and last and "state" not in last:
+        remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
+    if last.get("awaits_node"):
+        remedy = "Bring the node back or delete it; if it is gone for good, `jobtracker cancel --force {id}`."
+    return {
+        "id": job["id"],
+        "state": state,
+        "reason": reason,
+        "summary": f"Job {job_id} {_HEADLINES[state]}" + (f" ({reason}): {cause.meaning}." if cause else "."),
+        "evidence": [fact for fact in dict.fromkeys(evidence) if fact not in map(str.strip, log)],
+        "log": log,
+        "remedy": remedy.replace("logs {id}", f"logs {{id}}{_culprits_rank(last)}").format(id=job_id),
+    }
+
+
+def _culprits_rank(attempt: Json) -> str:
+    rank = next((pod.get("rank") for pod in attempt.get("pods", ()) if pod["name"] == attempt.get("pod")), None)
+    return f" --rank {rank}" if rank else ""
+
+
+def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
+    if not attempts:
+        return []
+    last, facts = attempts[-1], []
+    if job["exit_code"] and job["state"] != State.CANCELLED and job["reason"] != Reason.START_ERROR:
+        facts.append(describe_exit(job["exit_code"]))
+    if job["exit_code"] == _KILLED and job["state"] in (State.TIMEOUT, State.CANCELLED):
+        facts.append("it was killed, as it had not ended within its --grace after SIGTERM")
+    if "container" in last:
+        facts.append(f"it ended in the container {last['container']}")
+    if len(last["pods"]) > 1:
+        facts += [
+            f"first to fail: rank {pod.get('rank', 0)} on {pod.get('node', 'no node')}"
+            for pod in last["pods"]
+            if pod["name"] == last.get("pod")
+        ]
+    facts += _containers(last)
+    if job["started_at"]:
+        where = f" on {', '.join(job['node_names'][:5])}" if job["node_names"] else ""
+        span = round(job["elapsed_seconds"] * 1000)
+        facts.append(f"ran for {format_duration(span if span < 1000 else span // 1000 * 1000)}{where}")
+    earlier = attempts if not job["ended_at"] and "state" in last else attempts[:-1]
+    facts += [f"attempt {one['attempt']} ended as {one.get('reason') or one.get('state')}" for one in earlier[-3:]]
+    facts += [last["result_problem"]] if "result_problem" in last else []
+    return facts + [f"gap in the log: {gap}" for gap in last.get("log_gaps", ())[:3]]
+
+
+def _containers(attempt: Json) -> list[str]:
+    facts = (
+        ["its image has no shell of its own; cluster.tools_image can lend it one"] if attempt.get("no_shell") else []
+    )
+    facts = [] if attempt.get("state") == State.SUCCEEDED else facts
+    for pod in attempt["pods"]:
+        runs = {run.get("name", "main"): run for run in pod.get("containers", ())}
+        place = f" of rank {pod.get('rank', 0)}" if len(attempt["pods"]) > 1 else ""
+        for name, run in runs.items():
+            title = f"the {'init ' * run.get('init', False)}container {name}{place}"
+            if run.get("out_of_memory"):
+                facts.append(f"a process in {title} was killed for running out of memory")
+            elif (
+                pod["state"] != "ended"
+                and list(runs) != [pod.get("main", "main")]
+                and not name.startswith("jobtracker-")
+            ):
+                code = run.get("exit_code")
+                facts.append(f"{title} " + ("still runs" if code is None else f"has ended, with {describe_exit(code)}"))
+    return facts[:_MOST_CONTAINERS]
+
+
+def _place_in_queue(source: Source, job_id: JobId) -> list[str]:
+    for lane, rank in source.rows("SELECT lane, rank FROM jobs WHERE number = ? AND task = ? AND lane > ''", job_id):
+        place, own = source.rows(
+            "SELECT total((rank, number, task) <= (?, ?, ?)), count(*) FROM jobs WHERE lane = ?", [rank, *job_id, lane]
+        )[0]
+        everyone = source.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
+        facts = [f"place {place:.0f} of {own} in the queue of {json.loads(lane)[1]}; {everyone} wait in all"]
+        query = "SELECT reason, message FROM jobs WHERE lane = ? ORDER BY rank, number, task LIMIT 1"
+        return [message for reason, message in source.rows(query, [lane]) if reason == Reason.LIMIT] + facts
+    return []
+
+
+def _telling_lines(source: Source, job_id: JobId, attempt: Json) -> list[str]:
+    rank = next((pod.get("rank", 0) for pod in attempt["pods"] if pod["name"] == attempt.get("pod")), None)
+    logs = list(logs_of(source, key_of(source, job_id), attempt, LogChoice(rank=rank), alone=False))
+    lines = log_lines(logs[-1][1].tail(_TAIL_BYTES)) if logs else []
+    traceback = last_traceback(lines)
+    if len(traceback) > _TRACEBACK_LINES:
+        return [traceback[0], "  ...", *traceback[2 - _TRACEBACK_LINES :]]
+    return traceback or lines[-_LAST_LINES:]

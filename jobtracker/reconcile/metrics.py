@@ -1,0 +1,140 @@
+"""Prometheus metrics. The counts of jobs follow the event log, so they survive restarts and work under cron."""
+
+import json
+import sqlite3
+import threading
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from jobtracker.config.model import Config
+from jobtracker.domain.spec import Json
+from jobtracker.domain.units import SECOND
+from jobtracker.files.home import Home, clock, replace_file
+from jobtracker.notify.backlog import Backlog
+from jobtracker.queries.view import Source
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_BOUNDS = {
+    "wait": (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400),
+    "pass": (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
+}
+_NEW = "seq > :after AND seq <= :until AND type"
+_NUMBER = "CAST(substr(stream, 5) AS INTEGER)"
+_TASK = "CASE WHEN instr(stream, '_') THEN CAST(substr(stream, instr(stream, '_') + 1) AS INTEGER) ELSE -1 END"
+_CREATED = f"SELECT count(*) FROM events CROSS JOIN jobs ON number = {_NUMBER} WHERE {_NEW} = 'Submitted'"
+_FINISHED = f"""
+    SELECT json_extract(data, '$.outcome.state') || ' ' || coalesce(json_extract(data, '$.outcome.reason'), ''),
+        count(*)
+    FROM events WHERE {_NEW} = 'Finished' GROUP BY 1
+"""
+_WAITS = f"""
+    SELECT min(waited) FROM events CROSS JOIN attempts ON number = {_NUMBER} AND task = {_TASK}
+    WHERE {_NEW} = 'Started' AND started_at = json_extract(data, '$.at') GROUP BY seq
+"""
+_UNFINISHED = """
+    SELECT state, coalesce(reason, ''), count(*), min(submitted_at) FROM jobs INDEXED BY jobs_by_phase
+    WHERE phase IS NOT NULL GROUP BY 1, 2
+"""
+
+
+def _nothing_counted() -> Json:
+    histograms = {name: {"counts": [0] * (len(bounds) + 1), "sum": 0} for name, bounds in _BOUNDS.items()}
+    return {"seq": 0, "created": 0, "finished": {}, "api_errors": 0} | histograms
+
+
+class Metrics:
+    """Safe to share between threads. The file that it keeps is only a cache."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._lock = home, threading.Lock()
+        self._tally = _nothing_counted()
+        with suppress(OSError, ValueError):
+            self._tally |= json.loads(home.tallies.read_bytes())
+
+    def note_pass(self, seconds: float, api_errors: int) -> None:
+        self._observe("pass", [seconds])
+        self._tally["api_errors"] += api_errors
+
+    def exposition(self, config: Config) -> bytes:
+        from prometheus_client import CollectorRegistry, generate_latest
+        from prometheus_client.registry import Collector
+
+        with self._lock, closing(Source(self._home)) as source:
+            families = list(self._families(source, config))
+            with suppress(OSError):
+                replace_file(self._home.tallies, json.dumps(self._tally).encode())
+
+        class Snapshot(Collector):
+            def collect(self) -> Iterable["Metric"]:
+                return families
+
+        registry = CollectorRegistry()
+        registry.register(Snapshot())
+        return generate_latest(registry)
+
+    def _observe(self, name: str, values: Iterable[float]) -> None:
+        histogram = self._tally[name]
+        for value in values:
+            histogram["counts"][bisect_left(_BOUNDS[name], value)] += 1
+            histogram["sum"] += value
+
+    def _catch_up(self, db: sqlite3.Connection) -> None:
+        until = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
+        if until < self._tally["seq"]:
+            self._tally = _nothing_counted()
+        tally = self._tally
+        span = {"after": tally["seq"], "until": until}
+        created, finished, waits = (db.execute(query, span).fetchall() for query in (_CREATED, _FINISHED, _WAITS))
+        tally["seq"], tally["created"] = until, tally["created"] + created[0][0]
+        for ending, count in finished:
+            tally["finished"][ending] = tally["finished"].get(ending, 0) + count
+        self._observe("wait", (waited / SECOND for (waited,) in waits))
+
+    def _families(self, source: Source, config: Config) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily as Counter
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+        from prometheus_client.core import HistogramMetricFamily as Histogram
+
+        if source.db:
+            self._catch_up(source.db)
+        tally, beat = self._tally, self._home.last_beat()
+        yield Counter("jobtracker_jobs_created", "Jobs submitted; each task of an array is one.", tally["created"])
+        finished = Counter("jobtracker_jobs_finished", "Jobs that reached a final state.", labels=["state", "reason"])
+        for ending, count in sorted(tally["finished"].items()):
+            finished.add_metric(ending.split(" ", 1), count)
+        yield finished
+        unfinished = source.rows(_UNFINISHED)
+        waiting = Gauge("jobtracker_jobs_waiting", "Jobs that are PENDING.", labels=["reason"])
+        pending = {reason: (count, since) for state, reason, count, since in unfinished if state == "PENDING"}
+        for reason, (count, _) in ({"Queued": (0, 0)} | pending).items():
+            waiting.add_metric([reason], count)
+        yield waiting
+        yield Gauge(
+            "jobtracker_jobs_running",
+            "Jobs that are RUNNING.",
+            sum(row[2] for row in unfinished if row[0] == "RUNNING"),
+        )
+        oldest = max(((clock() - since) / SECOND for _, since in pending.values()), default=0)
+        yield Gauge(
+            "jobtracker_oldest_waiting_job_age_seconds", "Time since the oldest PENDING job was submitted.", oldest
+        )
+        for key, name, meaning in (
+            ("wait", "jobtracker_wait_seconds", "Time from an attempt's being free to run to its start."),
+            ("pass", "jobtracker_pass_duration_seconds", "Time taken by a pass of the reconciler."),
+        ):
+            buckets = list(zip([*map(str, _BOUNDS[key]), "+Inf"], accumulate(tally[key]["counts"]), strict=True))
+            yield Histogram(name, meaning, buckets, tally[key]["sum"])
+        yield Counter("jobtracker_api_errors", "Calls to Kubernetes that failed.", tally["api_errors"])
+        yield Gauge("jobtracker_last_pass_timestamp_seconds", "When a pass last ran.", beat.get("at", 0) / SECOND)
+        undelivered = Gauge("jobtracker_undelivered_notifications", "Messages not sent.", labels=["receiver", "status"])
+        for name, receiver in config.notify.items():
+            statuses = [one["status"] for one in Backlog(source.db, name).undelivered(receiver.on)] if source.db else []
+            for status in ("waiting", "set aside"):
+                undelivered.add_metric([name, status], statuses.count(status))
+        yield undelivered

@@ -1,0 +1,33 @@
+"""What the next pass would start with, worked out without recording or doing any of it."""
+
+from collections.abc import Iterator
+
+from jobtracker.domain.admit import admit
+from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop
+from jobtracker.domain.states import Phase
+from jobtracker.files.home import clock
+from jobtracker.jobs.commands import objection_to_start
+from jobtracker.reconcile.admission import PER_ROUND
+from jobtracker.reconcile.passes import Runner
+from jobtracker.schedules import registry
+from jobtracker.store import worklist
+
+_ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
+
+
+def preview(runner: Runner) -> Iterator[str]:
+    store, policy, now = runner.store, runner.config.policy, clock()
+    for schedule in registry.load_all(store.db):
+        if not schedule.paused and schedule.cron.latest_between(schedule.settled_until, now, 1):
+            yield f"schedule {schedule.name}: a tick is due"
+    for job, events, action in runner.reconciler.preview():
+        steps = [f"record {type(event).__name__}" for event in events] + ([_ACTIONS[type(action)]] if action else [])
+        yield f"job {job.id}: {', '.join(steps)}"
+    for number in worklist.worth_judging(store):
+        yield f"job {number}: check its dependencies"
+    live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
+    usage = worklist.recent_usage(store, now - policy.shares.usage_window, now, policy.shares.cpus_per_gpu)
+    queues = {lane: worklist.queue(store, lane) for lane in worklist.lanes(store)}
+    for job_id in admit(queues, live, usage, policy, PER_ROUND).admitted:
+        objection = objection_to_start(store, store.load(job_id), runner.config)
+        yield f"job {job_id}: {f'hold ({objection})' if objection else 'launch'}"

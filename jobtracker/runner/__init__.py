@@ -1,1 +1,0 @@
-"""Whole passes, under the lock. The daemon, `reconcile`, `run` and `wait` all make theirs here."""

@@ -1,0 +1,130 @@
+"""Check the set-up, and say how to mend each thing that is wrong."""
+
+import os
+import re
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from jobtracker.config.files import read_config
+from jobtracker.config.model import Config, check_config
+from jobtracker.config.pipeline import Receiver
+from jobtracker.domain import events as ev
+from jobtracker.domain.errors import TrackerError, plural
+from jobtracker.domain.spec import KUBERNETES
+from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
+from jobtracker.files.home import Home, clock
+from jobtracker.queries.health import QUIET_TOO_LONG, START_ONE, reconciler_warning
+from jobtracker.queries.view import Source
+from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
+from jobtracker.store import replay, worklist
+from jobtracker.store.connection import explain
+from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
+
+if TYPE_CHECKING:
+    from jobtracker.client.http import Client
+
+_LOW_DISK, _NO_DISK = GIB, 50 * MIB
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
+
+
+def examine_daemon(daemon: "Client") -> Iterator[Finding]:
+    try:
+        status = daemon.status()
+    except TrackerError as error:
+        yield failure("daemon", error)
+        return
+    yield Finding("daemon", OK, f"{daemon.address} runs {status['version']} and knows you as {status['user']}")
+    if status["warning"]:
+        yield Finding(
+            "reconciler", FAIL, status["warning"], "Ask an admin to run `jobtracker doctor` as the daemon's account."
+        )
+
+
+def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
+    from jobtracker.service.doctor.cluster import examine_cluster
+
+    config = Config()
+    try:
+        file = read_config(config_name)
+        config = check_config(file)
+        yield Finding("config", OK, file.path or "none; the defaults apply")
+    except TrackerError as error:
+        yield failure("config", error)
+    yield from _secrets(config)
+    yield from _open_receivers(config)
+    yield from _disk(home)
+    pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
+    try:
+        with closing(Source(home)) as source:
+            count = source.value("SELECT max(number) FROM submissions") or 0
+            yield Finding("store", OK, f"{home.database}, {plural(count, 'submission')}")
+            yield _reconciler(source)
+            history = replay.read_stream(source.db, worklist.STORE_STREAM) if source.db else []
+            pin = next((one.event.target for one in reversed(history) if isinstance(one.event, ev.ClusterPinned)), None)
+            needs_cluster |= bool(pin or source.rows("SELECT 1 FROM jobs WHERE lane LIKE '[\"kubernetes\"%' LIMIT 1"))
+    except (TrackerError, sqlite3.Error) as error:
+        yield failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
+    yield from examine_cluster(config, pin, needed=needs_cluster)
+
+
+def _secrets(config: Config) -> Iterator[Finding]:
+    settings = {f"notify.{name}": [one.url, *one.headers.values()] for name, one in config.notify.items()}
+    for name, values in (settings | ({"intake": [config.intake.url]} if config.intake else {})).items():
+        try:
+            for value in values:
+                value.reveal()
+        except TrackerError as error:
+            yield failure(name, error)
+
+
+def _open_receivers(config: Config) -> Iterator[Finding]:
+    if not (config.server.socket or config.server.listen):
+        return
+    for name, receiver in config.notify.items():
+        if name not in config.access.receivers and _holds_secret(receiver):
+            yield Finding(
+                f"notify.{name}",
+                WARN,
+                "it holds a secret, and every user of the daemon may send to it",
+                f'List who may, as access.receivers.{name}; ["*"] says that everyone is meant.',
+            )
+
+
+def _holds_secret(receiver: Receiver) -> bool:
+    """Nothing marks a secret, so only a bare HTTP address with well-known headers counts as having none."""
+    url = receiver.url
+    if url.file or url.env or not re.fullmatch("https?://[^@?]*", url.text):
+        return True
+    return any(name.lower() not in _PLAIN_HEADERS for name in receiver.headers)
+
+
+def _disk(home: Home) -> Iterator[Finding]:
+    folder, kind = nearest_folder(home.root), filesystem_under(home.root)
+    if warning := network_warning(home.root):
+        yield failure("filesystem", TrackerError(warning))
+    elif not os.access(folder, os.W_OK):
+        yield Finding("filesystem", FAIL, f"you may not write to {folder}", "Name another folder with --home.")
+    else:
+        yield Finding("filesystem", OK, f"{kind}, which is local")
+    free = shutil.disk_usage(folder).free
+    status = OK if free >= _LOW_DISK else WARN if free >= _NO_DISK else FAIL
+    remedy = None if status == OK else "Make room; `jobtracker store prune` removes old logs."
+    yield Finding("disk space", status, f"{free / GIB:.1f} GiB free", remedy)
+
+
+def _reconciler(source: Source) -> Finding:
+    home, now = source.home, clock()
+    quiet = now - beat["at"] if (beat := home.last_beat()) else None
+    last = (
+        "no pass has run"
+        if quiet is None
+        else f"the last pass was {format_duration(max(quiet, 0) // SECOND * SECOND)} ago"
+    )
+    if beat.get("problem") and quiet is not None and quiet <= QUIET_TOO_LONG:
+        return Finding("reconciler", FAIL, f"it reports: {beat['problem']}", "Mend that where the reconciler runs.")
+    if quiet is not None and quiet <= QUIET_TOO_LONG:
+        return Finding("reconciler", OK, f"{'a daemon is running; ' * home.daemon_is_listening()}{last}")
+    return Finding("reconciler", FAIL if reconciler_warning(source, now) else WARN, last, START_ONE)

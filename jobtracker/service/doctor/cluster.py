@@ -1,0 +1,64 @@
+"""Checks of the cluster: the credentials, its version, each permission, and whether it would take a job."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+
+from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.connection.kubeconfig import NoKubeconfigError
+from jobtracker.backends.kubernetes.connection.permissions import (
+    NAMESPACE_ROLE,
+    NEEDS,
+    VOLUMES_ROLE,
+    Need,
+    missing_verbs,
+)
+from jobtracker.config.model import Config
+from jobtracker.domain.errors import TrackerError
+from jobtracker.service.doctor.dry_runs import UPGRADE, try_jobs
+from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
+from jobtracker.store import worklist
+
+_OLDEST = (1, 29)
+
+
+def examine_cluster(config: Config, pin: str | None, *, needed: bool) -> Iterator[Finding]:
+    try:
+        with closing(Api(config.cluster.namespace, config.cluster.context)) as api:
+            if pin not in (None, api.target):
+                yield failure("cluster", TrackerError(f"{worklist.pinned_elsewhere(pin, api.target)}."))
+                return
+            missing = {need: missing_verbs(api, need) for need in NEEDS}
+            yield Finding("credentials", OK, f"accepted by {api.target}")
+            yield _version(api)
+            yield from (_permission(need, verbs, config) for need, verbs in missing.items())
+            if not any(need.resource == "jobs" and "create" in verbs for need, verbs in missing.items()):
+                yield from try_jobs(api, config)
+    except (BlockedError, ApiError) as error:
+        unused = not needed and isinstance(error.__cause__, NoKubeconfigError)
+        remedy = "Local jobs need none." if unused else "Check that `kubectl get jobs` works with the same KUBECONFIG."
+        yield Finding("credentials", WARN if unused else FAIL, str(error), remedy)
+
+
+def _version(api: Api) -> Finding:
+    remedy = "Check that `kubectl version` gives 1.29 or newer for the server."
+    try:
+        version = api.version()
+    except (BlockedError, ApiError) as error:
+        return Finding("Kubernetes", WARN, f"its version is unknown: {error}", remedy)
+    if not (numbers := re.match(r"v?(\d+)\.(\d+)", version)):
+        return Finding("Kubernetes", WARN, f"its version is given as {version}", remedy)
+    if tuple(map(int, numbers.groups())) < _OLDEST:
+        return Finding("Kubernetes", FAIL, f"{version} is too old to keep a failed pod from running again", UPGRADE)
+    return Finding("Kubernetes", OK, version)
+
+
+def _permission(need: Need, missing: list[str], config: Config) -> Finding:
+    check = f"RBAC {need.resource}{'' if need.role == NAMESPACE_ROLE else ' (cluster)'}"
+    if not missing:
+        return Finding(check, OK, need.verbs)
+    has_static = any(volume.persistent_volume is not None for volume in config.volume.values())
+    status = FAIL if need.only_for is None or (has_static and need.role == VOLUMES_ROLE) else WARN
+    detail = f"cannot {', '.join(missing)}; needed for {need.only_for or 'every cluster job'}"
+    return Finding(check, status, detail, f"Have systemd/rbac/{need.role} applied.")

@@ -1,0 +1,118 @@
+"""Try a job of `[defaults]` and of each profile in a server-side dry run, which stores nothing."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobtracker.backends.contract import BlockedError
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE, Need, missing_verbs
+from jobtracker.backends.kubernetes.rendering import render
+from jobtracker.config.model import Config
+from jobtracker.domain.errors import UserError
+from jobtracker.domain.podspec import container_named
+from jobtracker.domain.spec import LOCAL, MAIN, Json
+from jobtracker.files.home import clock, user_name
+from jobtracker.formats.draft import Draft
+from jobtracker.formats.keys import Metadata
+from jobtracker.jobs.access import Caller
+from jobtracker.jobs.commands import first_attempt
+from jobtracker.jobs.resolve import overlay, resolve
+from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding
+
+UPGRADE = "Use Kubernetes 1.29 or newer, with the feature JobBackoffLimitPerIndex left on."
+_ANY_IMAGE = "busybox"
+# The tracker never needs this. Where it has it anyway, the pod itself can be tried.
+_CREATE_PODS = Need(NAMESPACE_ROLE, "pods", "create")
+# The server gives these no code of their own.
+_POD_SECURITY, _QUOTA_IS_FULL = re.compile("violates? PodSecurity"), re.compile("exceeded quota")
+
+
+class Trial(NamedTuple):
+    section: str
+    profile: str | None
+    # The site's keys for such a job.
+    keys: Json
+
+    @property
+    def has_image(self) -> bool:
+        return bool(self.keys.get("image") or container_named(self.keys.get("pod", {}), MAIN).get("image"))
+
+    def finding(self, status: str, detail: str, remedy: str | None = None) -> Finding:
+        return Finding(f"dry run of {self.section}", status, detail, remedy)
+
+
+def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
+    def trial_of(section: str, profile: str | None) -> Trial:
+        return Trial(
+            section, profile, overlay(config.defaults.given(), config.profile[profile].given() if profile else {})
+        )
+
+    trials = [trial_of("[defaults]", config.defaults.profile)]
+    trials += [trial_of(f"[profile.{name}]", name) for name in config.profile]
+    trials = [trial for trial in trials if trial.keys.get("backend") != LOCAL]
+    with_pod, some_have_images = not missing_verbs(api, _CREATE_PODS), any(trial.has_image for trial in trials)
+    for trial in trials:
+        # Beside sections that have an image, one without may never be used for the cluster.
+        severity = FAIL if trial.has_image or not some_have_images else WARN
+        try:
+            yield _try(api, trial, _job_object(trial, config, api.namespace), severity, with_pod=with_pod)
+        except ApiError as error:
+            yield _refusal(trial, error, severity)
+        except (UserError, BlockedError) as error:
+            yield trial.finding(WARN, f"not tried: {error}", "Submit a small job of this kind to try it.")
+
+
+def _job_object(trial: Trial, config: Config, namespace: str) -> Json:
+    # A job's parameters are unknown, so the volumes that need some are left out.
+    plain = [name for name in trial.keys.get("volumes", ()) if _resolves(config, name, trial.keys.get("params", {}))]
+    metadata = Metadata.model_validate(trial.keys.get("metadata", {}))
+    layer = config.defaults.model_copy(
+        update=trial.keys | {"volumes": tuple(plain), "profile": None, "metadata": metadata}
+    )
+    keys = {"command": ["true"]} | ({} if trial.has_image else {"image": _ANY_IMAGE})
+    spec = resolve(Draft.of(keys), config.model_copy(update={"defaults": layer}), clock()).spec
+    job = first_attempt(spec, Caller.named(user_name()), config)
+    return render.job_object(job, spec.roles[0], namespace, config.pod_settings)
+
+
+def _resolves(config: Config, volume: str, params: Json) -> bool:
+    try:
+        config.volume[volume].resolve(volume, params)
+    except UserError:
+        return False
+    return True
+
+
+def _try(api: Api, trial: Trial, wanted: Json, severity: str, *, with_pod: bool) -> Finding:
+    admitted, warnings = api.try_create("jobs", wanted)
+    if "backoffLimitPerIndex" not in admitted["spec"]:
+        return trial.finding(FAIL, "the cluster drops backoffLimitPerIndex, so a failed pod would run again", UPGRADE)
+    if with_pod:
+        template = admitted["spec"]["template"]
+        metadata = template["metadata"] | {"generateName": f"{admitted['metadata']['name']}-"}
+        warnings += api.try_create("pods", {"metadata": metadata, "spec": template["spec"]})[1]
+    elif violation := next(filter(_POD_SECURITY.search, warnings), None):
+        # A Job gets only a warning, and the same one whether the namespace enforces the level or only warns of it.
+        detail = f"its pod will be refused, unless the namespace only warns of this: {violation}"
+        return trial.finding(severity, detail, _harden(trial))
+    if warnings:
+        detail = f"accepted, with a warning: {'; '.join(dict.fromkeys(warnings))}"
+        return trial.finding(WARN, detail, f"Jobs still run. To heed it, change {trial.section}.")
+    return trial.finding(OK, f"the cluster accepts its Job{' and its pod' * with_pod}")
+
+
+def _refusal(trial: Trial, error: ApiError, severity: str) -> Finding:
+    if _POD_SECURITY.search(error.message):
+        return trial.finding(severity, error.message, _harden(trial))
+    if error.can_pass or _QUOTA_IS_FULL.search(error.message):
+        return trial.finding(WARN, f"not accepted just now: {error}", "Jobs wait meanwhile. Try again later.")
+    remedy = f"Set what the cluster asks for in {trial.section}, or ask its administrator."
+    if trial.has_image:
+        return trial.finding(FAIL, error.message, remedy)
+    # It may be the stand-in that is refused.
+    return trial.finding(WARN, f"with the image {_ANY_IMAGE}: {error}", remedy)
+
+
+def _harden(trial: Trial) -> str:
+    return f'Set those fields with `pod` in {trial.section}: see "Pod Security" in docs/head-node.md.'

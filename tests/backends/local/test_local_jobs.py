@@ -1,0 +1,177 @@
+"""What is particular to jobs on this machine."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from jobtracker.backends.local import orphans, processes
+from jobtracker.backends.local.ledger import Ledger, attempt_time
+from jobtracker.files.home import replace_file
+from tests.support.lab import PATIENCE, eventually, stop
+
+
+def is_running(pid):
+    return processes.start_of(pid) and " Z " not in Path(f"/proc/{pid}/stat").read_text()
+
+
+def test_a_job_gets_the_submitters_folder_and_path_but_no_other_variable(lab):
+    given = {"API_TOKEN": "hush-hush", "KEPT": "yes", "PATH": f"/own/bin:{lab.env['PATH']}"}
+    job = lab.submit("--env", "KEPT", "--", "sh", "-c", 'echo "$PWD ${PATH%%:*} $KEPT $API_TOKEN"', env=given)
+    lab.daemon(env={"API_TOKEN": "the daemon's"})
+    lab.ended(job)
+    assert lab.log(job) == f"{lab.folder} /own/bin yes \n"
+    assert "hush-hush" not in lab.run("events", "--json").out
+
+
+def test_the_limit_holds_with_no_reconciler_and_takes_every_child_along(lab):
+    job = lab.sh("setsid sleep 600 & echo $! > child; sleep 600", "--time", "1s")
+    lab.run("reconcile")
+    child = int(eventually(lambda: (lab.folder / "child").exists() and (lab.folder / "child").read_text()))
+    eventually(lambda: not is_running(child))
+    lab.settle()
+    assert lab.outcome(job) == ("TIMEOUT", "TimeLimit", 143)
+
+
+def test_work_whose_supervisor_is_killed_is_stopped_and_lost(lab):
+    job = lab.sh("echo $PPID $$; sleep 600", "--retries", "2")
+    lab.daemon()
+    supervisor, work = map(int, eventually(lambda: lab.log(job).split()))
+    os.kill(supervisor, signal.SIGKILL)
+    assert lab.outcome(job)[:2] == ("FAILED", "Lost")
+    assert not is_running(work) and lab.job(job)["attempt_count"] == 1
+
+
+ESCAPES = {
+    "timeout": "timeout 600 sh worker.sh timeout &",
+    "setsid": "setsid sh worker.sh setsid &",
+    "nohup": "(nohup sh worker.sh nohup > /dev/null 2>&1 &)",
+    "untraceable": "(setsid env -i sh -c 'sh worker.sh untraceable &' <&- > /dev/null 2>&1 &)",
+}
+WORKER = """
+trap 'trap "" TERM; sleep 0.3; echo saving $1; touch saved-$1; exit' TERM
+echo $$ > pid-$1
+while :; do sleep 0.1; done
+"""
+
+
+def pid_in(lab, name):
+    path = lab.folder / f"pid-{name}"
+    return int(eventually(lambda: path.exists() and path.read_text()))
+
+
+def test_all_that_a_killed_supervisor_leaves_gets_its_grace_before_the_retry_starts(lab):
+    lab.write("worker.sh", WORKER)
+    retry = 'if [ $JOBTRACKER_ATTEMPT = 2 ]; then for name in saved-*; do echo "$name"; done; exit; fi'
+    script = "\n".join([retry, "echo $PPID > pid-supervisor", *ESCAPES.values(), "wait"])
+    job = lab.sh(script, "--retries", "1", "--retry-on", "Lost", "--grace", "2m")
+    neighbour = lab.sh("sh worker.sh neighbour")
+    lab.daemon()
+    workers, others = [pid_in(lab, name) for name in ESCAPES], pid_in(lab, "neighbour")
+    os.kill(pid_in(lab, "supervisor"), signal.SIGKILL)
+    assert lab.outcome(job)[0] == "SUCCEEDED"
+    assert lab.log(job).split() == sorted(f"saved-{name}" for name in ESCAPES)
+    assert "saving timeout" in lab.log(job, "--attempt", "1")
+    assert not any(map(is_running, workers))
+    assert is_running(others) and lab.job(neighbour)["state"] == "RUNNING"
+
+
+def test_orphans_that_ignore_sigterm_are_killed_before_the_job_is_cancelled(lab):
+    job = lab.sh(
+        "trap '' TERM; echo $PPID > pid-supervisor; (setsid env -i sleep 600 & echo $! > pid-work); sleep 600",
+        "--grace",
+        "1s",
+    )
+    lab.run("reconcile")
+    work = pid_in(lab, "work")
+    os.kill(pid_in(lab, "supervisor"), signal.SIGKILL)
+    lab.run("cancel", job)
+    lab.settle()
+    assert lab.job(job)["ended_at"] and not is_running(work)
+
+
+def test_a_forced_cancel_still_stops_the_work(lab):
+    job = lab.sh("echo $$ > pid-work; sleep 600")
+    lab.run("reconcile")
+    work = pid_in(lab, "work")
+    lab.run("cancel", "--force", job)
+    lab.settle()
+    assert not is_running(work) and not os.listdir(lab.home.attempts)
+
+
+def test_the_work_of_a_supervisor_that_set_no_tag_is_found_and_timed(lab):
+    ledger = Ledger(lab.home, "1-key", 1)
+    script = "timeout 600 sleep 600 & echo $!; (setsid sleep 600 & echo $!); read line"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(["sh", "-c", script], env={"JOBTRACKER_RESULT": str(ledger.result)}, **options) as work:
+        children = {int(work.stdout.readline()) for _ in range(2)}
+        since = processes.start_of(work.pid)
+    entries = {"since": since, "leader": work.pid, "leader_since": since, "started_at": 1000}
+    found = orphans.find(ledger, entries)
+    assert children <= set(found) and os.getpid() not in found
+    assert 900 <= attempt_time(entries) < 1000 + 1000 * PATIENCE
+    eventually(lambda: not (left := orphans.find(ledger, entries)) or processes.signal_all(left, signal.SIGKILL))
+
+
+def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_daemon(lab):
+    daemon, script = lab.daemon(), "echo $PPID $(ls /proc/self/fd /proc/$PPID/fd | wc -l)"
+    stopped = lab.sh(f"sleep 0.1; {script}; sleep 600")
+    first = eventually(lambda: lab.log(stopped))
+    lab.run("cancel", stopped)
+    lab.ended(stopped)
+    assert lab.run("run", "--", "sh", "-c", f"sleep 0.1; {script}; sleep 1").out == first
+    stop(daemon)
+    eventually(lambda: not is_running(int(first.split()[0])))
+
+
+def test_a_running_job_does_not_inherit_the_lock(lab):
+    daemon, job = lab.daemon(), lab.sh("sleep 600")
+    lab.until(job, state="RUNNING")
+    stop(daemon, signal.SIGKILL)
+    with lab.home.lock() as taken:
+        assert taken
+
+
+def test_threads_that_replace_one_file_each_write_it_whole(tmp_path):
+    contents = [bytes([letter]) * 50_000 for letter in range(8)]
+
+    def write_and_read(content):
+        replace_file(tmp_path / "file", content)
+        return (tmp_path / "file").read_bytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(write_and_read, contents * 25)) <= set(contents)
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab):
+    lab.home.attempts.mkdir(parents=True)
+    ledger = Ledger(lab.home, "1-key", 1)
+    ledger.path.touch()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda version: ledger.set_limit(version * 1000, version), range(40, 0, -1)))
+    assert ledger.changed_limit(None) == 40_000
+    ledger.remove()
+    ledger.set_limit(1000, 41)
+    assert not os.listdir(lab.home.attempts)
+
+
+def test_a_log_that_is_deleted_before_the_end_is_noticed_leaves_a_marked_gap(lab):
+    job = lab.sh("until [ -e go ]; do sleep 0.1; done; echo words")
+    lab.until(job, state="RUNNING", passes=True)
+    lab.write("go", "")
+    eventually(lambda: list(lab.home.logs.rglob("*.log.gz")) and not list(lab.home.logs.rglob("*.log")))
+    next(lab.home.logs.rglob("*.log.gz")).unlink()
+    lab.settle()
+    assert lab.outcome(job)[0] == "SUCCEEDED" and lab.job(job)["attempts"][0]["log_gaps"]
+
+
+def test_reaping_removes_the_half_written_script_of_a_killed_pass(lab):
+    (job,) = lab.submit_keys({"script": "until [ -e go ]; do sleep 0.1; done"})
+    lab.until(job, state="RUNNING", passes=True)
+    (script,) = lab.home.attempts.glob("*.script")
+    script.with_name(f".{script.name}.draft").write_text("until")
+    lab.write("go", "")
+    lab.settle()
+    assert list(lab.home.attempts.iterdir()) == []
