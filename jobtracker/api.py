@@ -132,7 +132,7 @@ class Tracker:
             while (job := self.job(job_id)).state not in FINAL_STATES:
                 if deadline is not None and time.monotonic() >= deadline:
                     raise TimeoutError(f"Job {job_id} is still {job.state}.")
-                self._connection.move_on()
+                self._connection.wait_or_reconcile()
         finally:
             self._connection.done_waiting()
         return job

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from jobtracker.cli.options import connected, formatted
-from jobtracker.cli.output import Column, Json, local_time, note, print_rows, warn
+from jobtracker.cli.output import Column, local_time, note, print_rows, warn
 from jobtracker.cli.waiting import INTERRUPTED, Progress, deferred_interrupt
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 from jobtracker.queries.conditions import refuse_empty
 
 _RESULTS = (
@@ -75,7 +76,7 @@ def scan(connection: Connection, more_nodes: tuple[str, ...], label_nodes: bool,
             if interrupted() and not cancelled:
                 cancelled = True
                 cluster.cancel_scan(number)
-            connection.move_on()
+            connection.wait_or_reconcile()
         progress.close()
         connection.done_waiting()
     results = status["results"]

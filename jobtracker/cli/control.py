@@ -3,9 +3,10 @@
 import click
 
 from jobtracker.cli.options import Params, connected, filtered, parsed
-from jobtracker.cli.output import Json, note, warn
+from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
+from jobtracker.domain.json import Json
 from jobtracker.domain.units import parse_time_limit
 
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)

@@ -9,9 +9,10 @@ from itertools import chain, islice
 import click
 
 from jobtracker.cli.options import connected, formatted
-from jobtracker.cli.output import Column, Json, local_time, note, print_csv, print_table
+from jobtracker.cli.output import Column, local_time, note, print_csv, print_table
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 
 _SCREENFUL, _PAGE = 50, 5000
 _POLL_SECONDS = 0.25

@@ -9,9 +9,10 @@ from itertools import islice
 import click
 
 from jobtracker.cli.options import Params, absolute, connected, filtered, formatted
-from jobtracker.cli.output import Column, Json, clock_time, local_time, note, print_csv, print_table, warn
+from jobtracker.cli.output import Column, clock_time, local_time, note, print_csv, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 from jobtracker.queries.conditions import column_named, with_ids
 from jobtracker.queries.history import COLUMNS
 

@@ -8,8 +8,9 @@ import click
 from jobtracker.cli.options import together
 from jobtracker.cli.output import note
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
-from jobtracker.formats.draft import Draft, Json
+from jobtracker.formats.draft import Draft
 from jobtracker.formats.text import decode, read_bytes, read_text, source_name
 
 # Everything after the command's first word is the command's own, with or without `--`.

@@ -67,7 +67,7 @@ def logs(
     number = None if rank is None or rank == "all" else whole_number(rank, "a rank")
     printer = LogPrinter(connection, job_id, LogChoice(attempt, number, container, every_rank or rank == "all"))
     while not (page := printer.print_new()).ended and follow:
-        connection.move_on()
+        connection.wait_or_reconcile()
     connection.done_waiting()
     if page.note:
         note(page.note)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.units import SECOND, format_clock, plain_number
 from jobtracker.formats.terminal import cut_to, printable, width_of
-
-Json = dict[str, Any]
 
 _GREEN, _RED, _YELLOW, _CYAN, _DIM, _BOLD = "32", "31", "33", "36", "2", "1"
 _COLOURS = {

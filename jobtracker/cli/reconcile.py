@@ -42,13 +42,13 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
     import logging
 
     from jobtracker.daemon.own_log import log_to_stderr
-    from jobtracker.reconcile.one_shot import OneShot
+    from jobtracker.reconcile.command_passes import CommandPasses
     from jobtracker.reconcile.preview import preview
 
     log_to_stderr(as_json=False)
     # It ends with the same news as an error.
-    logging.getLogger("jobtracker.reconcile.link").disabled = True
-    passes = OneShot(connection.home, config)
+    logging.getLogger("jobtracker.reconcile.backend_handle").disabled = True
+    passes = CommandPasses(connection.home, config)
     if dry_run:
         print("\n".join(preview(passes.runner)) or "nothing to do")
         passes.runner.close()
@@ -75,7 +75,7 @@ def web(connection: Connection, listen: str) -> None:
     from jobtracker.daemon.own_log import log_to_stderr
     from jobtracker.reconcile.metrics import Metrics
     from jobtracker.web.server import serve_tcp
-    from jobtracker.web.site import Door, Site
+    from jobtracker.web.site import Listener, Site
 
     parsed("--listen", check_address, listen)
     config = connection.config
@@ -84,7 +84,7 @@ def web(connection: Connection, listen: str) -> None:
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     site = Site(connection.home, connection.config_file, config, Metrics(connection.home))
-    with serve_tcp(site, listen, config.server, Door.TCP_READ_ONLY) as url:
+    with serve_tcp(site, listen, config.server, Listener.TCP_READ_ONLY) as url:
         print(url, flush=True)
         note("sign in with a token from `jobtracker token create`")
         signal.sigwait(stops)

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from jobtracker.cli.options import as_json, connected
-from jobtracker.cli.output import Column, Json, clock_time, local_time, paint, plain, print_json, print_table
+from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.client.connection import Connection
+from jobtracker.domain.json import Json
 from jobtracker.formats.draft import is_passed_on
 from jobtracker.formats.terminal import printable
 

@@ -10,7 +10,7 @@ from jobtracker.cli.options import connected
 from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.formats.draft import Json
+from jobtracker.domain.json import Json
 
 
 def _print_receipt(receipt: Json) -> None:

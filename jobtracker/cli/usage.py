@@ -6,9 +6,10 @@ import click
 
 from jobtracker.cli.history import watch
 from jobtracker.cli.options import Params, connected, filtered, formatted
-from jobtracker.cli.output import Column, Json, clock_time, note, print_json, print_rows, print_table, warn
+from jobtracker.cli.output import Column, clock_time, note, print_json, print_rows, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 
 _BAR = 16
 _SCREENFUL = 50

@@ -10,8 +10,9 @@ import click
 
 from jobtracker.cli.logs import LogPrinter
 from jobtracker.cli.options import connected, parsed
-from jobtracker.cli.output import Json, note, warn
+from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import FINAL_STATES, JobId, Reason, State
 from jobtracker.domain.units import SECOND, parse_duration
 from jobtracker.queries.logs import LogChoice
@@ -90,7 +91,7 @@ def wait(connection: Connection, ids: tuple[str, ...], timeout: str | None) -> N
                 warned = True
                 progress.close()
                 warn(reader.status()["warning"])
-            connection.move_on()
+            connection.wait_or_reconcile()
             has_moved = True
         _show(progress, counts)
     finally:
@@ -147,4 +148,4 @@ def _follow(connection: Connection, job_id: str, interrupted: Callable[[], bool]
             told = standing
             progress.close()
             note(": ".join(filter(None, (standing, job["message"]))), f"Job {job_id} waits")
-        connection.move_on()
+        connection.wait_or_reconcile()

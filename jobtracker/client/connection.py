@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jobtracker.client.http import Client
     from jobtracker.config.model import Config
     from jobtracker.jobs.access import Caller
-    from jobtracker.reconcile.one_shot import OneShot
+    from jobtracker.reconcile.command_passes import CommandPasses
     from jobtracker.service.history import Reader
     from jobtracker.service.jobs import Writer
     from jobtracker.service.nodes import ClusterDesk
@@ -37,7 +37,7 @@ class Connection:
         self.home = Home(home)
         self.config_name, self._address, self._token = config, address, token
         self._store: Store | None = None
-        self._passes: OneShot | None = None
+        self._passes: CommandPasses | None = None
         self._waiting_since: float | None = None
 
     @cached_property
@@ -69,10 +69,10 @@ class Connection:
     def reader(self) -> "Reader | Client":
         if self.shared_daemon:
             return self.shared_daemon
-        from jobtracker.queries.view import Source
+        from jobtracker.queries.view import StoreView
         from jobtracker.service.history import Reader
 
-        return Reader(Source(self.home), self.config_file)
+        return Reader(StoreView(self.home), self.config_file)
 
     @property
     def writer(self) -> "Writer | Client":
@@ -108,16 +108,16 @@ class Connection:
                 "Run this as the daemon's account, with its --home."
             )
 
-    def move_on(self) -> None:
+    def wait_or_reconcile(self) -> None:
         """While waiting for jobs: let some time go by, and make a pass if no other reconciler does."""
         is_first = self._waiting_since is None
         self._waiting_since = self._waiting_since or time.monotonic()
         if self.shared_daemon or self.home.daemon_is_listening():
             time.sleep(min(max((time.monotonic() - self._waiting_since) / 10, _SHORTEST_POLL), _LONGEST_POLL))
             return
-        from jobtracker.reconcile.one_shot import OneShot
+        from jobtracker.reconcile.command_passes import CommandPasses
 
-        self._passes = self._passes or OneShot(self.home, self.config)
+        self._passes = self._passes or CommandPasses(self.home, self.config)
         if not is_first:
             self._passes.rest()
         self._passes.try_pass()

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError, no_such_job
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_REQUEST_BYTES
 from jobtracker.domain.states import JobId
-from jobtracker.formats.draft import Draft, Json
+from jobtracker.formats.draft import Draft
 
 if TYPE_CHECKING:
     from jobtracker.queries.logs import LogChoice, LogPage

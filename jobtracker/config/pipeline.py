@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, WithJsonSchema, model_validator
 
 from jobtracker.domain.errors import TrackerError, UserError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import FINAL_STATES, State
 from jobtracker.domain.templates import check_template
 from jobtracker.domain.units import SECOND

@@ -12,17 +12,17 @@ from pathlib import Path
 from jobtracker import __version__
 from jobtracker.config.files import read_config
 from jobtracker.config.model import check_config
-from jobtracker.daemon.own_log import Journal
-from jobtracker.daemon.system import Doorbell, allow_many_files, share_one_heap, tell_systemd
+from jobtracker.daemon.own_log import StateLog
+from jobtracker.daemon.system import WakePipe, allow_many_files, share_one_heap, tell_systemd
 from jobtracker.daemon.timers import Timers
 from jobtracker.daemon.workers import Workers
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, replace_file, uptime
-from jobtracker.reconcile.passes import Runner
+from jobtracker.reconcile.passes import Passes
 from jobtracker.store.filesystem import network_warning
 from jobtracker.web.server import serve_socket, serve_tcp
-from jobtracker.web.site import Door, Site
+from jobtracker.web.site import Listener, Site
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +73,12 @@ class Daemon:
         home = self._home
         with ExitStack() as stack:
             # The store is open for as long as the bell is there, by which commands tell that its files must not change.
-            self._runner = stack.enter_context(closing(Runner(home, self._config, lambda: bell.ring())))
+            self._runner = stack.enter_context(closing(Passes(home, self._config, lambda: bell.ring())))
             home.expects_store = True
-            bell: Doorbell = Doorbell(home.doorbell)
+            bell: WakePipe = WakePipe(home.wake_pipe)
             stack.callback(bell.remove)
             signal.set_wakeup_fd(bell.descriptor, warn_on_full_buffer=False)
-            self._journal = Journal(self._runner.store)
+            self._journal = StateLog(self._runner.store)
             self._site = Site(home, self._file, self._config, self._runner.metrics)
             self._listen(stack)
             self._workers = stack.enter_context(closing(Workers(home, self._config)))
@@ -104,14 +104,14 @@ class Daemon:
     def _listen(self, stack: ExitStack) -> None:
         server, private = self._config.server, self._home.private_socket
         if server.socket:
-            stack.enter_context(serve_socket(self._site, Path(server.socket).expanduser(), Door.SHARED_SOCKET))
+            stack.enter_context(serve_socket(self._site, Path(server.socket).expanduser(), Listener.SHARED_SOCKET))
             log.info("serving %s", server.socket)
         elif len(os.fsencode(private)) <= _LONGEST_SOCKET_PATH:
-            stack.enter_context(serve_socket(self._site, private, Door.PRIVATE_SOCKET))
+            stack.enter_context(serve_socket(self._site, private, Listener.PRIVATE_SOCKET))
             stack.callback(self._home.serving.unlink, missing_ok=True)
             replace_file(self._home.serving, self._file.fingerprint.encode())
         if server.listen:
-            log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Door.TCP)))
+            log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Listener.TCP)))
 
     def _work(self) -> float:
         """One pass. Returns how long to wait for news before the next."""

@@ -39,7 +39,7 @@ def log_to_stderr(*, as_json: bool) -> None:
     logger.setLevel(logging.INFO)
 
 
-class Journal:
+class StateLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seq = store.last_seq()

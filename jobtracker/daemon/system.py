@@ -11,7 +11,7 @@ from pathlib import Path
 _M_ARENA_MAX = -8
 
 
-class Doorbell:
+class WakePipe:
     """A named pipe. While it is open, other processes can also tell that a daemon is there."""
 
     def __init__(self, path: Path) -> None:

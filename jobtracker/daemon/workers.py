@@ -11,7 +11,7 @@ from jobtracker.config.model import Config
 from jobtracker.daemon.intake import Consumer
 from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home
-from jobtracker.notify.delivery import Courier
+from jobtracker.notify.delivery import Deliverer
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _IDLE_SECONDS = 5
 
 
-class _Postman(threading.Thread):
+class DeliveryWorker(threading.Thread):
     def __init__(self, home: Home, receiver: str, config: Callable[[], Config]) -> None:
         super().__init__(daemon=True)
         self._home, self._receiver, self._config = home, receiver, config
@@ -36,28 +36,28 @@ class _Postman(threading.Thread):
 
     def _work(self) -> None:
         with closing(Store(self._home)) as store:
-            courier = Courier(store, self._receiver)
+            deliverer = Deliverer(store, self._receiver)
             while not self.stopped.is_set():
                 self.news.clear()
                 if receiver := self._config().notify.get(self._receiver):
-                    courier.deliver(receiver, lambda: not self.stopped.is_set())
-                self.news.wait(min(courier.pause() or _IDLE_SECONDS, _IDLE_SECONDS))
+                    deliverer.deliver(receiver, lambda: not self.stopped.is_set())
+                self.news.wait(min(deliverer.pause() or _IDLE_SECONDS, _IDLE_SECONDS))
 
 
 class Workers:
     def __init__(self, home: Home, config: Config) -> None:
         self._home = home
-        self._postmen: dict[str, _Postman] = {}
+        self._delivery_workers: dict[str, DeliveryWorker] = {}
         self._consumer: Consumer | None = None
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self._config = config
-        for name in self._postmen.keys() - config.notify.keys():
-            self._postmen.pop(name).stopped.set()
-        for name in config.notify.keys() - self._postmen.keys():
-            self._postmen[name] = _Postman(self._home, name, lambda: self._config)
-            self._postmen[name].start()
+        for name in self._delivery_workers.keys() - config.notify.keys():
+            self._delivery_workers.pop(name).stopped.set()
+        for name in config.notify.keys() - self._delivery_workers.keys():
+            self._delivery_workers[name] = DeliveryWorker(self._home, name, lambda: self._config)
+            self._delivery_workers[name].start()
         if self._consumer and self._consumer.intake != config.intake:
             self._consumer.stop()
             self._consumer = None
@@ -66,8 +66,8 @@ class Workers:
             self._consumer.start()
 
     def announce(self) -> None:
-        for postman in self._postmen.values():
-            postman.news.set()
+        for worker in self._delivery_workers.values():
+            worker.news.set()
 
     def close(self) -> None:
         self.configure(Config())

@@ -133,7 +133,7 @@ def _before_creation(job: Job, seen: Observed | None, now: Millis, policy: Polic
 def _settle_doubt(job: Job, seen: Observed) -> Step:
     if job.attempt.in_doubt_since is None:
         return None
-    if seen.verdict and seen.verdict.reason == Reason.LOST:
+    if seen.outcome and seen.outcome.reason == Reason.LOST:
         return None if job.held else ev.SuspendRequested(f"held for review: {_UNKNOWN}")
     return ev.FoundAfterRestore()
 
@@ -159,8 +159,8 @@ def _steer(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
         return _note_wait(job, seen.wait, now)
     if attempt.stop:
         return _await_stop(job, attempt.stop.cause, seen, now, policy)
-    if seen.verdict:
-        return ev.StopRequested(seen.verdict, imposed=False)
+    if seen.outcome:
+        return ev.StopRequested(seen.outcome, imposed=False)
     if cause := _requested_stop(job) or _overrun(job, seen, now) or _given_up(job, seen, now, policy):
         return ev.StopRequested(cause)
     if seen.needs_release:
@@ -179,8 +179,8 @@ def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:
 
 def _final_outcome(attempt: Attempt, seen: Observed) -> Outcome | None:
     stop = attempt.stop
-    if stop is None or (stop.imposed and seen.verdict and not seen.interrupted):
-        return seen.verdict
+    if stop is None or (stop.imposed and seen.outcome and not seen.interrupted):
+        return seen.outcome
     if stop.cause.exit_code is not None:
         return seen.earlier_failure or stop.cause
     culprit = next((pod for pod in attempt.pods if stop.cause.pod in (None, pod.name)), None)

@@ -11,7 +11,8 @@ from typing import Any, get_args
 from jobtracker.domain import codec
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.facts import Outcome, Pod, Result, Wait
-from jobtracker.domain.spec import Json, Spec
+from jobtracker.domain.json import Json
+from jobtracker.domain.spec import Spec
 from jobtracker.domain.units import Millis
 
 

@@ -7,69 +7,79 @@ from typing import NamedTuple
 from jobtracker.domain.states import Reason
 
 
-class Cause(NamedTuple):
+class Explanation(NamedTuple):
     meaning: str
     remedy: str
 
 
 # `{id}` stands for the job's id.
-CAUSES: dict[str, Cause] = {
-    Reason.QUEUED: Cause("it is waiting for its turn", "Wait. It starts when a reconciler has room for it."),
-    Reason.DEPENDENCY: Cause("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
-    Reason.BEGIN_TIME: Cause("its begin time has not come", "Wait, or cancel it and submit it without --begin."),
-    Reason.LIMIT: Cause("a limit holds it back", "Wait. It starts when one of the jobs ahead of it ends."),
-    Reason.RETRY_DELAY: Cause("it will be tried again shortly", "Wait, or stop it with `jobtracker cancel {id}`."),
-    Reason.QUOTA: Cause(
+EXPLANATIONS: dict[str, Explanation] = {
+    Reason.QUEUED: Explanation("it is waiting for its turn", "Wait. It starts when a reconciler has room for it."),
+    Reason.DEPENDENCY: Explanation("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
+    Reason.BEGIN_TIME: Explanation("its begin time has not come", "Wait, or cancel it and submit it without --begin."),
+    Reason.LIMIT: Explanation("a limit holds it back", "Wait. It starts when one of the jobs ahead of it ends."),
+    Reason.RETRY_DELAY: Explanation(
+        "it will be tried again shortly", "Wait, or stop it with `jobtracker cancel {id}`."
+    ),
+    Reason.QUOTA: Explanation(
         "the namespace's quota does not admit it",
         "Wait for other jobs to end, ask for what the quota requires, or have the quota raised.",
     ),
-    Reason.UNSCHEDULABLE: Cause(
+    Reason.UNSCHEDULABLE: Explanation(
         "no node has room for it", "Wait, or check that some node can satisfy its resources and node selector."
     ),
-    Reason.IMAGE_PULL: Cause("its image cannot be pulled", "Check the image's name and tag, and the pull secret."),
-    Reason.VOLUME: Cause("a volume cannot be mounted", "Create the missing claim or Secret, or correct the volume."),
-    Reason.CONTAINER_CONFIG: Cause(
+    Reason.IMAGE_PULL: Explanation(
+        "its image cannot be pulled", "Check the image's name and tag, and the pull secret."
+    ),
+    Reason.VOLUME: Explanation(
+        "a volume cannot be mounted", "Create the missing claim or Secret, or correct the volume."
+    ),
+    Reason.CONTAINER_CONFIG: Explanation(
         "its container cannot be set up", "Create the missing Secret, key or service account, or correct its name."
     ),
-    Reason.NAME_IN_USE: Cause("another Job has its name", "Wait for that Job to go, delete it, or rename this one."),
-    Reason.CLUSTER_UNREACHABLE: Cause(
+    Reason.NAME_IN_USE: Explanation(
+        "another Job has its name", "Wait for that Job to go, delete it, or rename this one."
+    ),
+    Reason.CLUSTER_UNREACHABLE: Explanation(
         "the cluster cannot be used", "Run `jobtracker doctor` where the reconciler runs."
     ),
-    Reason.FORBIDDEN: Cause(
+    Reason.FORBIDDEN: Explanation(
         "the tracker lacks a permission", "Grant it; `jobtracker doctor` lists all that are missing."
     ),
-    Reason.INTERNAL_ERROR: Cause(
+    Reason.INTERNAL_ERROR: Explanation(
         "the tracker could not handle it and has set it aside",
         "See the reconciler's log. It is tried again from time to time; `jobtracker cancel {id}` ends that.",
     ),
-    Reason.STARTING: Cause("it is starting", "Wait. A large image can take minutes to pull."),
-    Reason.EXIT_CODE: Cause("the program failed", "Read `jobtracker logs {id}`, then `jobtracker rerun {id}`."),
-    Reason.OUT_OF_MEMORY: Cause("it ran out of memory", "Submit it with a larger --mem; /dev/shm counts too."),
-    Reason.STALLED: Cause("it stopped printing", "Look for a hang in `jobtracker logs {id}`, or raise --stall."),
-    Reason.REPORTED: Cause("the program reported a failure", "Read its result in `jobtracker show {id}`."),
-    Reason.START_ERROR: Cause("its command could not be started", "Check the command's name and the working folder."),
-    Reason.REJECTED: Cause("the cluster refused it", "Correct what the message names, and submit it again."),
-    Reason.EVICTED: Cause(
+    Reason.STARTING: Explanation("it is starting", "Wait. A large image can take minutes to pull."),
+    Reason.EXIT_CODE: Explanation("the program failed", "Read `jobtracker logs {id}`, then `jobtracker rerun {id}`."),
+    Reason.OUT_OF_MEMORY: Explanation("it ran out of memory", "Submit it with a larger --mem; /dev/shm counts too."),
+    Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `jobtracker logs {id}`, or raise --stall."),
+    Reason.REPORTED: Explanation("the program reported a failure", "Read its result in `jobtracker show {id}`."),
+    Reason.START_ERROR: Explanation(
+        "its command could not be started", "Check the command's name and the working folder."
+    ),
+    Reason.REJECTED: Explanation("the cluster refused it", "Correct what the message names, and submit it again."),
+    Reason.EVICTED: Explanation(
         "the cluster evicted it", "Run `jobtracker rerun {id}`; if it ran out of disk, ask for more."
     ),
-    Reason.NODE_LOST: Cause("its node was lost", "Run `jobtracker rerun {id}`, and have the node checked."),
-    Reason.LOST: Cause(
+    Reason.NODE_LOST: Explanation("its node was lost", "Run `jobtracker rerun {id}`, and have the node checked."),
+    Reason.LOST: Explanation(
         "it was removed by something other than the tracker",
         "It may have done some or all of its work. Check its output before `jobtracker rerun {id}`.",
     ),
-    Reason.NOT_STARTED: Cause(
+    Reason.NOT_STARTED: Explanation(
         "its node has not started it",
         "Have the node checked. If its image is just slow to pull, raise cluster.start_patience.",
     ),
-    Reason.RESULT_UNREADABLE: Cause(
+    Reason.RESULT_UNREADABLE: Explanation(
         "its result did not arrive whole, so it is not known to have succeeded",
         "Check its output before `jobtracker rerun {id}`. Keep a result small, and write it to $JOBTRACKER_RESULT.",
     ),
-    Reason.TIME_LIMIT: Cause(
+    Reason.TIME_LIMIT: Explanation(
         "it ran out of time", "Submit it with a longer --time; `jobtracker update` extends a job that still runs."
     ),
-    Reason.REQUESTED: Cause("it was cancelled on request", "`jobtracker rerun {id}` submits it again."),
-    Reason.DEPENDENCY_FAILED: Cause(
+    Reason.REQUESTED: Explanation("it was cancelled on request", "`jobtracker rerun {id}` submits it again."),
+    Reason.DEPENDENCY_FAILED: Explanation(
         "its dependency can never be met", "Mend the job that it needs, then `jobtracker rerun {id}`."
     ),
 }

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from jobtracker.domain.spec import MAIN, Json
+from jobtracker.domain.json import Json
+from jobtracker.domain.spec import MAIN
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import Millis
 
@@ -137,7 +138,7 @@ class Observed:
     suspended_at: Millis | None = None
     resumed_at: Millis | None = None
     # The outcome, once the work or the cluster has settled it. Other pods may still be running.
-    verdict: Outcome | None = None
+    outcome: Outcome | None = None
     # A rank's own failure that came before the one for which the job was stopped, but was reported later.
     earlier_failure: Outcome | None = None
     # Nothing runs, and nothing more can start.

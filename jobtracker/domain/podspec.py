@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import present
-from jobtracker.domain.spec import Json
 from jobtracker.domain.units import SECOND, format_size, parse_quantity, plain_number
 
 GPU = "nvidia.com/gpu"

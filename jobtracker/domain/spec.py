@@ -5,11 +5,10 @@ Specs are stored without the fields that have their default, so a default here m
 
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.units import SECOND, Millis
-
-Json = dict[str, Any]
 
 LOCAL = "local"
 KUBERNETES = "kubernetes"

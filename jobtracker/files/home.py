@@ -69,7 +69,7 @@ class Home:
         self.database = self.root / "jobtracker.db"
         self.logs = self.root / "logs"
         self.attempts = self.root / "local"
-        self.doorbell = self.root / "doorbell"
+        self.wake_pipe = self.root / "doorbell"
         # Made with the first event, so it also shows that the folder has held a store.
         self.high_water = self.root / "high-water"
         # Which files the store's last writer had open.
@@ -111,7 +111,7 @@ class Home:
     def wake_daemon(self) -> None:
         # With no daemon listening, or one that has already been rung, there is nothing to do.
         with suppress(OSError):
-            descriptor = os.open(self.doorbell, os.O_WRONLY | os.O_NONBLOCK)
+            descriptor = os.open(self.wake_pipe, os.O_WRONLY | os.O_NONBLOCK)
             try:
                 os.write(descriptor, b".")
             finally:
@@ -119,7 +119,7 @@ class Home:
 
     def daemon_is_listening(self) -> bool:
         try:
-            os.close(os.open(self.doorbell, os.O_WRONLY | os.O_NONBLOCK))
+            os.close(os.open(self.wake_pipe, os.O_WRONLY | os.O_NONBLOCK))
         except OSError:
             return False
         return True

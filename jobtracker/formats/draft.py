@@ -3,12 +3,11 @@
 import os
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 from jobtracker.domain.times import parse_time
-
-Json = dict[str, Any]
 
 
 def is_passed_on(variable: str) -> bool:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
 from jobtracker.formats.documents import parse_documents
-from jobtracker.formats.draft import Draft, Json
+from jobtracker.formats.draft import Draft
 from jobtracker.formats.scalars import Map, as_kubernetes, as_text, is_null
 
 JOB_KINDS = ("Job", "PyTorchJob", "MPIJob", "TrainJob")

@@ -7,9 +7,10 @@ from pydantic import Field
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.dependencies import parse_dependencies
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_TEXT_BYTES
 from jobtracker.domain.retries import RETRYABLE
-from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency, Json
+from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency
 from jobtracker.domain.states import parse_reason
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import SECOND

@@ -1,7 +1,7 @@
 """Checks on a PodSpec that can be made without a cluster."""
 
 from jobtracker.domain.errors import UserError, nearest, quote
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 _POD_FIELDS = (
     "activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy enableServiceLinks "

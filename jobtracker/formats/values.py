@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
 
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_TEXT_BYTES
-from jobtracker.domain.spec import Json
 from jobtracker.domain.units import parse_cpus, parse_duration, parse_size, parse_time_limit
 from jobtracker.formats.scalars import as_kubernetes
 

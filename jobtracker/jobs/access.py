@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError, UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
-from jobtracker.domain.spec import LOCAL, MAIN, Json, Spec
+from jobtracker.domain.spec import LOCAL, MAIN, Spec
 from jobtracker.files.home import user_name
 from jobtracker.jobs import confinement
 from jobtracker.jobs.confinement import secrets_in, site_template, template_of

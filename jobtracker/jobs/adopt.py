@@ -2,8 +2,9 @@
 
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain import events as ev
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import container_named, requested
-from jobtracker.domain.spec import KUBERNETES, MAIN, Json, Manifest, Role, Spec
+from jobtracker.domain.spec import KUBERNETES, MAIN, Manifest, Role, Spec
 from jobtracker.domain.states import NO_TASK
 from jobtracker.jobs.commands import new_uid
 from jobtracker.store import worklist

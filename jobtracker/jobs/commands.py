@@ -13,9 +13,10 @@ from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.decide import plan
 from jobtracker.domain.errors import DeniedError, UserError, no_such_job, quote
 from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_GRACE_UNDER_MAX_TIME
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.spec import LOCAL, Json, Spec
+from jobtracker.domain.spec import LOCAL, Spec
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis, format_duration, parse_time_limit
 from jobtracker.files.home import clock as wall_clock

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import container_named, pod_from_keys
-from jobtracker.domain.spec import MAIN, Json, Role, Spec
+from jobtracker.domain.spec import MAIN, Role, Spec
 
 _HARMLESS_POD = frozenset(
     "activeDeadlineSeconds affinity containers dnsConfig dnsPolicy enableServiceLinks hostAliases hostname "

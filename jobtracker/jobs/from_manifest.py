@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.podspec import container_named, pod_from_keys, requested
-from jobtracker.domain.spec import MAIN, Json, Manifest, Role
+from jobtracker.domain.spec import MAIN, Manifest, Role
 from jobtracker.domain.units import SECOND
 from jobtracker.formats.manifests import Import
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError
-from jobtracker.domain.spec import KUBERNETES, LOCAL, Json, Spec, Volume
+from jobtracker.domain.json import Json
+from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec, Volume
 from jobtracker.files.home import clock
 from jobtracker.formats.draft import Draft
 from jobtracker.jobs import access

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
 from jobtracker.domain.merge import merge
 from jobtracker.domain.podspec import SCRIPT_PATH, container_named
-from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Json, Spec, script_command
+from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Spec, script_command
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests

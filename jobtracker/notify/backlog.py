@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError, quote, suggest
 from jobtracker.domain.job import apply
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.queries.history import JOB_JSON

@@ -41,7 +41,7 @@ class _BackOff:
         self.until = _seconds() + self._pause
 
 
-class Courier:
+class Deliverer:
     def __init__(self, store: Store, name: str) -> None:
         self._store = store
         self._backlog = Backlog(store.db, name)
@@ -139,7 +139,7 @@ def deliver_once(home: Home, receivers: Mapping[str, Receiver]) -> None:
     def deliver(name: str) -> None:
         try:
             with closing(Store(home)) as store:
-                Courier(store, name).deliver(receivers[name], lambda: _seconds() < deadline)
+                Deliverer(store, name).deliver(receivers[name], lambda: _seconds() < deadline)
         except (TrackerError, OSError) as error:
             log.error("deliveries to %s are on hold: %s", name, error)
 

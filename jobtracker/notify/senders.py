@@ -10,7 +10,7 @@ from typing import Any
 from jobtracker import __version__
 from jobtracker.config.pipeline import Receiver
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.templates import fill, fill_text, fill_url
 from jobtracker.domain.units import SECOND
 

@@ -2,12 +2,13 @@
 
 import json
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis, format_duration, format_size
 from jobtracker.queries.conditions import JobQuery
 from jobtracker.queries.history import History
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 _DURATIONS = ("time", "grace", "stall", "keep")
 _PUBLIC_KEYS = frozenset(
@@ -17,25 +18,25 @@ _PUBLIC_KEYS = frozenset(
 _SECRET_STREAMS = "stream NOT LIKE 'token/%'"
 
 
-def summary_of(source: Source, job_id: JobId, now: Millis) -> Json:
-    source.owner_of(job_id)
-    history = History(source, JobQuery({"id": [str(job_id.number)]}, now))
+def summary_of(view: StoreView, job_id: JobId, now: Millis) -> Json:
+    view.owner_of(job_id)
+    history = History(view, JobQuery({"id": [str(job_id.number)]}, now))
     return history.summaries()[0] if job_id.task == NO_TASK else history.one(job_id)
 
 
-def job_in_full(source: Source, job_id: JobId, now: Millis) -> Json:
-    job = summary_of(source, job_id, now)
-    spec = stored_spec(source, job_id.number)
-    for (limit,) in source.rows("SELECT time_limit FROM jobs WHERE number = ? AND task = ?", job_id):
+def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> Json:
+    job = summary_of(view, job_id, now)
+    spec = stored_spec(view, job_id.number)
+    for (limit,) in view.rows("SELECT time_limit FROM jobs WHERE number = ? AND task = ?", job_id):
         spec["time"] = limit
-    visible = source.may_see(job["user"])
+    visible = view.may_see(job["user"])
     shown = {key: value for key, value in present_spec(spec).items() if visible or key in _PUBLIC_KEYS}
-    attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(source, job_id)]
+    attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(view, job_id)]
     return job | {"spec": shown, "attempts": attempts}
 
 
-def stored_spec(source: Source, number: int) -> Json:
-    data = source.value("SELECT data FROM events WHERE stream = ? AND version = 1", [JobId(number).stream])
+def stored_spec(view: StoreView, number: int) -> Json:
+    data = view.value("SELECT data FROM events WHERE stream = ? AND version = 1", [JobId(number).stream])
     spec: Json = json.loads(data)["spec"]
     return spec
 
@@ -54,12 +55,12 @@ def present_spec(spec: Json) -> Json:
     return shown
 
 
-def attempts_of(source: Source, job_id: JobId) -> list[Json]:
+def attempts_of(view: StoreView, job_id: JobId) -> list[Json]:
     """As they are stored, with the fields that have their default left out."""
     query = "SELECT attempt, started_at, ended_at, gpus, detail FROM attempts WHERE number = ? AND task = ?"
     return [
         json.loads(detail) | {"attempt": number, "started_at": started_at, "ended_at": ended_at, "gpus": gpus}
-        for number, started_at, ended_at, gpus, detail in source.rows(query, job_id)
+        for number, started_at, ended_at, gpus, detail in view.rows(query, job_id)
     ]
 
 
@@ -117,15 +118,15 @@ def _pod(stored: Json, is_chief: bool) -> Json:
     }
 
 
-def last_seq(source: Source) -> int:
-    return int(source.value("SELECT max(seq) FROM events") or 0)
+def last_seq(view: StoreView) -> int:
+    return int(view.value("SELECT max(seq) FROM events") or 0)
 
 
-def events_after(source: Source, job_id: JobId | None, after: int, limit: int) -> list[Json]:
+def events_after(view: StoreView, job_id: JobId | None, after: int, limit: int) -> list[Json]:
     """Oldest first. A negative `after` counts from the end, as `tail` does."""
     where, values = _SECRET_STREAMS, {"after": after, "limit": limit}
     if job_id is not None:
-        source.owner_of(job_id)
+        view.owner_of(job_id)
         whole, own = JobId(job_id.number).stream, job_id.stream
         tasks = f"stream = '{own}'" if job_id.task != NO_TASK else f"(stream > '{whole}_' AND stream < '{whole}`')"
         where = f"(stream = '{whole}' OR {tasks})"
@@ -141,14 +142,14 @@ def events_after(source: Source, job_id: JobId | None, after: int, limit: int) -
             "at": format_utc(at),
             "type": kind,
             "actor": actor,
-            "data": json.loads(data) if _may_read(source, stream) else {},
+            "data": json.loads(data) if _may_read(view, stream) else {},
         }
-        for seq, stream, version, at, kind, actor, data in sorted(source.rows(query, values))
+        for seq, stream, version, at, kind, actor, data in sorted(view.rows(query, values))
     ]
 
 
-def _may_read(source: Source, stream: str) -> bool:
-    if source.viewer is None:
+def _may_read(view: StoreView, stream: str) -> bool:
+    if view.viewer is None:
         return True
     kind, _, name = stream.partition("/")
-    return kind == "job" and source.may_see(source.owner_of(JobId.parse(name)))
+    return kind == "job" and view.may_see(view.owner_of(JobId.parse(name)))

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from operator import itemgetter
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId, State
 from jobtracker.domain.times import format_utc
 from jobtracker.queries.conditions import ELAPSED, JobQuery
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 # An array stands at the first of these states that one of its tasks is in.
 _PRECEDENCE = (
@@ -57,14 +58,14 @@ JOB_JSON = "json_object({})".format(", ".join(f"'{name}', {expression}" for name
 
 
 class History:
-    def __init__(self, source: Source, query: JobQuery) -> None:
-        self._source, self._query = source, query
+    def __init__(self, view: StoreView, query: JobQuery) -> None:
+        self._view, self._query = view, query
         self._table = "jobs"
-        if query.as_of is not None and source.db:
+        if query.as_of is not None and view.db:
             from jobtracker.store.as_of import view_as_of
 
-            self._table = view_as_of(source.db, query.as_of)
-        query.values["viewer"] = source.viewer
+            self._table = view_as_of(view.db, query.as_of)
+        query.values["viewer"] = view.viewer
 
     def lines(self) -> Iterator[str]:
         """Every job that matches, each task of an array by itself, as JSON text."""
@@ -72,14 +73,14 @@ class History:
         order = [f"{column} {'DESC' if descending else 'ASC'}" for descending, column in query.sort]
         order += ["task ASC"] if query.sort[-1:] == [(False, "number")] else ["number DESC", "task DESC"]
         select = f"SELECT {JOB_JSON} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {query.limit or -1}"
-        return map(itemgetter(0), self._source.stream(select, query.values))
+        return map(itemgetter(0), self._view.stream(select, query.values))
 
     def ids(self) -> list[JobId]:
-        rows = self._source.rows(f"SELECT number, task {self._from_where()} ORDER BY number, task", self._query.values)
+        rows = self._view.rows(f"SELECT number, task {self._from_where()} ORDER BY number, task", self._query.values)
         return [JobId(*row) for row in rows]
 
     def counts(self) -> dict[str, int]:
-        return dict(self._source.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._query.values))
+        return dict(self._view.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._query.values))
 
     def summaries(self) -> list[Json]:
         """One entry for each submission, in which an array sums up those of its tasks that match."""
@@ -91,15 +92,15 @@ class History:
             f"SELECT {grouped.format(self._from_where())} "
             f"ORDER BY {', '.join([*order, 'number DESC'])} LIMIT {query.limit or -1}"
         )
-        return [self._summary(number) for (number,) in self._source.rows(numbers, query.values)]
+        return [self._summary(number) for (number,) in self._view.rows(numbers, query.values)]
 
     def one(self, job_id: JobId) -> Json:
         select = f"SELECT {JOB_JSON} FROM {self._table} WHERE number = :number AND task = :task"
-        job: Json = json.loads(self._source.value(select, self._query.values | job_id._asdict()))
+        job: Json = json.loads(self._view.value(select, self._query.values | job_id._asdict()))
         return job
 
     def _summary(self, number: int) -> Json:
-        task = self._source.value("SELECT task FROM jobs WHERE number = ? LIMIT 1", [number])
+        task = self._view.value("SELECT task FROM jobs WHERE number = ? LIMIT 1", [number])
         return self.one(JobId(number)) if task == NO_TASK else self._array(number)
 
     def _array(self, number: int) -> Json:
@@ -107,10 +108,10 @@ class History:
             f"SELECT state, count(*), min(task), min(started_at), max(ended_at), sum({ELAPSED}), sum(attempt_count) "
             f"FROM {self._table} j WHERE number = {number} AND {self._query.where} GROUP BY state"
         )
-        rows = sorted(self._source.rows(select, self._query.values), key=lambda row: _PRECEDENCE.index(row[0]))
+        rows = sorted(self._view.rows(select, self._query.values), key=lambda row: _PRECEDENCE.index(row[0]))
         if not rows:
             # Its tasks moved on between the two queries.
-            return History(self._source, JobQuery({}, self._query.now))._array(number)
+            return History(self._view, JobQuery({}, self._query.now))._array(number)
         states, counts, tasks, starts, ends, spans, attempts = zip(*rows, strict=True)
         started_at = min(filter(None, starts), default=None)
         return self.one(JobId(number, tasks[0])) | {
@@ -143,6 +144,6 @@ class History:
             "SELECT count(*), min(number) FROM (SELECT number FROM jobs WHERE ended_at >= ? "
             f"UNION ALL SELECT number FROM jobs WHERE ended_at IS NULL LIMIT {_FEW})"
         )
-        for count, oldest in self._source.rows(select, [self._query.since]):
+        for count, oldest in self._view.rows(select, [self._query.since]):
             return 0 if count == _FEW else int(oldest or 2**62)
         return 0

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobtracker.domain.errors import NotFoundError, UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import FINAL_STATES, JobId
 from jobtracker.files.archive import Log, attempt_size, job_folder
 from jobtracker.queries.detail import attempts_of
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 _PAGE_BYTES = 4 * 2**20
 _FIRST_ATTEMPT = "attempt"
@@ -37,25 +38,25 @@ class LogPage(NamedTuple):
     note: str | None = None
 
 
-def read_logs(source: Source, job_id: JobId, choice: LogChoice, cursor: dict[str, int]) -> LogPage:
-    source.require_access(job_id)
+def read_logs(view: StoreView, job_id: JobId, choice: LogChoice, cursor: dict[str, int]) -> LogPage:
+    view.require_access(job_id)
     # The state is read first: what was archived before a job ended is then sure to be found.
-    found = source.rows("SELECT state, nodes FROM jobs WHERE number = ? AND task = ?", job_id)
+    found = view.rows("SELECT state, nodes FROM jobs WHERE number = ? AND task = ?", job_id)
     if not found:
-        first = source.value("SELECT min(task) FROM jobs WHERE number = ?", [job_id.number])
+        first = view.value("SELECT min(task) FROM jobs WHERE number = ?", [job_id.number])
         raise UserError(f"Job {job_id} is an array, and each task has its own log. Name one, such as {job_id}_{first}.")
-    (state, nodes), attempts = found[0], attempts_of(source, job_id)
+    (state, nodes), attempts = found[0], attempts_of(view, job_id)
     if choice.attempt is not None and not 0 < choice.attempt <= len(attempts):
         raise NotFoundError(f"Job {job_id} has no attempt {choice.attempt}: it has had {len(attempts)}.")
     ranks = max((pod.get("rank", 0) + 1 for attempt in attempts for pod in attempt["pods"]), default=0)
     if choice.rank is not None and not 0 <= choice.rank < max(nodes, ranks):
         raise NotFoundError(f"Job {job_id} has no rank {choice.rank}. Its ranks go from 0 to {max(nodes, ranks) - 1}.")
     first = choice.attempt or cursor.get(_FIRST_ATTEMPT) or max(len(attempts), 1)
-    cursor, key = cursor | {_FIRST_ATTEMPT: first}, key_of(source, job_id)
+    cursor, key = cursor | {_FIRST_ATTEMPT: first}, key_of(view, job_id)
     chosen = attempts[max(first, 1) - 1 : choice.attempt]
     chunks, size = [], 0
     for attempt in chosen:
-        for rank, log in logs_of(source, key, attempt, choice, alone=nodes == 1):
+        for rank, log in logs_of(view, key, attempt, choice, alone=nodes == 1):
             for data, offset in log.read(cursor.get(log.name, 0)):
                 cursor[log.name] = offset
                 chunks.append(Chunk(attempt["attempt"], rank, data))
@@ -63,20 +64,20 @@ def read_logs(source: Source, job_id: JobId, choice: LogChoice, cursor: dict[str
                     return LogPage(chunks, cursor, more=True, ended=False)
     ended = state in FINAL_STATES or (choice.attempt or len(attempts)) < len(attempts)
     note = None
-    if any(attempt.get("log_bytes") for attempt in chosen) and not job_folder(source.home, key).exists():
+    if any(attempt.get("log_bytes") for attempt in chosen) and not job_folder(view.home, key).exists():
         note = f"The logs of job {job_id} were pruned, or were not restored with the store."
-    elif any(attempt_size(source.home, key, one["attempt"]) < (one.get("log_bytes") or 0) for one in chosen):
+    elif any(attempt_size(view.home, key, one["attempt"]) < (one.get("log_bytes") or 0) for one in chosen):
         note = f"Part of the logs of job {job_id} is damaged or was removed; see `jobtracker store verify`."
     elif not any(attempt["pods"] for attempt in chosen):
         note = f"Job {job_id} has no log{'' if ended else ' yet'}; see `jobtracker why {job_id}`."
     return LogPage(chunks, cursor, more=False, ended=ended, note=note)
 
 
-def key_of(source: Source, job_id: JobId) -> str:
-    return job_id.key(source.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number]))
+def key_of(view: StoreView, job_id: JobId) -> str:
+    return job_id.key(view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number]))
 
 
-def logs_of(source: Source, key: str, attempt: Json, choice: LogChoice, *, alone: bool) -> Iterator[tuple[int, Log]]:
+def logs_of(view: StoreView, key: str, attempt: Json, choice: LogChoice, *, alone: bool) -> Iterator[tuple[int, Log]]:
     """With `alone`, the job runs one pod at a time, and they are shown one after the other."""
     for pod in attempt["pods"]:
         rank, runs = pod.get("rank", 0), pod.get("containers", ())
@@ -89,4 +90,4 @@ def logs_of(source: Source, key: str, attempt: Json, choice: LogChoice, *, alone
             name = run.get("name", "main")
             wanted = [choice.container] if choice.container else [pod.get("main", "main"), attempt.get("container")]
             if name in wanted:
-                yield rank, Log(source.home, key, attempt["attempt"], pod["name"], name, run.get("run", 0))
+                yield rank, Log(view.home, key, attempt["attempt"], pod["name"], name, run.get("run", 0))

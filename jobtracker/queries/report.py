@@ -8,10 +8,11 @@ from datetime import datetime, time, timedelta
 from itertools import pairwise
 
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.times import to_datetime, to_millis
 from jobtracker.domain.units import DAY, GIB, HOUR, Millis
 from jobtracker.queries.conditions import JobQuery, Params
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 DIMENSIONS = ("user", "account", "name", "node", "image", "day")
 _SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time")
@@ -45,26 +46,26 @@ class _Group:
 Groups = dict[str | None, _Group]
 
 
-def report(source: Source, by: str, params: Params, rates: Mapping[str, float], now: Millis) -> list[Json]:
+def report(view: StoreView, by: str, params: Params, rates: Mapping[str, float], now: Millis) -> list[Json]:
     if by not in DIMENSIONS and not (by.startswith("label:") and by != "label:"):
         raise UserError(f"{quote(by)} is not a way to group. {suggest(by, [*DIMENSIONS, 'label:KEY'])}")
     period = JobQuery({name: params.get(name, ()) for name in ("since", "until")}, now)
     query = JobQuery({name: values for name, values in params.items() if name not in ("since", "until")}, now)
     query.values |= {"since": period.since or 0, "until": _END_OF_TIME if period.until is None else period.until}
-    query.values["longest"] = source.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
+    query.values["longest"] = view.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
     if by == "user" and not query.conditions:
-        groups = _by_user(source, query.values)
+        groups = _by_user(view, query.values)
     elif by == "day":
         groups = {
             day: group
-            for day, values in _days(source, query.values)
-            for group in _grouped(source, "0", query, values).values()
+            for day, values in _days(view, query.values)
+            for group in _grouped(view, "0", query, values).values()
         }
     elif by == "node":
-        groups = _by_node(source, query)
+        groups = _by_node(view, query)
     else:
         key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
-        groups = _grouped(source, key, query, query.values)
+        groups = _grouped(view, key, query, query.values)
     rows = [{by: key} | _row(group, rates) for key, group in groups.items() if not group.is_empty]
     if by == "node":
         _mark_suspects(rows)
@@ -119,13 +120,13 @@ def _attempts_in_period(query: JobQuery, *columns: str) -> str:
     """
 
 
-def _grouped(source: Source, key: str, query: JobQuery, values: Mapping[str, object]) -> Groups:
+def _grouped(view: StoreView, key: str, query: JobQuery, values: Mapping[str, object]) -> Groups:
     groups: Groups = defaultdict(_Group)
     jobs = f"{_near('jobs', ':since', ':until')} j WHERE {_ENDS_INSIDE.format('j')} AND {query.where}"
-    for name, *counts in source.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
+    for name, *counts in view.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
         groups[name].add("jobs", counts)
     attempts = _attempts_in_period(query, f"{key} AS name_")
-    for name, waits, *sums in source.rows(
+    for name, waits, *sums in view.rows(
         f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values
     ):
         groups[name].add("run_time", sums)
@@ -133,11 +134,11 @@ def _grouped(source: Source, key: str, query: JobQuery, values: Mapping[str, obj
     return groups
 
 
-def _days(source: Source, values: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
+def _days(view: StoreView, values: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
     since, until, now = (int(str(values[name])) for name in ("since", "until", "now"))
     ends = "SELECT min(day) * :day - :longest, (max(day) + 1) * :day FROM daily_usage"
     running = "SELECT min(started_at), NULL FROM attempts WHERE ended_at IS NULL"
-    known = [at for row in source.rows(f"{ends} UNION ALL {running}", {**values, "day": DAY}) for at in row if at]
+    known = [at for row in view.rows(f"{ends} UNION ALL {running}", {**values, "day": DAY}) for at in row if at]
     first, last = (
         to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now])))
     )
@@ -147,7 +148,7 @@ def _days(source: Source, values: Mapping[str, object]) -> Iterator[tuple[str, J
         yield day.isoformat(), {**values, "since": max(start, since), "until": min(end, until)}
 
 
-def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
+def _by_user(view: StoreView, values: Mapping[str, object]) -> Groups:
     """Whole days come from their totals. Only the period's two edges, and what has not ended, are read row by row."""
     since, until = (int(str(values[name])) for name in ("since", "until"))
     first, last = -(-since // DAY) * DAY, until // DAY * DAY
@@ -155,7 +156,7 @@ def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
     groups: Groups = defaultdict(_Group)
     totals = ", ".join(f"total({name})" for name in _SUMS)
     days = f"SELECT user, {totals} FROM daily_usage WHERE day >= :first / {DAY} AND day < :last / {DAY} GROUP BY user"
-    for user, *sums in source.rows(days, values):
+    for user, *sums in view.rows(days, values):
         groups[user].add("jobs", sums)
     for edge in (
         "ended_at >= :since AND ended_at < :first",
@@ -163,44 +164,44 @@ def _by_user(source: Source, values: Mapping[str, object]) -> Groups:
         "ended_at IS NULL",
     ):
         jobs = f"jobs j INDEXED BY jobs_by_end WHERE {edge.replace(' + :longest', '')} AND {_ENDS_INSIDE.format('j')}"
-        for user, *counts in source.rows(f"SELECT user, {_JOB_COUNTS} FROM {jobs} GROUP BY user", values):
+        for user, *counts in view.rows(f"SELECT user, {_JOB_COUNTS} FROM {jobs} GROUP BY user", values):
             groups[user].add("jobs", counts)
-        _add_attempts(source, groups, _SPAN, _ENDS_INSIDE.format("a"), f"{edge} AND started_at < :until", values)
+        _add_attempts(view, groups, _SPAN, _ENDS_INSIDE.format("a"), f"{edge} AND started_at < :until", values)
     # The totals hold the whole of an attempt, so take off what came before the period.
     early = "ended_at >= :first AND ended_at < min(:last, :since + :longest) AND started_at < :since"
-    _add_attempts(source, groups, "started_at - :since", "0", early, values)
+    _add_attempts(view, groups, "started_at - :since", "0", early, values)
     if sum(group.sums["attempts"] for group in groups.values()) <= _FEW_ATTEMPTS:
-        for user, waits in _waits_by_user(source, values).items():
+        for user, waits in _waits_by_user(view, values).items():
             groups[user].waits = _percentiles(waits)
     else:
         for user, group in groups.items():
-            group.waits = _indexed_percentiles(source, round(group.sums["attempts"]), {**values, "user": user})
+            group.waits = _indexed_percentiles(view, round(group.sums["attempts"]), {**values, "user": user})
     return groups
 
 
-def _waits_by_user(source: Source, values: Mapping[str, object]) -> dict[str, list[int]]:
+def _waits_by_user(view: StoreView, values: Mapping[str, object]) -> dict[str, list[int]]:
     waits = defaultdict(list)
     # Two arrays are several times quicker to fetch than a row for each attempt.
     select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
     for where in ("ended_at >= :since AND ended_at < :until", f"{_RUNNING} AND :now >= :since AND :now < :until"):
-        for columns in source.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
+        for columns in view.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
             for user, wait in zip(*map(json.loads, columns), strict=True):
                 waits[user].append(wait)
     return waits
 
 
 def _add_attempts(
-    source: Source, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
+    view: StoreView, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
 ) -> None:
     rows = (
         f"SELECT user, {counts} AS counts, {span} AS span, failed, cpus, mem, gpus "
         f"FROM attempts a INDEXED BY attempts_by_end WHERE {where}"
     )
-    for user, *sums in source.rows(f"SELECT user, total(counts), {_TIMES} FROM ({rows}) GROUP BY user", values):
+    for user, *sums in view.rows(f"SELECT user, total(counts), {_TIMES} FROM ({rows}) GROUP BY user", values):
         groups[user].add("attempts", sums)
 
 
-def _indexed_percentiles(source: Source, count: int, values: Json) -> list[float | None]:
+def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[float | None]:
     if not count:
         return [None, None]
     # This is tested for every entry that is passed, so it is kept as short as the period allows.
@@ -211,12 +212,12 @@ def _indexed_percentiles(source: Source, count: int, values: Json) -> list[float
         "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
         f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"
     )
-    middle = [wait for (wait,) in source.rows(f"{waits} LIMIT {2 - count % 2} OFFSET {(count - 1) // 2}", values)]
-    high = source.value(f"{waits} DESC LIMIT 1 OFFSET {count - 1 - _rank_95(count)}", values)
+    middle = [wait for (wait,) in view.rows(f"{waits} LIMIT {2 - count % 2} OFFSET {(count - 1) // 2}", values)]
+    high = view.value(f"{waits} DESC LIMIT 1 OFFSET {count - 1 - _rank_95(count)}", values)
     return [sum(middle) / len(middle) if middle else None, high]
 
 
-def _by_node(source: Source, query: JobQuery) -> Groups:
+def _by_node(view: StoreView, query: JobQuery) -> Groups:
     """Here each attempt counts as a job on each of its nodes, and its usage is shared among its pods."""
     attempts = _attempts_in_period(query, "a.detail")
     select = f"""
@@ -228,7 +229,7 @@ def _by_node(source: Source, query: JobQuery) -> Groups:
     """
     groups: Groups = defaultdict(_Group)
     waits: dict[str, list[int]] = defaultdict(list)
-    for node, wait, state, is_to_blame, span, failed, cpus, mem, gpus in source.stream(select, query.values):
+    for node, wait, state, is_to_blame, span, failed, cpus, mem, gpus in view.stream(select, query.values):
         counts = wait is not None
         groups[node].add("jobs", (counts, counts and state == "SUCCEEDED", counts and failed and is_to_blame))
         groups[node].add("run_time", (span, span * failed, span * cpus, span * mem, span * gpus))

@@ -3,14 +3,15 @@
 import json
 from collections import Counter
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 _USER_TOTALS = ("running", "pending", "suspended", "gpus_requested", "gpus_allocated")
 
 
-def usage_now(source: Source, now: Millis) -> Json:
+def usage_now(view: StoreView, now: Millis) -> Json:
     """Tasks of an array that wait in the store share one entry."""
     query = """
         SELECT j.number, min(j.task), count(*), name, j.user, state, reason, j.nodes * j.gpus, a.gpus,
@@ -22,7 +23,7 @@ def usage_now(source: Source, now: Millis) -> Json:
     """
     jobs = []
     users: dict[str, Counter[str]] = {}
-    for number, task, count, name, user, state, reason, gpus, live_gpus, since, expiry, detail in source.rows(query):
+    for number, task, count, name, user, state, reason, gpus, live_gpus, since, expiry, detail in view.rows(query):
         pods = json.loads(detail)["pods"] if detail else []
         job = {
             "id": str(JobId(number, task)) if count == 1 else str(number),

@@ -11,13 +11,12 @@ from jobtracker.files.home import Home
 from jobtracker.store.connection import FORMAT_VERSION, connect, require_usable_sqlite
 from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
 
-Json = dict[str, Any]
 Values = Mapping[str, object] | Sequence[object]
 # A command that follows a job would otherwise read a deleted file for ever.
 _CHECK_SECONDS = 1
 
 
-class Source:
+class StoreView:
     """`viewer` is the user whose jobs alone are shown in full, or None for one who may see everything."""
 
     def __init__(self, home: Home, viewer: str | None = None) -> None:

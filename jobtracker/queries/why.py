@@ -2,13 +2,14 @@
 
 import json
 
-from jobtracker.domain.explanations import CAUSES, describe_exit, last_traceback, log_lines
+from jobtracker.domain.explanations import EXPLANATIONS, describe_exit, last_traceback, log_lines
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import Millis, format_duration
 from jobtracker.queries.detail import attempts_of, summary_of
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import LogChoice, key_of, logs_of
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 _TAIL_BYTES = 64 * 1024
 _LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8
@@ -29,25 +30,25 @@ _REMEDIES = {
 }
 
 
-def explain(source: Source, job_id: JobId, now: Millis) -> Json:
-    job = summary_of(source, job_id, now)
+def explain(view: StoreView, job_id: JobId, now: Millis) -> Json:
+    job = summary_of(view, job_id, now)
     if counts := job.get("task_counts"):
-        task = source.value("SELECT min(task) FROM jobs WHERE number = ? AND state = ?", [job_id.number, job["state"]])
-        sample = explain(source, JobId(job_id.number, task or 0), now)
+        task = view.value("SELECT min(task) FROM jobs WHERE number = ? AND state = ?", [job_id.number, job["state"]])
+        sample = explain(view, JobId(job_id.number, task or 0), now)
         tally = ", ".join(f"{count} {state}" for state, count in counts.items())
         return sample | {"id": job["id"], "summary": f"Array {job_id} has {tally}. {sample['summary']}"}
     state, reason = job["state"], job["reason"]
-    cause = CAUSES.get(reason)
-    attempts = attempts_of(source, job_id)
+    cause = EXPLANATIONS.get(reason)
+    attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
-    evidence += _how_it_ran(job, attempts) + _place_in_queue(source, job_id)
+    evidence += _how_it_ran(job, attempts) + _place_in_queue(view, job_id)
     if reason == Reason.REQUESTED:
         query = "SELECT actor FROM events WHERE stream = ? AND type = 'CancelRequested'"
-        evidence += [f"cancelled by {actor}" for (actor,) in source.rows(query, [job_id.stream])[:1]]
-    if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(source, now)):
+        evidence += [f"cancelled by {actor}" for (actor,) in view.rows(query, [job_id.stream])[:1]]
+    if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(view, now)):
         evidence.append(warning)
-    troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and source.may_see(job["user"])
-    log = _telling_lines(source, job_id, attempts[-1]) if troubled else []
+    troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
+    log = _telling_lines(view, job_id, attempts[-1]) if troubled else []
     remedy = cause.remedy if cause else _REMEDIES.get(state, "See `jobtracker events {id}`.")
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
@@ -119,21 +120,21 @@ def _containers(attempt: Json) -> list[str]:
     return facts[:_MOST_CONTAINERS]
 
 
-def _place_in_queue(source: Source, job_id: JobId) -> list[str]:
-    for lane, rank in source.rows("SELECT lane, rank FROM jobs WHERE number = ? AND task = ? AND lane > ''", job_id):
-        place, own = source.rows(
+def _place_in_queue(view: StoreView, job_id: JobId) -> list[str]:
+    for lane, rank in view.rows("SELECT lane, rank FROM jobs WHERE number = ? AND task = ? AND lane > ''", job_id):
+        place, own = view.rows(
             "SELECT total((rank, number, task) <= (?, ?, ?)), count(*) FROM jobs WHERE lane = ?", [rank, *job_id, lane]
         )[0]
-        everyone = source.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
+        everyone = view.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
         facts = [f"place {place:.0f} of {own} in the queue of {json.loads(lane)[1]}; {everyone} wait in all"]
         query = "SELECT reason, message FROM jobs WHERE lane = ? ORDER BY rank, number, task LIMIT 1"
-        return [message for reason, message in source.rows(query, [lane]) if reason == Reason.LIMIT] + facts
+        return [message for reason, message in view.rows(query, [lane]) if reason == Reason.LIMIT] + facts
     return []
 
 
-def _telling_lines(source: Source, job_id: JobId, attempt: Json) -> list[str]:
+def _telling_lines(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:
     rank = next((pod.get("rank", 0) for pod in attempt["pods"] if pod["name"] == attempt.get("pod")), None)
-    logs = list(logs_of(source, key_of(source, job_id), attempt, LogChoice(rank=rank), alone=False))
+    logs = list(logs_of(view, key_of(view, job_id), attempt, LogChoice(rank=rank), alone=False))
     lines = log_lines(logs[-1][1].tail(_TAIL_BYTES)) if logs else []
     traceback = last_traceback(lines)
     if len(traceback) > _TRACEBACK_LINES:

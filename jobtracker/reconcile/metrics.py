@@ -10,11 +10,11 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from jobtracker.config.model import Config
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.notify.backlog import Backlog
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -65,8 +65,8 @@ class Metrics:
         from prometheus_client import CollectorRegistry, generate_latest
         from prometheus_client.registry import Collector
 
-        with self._lock, closing(Source(self._home)) as source:
-            families = list(self._families(source, config))
+        with self._lock, closing(StoreView(self._home)) as view:
+            families = list(self._families(view, config))
             with suppress(OSError):
                 replace_file(self._home.tallies, json.dumps(self._tally).encode())
 
@@ -96,20 +96,20 @@ class Metrics:
             tally["finished"][ending] = tally["finished"].get(ending, 0) + count
         self._observe("wait", (waited / SECOND for (waited,) in waits))
 
-    def _families(self, source: Source, config: Config) -> Iterator["Metric"]:
+    def _families(self, view: StoreView, config: Config) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily as Counter
         from prometheus_client.core import GaugeMetricFamily as Gauge
         from prometheus_client.core import HistogramMetricFamily as Histogram
 
-        if source.db:
-            self._catch_up(source.db)
+        if view.db:
+            self._catch_up(view.db)
         tally, beat = self._tally, self._home.last_beat()
         yield Counter("jobtracker_jobs_created", "Jobs submitted; each task of an array is one.", tally["created"])
         finished = Counter("jobtracker_jobs_finished", "Jobs that reached a final state.", labels=["state", "reason"])
         for ending, count in sorted(tally["finished"].items()):
             finished.add_metric(ending.split(" ", 1), count)
         yield finished
-        unfinished = source.rows(_UNFINISHED)
+        unfinished = view.rows(_UNFINISHED)
         waiting = Gauge("jobtracker_jobs_waiting", "Jobs that are PENDING.", labels=["reason"])
         pending = {reason: (count, since) for state, reason, count, since in unfinished if state == "PENDING"}
         for reason, (count, _) in ({"Queued": (0, 0)} | pending).items():
@@ -134,7 +134,7 @@ class Metrics:
         yield Gauge("jobtracker_last_pass_timestamp_seconds", "When a pass last ran.", beat.get("at", 0) / SECOND)
         undelivered = Gauge("jobtracker_undelivered_notifications", "Messages not sent.", labels=["receiver", "status"])
         for name, receiver in config.notify.items():
-            statuses = [one["status"] for one in Backlog(source.db, name).undelivered(receiver.on)] if source.db else []
+            statuses = [one["status"] for one in Backlog(view.db, name).undelivered(receiver.on)] if view.db else []
             for status in ("waiting", "set aside"):
                 undelivered.add_metric([name, status], statuses.count(status))
         yield undelivered

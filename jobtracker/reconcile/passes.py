@@ -19,7 +19,7 @@ from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.jobs.commands import objection_to_start
 from jobtracker.jobs.scans.progress import Scanner
-from jobtracker.reconcile.link import Link
+from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.reconcile.reconciler import Reconciler
 from jobtracker.schedules.ticker import Ticker
@@ -36,7 +36,7 @@ _BREATHER_PER_JOB, _LONGEST_BREATHER = 0.001, 0.25
 _HEARTBEAT = 5 * SECOND
 
 
-class Runner:
+class Passes:
     """The caller holds the lock during `one_pass`. With `wake`, it watches the cluster and calls that on news."""
 
     def __init__(self, home: Home, config: Config, wake: Callable[[], None] | None = None) -> None:
@@ -47,8 +47,8 @@ class Runner:
         self._ticker = Ticker(self.store)
         self._pool = ThreadPoolExecutor(_CALLS_AT_ONCE)
         self._links = {
-            LOCAL: Link(lambda: LocalBackend(home, self.config.logs.max_size)),
-            KUBERNETES: Link(self._connect),
+            LOCAL: BackendHandle(lambda: LocalBackend(home, self.config.logs.max_size)),
+            KUBERNETES: BackendHandle(self._connect),
         }
         self.reconciler = Reconciler(self.store, self._links, config.policy, clock, self._pool, self._objection)
         self._api: Api | None = None

@@ -8,14 +8,14 @@ from jobtracker.domain.states import Phase
 from jobtracker.files.home import clock
 from jobtracker.jobs.commands import objection_to_start
 from jobtracker.reconcile.admission import PER_ROUND
-from jobtracker.reconcile.passes import Runner
+from jobtracker.reconcile.passes import Passes
 from jobtracker.schedules import registry
 from jobtracker.store import worklist
 
 _ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
 
 
-def preview(runner: Runner) -> Iterator[str]:
+def preview(runner: Passes) -> Iterator[str]:
     store, policy, now = runner.store, runner.config.policy, clock()
     for schedule in registry.load_all(store.db):
         if not schedule.paused and schedule.cron.latest_between(schedule.settled_until, now, 1):

@@ -19,7 +19,7 @@ from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, Reason, State
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.reconcile.admission import Admitter, Objection, settle_dependencies
-from jobtracker.reconcile.link import Link
+from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.pacing import Answer, Pace
 from jobtracker.store import worklist
 from jobtracker.store.restore import note_high_water
@@ -47,7 +47,7 @@ class Reconciler:
     def __init__(
         self,
         store: Store,
-        links: Mapping[str, Link],
+        links: Mapping[str, BackendHandle],
         policy: Policy,
         clock: Callable[[], Millis],
         pool: Executor | None,
@@ -316,7 +316,7 @@ def _perform(backend: Backend, job: Job, action: Action) -> Answer:
 
 def _checked_for_place(job: Job, seen: Observed, backend: Backend) -> Observed:
     """After `store retarget`, work that is not found here may well be running where it was launched."""
-    if seen.verdict and seen.verdict.reason == Reason.LOST and job.attempt.target != backend.target():
+    if seen.outcome and seen.outcome.reason == Reason.LOST and job.attempt.target != backend.target():
         message = f"it was launched on {job.attempt.target}; `jobtracker cancel --force {job.id}` gives it up"
         return Observed(blocked=Wait(Reason.CLUSTER_UNREACHABLE, message))
     return seen

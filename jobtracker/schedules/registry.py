@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, NotFoundError, UserError, quote, suggest
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.formats import values as v
@@ -114,12 +114,12 @@ def add(transaction: Transaction, name: str, added: ev.ScheduleAdded, paused: bo
         transaction.append_to(f"schedule/{name}", ev.SchedulePaused())
 
 
-def change(transaction: Transaction, name: str, verb: str, only_of: str | None) -> None:
+def change(transaction: Transaction, name: str, verb: str, restricted_to_user: str | None) -> None:
     db = transaction.store.db
     schedule = load(db, name)
     if schedule is None:
         raise NotFoundError(f"There is no schedule {quote(name)}. {suggest(name, [one.name for one in load_all(db)])}")
-    if only_of not in (None, schedule.added.user):
+    if restricted_to_user not in (None, schedule.added.user):
         raise DeniedError(f"The schedule {name} belongs to {schedule.added.user}. Only they and admins may change it.")
     if verb != ("pause" if schedule.paused else "resume"):
         transaction.append_to(f"schedule/{name}", CHANGES[verb])

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
 from jobtracker.queries.conditions import JobQuery, Params
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.history import History
-from jobtracker.queries.view import Json, Source
+from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from jobtracker.queries.logs import LogChoice, LogPage
@@ -19,8 +20,8 @@ _RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
 
 
 class Reader:
-    def __init__(self, source: Source, config: ConfigFile) -> None:
-        self._source, self._config = source, config
+    def __init__(self, view: StoreView, config: ConfigFile) -> None:
+        self._view, self._config = view, config
 
     def job_lines(self, params: Params) -> Iterator[str]:
         return self._history(params).lines()
@@ -33,48 +34,48 @@ class Reader:
 
     def require(self, job_ids: Sequence[str]) -> None:
         for job_id in job_ids:
-            self._source.owner_of(JobId.parse(job_id))
+            self._view.owner_of(JobId.parse(job_id))
 
     def job(self, job_id: str) -> Json:
         from jobtracker.queries.detail import job_in_full
 
-        job = job_in_full(self._source, JobId.parse(job_id), clock())
+        job = job_in_full(self._view, JobId.parse(job_id), clock())
         return job | {"links": links} if (links := self._links(job)) else job
 
     def why(self, job_id: str) -> Json:
         from jobtracker.queries.why import explain
 
-        return explain(self._source, JobId.parse(job_id), clock())
+        return explain(self._view, JobId.parse(job_id), clock())
 
     def logs(self, job_id: str, choice: "LogChoice", cursor: dict[str, int]) -> "LogPage":
         from jobtracker.queries.logs import read_logs
 
-        return read_logs(self._source, JobId.parse(job_id), choice, cursor)
+        return read_logs(self._view, JobId.parse(job_id), choice, cursor)
 
     def events(self, job_id: str | None, after: int, limit: int) -> list[Json]:
         from jobtracker.queries.detail import events_after
 
-        return events_after(self._source, None if job_id is None else JobId.parse(job_id), after, limit)
+        return events_after(self._view, None if job_id is None else JobId.parse(job_id), after, limit)
 
     def report(self, by: str, params: Params) -> list[Json]:
         from jobtracker.queries.report import report
 
-        return report(self._source, by, params, self._rates(), clock())
+        return report(self._view, by, params, self._rates(), clock())
 
     def top(self) -> Json:
         from jobtracker.queries.top import usage_now
 
-        return usage_now(self._source, clock())
+        return usage_now(self._view, clock())
 
     def status(self) -> Json:
-        pinned = self._source.rows("SELECT 1 FROM events WHERE stream = 'store' AND type = 'ClusterPinned' LIMIT 1")
-        return {"warning": reconciler_warning(self._source, clock()), "uses_cluster": bool(pinned)}
+        pinned = self._view.rows("SELECT 1 FROM events WHERE stream = 'store' AND type = 'ClusterPinned' LIMIT 1")
+        return {"warning": reconciler_warning(self._view, clock()), "uses_cluster": bool(pinned)}
 
     def close(self) -> None:
-        self._source.close()
+        self._view.close()
 
     def _history(self, params: Params) -> History:
-        return History(self._source, JobQuery(params, clock()))
+        return History(self._view, JobQuery(params, clock()))
 
     def _rates(self) -> dict[str, float]:
         rates = self._config.section("rates")

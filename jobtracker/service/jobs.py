@@ -8,8 +8,9 @@ from jobtracker.config.model import Config
 from jobtracker.domain import codec
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
-from jobtracker.domain.spec import LOCAL, Json
+from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import parse_duration
 from jobtracker.files.home import Home, clock
@@ -22,7 +23,7 @@ from jobtracker.jobs.resolve import Resolved
 from jobtracker.queries.conditions import JobQuery, Params, with_ids
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.history import History
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.service import tokens
 from jobtracker.store.filesystem import network_warning
 from jobtracker.store.writer import Store, Transaction
@@ -31,18 +32,18 @@ from jobtracker.store.writer import Store, Transaction
 OpenStore = Callable[[], AbstractContextManager[Store]]
 
 
-class Clerk:
+class Service:
     def __init__(self, home: Home, open_store: OpenStore, config: Config, caller: Caller) -> None:
         self.home, self.config, self.caller = home, config, caller
         self._open_store = open_store
 
     @property
-    def only_of(self) -> str | None:
+    def restricted_to_user(self) -> str | None:
         """The user whose things alone this caller may change, or None for an admin."""
         return None if self.caller.is_admin(self.config) else self.caller.name
 
     def require_admin(self, action: str) -> None:
-        if self.only_of is not None:
+        if self.restricted_to_user is not None:
             raise DeniedError(f"Only the site's admins may {action}. Ask one of them.")
 
     @contextmanager
@@ -52,7 +53,7 @@ class Clerk:
         self.home.wake_daemon()
 
 
-class Writer(Clerk):
+class Writer(Service):
     def submit(self, drafts: Sequence[Draft], *, dry_run: bool = False) -> Json:
         if not 0 < len(drafts) <= MAX_JOBS_AT_ONCE:
             raise UserError(f"There are {len(drafts):,} jobs. Submit from 1 to {MAX_JOBS_AT_ONCE:,} at once.")
@@ -106,22 +107,27 @@ class Writer(Clerk):
             store, stream = transaction.store, f"schedule/{name}"
             if (schedule := registry.load(store.db, name)) and schedule.paused:
                 admin = admin_behind(store, stream, ev.SchedulePaused, schedule.added.user, self.config)
-                if admin and verb == "resume" and self.only_of is not None:
+                if admin and verb == "resume" and self.restricted_to_user is not None:
                     raise DeniedError(
                         f"The schedule {name} was paused by {admin}. Only the site's admins may resume it."
                     )
                 # An admin takes over a pause that the schedule's user could otherwise lift.
-                if not admin and verb == "pause" and self.only_of is None and schedule.added.user != self.caller.name:
+                if (
+                    not admin
+                    and verb == "pause"
+                    and self.restricted_to_user is None
+                    and schedule.added.user != self.caller.name
+                ):
                     transaction.append_to(stream, ev.SchedulePaused())
-            registry.change(transaction, name, verb, self.only_of)
+            registry.change(transaction, name, verb, self.restricted_to_user)
 
     def schedules(self) -> list[Json]:
         from jobtracker.schedules import registry
 
-        with closing(Source(self.home)) as source:
+        with closing(StoreView(self.home)) as view:
             return (
-                [registry.describe(schedule, self.only_of) for schedule in registry.load_all(source.db)]
-                if source.db
+                [registry.describe(schedule, self.restricted_to_user) for schedule in registry.load_all(view.db)]
+                if view.db
                 else []
             )
 
@@ -130,23 +136,23 @@ class Writer(Clerk):
             self.caller.name if user is None else v.line(user),
             None if expires is None else parse_duration(expires),
         )
-        tokens.check_may_create(self.caller, self.only_of is None, user)
+        tokens.check_may_create(self.caller, self.restricted_to_user is None, user)
         with self.transaction() as transaction:
             return tokens.create(transaction, user, note and v.line(note), lifetime)
 
     def revoke_token(self, token_id: str) -> None:
         with self.transaction() as transaction:
-            tokens.revoke(transaction, token_id, self.only_of)
+            tokens.revoke(transaction, token_id, self.restricted_to_user)
 
     def tokens(self) -> list[Json]:
-        with closing(Source(self.home)) as source:
-            return tokens.listing(source.db, self.only_of) if source.db else []
+        with closing(StoreView(self.home)) as view:
+            return tokens.listing(view.db, self.restricted_to_user) if view.db else []
 
     def deliveries(self) -> list[Json]:
         from jobtracker.notify.backlog import Backlog
 
-        with closing(Source(self.home)) as source:
-            if not (db := source.db):
+        with closing(StoreView(self.home)) as view:
+            if not (db := view.db):
                 return []
             return [
                 one
@@ -167,8 +173,8 @@ class Writer(Clerk):
             yield Commands(store, self.config, self.caller)
 
     def _answer(self, receipt: Receipt) -> Json:
-        with closing(Source(self.home)) as source:
-            warning = reconciler_warning(source, clock())
+        with closing(StoreView(self.home)) as view:
+            warning = reconciler_warning(view, clock())
         is_new_store = "1" in receipt.ids
         return receipt._asdict() | {"warning": (is_new_store and network_warning(self.home.root)) or warning}
 
@@ -181,12 +187,12 @@ class Writer(Clerk):
     def _matching(self, params: Params) -> list[JobId]:
         query = JobQuery(params, clock())
         query.conditions.append("phase IS NOT NULL")
-        if self.only_of is not None and not query.users:
-            query.conditions.append(f"user = {query.bind(self.only_of)}")
-        with closing(Source(self.home)) as source:
+        if self.restricted_to_user is not None and not query.users:
+            query.conditions.append(f"user = {query.bind(self.restricted_to_user)}")
+        with closing(StoreView(self.home)) as view:
             for job_id in query.ids:
-                source.owner_of(job_id)
-            return History(source, query).ids()
+                view.owner_of(job_id)
+            return History(view, query).ids()
 
     def _objects(self, prepared: Sequence[Resolved]) -> list[Json]:
         from jobtracker.backends.kubernetes.rendering.render import all_objects

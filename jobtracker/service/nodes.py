@@ -9,7 +9,7 @@ from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.nodes import list_nodes
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError, TrackerError, UserError, quote
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import Phase
 from jobtracker.domain.times import format_utc
 from jobtracker.files.home import clock
@@ -19,11 +19,11 @@ from jobtracker.jobs.scans import progress
 from jobtracker.jobs.scans.start import ScanRequest, check_spec, plan_scan
 from jobtracker.jobs.scans.strategy import FAIL, PASS, next_trials
 from jobtracker.queries.conditions import refuse_empty
-from jobtracker.service.jobs import Clerk
+from jobtracker.service.jobs import Service
 from jobtracker.store import worklist
 
 
-class ClusterDesk(Clerk):
+class ClusterDesk(Service):
     def adopt(self, selector: str) -> list[str]:
         self.require_admin("adopt Jobs")
         refuse_empty("The selector", [selector] if selector else [])

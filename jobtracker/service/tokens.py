@@ -8,7 +8,7 @@ import sqlite3
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, NotFoundError, quote
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.jobs.access import Caller
@@ -35,15 +35,15 @@ def check_may_create(caller: Caller, is_admin: bool, user: str) -> None:
         raise DeniedError(f"A token for {user} would act as the daemon's own account. Name another user.")
 
 
-def revoke(transaction: Transaction, token_id: str, only_of: str | None) -> None:
+def revoke(transaction: Transaction, token_id: str, restricted_to_user: str | None) -> None:
     last = replay.read_last(transaction.store.db, f"token/{token_id}")
-    if last is None or not isinstance(last.event, ev.TokenCreated) or only_of not in (None, last.event.user):
+    if last is None or not isinstance(last.event, ev.TokenCreated) or restricted_to_user not in (None, last.event.user):
         shown = "with that id" if token_id.startswith("jt_") else quote(token_id)
         raise NotFoundError(f"There is no token {shown}. `jobtracker token list` gives the ids.")
     transaction.append_to(last.stream, ev.TokenRevoked())
 
 
-def listing(db: sqlite3.Connection, only_of: str | None) -> list[Json]:
+def listing(db: sqlite3.Connection, restricted_to_user: str | None) -> list[Json]:
     latest = {token_id: replay.read_last(db, f"token/{token_id}") for token_id in replay.stream_names(db, "token")}
     tokens = [
         {
@@ -54,7 +54,7 @@ def listing(db: sqlite3.Connection, only_of: str | None) -> list[Json]:
             "expires_at": last.event.expires_at and format_utc(last.event.expires_at),
         }
         for token_id, last in latest.items()
-        if last and isinstance(last.event, ev.TokenCreated) and only_of in (None, last.event.user)
+        if last and isinstance(last.event, ev.TokenCreated) and restricted_to_user in (None, last.event.user)
     ]
     return sorted(tokens, key=lambda token: token["created_at"])
 

@@ -15,7 +15,7 @@ from jobtracker.domain.limits import MAX_REQUEST_BYTES
 from jobtracker.store.connection import explain
 from jobtracker.web.openapi import all_routes
 from jobtracker.web.routing import Route
-from jobtracker.web.site import Door, Site, Visit
+from jobtracker.web.site import Listener, Site, Visit
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +28,13 @@ _HEADERS = {
 }
 
 
-def create_app(site: Site, door: Door) -> Flask:
+def create_app(site: Site, listener: Listener) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.url_map.merge_slashes = False
     for route in all_routes():
         app.add_url_rule(
-            route.path, route.handler.__name__, partial(_answer, site, door, route), methods=[route.method]
+            route.path, route.handler.__name__, partial(_answer, site, listener, route), methods=[route.method]
         )
     # The page holds no data: its script asks the routes above, with the reader's token.
     for path in _PAGES:
@@ -44,10 +44,10 @@ def create_app(site: Site, door: Door) -> Flask:
     return app
 
 
-def _answer(site: Site, door: Door, route: Route, **path: str) -> Response:
-    visit = Visit(site, door)
+def _answer(site: Site, listener: Listener, route: Route, **path: str) -> Response:
+    visit = Visit(site, listener)
     try:
-        if door is Door.TCP_READ_ONLY and route.method != "GET":
+        if listener is Listener.TCP_READ_ONLY and route.method != "GET":
             raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
         answer = route.handler(visit, **path, **route.arguments())
     except BaseException:

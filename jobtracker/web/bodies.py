@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_DEPTH, MAX_JOBS_AT_ONCE, depth_of
-from jobtracker.domain.spec import Json
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
 from jobtracker.queries.conditions import FILTERS

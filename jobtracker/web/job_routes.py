@@ -8,8 +8,8 @@ from itertools import islice
 from flask import request
 
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_FILE_BYTES
-from jobtracker.domain.spec import Json
 from jobtracker.formats.jobfile import read_jobs
 from jobtracker.formats.text import decode
 from jobtracker.queries.conditions import FILTERS

@@ -6,8 +6,8 @@ from importlib import import_module
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_REQUEST_BYTES
-from jobtracker.domain.spec import Json
 from jobtracker.formats.keys import JobKeys
 from jobtracker.web import shapes
 from jobtracker.web.routing import ROUTES, Route

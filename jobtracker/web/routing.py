@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from flask import request
 
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.queries.conditions import whole_number
 from jobtracker.web.bodies import Body, checked
 from jobtracker.web.shapes import ANY_OBJECT

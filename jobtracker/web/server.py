@@ -13,7 +13,7 @@ from jobtracker.client.http import Client
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import create_app
-from jobtracker.web.site import Door, Site
+from jobtracker.web.site import Listener, Site
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +22,13 @@ _LONGEST_HEADERS = 256 * 1024
 
 
 @contextmanager
-def serve_socket(site: Site, path: Path, door: Door) -> Iterator[None]:
+def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
     if Client(str(path)).is_up():
         raise TrackerError(f"Another daemon is serving {path}. Stop it, or change server.socket.")
     if path.exists() and not path.is_socket():
         raise UserError(f"server.socket: {path} exists and is not a socket. Name another path.")
-    with _serving(_server(site, str(path), door), str(path)):
-        path.chmod(0o666 if door is Door.SHARED_SOCKET else 0o600)
+    with _serving(_server(site, str(path), listener), str(path)):
+        path.chmod(0o666 if listener is Listener.SHARED_SOCKET else 0o600)
         try:
             yield
         finally:
@@ -36,10 +36,10 @@ def serve_socket(site: Site, path: Path, door: Door) -> Iterator[None]:
 
 
 @contextmanager
-def serve_tcp(site: Site, address: str, settings: Server, door: Door) -> Iterator[str]:
+def serve_tcp(site: Site, address: str, settings: Server, listener: Listener) -> Iterator[str]:
     """Yields its URL."""
     host, _, port = address.rpartition(":")
-    server = _server(site, (host.strip("[]"), int(port)), door)
+    server = _server(site, (host.strip("[]"), int(port)), listener)
     if settings.tls_certificate and settings.tls_key:
         from cheroot.ssl.builtin import BuiltinSSLAdapter
 
@@ -57,11 +57,11 @@ def serve_tcp(site: Site, address: str, settings: Server, door: Door) -> Iterato
         yield f"{'https' if server.ssl_adapter else 'http'}://{host}:{server.bind_addr[1]}"
 
 
-def _server(site: Site, address: str | tuple[str, int], door: Door) -> wsgi.Server:
-    threads = _THREADS // 4 if door is Door.PRIVATE_SOCKET else _THREADS
+def _server(site: Site, address: str | tuple[str, int], listener: Listener) -> wsgi.Server:
+    threads = _THREADS // 4 if listener is Listener.PRIVATE_SOCKET else _THREADS
     server = wsgi.Server(
         address,
-        create_app(site, door),
+        create_app(site, listener),
         threads,
         request_queue_size=1024,
         shutdown_timeout=2,

@@ -1,6 +1,6 @@
 """JSON Schemas of what routes answer. Objects may gain keys."""
 
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import State
 
 TEXT: Json = {"type": "string"}

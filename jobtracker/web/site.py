@@ -16,7 +16,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError
 from jobtracker.files.home import Home, clock, user_name
 from jobtracker.jobs.access import Caller
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.service import tokens
 from jobtracker.service.history import Reader
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jobtracker.service.nodes import ClusterDesk
 
 
-class Door(Enum):
+class Listener(Enum):
     PRIVATE_SOCKET = auto()
     SHARED_SOCKET = auto()
     TCP = auto()
@@ -56,10 +56,10 @@ class Site:
 class Visit:
     """One request."""
 
-    def __init__(self, site: Site, door: Door) -> None:
-        self.site, self.door = site, door
+    def __init__(self, site: Site, listener: Listener) -> None:
+        self.site, self.listener = site, listener
         self._file, self.config = site.settings
-        self._source = Source(site.home)
+        self._view = StoreView(site.home)
         try:
             self.caller = self._by_token() if self.has_token else self._by_peer()
         except BaseException:
@@ -68,12 +68,12 @@ class Visit:
 
     @property
     def has_token(self) -> bool:
-        return self.door in (Door.TCP, Door.TCP_READ_ONLY)
+        return self.listener in (Listener.TCP, Listener.TCP_READ_ONLY)
 
     @cached_property
     def reader(self) -> Reader:
-        self._source.viewer = self.writer.only_of
-        return Reader(self._source, self._file)
+        self._view.viewer = self.writer.restricted_to_user
+        return Reader(self._view, self._file)
 
     @cached_property
     def writer(self) -> Writer:
@@ -86,11 +86,11 @@ class Visit:
         return ClusterDesk(self.site.home, self.site.lend_store, self.config, self.caller)
 
     def close(self) -> None:
-        self._source.close()
+        self._view.close()
 
     def _by_token(self) -> Caller:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        db = self._source.db
+        db = self._view.db
         user = tokens.user_of(db, token.strip(), clock()) if db and scheme.lower() == "bearer" else None
         if user is None:
             raise Unauthorized(
@@ -103,6 +103,6 @@ class Visit:
         # The server puts the kernel's word here. A client's headers all arrive as HTTP_*.
         uid = int(request.environ.get("X_REMOTE_UID", -1))
         is_owner = uid == os.geteuid()
-        if uid < 0 or (self.door is Door.PRIVATE_SOCKET and not is_owner):
+        if uid < 0 or (self.listener is Listener.PRIVATE_SOCKET and not is_owner):
             raise DeniedError("This daemon is private. Use your own store, or the site's socket.")
         return Caller(user_name(uid), is_owner)

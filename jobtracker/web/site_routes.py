@@ -4,7 +4,7 @@ from werkzeug.exceptions import ServiceUnavailable
 
 from jobtracker import __version__
 from jobtracker.domain.errors import DeniedError, NotFoundError, quote
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.files.home import clock
 from jobtracker.queries.conditions import whole_number
 from jobtracker.queries.health import QUIET_TOO_LONG
@@ -23,7 +23,7 @@ def status(visit: Visit) -> Json:
     """Who the caller is, and what keeps waiting jobs from moving, if anything."""
     return {
         "user": visit.caller.name,
-        "admin": visit.writer.only_of is None,
+        "admin": visit.writer.restricted_to_user is None,
         "version": __version__,
     } | visit.reader.status()
 

@@ -12,7 +12,7 @@ from threading import local
 
 from jobtracker import Tracker
 from jobtracker.config.model import load_config
-from jobtracker.reconcile.one_shot import OneShot
+from jobtracker.reconcile.command_passes import CommandPasses
 from scripts.benchmarks.measure import Row, compare, cpu_seconds, megabytes, percent_of_a_core, timed
 from scripts.cluster import control
 from scripts.cluster.common import Api
@@ -103,7 +103,7 @@ def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
     def one_pass(site: Site) -> float:
         os.environ["KUBECONFIG"] = str(site.kubeconfig)
         began = time.perf_counter()
-        passes = OneShot(site.home, load_config(site.env["JOBTRACKER_CONFIG"]))
+        passes = CommandPasses(site.home, load_config(site.env["JOBTRACKER_CONFIG"]))
         with closing(passes.runner):
             passes.try_pass()
             return time.perf_counter() - began

@@ -8,7 +8,7 @@ from jobtracker.client.connection import Connection
 from jobtracker.config.model import Config
 from jobtracker.files.home import Home
 from jobtracker.formats.draft import Draft
-from jobtracker.reconcile.one_shot import OneShot
+from jobtracker.reconcile.command_passes import CommandPasses
 from jobtracker.service.doctor import examine
 from jobtracker.store import filesystem
 from tests.support.lab import eventually
@@ -29,7 +29,7 @@ def test_fault_13_a_job_that_trips_a_bug_is_set_aside_and_the_rest_go_on(lab, mo
     cursed, fine = lab.sh("true"), lab.sh("true")
     create = LocalBackend.create
     monkeypatch.setattr(LocalBackend, "create", lambda self, job: 1 / 0 if str(job.id) == cursed else create(self, job))
-    passes = OneShot(lab.home, Config.model_validate({"local": {"cpus": 2}}))
+    passes = CommandPasses(lab.home, Config.model_validate({"local": {"cpus": 2}}))
     with closing(passes.runner):
         eventually(lambda: passes.try_pass() and lab.job(fine)["ended_at"])
     assert (lab.job(cursed)["reason"], lab.job(fine)["state"]) == ("InternalError", "SUCCEEDED")

@@ -4,7 +4,7 @@ import pytest
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
-from jobtracker.domain.explanations import CAUSES, last_words
+from jobtracker.domain.explanations import EXPLANATIONS, last_words
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay
@@ -15,7 +15,7 @@ from tests.support.jobs import CREATED, PLANNED, POD, RUNNING, T0, job_after
 
 NOW = T0 + HOUR
 ALIVE = Observed(pods=(POD,))
-EXITED_0 = replace(ALIVE, verdict=SUCCESS, stopped=True, ended_at=NOW)
+EXITED_0 = replace(ALIVE, outcome=SUCCESS, stopped=True, ended_at=NOW)
 TIMED_OUT = Outcome(State.TIMEOUT, Reason.TIME_LIMIT, "reached its time limit of 1m")
 NO_IMAGE, NO_ROOM = Wait(Reason.IMAGE_PULL, "no image", Outlook.MENDABLE), Wait(Reason.UNSCHEDULABLE, "no room")
 STOPPING = (*RUNNING, ev.StopRequested(CANCELLATION))
@@ -103,7 +103,7 @@ def test_retries(keys, reasons, delays):
 
 
 def test_every_reason_has_a_meaning_and_a_remedy():
-    assert CAUSES.keys() == set(Reason)
+    assert EXPLANATIONS.keys() == set(Reason)
 
 
 def test_the_last_words_are_the_ranks_exception_and_not_torchruns():

@@ -21,7 +21,7 @@ from jobtracker.files.home import Home
 from jobtracker.queries.conditions import JobQuery
 from jobtracker.queries.history import History
 from jobtracker.queries.report import report
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.store.writer import Store
 
 START = 20_000 * DAY
@@ -126,7 +126,7 @@ def figures(rows):
 def test_report_and_as_of(monkeypatch, few, jobs, period):
     monkeypatch.setattr("jobtracker.queries.report._FEW_ATTEMPTS", few)
     since, until = period
-    with tempfile.TemporaryDirectory() as folder, closing(Source(Home(folder))) as source:
+    with tempfile.TemporaryDirectory() as folder, closing(StoreView(Home(folder))) as source:
         write(source.home, jobs)
 
         def reported(by, since=since, until=until):

@@ -26,7 +26,7 @@ from jobtracker.files.home import Home
 from jobtracker.formats.draft import Draft
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.commands import Commands, prepare
-from jobtracker.reconcile.link import Link
+from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.reconciler import Reconciler
 from jobtracker.store import maintenance, writer
 from tests.support.model_cluster import ModelCluster, identity, lose_reply
@@ -76,7 +76,9 @@ class Tracked(RuleBasedStateMachine):
             self.step(lambda: None, only="crash after")
 
         store.transaction = crashing_transaction
-        link = Link(lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None))
+        link = BackendHandle(
+            lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None)
+        )
         self.reconciler = Reconciler(store, {KUBERNETES: link}, CONFIG.policy, lambda: self.now, None)
 
     def step(self, work, only=None):

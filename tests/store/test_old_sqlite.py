@@ -13,7 +13,7 @@ import pytest
 from jobtracker.config.files import ConfigFile
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import TrackerError
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.service.history import Reader
 from jobtracker.store import connection
@@ -56,7 +56,7 @@ def test_an_unusable_sqlite_is_refused_by_name(lab, monkeypatch, lack):
         monkeypatch.setattr(sqlite3, "sqlite_version", "3.22.0")
         monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
     connection.require_usable_sqlite.cache_clear()
-    for use in (lambda: Source(lab.home).db, lambda: Store(lab.home)):
+    for use in (lambda: StoreView(lab.home).db, lambda: Store(lab.home)):
         with pytest.raises(TrackerError, match=rf"needs SQLite 3\.26 or newer.* {lack}"):
             use()
     assert not lab.home.database.exists()
@@ -65,7 +65,7 @@ def test_an_unusable_sqlite_is_refused_by_name(lab, monkeypatch, lack):
 def test_history_and_top_do_not_read_older_jobs(lab):
     def steps():
         taken = []
-        with closing(Source(lab.home)) as source:
+        with closing(StoreView(lab.home)) as source:
             source.db.set_progress_handler(lambda: taken.append(1), 10)
             reader = Reader(source, ConfigFile(None, "", {}))
             assert len(reader.summaries({"limit": ["3"]})) == 3 and len(reader.top()["jobs"]) == 1
@@ -85,7 +85,7 @@ def test_metrics_count_the_tasks_of_an_array(lab):
 
 def test_a_filter_may_have_more_values_than_an_old_sqlite_can_bind(lab):
     record(lab, {}, {})
-    with closing(Source(lab.home)) as source:
+    with closing(StoreView(lab.home)) as source:
         source.db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
         counts = Reader(source, ConfigFile(None, "", {})).counts({"id": list(map(str, range(2, 2000)))})
     assert counts == {"SUCCEEDED": 1}

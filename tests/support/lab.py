@@ -15,7 +15,7 @@ from jobtracker.backends.local.ledger import Ledger
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.merge import merge
 from jobtracker.files.home import Home
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.service.history import Reader
 from tests.support.forked import run_forked
 
@@ -131,7 +131,7 @@ class Lab:
 
     def reader(self):
         """For polling, where starting a process each time would be slow."""
-        return closing(Reader(Source(self.home), ConfigFile(None, "", {})))
+        return closing(Reader(StoreView(self.home), ConfigFile(None, "", {})))
 
     def job(self, job_id):
         with self.reader() as reader:

@@ -10,17 +10,17 @@ from jobtracker.backends.kubernetes import objects
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs.output import Output, Present
 from jobtracker.backends.kubernetes.observing import rules
-from jobtracker.backends.kubernetes.observing.cache import GONE, Mirror
+from jobtracker.backends.kubernetes.observing.cache import GONE, ObjectCache
 from jobtracker.backends.kubernetes.observing.lookups import CachedLookups
-from jobtracker.backends.kubernetes.observing.observation import Sighting
+from jobtracker.backends.kubernetes.observing.observation import Observation
 from jobtracker.backends.kubernetes.observing.observe import lacks_something, observe
 from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.policy import PodSettings
-from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId, Reason
 from jobtracker.files.home import Home, clock
 
@@ -56,8 +56,8 @@ class KubernetesBackend:
     ) -> None:
         self.api = api
         self._settings, self._wake = settings, wake
-        self._own = Mirror(api, names.UID, wake)
-        self._others: Mirror | None = None
+        self._own = ObjectCache(api, names.UID, wake)
+        self._others: ObjectCache | None = None
         self._lookups = CachedLookups(api)
         self._output = Output(api, home, log_cap)
         self._kueue_takes_jobs = False
@@ -85,12 +85,12 @@ class KubernetesBackend:
 
     def observe(self, job: Job) -> Observed:
         with refusals():
-            if any(lacks_something(job, sighting) for sighting in self._sightings(job)):
+            if any(lacks_something(job, observation) for observation in self._sightings(job)):
                 self._read_again(job)
             server_time = self.api.now()
             now = server_time or clock()
             seen = observe(job, self._sightings(job), self._lookups, now, self._settings.start_patience)
-        if seen.verdict and seen.verdict.no_shell:
+        if seen.outcome and seen.outcome.no_shell:
             self._without_shell[job.spec.image] = time.monotonic() + _IMAGE_SECONDS
         last_output_at = self._output.last_output_at(job, self._present(job), now) if job.spec.stall else None
         return replace(seen, now=server_time, last_output_at=last_output_at)
@@ -111,11 +111,11 @@ class KubernetesBackend:
         return {role: cluster_job["metadata"]["uid"] for role, cluster_job in created.items()}
 
     def release(self, job: Job) -> None:
-        for sighting in self._sightings(job):
-            for pod in filter(names.is_gated, sighting.pods):
+        for observation in self._sightings(job):
+            for pod in filter(names.is_gated, observation.pods):
                 gate = f"/spec/schedulingGates/{pod['spec']['schedulingGates'].index(names.GATE)}"
                 self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
-            if sighting.job and sighting.is_held and not sighting.is_queued:
+            if observation.job and observation.is_held and not observation.is_queued:
                 # The test makes a release that arrives after a stop do nothing.
                 changes = [
                     _test(_STAGE_PATH, names.HELD),
@@ -124,13 +124,13 @@ class KubernetesBackend:
                     # This ends the server's tracking of who set which field, a large part of each later update's cost.
                     _set("/metadata/managedFields", [{}]),
                 ]
-                self._patch("jobs", sighting.job, changes)
+                self._patch("jobs", observation.job, changes)
 
     def stop(self, job: Job) -> None:
-        sightings = self._sightings(job)
-        unended = [pod for sighting in sightings for pod in sighting.pods if not is_over(pod)]
+        observations = self._sightings(job)
+        unended = [pod for observation in observations for pod in observation.pods if not is_over(pod)]
         # Kubernetes would replace a manifest's pods, so its Job is suspended, which deletes them and their logs.
-        by_suspending = job.spec.is_native_job and sightings[0].job is not None and not sightings[0].is_gated
+        by_suspending = job.spec.is_native_job and observations[0].job is not None and not observations[0].is_gated
         if by_suspending and not self._wake:
             self.tend(job)
         # Pods with no node go first, or they would take the nodes that the others give up.
@@ -138,7 +138,9 @@ class KubernetesBackend:
             if not is_told_to_stop(pod) and not names.is_gated(pod):
                 self._stop_pod(job, pod)
         if by_suspending or not any(map(has_started, unended)):
-            for cluster_job in (sighting.job for sighting in sightings if sighting.job and not sighting.is_gated):
+            for cluster_job in (
+                observation.job for observation in observations if observation.job and not observation.is_gated
+            ):
                 self._patch("jobs", cluster_job, [_set(_STAGE_PATH, names.STOPPED), _set("/spec/suspend", True)])
         if not self._wake:
             self._read_again(job)
@@ -182,23 +184,24 @@ class KubernetesBackend:
                         self.api.delete("jobs", metadata["name"], metadata["uid"])
                         self._own.drop_job(metadata["uid"])
 
-    def _mirror(self, job: Job) -> Mirror:
+    def _mirror(self, job: Job) -> ObjectCache:
         if job.spec.managed:
             return self._own
         if self._others is None:
-            others = Mirror(self.api, "", self._wake)
+            others = ObjectCache(self.api, "", self._wake)
             others.refresh()
             self._others = others
         return self._others
 
-    def _sightings(self, job: Job) -> list[Sighting]:
+    def _sightings(self, job: Job) -> list[Observation]:
         mirror, handles = self._mirror(job), job.attempt.handles or {}
         return [
-            Sighting(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name])) for role in job.spec.roles
+            Observation(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name]))
+            for role in job.spec.roles
         ]
 
     def _present(self, job: Job) -> Present:
-        return {pod["metadata"]["name"]: pod for sighting in self._sightings(job) for pod in sighting.pods}
+        return {pod["metadata"]["name"]: pod for observation in self._sightings(job) for pod in observation.pods}
 
     def _gate(self, cluster_job: Json) -> None:
         """Kueue has taken a Job that did not ask for it. Later Jobs are made with the gate."""

@@ -7,8 +7,8 @@ from jobtracker.backends.kubernetes.rendering import launchers, names, render
 from jobtracker.backends.kubernetes.rendering.volumes import volume_objects
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.policy import PodSettings
-from jobtracker.domain.spec import Json
 from jobtracker.domain.states import Reason
 
 

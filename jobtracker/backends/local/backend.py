@@ -53,7 +53,7 @@ class LocalBackend:
         try:
             entries, supervised = ledger.read()
         except FileNotFoundError:
-            return Observed(verdict=failure(Reason.LOST, "its files were removed"), stopped=True, interrupted=True)
+            return Observed(outcome=failure(Reason.LOST, "its files were removed"), stopped=True, interrupted=True)
         if not entries:
             return Observed(needs_release=not supervised)
         ended = "ended_at" in entries
@@ -69,7 +69,7 @@ class LocalBackend:
             pods=(Pod(POD, state, node=self._node, containers=(run,)),) if run.started_at or run.exit_code else (),
             started_at=run.started_at,
             ended_at=run.ended_at or last_sign_at or run.started_at,
-            verdict=_verdict(job, entries) if ended else None if supervised and not orphaned else _SUPERVISOR_LOST,
+            outcome=_outcome(job, entries) if ended else None if supervised and not orphaned else _SUPERVISOR_LOST,
             stopped=not running,
             stop_sent=supervised and (orphaned or ledger.stop_sent.exists()),
             interrupted=not ended or bool(entries.get("stopped_by")),
@@ -192,7 +192,7 @@ class LocalBackend:
 _SUPERVISOR_LOST = failure(Reason.LOST, "its supervisor was killed, or the machine restarted")
 
 
-def _verdict(job: Job, entries: Entries) -> Outcome:
+def _outcome(job: Job, entries: Entries) -> Outcome:
     code = entries.get("exit_code")
     if "start_error" in entries:
         return Outcome(State.FAILED, Reason.START_ERROR, entries["start_error"], code)

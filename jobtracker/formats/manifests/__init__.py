@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.formats.jobfile import COMPANION_KINDS, RUNTIME_KINDS, title_of
 from jobtracker.formats.manifests import batch, kubeflow, peers, trainjob
 from jobtracker.formats.manifests.reading import Fields, Import

@@ -5,9 +5,10 @@ import re
 from dataclasses import replace
 
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import GPU, container_named
-from jobtracker.domain.spec import MAIN, Json, Role
+from jobtracker.domain.spec import MAIN, Role
 from jobtracker.formats.manifests.reading import Fields, Import, read_template, role_from
 from jobtracker.formats.manifests.restarts import read_limit, read_restarts
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import present
 from jobtracker.domain.podspec import KUEUE_LABEL
-from jobtracker.domain.spec import Json, Role
+from jobtracker.domain.spec import Role
 from jobtracker.formats.jobfile import title_of
 from jobtracker.formats.pods import check_pod
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge, present
-from jobtracker.domain.spec import MAIN, Json
+from jobtracker.domain.spec import MAIN
 from jobtracker.formats.manifests.kubeflow import read_mpi_options, read_worker_command, set_processes, with_variables
 from jobtracker.formats.manifests.reading import Fields, Import, read_metadata, read_template, role_from
 from jobtracker.formats.manifests.restarts import read_limit, read_restarts

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.spec import Json
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.jobs.commands import cancel_within, new_uid

@@ -8,7 +8,8 @@ from jobtracker.backends.kubernetes.nodes import MACHINE_TYPE, Node, list_nodes
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.spec import KUBERNETES, Json, Spec
+from jobtracker.domain.json import Json
+from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.units import Millis
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from jobtracker.domain.job import Job
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import Reason, State
 
 PASS, FAIL, SKIPPED, UNCHECKED = "pass", "fail", "skipped", "unchecked"

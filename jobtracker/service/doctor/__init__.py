@@ -17,7 +17,7 @@ from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
 from jobtracker.files.home import Home, clock
 from jobtracker.queries.health import QUIET_TOO_LONG, START_ONE, reconciler_warning
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
 from jobtracker.store import replay, worklist
 from jobtracker.store.connection import explain
@@ -58,13 +58,13 @@ def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
     yield from _disk(home)
     pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
     try:
-        with closing(Source(home)) as source:
-            count = source.value("SELECT max(number) FROM submissions") or 0
+        with closing(StoreView(home)) as view:
+            count = view.value("SELECT max(number) FROM submissions") or 0
             yield Finding("store", OK, f"{home.database}, {plural(count, 'submission')}")
-            yield _reconciler(source)
-            history = replay.read_stream(source.db, worklist.STORE_STREAM) if source.db else []
+            yield _reconciler(view)
+            history = replay.read_stream(view.db, worklist.STORE_STREAM) if view.db else []
             pin = next((one.event.target for one in reversed(history) if isinstance(one.event, ev.ClusterPinned)), None)
-            needs_cluster |= bool(pin or source.rows("SELECT 1 FROM jobs WHERE lane LIKE '[\"kubernetes\"%' LIMIT 1"))
+            needs_cluster |= bool(pin or view.rows("SELECT 1 FROM jobs WHERE lane LIKE '[\"kubernetes\"%' LIMIT 1"))
     except (TrackerError, sqlite3.Error) as error:
         yield failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
     yield from examine_cluster(config, pin, needed=needs_cluster)
@@ -115,8 +115,8 @@ def _disk(home: Home) -> Iterator[Finding]:
     yield Finding("disk space", status, f"{free / GIB:.1f} GiB free", remedy)
 
 
-def _reconciler(source: Source) -> Finding:
-    home, now = source.home, clock()
+def _reconciler(view: StoreView) -> Finding:
+    home, now = view.home, clock()
     quiet = now - beat["at"] if (beat := home.last_beat()) else None
     last = (
         "no pass has run"
@@ -127,4 +127,4 @@ def _reconciler(source: Source) -> Finding:
         return Finding("reconciler", FAIL, f"it reports: {beat['problem']}", "Mend that where the reconciler runs.")
     if quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", OK, f"{'a daemon is running; ' * home.daemon_is_listening()}{last}")
-    return Finding("reconciler", FAIL if reconciler_warning(source, now) else WARN, last, START_ONE)
+    return Finding("reconciler", FAIL if reconciler_warning(view, now) else WARN, last, START_ONE)

@@ -10,8 +10,9 @@ from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE
 from jobtracker.backends.kubernetes.rendering import render
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import container_named
-from jobtracker.domain.spec import LOCAL, MAIN, Json
+from jobtracker.domain.spec import LOCAL, MAIN
 from jobtracker.files.home import clock, user_name
 from jobtracker.formats.draft import Draft
 from jobtracker.formats.keys import Metadata

@@ -12,7 +12,7 @@ import pytest
 
 from jobtracker.domain.states import JobId
 from jobtracker.queries.detail import attempts_of
-from jobtracker.queries.view import Source
+from jobtracker.queries.view import StoreView
 from scripts.cluster.common import BIN
 from scripts.cluster.tenant import Tenant
 from tests.support.cluster import REAL, ClusterLab
@@ -335,7 +335,7 @@ class UnderJobtracker(Run):
             return None
         if job["reason"] not in ("ExitCode", "StartError"):
             return Ending(job["reason"] or job["state"], job["exit_code"])
-        with closing(Source(self.lab.home)) as source:
+        with closing(StoreView(self.lab.home)) as source:
             attempt = attempts_of(source, JobId.parse(self.id))[-1]
         return Ending(job["reason"], job["exit_code"], attempt.get("container", "work"))
 

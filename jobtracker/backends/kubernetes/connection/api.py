@@ -18,7 +18,7 @@ from jobtracker.backends.kubernetes.connection.kubeconfig import configured_name
 from jobtracker.backends.kubernetes.connection.session import Login, Session
 from jobtracker.backends.kubernetes.connection.session import unreachable as unreachable
 from jobtracker.domain.facts import Wait
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import Reason
 
 if TYPE_CHECKING:

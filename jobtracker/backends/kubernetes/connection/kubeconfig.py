@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from kubernetes.config import kube_config
 
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

@@ -21,7 +21,7 @@ from jobtracker.backends.kubernetes.connection.credentials import Credential, be
 from jobtracker.backends.kubernetes.connection.kubeconfig import Entry
 from jobtracker.config.outbound import open_pool, proxy_for, tls_context
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 log = logging.getLogger(__name__)
 

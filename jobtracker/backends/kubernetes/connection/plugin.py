@@ -13,7 +13,7 @@ from datetime import datetime
 from jobtracker.backends.kubernetes.connection.credentials import Credential, SlowSourceError, bearer
 from jobtracker.backends.kubernetes.connection.kubeconfig import Context
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 # Long enough for a person to log in.
 LONGEST_RUN_SECONDS = 180.0

@@ -12,8 +12,8 @@ from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars, sta
 from jobtracker.backends.kubernetes.rendering import inside
 from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import container_named
-from jobtracker.domain.spec import Json
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.archive import Log

@@ -12,7 +12,7 @@ from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import CONNECTION_ERRORS, Api, ApiError
 from jobtracker.backends.kubernetes.observing.watch_lines import parse_changes
 from jobtracker.backends.kubernetes.rendering import names
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 # Set on a pod that has been deleted. Its last status is kept for a while, since nothing else says how it ended.
 GONE = "jobtracker/gone"
@@ -26,7 +26,7 @@ def is_finished(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-class Mirror:
+class ObjectCache:
     def __init__(self, api: Api, selector: str, wake: Callable[[], None] | None) -> None:
         self._api, self._selector, self._wake = api, selector, wake
         self._lock = threading.RLock()

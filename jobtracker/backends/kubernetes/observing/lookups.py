@@ -3,7 +3,7 @@
 import time
 
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 _EVENT_SECONDS, _LONGEST_EVENT_SECONDS = 2, 30
 # The server reads every event of the namespace to find the warnings, so a slow listing is repeated less often.

@@ -1,6 +1,6 @@
 """What is particular to a manifest's own Job: Kubernetes decides its outcome, and others may suspend it."""
 
-from jobtracker.backends.kubernetes.observing.observation import JOB_DELETED, Sighting
+from jobtracker.backends.kubernetes.observing.observation import JOB_DELETED, Observation
 from jobtracker.backends.kubernetes.observing.pods import PodView, condition, millis
 from jobtracker.domain.facts import SUCCESS, Outcome, failure
 from jobtracker.domain.job import Attempt
@@ -11,17 +11,17 @@ from jobtracker.domain.units import SECOND, Millis
 _NOTING_DELAY = 5 * SECOND
 
 
-def verdict_of_job(sighting: Sighting, views: list[PodView]) -> Outcome | None:
-    if sighting.holds("Complete"):
+def outcome_of_job(observation: Observation, views: list[PodView]) -> Outcome | None:
+    if observation.holds("Complete"):
         return SUCCESS
-    if not (failed := sighting.holds("Failed")):
-        return JOB_DELETED if sighting.is_deleted else None
+    if not (failed := observation.holds("Failed")):
+        return JOB_DELETED if observation.is_deleted else None
     words = failed.get("message") or failed.get("reason")
     if failed.get("reason") == "DeadlineExceeded":
         return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, words)
     # Kubernetes deletes the other pods when it gives up, and a pod that restarts in place too.
-    verdicts = [view.verdict for view in views if view.verdict and view.verdict != SUCCESS]
-    if explained := [verdict for verdict in verdicts if verdict.reason != Reason.LOST]:
+    outcomes = [view.outcome for view in views if view.outcome and view.outcome != SUCCESS]
+    if explained := [outcome for outcome in outcomes if outcome.reason != Reason.LOST]:
         return explained[-1]
     crashes = [
         (view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in (None, 0, 137, 143)
@@ -29,21 +29,25 @@ def verdict_of_job(sighting: Sighting, views: list[PodView]) -> Outcome | None:
     if crashes:
         pod, run = crashes[-1]
         return Outcome(State.FAILED, Reason.EXIT_CODE, words, run.exit_code, pod.name, run.name)
-    restarts_in_place = sighting.job and sighting.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
-    if verdicts and not restarts_in_place:
-        return verdicts[-1]
+    restarts_in_place = (
+        observation.job and observation.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
+    )
+    if outcomes and not restarts_in_place:
+        return outcomes[-1]
     return failure(Reason.EXIT_CODE if restarts_in_place else Reason.LOST, words or "its Job failed")
 
 
-def suspension(attempt: Attempt, sighting: Sighting, views: list[PodView], now: Millis) -> tuple[Millis | None, ...]:
+def suspension(
+    attempt: Attempt, observation: Observation, views: list[PodView], now: Millis
+) -> tuple[Millis | None, ...]:
     """When the Job was suspended and when its work went on, as far as that is not on record."""
-    if sighting.job is None or attempt.started_at is None or attempt.stop:
+    if observation.job is None or attempt.started_at is None or attempt.stop:
         return None, None
-    changed = condition(sighting.job, "Suspended")
+    changed = condition(observation.job, "Suspended")
     changed_at = millis(changed.get("lastTransitionTime"))
     if changed.get("status") == "True":
         return changed_at, None
-    if sighting.job["spec"].get("suspend"):
+    if observation.job["spec"].get("suspend"):
         return now, None
     if changed_at is None or (attempt.running_since or 0) + _NOTING_DELAY >= changed_at:
         return None, None

@@ -5,13 +5,14 @@ from typing import NamedTuple, Protocol
 from jobtracker.backends.kubernetes.observing.pods import condition
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.facts import failure
-from jobtracker.domain.spec import Json, Role
+from jobtracker.domain.json import Json
+from jobtracker.domain.spec import Role
 from jobtracker.domain.states import Reason
 
 JOB_DELETED = failure(Reason.LOST, "its Job was deleted")
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """One role's Job, or None if it is gone, and that Job's pods."""
 
     role: Role

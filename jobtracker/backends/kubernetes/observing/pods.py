@@ -11,8 +11,9 @@ from jobtracker.backends.kubernetes.observing.cache import GONE, is_finished
 from jobtracker.backends.kubernetes.rendering import inside
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodState, Wait, failure
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import requested
-from jobtracker.domain.spec import Json, Role
+from jobtracker.domain.spec import Role
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import SECOND, Millis
 
@@ -25,13 +26,13 @@ NO_SHELL = Outcome(State.PENDING, Reason.STARTING, "its image has no shell", no_
 
 class PodView(NamedTuple):
     pod: Pod
-    verdict: Outcome | None = None
+    outcome: Outcome | None = None
     wait: Wait | None = None
     # It was cut short, and did not end by itself.
     interrupted: bool = False
     told_to_stop: bool = False
     # What its containers alone say. A pod that is stopped just after it died is still marked as cut short.
-    ending: Outcome | None = None
+    own_outcome: Outcome | None = None
     # Of the job's own work, which begins with its first init container.
     started_at: Millis | None = None
     ended_at: Millis | None = None
@@ -105,10 +106,10 @@ def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None, *, by_main:
         gpus=requested(raw["spec"])[2] if node else 0,
         containers=tuple(runs.values()),
     )
-    ending, (started_at, ended_at) = _own_ending(raw, pod, by_main), _span(raw, pod, work, by_main)
-    view = PodView(pod, ending, None, False, is_told_to_stop(raw), ending, started_at, ended_at)
+    own_outcome, (started_at, ended_at) = _own_outcome(raw, pod, by_main), _span(raw, pod, work, by_main)
+    view = PodView(pod, own_outcome, None, False, is_told_to_stop(raw), own_outcome, started_at, ended_at)
     if cause := _interruption(raw, pod):
-        return view._replace(verdict=pod.cut_short(replace(cause, pod=pod.name)), interrupted=True)
+        return view._replace(outcome=pod.cut_short(replace(cause, pod=pod.name)), interrupted=True)
     waiting = pod.state is not PodState.ENDED and not (by_main and pod.main_run)
     return view._replace(wait=_wait(raw)) if waiting else view
 
@@ -142,7 +143,7 @@ def _interruption(raw: Json, pod: Pod) -> Outcome | None:
     return DEADLINE_PASSED if overran else DELETED if deleted else None
 
 
-def _own_ending(raw: Json, pod: Pod, by_main: bool) -> Outcome | None:
+def _own_outcome(raw: Json, pod: Pod, by_main: bool) -> Outcome | None:
     if inside.lacks_shell(raw, pod.main, statuses(raw)):
         return replace(NO_SHELL, pod=pod.name)
     # Until the phase is final, the kubelet may not have said why the container ended.

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jobtracker.backends.kubernetes.observing import rules
-from jobtracker.backends.kubernetes.observing.observation import Lookups, Sighting
+from jobtracker.backends.kubernetes.observing.observation import Lookups, Observation
 from jobtracker.backends.kubernetes.observing.pods import PodView, condition, has_started, is_over, millis, statuses
 from jobtracker.domain.facts import Outlook, Wait
 from jobtracker.domain.job import Job
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 
@@ -19,12 +19,12 @@ _PATIENCES_TO_SET_UP = 5
 
 
 def wait_of(
-    job: Job, sightings: list[Sighting], views: list[PodView], lookups: Lookups, now: Millis, patience: Millis
+    job: Job, observations: list[Observation], views: list[PodView], lookups: Lookups, now: Millis, patience: Millis
 ) -> Wait | None:
     waits = [_with_exclusions(job, view.wait) for view in views]
-    for sighting in () if job.attempt.stop else sightings:
-        waits += _waits_of_job(sighting, lookups)
-        waits += (_neglect(raw, sighting.role.container, now, patience) for raw in sighting.pods)
+    for observation in () if job.attempt.stop else observations:
+        waits += _waits_of_job(observation, lookups)
+        waits += (_neglect(raw, observation.role.container, now, patience) for raw in observation.pods)
     return min(filter(None, waits), key=lambda wait: _URGENCY[wait.outlook], default=None)
 
 
@@ -37,17 +37,19 @@ def _with_exclusions(job: Job, wait: Wait | None) -> Wait | None:
     )
 
 
-def _waits_of_job(sighting: Sighting, lookups: Lookups) -> Iterator[Wait | None]:
-    if sighting.job is None:
+def _waits_of_job(observation: Observation, lookups: Lookups) -> Iterator[Wait | None]:
+    if observation.job is None:
         return
-    if sighting.job["spec"].get("suspend"):
-        if sighting.is_queued:
+    if observation.job["spec"].get("suspend"):
+        if observation.is_queued:
             yield Wait(Reason.QUOTA, "Kueue has not admitted it")
-        elif not sighting.is_held:
-            yield Wait(Reason.QUOTA, f"someone has suspended its Job, {sighting.job['metadata']['name']}")
-    elif len(sighting.pods) < sighting.role.count and (event := lookups.warning(sighting.job["metadata"]["uid"])):
+        elif not observation.is_held:
+            yield Wait(Reason.QUOTA, f"someone has suspended its Job, {observation.job['metadata']['name']}")
+    elif len(observation.pods) < observation.role.count and (
+        event := lookups.warning(observation.job["metadata"]["uid"])
+    ):
         yield rules.wait_by(rules.POD_REFUSED, event["message"], event["message"])
-    for raw in filter(_is_being_set_up, sighting.pods):
+    for raw in filter(_is_being_set_up, observation.pods):
         if event := lookups.warning(raw["metadata"]["uid"]):
             yield rules.wait_by(rules.POD_WARNINGS, event["reason"], event["message"])
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from jobtracker.domain.spec import Json
+from jobtracker.domain.json import Json
 
 # Within a JSON string a quote is escaped, so none of these can be a user's text.
 _UID = re.compile(rb'"uid":"([^"]+)"')

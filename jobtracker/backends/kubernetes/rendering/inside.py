@@ -9,10 +9,11 @@ import re
 from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.logs.notes import NOTE
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import container_named, literal
-from jobtracker.domain.spec import Json, Role, Spec
+from jobtracker.domain.spec import Role, Spec
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 
 # The tracker's own init containers and volumes are called so.

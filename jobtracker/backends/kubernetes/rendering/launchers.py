@@ -2,9 +2,10 @@
 
 from jobtracker.backends.kubernetes.rendering import mpi, names
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.podspec import container_named, variables
-from jobtracker.domain.spec import Json, Role, Spec
+from jobtracker.domain.spec import Role, Spec
 
 _TORCH_PORT = 29500
 

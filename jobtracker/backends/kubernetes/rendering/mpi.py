@@ -4,9 +4,10 @@ import re
 
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import present
 from jobtracker.domain.podspec import container_named, literal
-from jobtracker.domain.spec import Json, Role, Spec
+from jobtracker.domain.spec import Role, Spec
 
 _SSH_PORT = 2222
 _GIVEN, _SSH = "/etc/mpi", "/jobtracker/ssh"

@@ -1,8 +1,9 @@
 """The names and marks of the tracker's objects. They hold no text of the user's, but for a Job's own name."""
 
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import KUEUE_LABEL
-from jobtracker.domain.spec import MAIN, Json, Role, Volume
+from jobtracker.domain.spec import MAIN, Role, Volume
 
 UID, ID, ATTEMPT, ROLE = (f"jobtracker/{part}" for part in ("uid", "id", "attempt", "role"))
 INDEX = "batch.kubernetes.io/job-completion-index"

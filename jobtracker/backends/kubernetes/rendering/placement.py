@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.retries import lost_nodes
-from jobtracker.domain.spec import Json
 
 _LABEL = "jobtracker/node"
 _LONGEST_VALUE = 63

@@ -5,10 +5,11 @@ from dataclasses import fields
 from jobtracker.backends.kubernetes.rendering import inside, launchers, names, placement
 from jobtracker.backends.kubernetes.rendering.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge, present
 from jobtracker.domain.podspec import KUEUE_LABEL, SCRIPT_PATH, container_named, pod_from_keys, variables
 from jobtracker.domain.policy import PodSettings
-from jobtracker.domain.spec import Json, Role
+from jobtracker.domain.spec import Role
 from jobtracker.domain.units import SECOND, format_size
 
 RESOURCES = {

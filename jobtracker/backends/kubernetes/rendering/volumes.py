@@ -2,8 +2,9 @@
 
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
-from jobtracker.domain.spec import Json, Volume
+from jobtracker.domain.spec import Volume
 from jobtracker.domain.units import GIB, format_size
 
 _VOLUME_LABEL = "jobtracker/volume"

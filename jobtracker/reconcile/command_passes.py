@@ -10,7 +10,7 @@ from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import Phase, Reason, State
 from jobtracker.files.home import Home, clock
 from jobtracker.notify.delivery import deliver_once
-from jobtracker.reconcile.passes import Runner
+from jobtracker.reconcile.passes import Passes
 from jobtracker.store import worklist
 
 _LONGEST_PASS_SECONDS = 50
@@ -27,10 +27,10 @@ class _Prospect(Enum):
     IDLE = auto()
 
 
-class OneShot:
+class CommandPasses:
     def __init__(self, home: Home, config: Config) -> None:
         self._home = home
-        self.runner = Runner(home, config)
+        self.runner = Passes(home, config)
         self._seq, self._news_at = -1, time.monotonic()
 
     def try_pass(self) -> bool:

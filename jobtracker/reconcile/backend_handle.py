@@ -16,7 +16,7 @@ _LONGEST_PAUSE = 10 * SECOND
 _RECONNECT_AFTER = 20 * SECOND
 
 
-class Link:
+class BackendHandle:
     def __init__(self, connect: Callable[[], Backend]) -> None:
         self._connect = connect
         self.backend: Backend | None = None
