@@ -1,10 +1,9 @@
 """The facts in the log. A stored event is never rewritten.
 
-To change an event's shape, add a function to `UPCASTS` that turns the old data into the new.
+To change an event's shape, add a function to `UPCASTS` in `upcasts.py` that turns the old data into the new.
 Fields that have their default are not stored, so a default must never change.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -14,6 +13,7 @@ from jobtracker.domain.facts import Outcome, Pod, Result, Wait
 from jobtracker.domain.json import Json
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.units import Millis
+from jobtracker.domain.upcasts import current_format, upcast
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,20 +330,15 @@ Event = Submitted | JobEvent | StoreEvent | ScheduleEvent | ScanEvent | Receiver
 
 _TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
 
-# By event type: the functions that take its data from format 1 to 2, from 2 to 3, and so on.
-UPCASTS: dict[str, list[Callable[[Json], Json]]] = {}
-
 
 def encode_event(event: Event) -> tuple[str, int, Json]:
     """The type, format and data to store."""
     name = type(event).__name__
-    return name, len(UPCASTS.get(name, ())) + 1, codec.encode(event)
+    return name, current_format(name), codec.encode(event)
 
 
 def decode_event(name: str, data_format: int, data: Json) -> Any:
-    upcasts = UPCASTS.get(name, [])
-    if name not in _TYPES or data_format > len(upcasts) + 1:
+    """The event that a stored type, format and data stand for. Raises if a newer release stored it."""
+    if name not in _TYPES or data_format > current_format(name):
         raise TrackerError(f"The store holds a {name} event (format {data_format}) from a newer jobtracker. Upgrade.")
-    for upcast in upcasts[data_format - 1 :]:
-        data = upcast(data)
-    return codec.decode(_TYPES[name], data)
+    return codec.decode(_TYPES[name], upcast(name, data_format, data))

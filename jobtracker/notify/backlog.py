@@ -47,14 +47,15 @@ class Backlog:
     def refresh(self) -> None:
         # Nearly all of a long stream is moves of the cursor, of which only the last matters.
         query = """
-            SELECT version, at, type, format, data FROM events WHERE stream = ?1 AND version > ?2 AND (
+            SELECT version, at, actor, type, format, data FROM events WHERE stream = ?1 AND version > ?2 AND (
                 type != 'DeliveriesMade' OR version = (
                     SELECT version FROM events WHERE stream = ?1 AND type = 'DeliveriesMade'
                     ORDER BY version DESC LIMIT 1
                 )
             ) ORDER BY version
         """
-        for version, at, kind, data_format, data in self.db.execute(query, [self.stream, self._version]).fetchall():
+        rows = self.db.execute(query, [self.stream, self._version]).fetchall()
+        for version, at, actor, kind, data_format, data in rows:
             self._version = version
             match event := ev.decode_event(kind, data_format, json.loads(data)):
                 case ev.ReceiverAdded(seq) | ev.DeliveriesMade(seq):
@@ -64,7 +65,7 @@ class Backlog:
                     self.deferred[seq] = Delivery(seq, job)
                 case ev.DeliverySetAside(seq):
                     self.deferred.pop(seq, None)
-                    self.set_aside[seq] = replay.Recorded(self.stream, version, at, event)
+                    self.set_aside[seq] = replay.Recorded(self.stream, version, at, event, actor)
                 case ev.DeferredDeliveryMade(seq):
                     self.deferred.pop(seq, None)
 

@@ -13,6 +13,7 @@ from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 
 END_OF_TIME = 2**62
+STORE_STREAM = "store"
 
 
 class Recorded(NamedTuple):
@@ -20,6 +21,7 @@ class Recorded(NamedTuple):
     version: int
     at: Millis
     event: Any
+    actor: str
 
 
 class Submission(NamedTuple):
@@ -37,10 +39,10 @@ class Submission(NamedTuple):
 
 
 def _select(connection: sqlite3.Connection, where: str, *values: object) -> list[Recorded]:
-    query = f"SELECT stream, version, at, type, format, data FROM events WHERE {where} ORDER BY stream, version"
+    query = f"SELECT stream, version, at, actor, type, format, data FROM events WHERE {where} ORDER BY stream, version"
     return [
-        Recorded(stream, version, at, ev.decode_event(kind, data_format, json.loads(data)))
-        for stream, version, at, kind, data_format, data in connection.execute(query, values).fetchall()
+        Recorded(stream, version, at, ev.decode_event(kind, data_format, json.loads(data)), actor)
+        for stream, version, at, actor, kind, data_format, data in connection.execute(query, values).fetchall()
     ]
 
 
@@ -60,6 +62,12 @@ def stream_names(connection: sqlite3.Connection, kind: str) -> list[str]:
     while last := connection.execute(query, [last, f"{kind}0"]).fetchone()[0]:
         names.append(last.partition("/")[2])
     return names
+
+
+def pinned_cluster(connection: sqlite3.Connection) -> str | None:
+    """The cluster that the store is tied to, if it is to any."""
+    events = (recorded.event for recorded in reversed(read_stream(connection, STORE_STREAM)))
+    return next((event.target for event in events if isinstance(event, ev.ClusterPinned)), None)
 
 
 def read_submission(connection: sqlite3.Connection, number: int) -> Submission:

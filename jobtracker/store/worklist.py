@@ -14,12 +14,11 @@ from jobtracker.store.projections import to_json
 from jobtracker.store.replay import Recorded
 from jobtracker.store.writer import Store
 
-STORE_STREAM = "store"
+STORE_STREAM = replay.STORE_STREAM
 
 
 def pinned_cluster(store: Store) -> str | None:
-    events = (recorded.event for recorded in reversed(replay.read_stream(store.db, STORE_STREAM)))
-    return next((event.target for event in events if isinstance(event, ev.ClusterPinned)), None)
+    return replay.pinned_cluster(store.db)
 
 
 def pinned_elsewhere(pinned: str | None, target: str) -> str:

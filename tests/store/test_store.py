@@ -10,6 +10,7 @@ import pytest
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.upcasts import UPCASTS
 from jobtracker.store import connection, migrations
 from jobtracker.store.writer import Store
 from tests.support.lab import PROGRAM, PROJECT
@@ -130,7 +131,7 @@ def test_a_migration_is_all_or_nothing(lab, monkeypatch):
 
 
 def test_an_event_in_an_older_format_is_upcast_on_reading(monkeypatch):
-    monkeypatch.setitem(ev.UPCASTS, "Started", [lambda data: {"at": data["seconds"] * 1000}])
+    monkeypatch.setitem(UPCASTS, "Started", [lambda data: {"at": data["seconds"] * 1000}])
     assert ev.decode_event("Started", 1, {"seconds": 2}) == ev.Started(2000)
     assert ev.encode_event(ev.Started(2000)) == ("Started", 2, {"at": 2000})
 

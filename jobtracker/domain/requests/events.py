@@ -1,0 +1,17 @@
+"""The answer to a request for events."""
+
+from typing import TypedDict
+
+from jobtracker.domain.json import Json
+
+
+class EventJson(TypedDict):
+    """One event of the log. `data` is in the current format, and is empty if the viewer may not see it."""
+
+    seq: int
+    stream: str
+    version: int
+    at: str
+    type: str
+    actor: str
+    data: Json
