@@ -40,6 +40,11 @@ def list_nodes(api: Api, selector: str = "") -> list[Node]:
     ]
 
 
+def label_node(api: Api, name: str, labels: dict[str, str]) -> None:
+    """Add these labels or change their values. The node keeps its others."""
+    api.patch("nodes", name, {"metadata": {"labels": labels}})
+
+
 def _gpus_in_use(api: Api) -> Counter[str]:
     placed = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
     try:

@@ -50,11 +50,10 @@ def _take_over(api: Api, service: Json) -> None:
 
 def _is_in_use(api: Api, service: Json) -> bool:
     attempt = ",".join(f"{key}={value}" for key, value in _own_labels(service).items())
-    jobs, _ = api.list_all("jobs", labelSelector=attempt)
     return not all(
         any(condition(one, kind).get("status") == "True" for kind in ("Complete", "Failed"))
         or (names.stage_of(one) == names.STOPPED and not one["status"].get("active"))
-        for one in jobs
+        for one in list_jobs(api, attempt)
     )
 
 
@@ -87,6 +86,12 @@ def _own_labels(item: Json) -> Json:
 
 def _has_labels(item: Json, labels: Json) -> bool:
     return bool(labels.items() <= item["metadata"].get("labels", {}).items())
+
+
+def list_jobs(api: Api, selector: str) -> list[Json]:
+    """The namespace's Jobs that match a label selector, whoever made them."""
+    jobs, _ = api.list_all("jobs", labelSelector=selector)
+    return jobs
 
 
 def find_jobs(api: Api, job: Job) -> dict[str, str]:

@@ -6,6 +6,7 @@ from contextlib import closing
 
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.connection.cluster import open_cluster
 from jobtracker.backends.kubernetes.connection.kubeconfig import NoKubeconfigError
 from jobtracker.backends.kubernetes.connection.permissions import (
     NAMESPACE_ROLE,
@@ -14,27 +15,25 @@ from jobtracker.backends.kubernetes.connection.permissions import (
     Need,
     missing_verbs,
 )
+from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError
 from jobtracker.config.model import Config
-from jobtracker.domain.errors import TrackerError
 from jobtracker.service.doctor.dry_runs import UPGRADE, try_jobs
-from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
-from jobtracker.store import worklist
+from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding
 
 _OLDEST = (1, 29)
 
 
 def examine_cluster(config: Config, pin: str | None, *, needed: bool) -> Iterator[Finding]:
     try:
-        with closing(Api(config.cluster.namespace, config.cluster.context)) as api:
-            if pin not in (None, api.target):
-                yield failure("cluster", TrackerError(f"{worklist.pinned_elsewhere(pin, api.target)}."))
-                return
+        with closing(open_cluster(config.cluster, pin)) as api:
             missing = {need: missing_verbs(api, need) for need in NEEDS}
             yield Finding("credentials", OK, f"accepted by {api.target}")
             yield _version(api)
             yield from (_permission(need, verbs, config) for need, verbs in missing.items())
             if not any(need.resource == "jobs" and "create" in verbs for need, verbs in missing.items()):
                 yield from try_jobs(api, config)
+    except WrongClusterError as error:
+        yield Finding("cluster", FAIL, error.problem, f"{error.remedy}.")
     except (BlockedError, ApiError) as error:
         unused = not needed and isinstance(error.__cause__, NoKubeconfigError)
         remedy = "Local jobs need none." if unused else "Check that `kubectl get jobs` works with the same KUBECONFIG."

@@ -55,6 +55,10 @@ class ApiError(Exception):
         return self.status == 429 or self.status >= 500
 
 
+class BadSelectorError(ApiError):
+    """The server cannot parse a listing's label selector."""
+
+
 def _pause(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     return max(getattr(error, "retry_after", 0), 0.1 * state.attempt_number)
@@ -281,7 +285,8 @@ class Api:
                 if "html" not in reply.headers.get("Content-Type", ""):
                     self._note_time(reply, sent)
                 return reply
-            error = ApiError(reply.status, reply.data, reply.headers.get("Retry-After"))
+            kind = BadSelectorError if reply.status == 400 and query and query.get("labelSelector") else ApiError
+            error = kind(reply.status, reply.data, reply.headers.get("Retry-After"))
             if error.from_server:
                 self._note_time(reply, sent)
             self.errors += error.status not in (404, 409)
