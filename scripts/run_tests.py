@@ -32,10 +32,16 @@ def main() -> int:
         "--all", action="store_true", help="also test PyTorch, MPI and SQLite 3.26, and fail instead of skipping"
     )
     parser.add_argument("--kubeconfig", type=Path, help="an administrator's kubeconfig, instead of the test cluster")
+    parser.add_argument("--quick", action="store_true", help="leave out what needs a cluster or root, or is slow")
     given, for_pytest = parser.parse_known_args()
+    if given.quick and (given.all or given.kubeconfig):
+        parser.error("--quick uses no cluster, so it cannot go with --all or --kubeconfig. Give one or the other.")
     settings = {"JOBTRACKER_TEST_NO_SKIPS": "1", "JOBTRACKER_TEST_SQLITE": str(oldest_sqlite())} if given.all else {}
     with ExitStack() as stack:
-        if given.kubeconfig:
+        if given.quick:
+            settings |= {"JOBTRACKER_TEST_QUICK": "1", "JOBTRACKER_TEST_KUBECONFIG": ""}
+            settings["JOBTRACKER_TEST_NO_CLUSTER"] = '--quick has no cluster; mark them needs("cluster")'
+        elif given.kubeconfig:
             settings["JOBTRACKER_TEST_KUBECONFIG"] = str(given.kubeconfig.resolve())
         elif obstacle := control.obstacle():
             settings["JOBTRACKER_TEST_NO_CLUSTER"] = obstacle

@@ -82,15 +82,33 @@ def proxy(cluster):
         yield proxy
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("JOBTRACKER_TEST_QUICK"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+def is_quick(item):
+    """Whether `scripts/test --quick` runs it."""
+    # Every fixture with a cluster depends on the first of these, and every one with other users on the second.
+    if {"admin_kubeconfig", "public_install"} & set(item.fixturenames) or {"cluster", "root"} & set(needs_of(item)):
+        return False
+    return not (item.get_closest_marker("slow") or item.get_closest_marker("heavy"))
+
+
+def needs_of(item):
+    """Programs, `root`, or `cluster` for a test that asks for a cluster's fixture only as it runs."""
+    return [need for marker in item.iter_markers("needs") for need in marker.args]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("heavy") and not os.environ.get("JOBTRACKER_TEST_NO_SKIPS"):
         pytest.skip("they take minutes; `scripts/test --all` runs them")
-    for marker in item.iter_markers("needs"):
-        for need in marker.args:
-            if need == "root" and os.geteuid():
-                pytest.skip("they need root")
-            if need != "root" and not shutil.which(need):
-                pytest.skip(f"{need} is not installed")
+    for need in needs_of(item):
+        if need == "root" and os.geteuid():
+            pytest.skip("they need root")
+        if need not in ("root", "cluster") and not shutil.which(need):
+            pytest.skip(f"{need} is not installed")
 
 
 @pytest.hookimpl(wrapper=True)

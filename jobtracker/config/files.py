@@ -14,12 +14,17 @@ _SITE_CONFIG = "/etc/jobtracker/config.toml"
 
 
 class ConfigFile(NamedTuple):
+    """The config, parsed but not checked. `path` is None if there is no file."""
+
     path: str | None
     text: str
     data: dict[str, Any]
+    # What to tell the user about how the file was read.
+    notes: tuple[str, ...] = ()
 
     @property
     def fingerprint(self) -> str:
+        """Equal in two processes that run the same release with the same config."""
         return f"{__version__} {self.path} {len(self.text)} {zlib.crc32(self.text.encode())}"
 
     def section(self, name: str) -> dict[str, Any]:
@@ -30,6 +35,7 @@ class ConfigFile(NamedTuple):
 
 
 def find_config(named: str | None) -> str | None:
+    """The path that is named, or else the user's config or the site's, whichever exists."""
     if named := named or os.environ.get("JOBTRACKER_CONFIG"):
         return os.path.abspath(os.path.expanduser(named))
     own = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "jobtracker/config.toml")
@@ -37,12 +43,13 @@ def find_config(named: str | None) -> str | None:
 
 
 def read_config(named: str | None) -> ConfigFile:
+    """`named` is the value of --config, if it was given."""
     path = find_config(named)
     if path is None:
         return ConfigFile(None, "", {})
     import tomllib
 
-    text = read_text(path, MAX_CONFIG_BYTES)
+    text, notes = read_text(path, MAX_CONFIG_BYTES)
     too_deep = UserError(f"{path} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     # tomllib takes quadratic time over a long dotted key.
     if any(line.partition("=")[0].count(".") > 10 * MAX_DEPTH for line in text.split("\n")):
@@ -56,4 +63,4 @@ def read_config(named: str | None) -> ConfigFile:
         raise UserError(f"{path} is not valid TOML: {error}. {advice}") from None
     if depth_of(data) > MAX_DEPTH:
         raise too_deep
-    return ConfigFile(path, text, data)
+    return ConfigFile(path, text, data, notes)

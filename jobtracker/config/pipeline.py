@@ -1,4 +1,4 @@
-"""`[notify.NAME]` and `[intake]`: where the ends of jobs are sent, and the queue that jobs come from."""
+"""`[notify.NAME]` and `[intake]`: where news of jobs is sent, and the queue that jobs come from."""
 
 import os
 from typing import Annotated, NamedTuple, Self
@@ -12,7 +12,9 @@ from jobtracker.domain.templates import check_template
 from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
 from jobtracker.formats.scalars import as_kubernetes
-from jobtracker.formats.text import read_text
+from jobtracker.formats.text import Decoded, read_text
+
+_MAX_SETTING_BYTES = 2**16
 
 
 class Setting(NamedTuple):
@@ -23,14 +25,23 @@ class Setting(NamedTuple):
     env: str | None = None
 
     def reveal(self) -> str:
+        """The value as it is now. With a file or a variable, `text` is its prefix."""
         if self.env and self.env not in os.environ:
             raise TrackerError(f"The variable {self.env} is not set. Set it where the reconciler runs.")
         if self.file:
-            return self.text + read_text(os.path.expanduser(self.file), 2**16).strip()
+            return self.text + _read_setting(self.file).text.strip()
         return self.text + (os.environ[self.env].strip() if self.env else "")
+
+    def notes(self) -> tuple[str, ...]:
+        """What to tell the user about how its file is read, if it has one."""
+        return _read_setting(self.file).notes if self.file else ()
 
     def __repr__(self) -> str:
         return "Setting(...)"
+
+
+def _read_setting(path: str) -> Decoded:
+    return read_text(os.path.expanduser(path), _MAX_SETTING_BYTES)
 
 
 def _setting(value: object) -> Setting:

@@ -5,18 +5,26 @@ from typing import Any
 
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
-from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
+from jobtracker.domain.limits import MAX_FILE_BYTES, MAX_JOBS_AT_ONCE
 from jobtracker.formats.documents import parse_documents
 from jobtracker.formats.draft import Draft
 from jobtracker.formats.scalars import Map, as_kubernetes, as_text, is_null
+from jobtracker.formats.text import to_text
 
 JOB_KINDS = ("Job", "PyTorchJob", "MPIJob", "TrainJob")
 COMPANION_KINDS = ("ConfigMap", "Service", "PersistentVolumeClaim")
 RUNTIME_KINDS = ("TrainingRuntime", "ClusterTrainingRuntime")
 
 
+def read_job_file(data: bytes, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple[list[Draft], list[str]]:
+    """As `read_jobs`, from the bytes of a file, a request or a message. The notes also cover its encoding."""
+    decoded = to_text(data, name, MAX_FILE_BYTES)
+    drafts, notes = read_jobs(decoded.text, name, kinds)
+    return drafts, [*decoded.notes, *notes]
+
+
 def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple[list[Draft], list[str]]:
-    """The jobs, and notes on what else the file holds."""
+    """The jobs, and notes on what else the file holds. `kinds` are the kinds of manifest that count as jobs."""
     drafts, others, notes = [], [], []
     for document in _flattened(parse_documents(text, name)):
         if not isinstance(document, Map):

@@ -1,4 +1,4 @@
-"""The job keys, shared by job files, flags, `[defaults]` and profiles."""
+"""How each job key is checked and parsed, whether it comes from a job file, a flag, `[defaults]` or a profile."""
 
 from typing import Annotated
 
@@ -16,20 +16,6 @@ from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
 from jobtracker.formats.pods import check_pod
-
-CLUSTER_ONLY = (
-    "image",
-    "gpus",
-    "shm",
-    "nodes",
-    "launcher",
-    "procs_per_node",
-    "volumes",
-    "secret_env",
-    "node_selector",
-    "metadata",
-    "pod",
-)
 
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _label_key = v.matching(rf"(?!jobtracker/)([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART}", "a Kubernetes label name")

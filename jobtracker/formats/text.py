@@ -1,30 +1,35 @@
-"""Read a text file however it was saved: any usual encoding, with or without a BOM, any line ending."""
+"""Turn a user's file into text with Unix line endings, and say so if it was not Unicode."""
 
-import codecs
 import re
 import sys
+from typing import NamedTuple
 
 from jobtracker.domain.errors import UserError
 
-# UTF-32's marks start with UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# The library tries utf_16 and utf_32 only after a byte-order mark. Their unmarked forms are left out, because nearly
+# any even number of bytes is valid UTF-16.
+_UNICODE = ("utf_8", "utf_16", "utf_32")
+_LEGACY = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
+
+
+class Decoded(NamedTuple):
+    """A file's text, and what to tell the user about how it was read."""
+
+    text: str
+    notes: tuple[str, ...] = ()
 
 
 def source_name(path: str) -> str:
+    """What messages call the file at `path`."""
     return "standard input" if path == "-" else path
 
 
-def read_text(path: str, limit: int) -> str:
-    return decode(read_bytes(path, limit), source_name(path), limit)
+def read_text(path: str, limit: int) -> Decoded:
+    return to_text(read_bytes(path, limit), source_name(path), limit)
 
 
 def read_bytes(path: str, limit: int) -> bytes:
-    """`-` is standard input. One byte over the limit is read, by which `decode` knows that there are more."""
+    """`-` is standard input. It reads up to one byte over `limit`, so that `to_text` can refuse a longer file."""
     if not path:
         raise UserError("A file's name is empty. Name a file, or - for standard input.")
     try:
@@ -36,20 +41,29 @@ def read_bytes(path: str, limit: int) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
 
 
-def decode(data: bytes, name: str, limit: int) -> str:
+def to_text(data: bytes, name: str, limit: int) -> Decoded:
+    """Refuses binary data, and more than `limit` bytes. `name` is what messages call the data."""
     if len(data) > limit:
         raise UserError(
             f"{name} is larger than the limit of {(limit + 1) // 1024:,} KiB. Split it, or keep its data on a volume."
         )
-    text = _decoded(data)
-    if text is None or "\0" in text:
-        raise UserError(f"{name} is not a text file. Save it as plain text in UTF-8.")
+    # Plain ASCII does without the library, whose import would slow every command that reads the config.
+    text, notes = Decoded(data.decode()) if data.isascii() else _decode(data, name)
+    if "\0" in text:
+        raise UserError(
+            f"{name} is not a text file, or is UTF-16 or UTF-32 without its byte-order mark. "
+            "Save it as plain text in UTF-8."
+        )
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n")
-    return text if "\n" in text else text.replace("\r", "\n")
+    return Decoded(text if "\n" in text else text.replace("\r", "\n"), notes)
+
+
+def decode(data: bytes, name: str, limit: int) -> str:
+    return to_text(data, name, limit).text
 
 
 def paste_advice(text: str) -> str | None:
-    """For a file that does not parse. Text copied from a web page brings things that are easy to overlook."""
+    """The remedy for a file that does not parse, if it shows signs of having been copied from a web page."""
     if text.lstrip().startswith("```"):
         return "It is wrapped in Markdown's ``` lines; remove them."
     if match := re.search("[\u00a0\u2000-\u200b\u202f\u3000]", text):
@@ -58,13 +72,16 @@ def paste_advice(text: str) -> str | None:
     return None
 
 
-def _decoded(data: bytes) -> str | None:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ("utf-8", "cp1252", "latin-1"):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+def _decode(data: bytes, name: str) -> Decoded:
+    from charset_normalizer import from_bytes
+
+    # By default the library obeys a `coding:` line, and scores samples by how much they look like prose. Both make it
+    # misread valid UTF-8 scripts. With an empty sample, it takes the first encoding in which all the bytes are valid.
+    match = from_bytes(
+        data, cp_isolation=[*_UNICODE, *_LEGACY], steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    assert match is not None, "every byte is valid Latin-1"
+    if match.encoding in _UNICODE:
+        return Decoded(str(match))
+    note = f"{name} is not Unicode, and is read as {_LEGACY[match.encoding]}; if that is wrong, save it as UTF-8"
+    return Decoded(str(match), (note,))

@@ -10,6 +10,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError
 from jobtracker.domain.json import Json
+from jobtracker.domain.options import CLUSTER_ONLY
 from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec, Volume
 from jobtracker.files.home import clock
 from jobtracker.formats.draft import Draft
@@ -20,7 +21,10 @@ from jobtracker.jobs.resolve import resolve
 
 # Kept in a stored request, to tell a user whose account was removed from one who never had any.
 _UID = "uid"
-_FROM_TODAY = ("profile", "params", "volumes", "secret_env", "node_selector", "metadata", "pod")
+# The cluster keys that say which program runs, and at what size. Any other may carry a right that the site has since
+# withdrawn, and so is resolved again.
+_AS_STORED = ("image", "gpus", "shm", "nodes", "launcher", "procs_per_node")
+_FROM_TODAY = ("profile", "params", *(key for key in CLUSTER_ONLY if key not in _AS_STORED))
 _FROM_TODAYS_MANIFEST = ("manifest", "image", "nodes", "cpus", "mem", "gpus", "grace")
 
 

@@ -10,6 +10,7 @@ from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
 from jobtracker.domain.merge import merge
+from jobtracker.domain.options import CLUSTER_ONLY, FLAGS
 from jobtracker.domain.podspec import SCRIPT_PATH, container_named
 from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Spec, script_command
 from jobtracker.domain.times import parse_time
@@ -17,10 +18,9 @@ from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests
 from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
-from jobtracker.formats.keys import CLUSTER_ONLY, JobKeys
+from jobtracker.formats.keys import JobKeys
 from jobtracker.jobs.from_manifest import for_manifest
 
-_FLAGS = {"labels": "label", "params": "param", "args": "arg", "volumes": "volume"}
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
 
 
@@ -49,7 +49,8 @@ def parse(draft: Draft, config: Config) -> Asked:
 
     def as_flag(location: v.Location) -> str:
         key = str(location[0]) if location else ""
-        return f"--{_FLAGS.get(key, key).replace('_', '-')} {v.dotted(location[1:2])}".strip()
+        flag = FLAGS[key].name if key in FLAGS else f"--{key.replace('_', '-')}"
+        return f"{flag} {v.dotted(location[1:2])}".strip()
 
     _check_size(draft)
     imported = None

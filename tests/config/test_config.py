@@ -1,6 +1,11 @@
+import subprocess
+import sys
+
 import pytest
 
+from jobtracker.config.files import read_config
 from jobtracker.config.model import load_config
+from jobtracker.config.pipeline import Setting
 from jobtracker.domain.errors import UserError
 from tests.support.lab import PROJECT
 
@@ -29,6 +34,21 @@ def test_a_bad_config_names_the_key(tmp_path, complaint):
 def test_a_config_from_windows_reads_as_a_clean_one(tmp_path, encoding):
     (path := tmp_path / "config.toml").write_bytes('[defaults]\r\naccount = "Zoë"\r\nenv.V = 1.10\r\n'.encode(encoding))
     assert load_config(str(path)).defaults.given() == {"account": "Zoë", "env": {"V": "1.10"}}
+    assert ["Windows-1252" in note for note in read_config(str(path)).notes] == ([True] if encoding == "cp1252" else [])
+
+
+def test_a_config_in_plain_ascii_does_not_load_the_decoding_library(tmp_path):
+    (path := tmp_path / "config.toml").write_text('[defaults]\naccount = "lab"\n')
+    program = "import sys, jobtracker.config.files as f; print(f.read_config(sys.argv[1]).data, *sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", program, path], text=True)
+    assert "'lab'" in printed and "charset_normalizer" not in printed
+
+
+@pytest.mark.parametrize(("encoding", "notes"), [("utf-16", 0), ("cp1252", 1)])
+def test_a_secret_in_a_file_is_read_like_any_other_text(tmp_path, encoding, notes):
+    (path := tmp_path / "secret").write_bytes("clé\r\n".encode(encoding))
+    setting = Setting("Bearer ", file=str(path))
+    assert (setting.reveal(), len(setting.notes())) == ("Bearer clé", notes)
 
 
 @pytest.mark.parametrize("path", sorted((PROJECT / "examples").rglob("*.toml")), ids=lambda path: path.name)

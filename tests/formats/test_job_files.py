@@ -6,8 +6,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.limits import MAX_FILE_BYTES
 from jobtracker.domain.units import HOUR
-from jobtracker.formats.jobfile import read_jobs
-from jobtracker.formats.text import decode
+from jobtracker.formats.jobfile import read_job_file, read_jobs
 from jobtracker.jobs.resolve import resolve
 
 SITE = Config.model_validate(
@@ -24,13 +23,11 @@ CLEAN = "name: café\ncommand: [echo]\nscript:\nlabels: {a: b}\n"
 
 
 def spec_of(text, **flags):
-    drafts, _ = read_jobs(
-        decode(text if isinstance(text, bytes) else text.encode(), "job.yaml", MAX_FILE_BYTES), "job.yaml"
-    )
+    drafts, _ = read_job_file(text if isinstance(text, bytes) else text.encode(), "job.yaml")
     return resolve(drafts[0]._replace(flags=flags), SITE, 0).spec
 
 
-def test_fault_28_values_are_read_as_typed():
+def test_values_are_read_as_typed():
     spec = spec_of("command: [echo, 010, no, 1e3]\ntime: 1:30:00\nenv: {FLAG: no, VERSION: 1.10, DAY: 2026-03-01}")
     assert (spec.command, spec.time) == (("echo", "010", "no", "1e3"), 1.5 * HOUR)
     assert spec.env.items() >= {"FLAG": "no", "VERSION": "1.10", "DAY": "2026-03-01"}.items()
@@ -42,7 +39,7 @@ def test_fault_28_values_are_read_as_typed():
     [
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
         f"---\n# a comment\n\n{CLEAN}...\n".encode(),
         json.dumps({"name": "café", "command": ["echo"], "labels": {"a": "b"}}, indent="\t").encode("utf-8-sig"),
     ],

@@ -9,17 +9,20 @@ import yaml
 from pydantic import BaseModel
 
 import jobtracker
-from jobtracker.api import JobOptions
 from jobtracker.backends.kubernetes.connection.permissions import NEEDS
 from jobtracker.cli import root
 from jobtracker.config.model import Config, load_config
+from jobtracker.domain.options import DURATION_KEYS, SIZE_KEYS, JobOptions
+from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import Reason
+from jobtracker.formats import values
 from jobtracker.formats.keys import JobKeys
 from tests.support.lab import PROJECT
 
 PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/**/*.md")]
 
 
+@pytest.mark.slow
 def test_schema_is_fresh(tmp_path):
     subprocess.run([sys.executable, PROJECT / "scripts/write-schema", tmp_path], check=True)
     stale = [
@@ -37,9 +40,22 @@ def test_the_roles_grant_exactly_what_doctor_checks():
     assert granted == {(need.role, need.resource): set(need.verbs.split()) for need in NEEDS}
 
 
-def test_the_python_api_offers_little_and_takes_every_job_key():
+def test_the_python_api_offers_little():
     assert sorted(jobtracker.__all__) == ["Job", "Tracker", "TrackerError", "__version__"]
+
+
+def test_every_job_key_can_be_given_is_checked_and_is_stored():
     assert {*JobOptions.__annotations__, "command"} == JobKeys.model_fields.keys()
+    assert JobKeys.model_fields.keys() <= Spec.__annotations__.keys()
+
+
+def test_the_keys_that_are_shown_as_durations_and_sizes_are_those_that_are_parsed_so():
+    def parsed_as(*kinds):
+        fields = JobKeys.model_fields.items()
+        return {key for key, field in fields if field.annotation in [kind | None for kind in kinds]}
+
+    assert set(DURATION_KEYS) == parsed_as(values.Duration, values.TimeLimit)
+    assert set(SIZE_KEYS) == parsed_as(values.Size)
 
 
 def commands(group, prefix=""):

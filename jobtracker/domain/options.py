@@ -1,0 +1,113 @@
+"""The job keys as users give them: their types in the Python API, and their flags on the command line.
+
+A new key gets a line here, its check in `formats/keys.py` and its field in `domain/spec.py`. Commands import this
+module as they start, so it must stay free of pydantic and dataclasses.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Annotated, Any, NamedTuple, Protocol, TypedDict
+
+
+class _PathLike(Protocol):
+    """`os.PathLike[str]`, since the domain does not import `os`."""
+
+    def __fspath__(self) -> str: ...
+
+
+Duration = str | timedelta
+Size = str | int
+Text = str | _PathLike
+OneOrMore = str | Sequence[str]
+
+
+class Flag(NamedTuple):
+    """A key's command-line option. `names` are separated by spaces, and a switch has no `metavar`."""
+
+    names: str
+    metavar: str | None
+    help: str
+    repeatable: bool = False
+
+    @property
+    def name(self) -> str:
+        """The first long name, which messages use."""
+        return next(name for name in self.names.split() if name.startswith("--"))
+
+
+class _CommonOptions(TypedDict, total=False):
+    """The keys that any job can have, in the order of `--help`."""
+
+    script: Annotated[str, Flag("--script", "FILE", "A script, stored now and run by its #! line or sh.")]
+    args: Annotated[
+        Sequence[Text], Flag("--arg", "WORD", "An argument for the script or the image's entrypoint.", repeatable=True)
+    ]
+    name: Annotated[str, Flag("-J --name --job-name", "TEXT", "Default: the command's name.")]
+    account: Annotated[str, Flag("-A --account", "TEXT", "What its usage is charged to.")]
+    profile: Annotated[str, Flag("-p --profile", "NAME", "Job keys from the config.")]
+    labels: Annotated[Mapping[str, str], Flag("--label", "K=V", "A label for `history` and `report`.", repeatable=True)]
+    params: Annotated[Mapping[str, Text], Flag("--param", "K=V", "Fills {params.K} in volumes.", repeatable=True)]
+    key: Annotated[str, Flag("--key", "TEXT", "Submitting again with this key gives the same id.")]
+    backend: Annotated[str, Flag("--backend", "local|kubernetes", "Default: kubernetes if there is an image.")]
+    env: Annotated[
+        Mapping[str, Text], Flag("-e --env", "K[=V]", "A variable; K alone takes its current value.", repeatable=True)
+    ]
+    workdir: Annotated[Text, Flag("--workdir", "DIR", "The working folder.")]
+    cpus: Annotated[float, Flag("-c --cpus", "N", "CPUs for each pod.")]
+    mem: Annotated[Size, Flag("--mem", "SIZE", "Memory for each pod, such as 4G.")]
+    time: Annotated[
+        Duration, Flag("-t --time", "D", "The limit on an attempt's running time: 90s, 2h, 1:30:00, or minutes.")
+    ]
+    grace: Annotated[Duration, Flag("--grace", "D", "From SIGTERM to SIGKILL. Default: 30s.")]
+    stall: Annotated[Duration, Flag("--stall", "D", "Fail it if its log is silent for this long.")]
+    keep: Annotated[Duration, Flag("--keep", "D", "Leave its objects in the cluster for this long after its end.")]
+    begin: Annotated[str | datetime, Flag("--begin", "TIME", "Start no sooner: 22:00, tomorrow, now+2h.")]
+    retries: Annotated[int, Flag("--retries", "N", "Further attempts after a failure of the work.")]
+    retry_on: Annotated[
+        OneOrMore, Flag("--retry-on", "REASONS", "Retry for these reasons only, or `none`.", repeatable=True)
+    ]
+    array: Annotated[str, Flag("-a --array", "SPEC", "Tasks, such as 0-999%20.")]
+    dependency: Annotated[
+        OneOrMore,
+        Flag("-d --dependency", "SPEC", "afterok:ID, afternotok:ID, afterany:ID or singleton.", repeatable=True),
+    ]
+    priority: Annotated[int, Flag("--priority", "N", "Higher starts sooner. Default: 0.")]
+    hold: Annotated[bool, Flag("--hold", None, "Submit it suspended.")]
+    result: Annotated[str, Flag("--result", "last-line", "Read a JSON result from the log's last line.")]
+    notify: Annotated[OneOrMore, Flag("--notify", "NAME", "A receiver from the config.", repeatable=True)]
+
+
+class _ClusterOptions(TypedDict, total=False):
+    """The keys that a local job cannot have, in the order of `--help`."""
+
+    image: Annotated[str, Flag("--image", "IMAGE", "Run on the cluster, in this image.")]
+    gpus: Annotated[int, Flag("-G --gpus", "N", "GPUs for each pod.")]
+    shm: Annotated[Size, Flag("--shm", "SIZE", "The size of /dev/shm.")]
+    nodes: Annotated[int, Flag("-N --nodes", "N", "Pods that run together.")]
+    launcher: Annotated[str, Flag("--launcher", "torch|mpi", "How the pods find each other.")]
+    procs_per_node: Annotated[int, Flag("--procs-per-node", "N", "Processes in each pod. Default: its GPUs.")]
+    volumes: Annotated[OneOrMore, Flag("--volume", "NAME", "A volume from the config.", repeatable=True)]
+    secret_env: Annotated[
+        Mapping[str, str], Flag("--secret-env", "K=SECRET/KEY", "A variable from a Secret.", repeatable=True)
+    ]
+    node_selector: Annotated[
+        Mapping[str, str], Flag("--node-selector", "K=V", "Run only on nodes with this label.", repeatable=True)
+    ]
+    metadata: Mapping[str, Mapping[str, str]]
+    pod: Mapping[str, Any]
+
+
+class JobOptions(_CommonOptions, _ClusterOptions, total=False):
+    """Every job key but `command`, with the values that a job file takes."""
+
+
+_HINTS: dict[str, Any] = JobOptions.__annotations__
+
+FLAGS: dict[str, Flag] = {key: hint.__metadata__[0] for key, hint in _HINTS.items() if hasattr(hint, "__metadata__")}
+_TYPES = {key: hint.__origin__ if key in FLAGS else hint for key, hint in _HINTS.items()}
+
+CLUSTER_ONLY = tuple(_ClusterOptions.__annotations__)
+MAP_KEYS = tuple(key for key, kind in _TYPES.items() if getattr(kind, "__origin__", None) is Mapping)
+# By identity, so that another key that takes text or a number is not mistaken for a size.
+DURATION_KEYS = tuple(key for key, kind in _TYPES.items() if kind is Duration)
+SIZE_KEYS = tuple(key for key, kind in _TYPES.items() if kind is Size)
