@@ -4,7 +4,7 @@ import os
 
 import click
 
-from jobtracker.cli.options import Decorator, together
+from jobtracker.cli.options import Command
 from jobtracker.cli.output import note
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
@@ -17,26 +17,32 @@ from jobtracker.formats.text import read_bytes, source_name, to_text
 SETTINGS = {"allow_interspersed_args": False}
 
 
-def _option(key: str, flag: Flag) -> Decorator:
+def _option(key: str, flag: Flag) -> click.Option:
     if flag.metavar is None:
-        return click.option(f"{flag.name}/--no-{flag.name.removeprefix('--')}", key, default=None, help=flag.help)
+        return click.Option([f"{flag.name}/--no-{flag.name.removeprefix('--')}", key], default=None, help=flag.help)
     text = f"{flag.help} Repeatable." if flag.repeatable else flag.help
-    return click.option(*flag.names.split(), key, metavar=flag.metavar, multiple=flag.repeatable, help=text)
+    return click.Option([*flag.names.split(), key], metavar=flag.metavar, multiple=flag.repeatable, help=text)
 
 
-job_options = together(
-    click.argument("command", nargs=-1, type=click.UNPROCESSED),
-    click.option(
-        "-f",
-        "--file",
-        "files",
+# Built once and shared, since building them for each command that takes them would slow the start of `submit`.
+_PARAMETERS = (
+    click.Argument(["command"], nargs=-1, type=click.UNPROCESSED),
+    click.Option(
+        ["-f", "--file", "files"],
         metavar="FILE",
         multiple=True,
         help="Job keys or manifests, in YAML or JSON; - is stdin.",
     ),
     *(_option(key, flag) for key, flag in FLAGS.items()),
-    click.option("--dry-run", is_flag=True, help="Print the Kubernetes objects as YAML, and store nothing."),
+    click.Option(["--dry-run"], is_flag=True, help="Print the Kubernetes objects as YAML, and store nothing."),
 )
+
+
+def job_options(command: Command) -> Command:
+    """Adds the command to run, `--file`, the flag of each job key, and `--dry-run`."""
+    # Where click's own decorators collect parameters, last first.
+    vars(command).setdefault("__click_params__", []).extend(reversed(_PARAMETERS))
+    return command
 
 
 def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:

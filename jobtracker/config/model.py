@@ -99,6 +99,7 @@ class Config(v.Section):
         return self
 
     def _references(self) -> Iterator[tuple[str, Iterable[str], Mapping[str, object]]]:
+        """Each key that names other sections: its dotted path, the names it gives, and the sections that exist."""
         layers = {"defaults": self.defaults}
         layers |= {f"profile.{name}": keys for name, keys in self.profile.items()}
         layers |= {f"check.{name}": keys for name, keys in self.check.items()}
@@ -135,10 +136,13 @@ class Config(v.Section):
 
 
 def load_config(named: str | None) -> Config:
+    """Finds, reads and checks it. `named` is the value of --config, if it was given."""
     return check_config(read_config(named))
 
 
 def check_config(file: ConfigFile) -> Config:
+    """An error names the first bad key and its line."""
+
     def place(location: v.Location) -> str:
         line = _line_of(file.text, v.dotted(location).split("."))
         return f"{file.path}{f', line {line}' if line else ''}: {v.dotted(location)}"

@@ -78,6 +78,8 @@ class Limits(v.Section):
     cpus_per_gpu: v.Amount = 8
 
     def shares(self) -> Shares:
+        """For admission. A named user's or account's limits go over `per_user` or `per_account`, key by key."""
+
         def allowance(*layers: AllowanceSection | None) -> Allowance:
             return Allowance(**{key: value for layer in layers if layer for key, value in layer.given().items()})
 

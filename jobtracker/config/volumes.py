@@ -35,6 +35,8 @@ class VolumeSection(v.Section):
         return self
 
     def resolve(self, name: str, params: Mapping[str, str]) -> Volume:
+        """With each `{params.NAME}` filled in. A value that would widen a path is refused."""
+
         def lookup(match: re.Match[str]) -> str:
             if match[1] not in params:
                 raise UserError(f"The volume {name} needs the parameter {match[1]}. Add --param {match[1]}=VALUE.")
@@ -46,7 +48,7 @@ class VolumeSection(v.Section):
             if isinstance(value, list):
                 return list(map(filled, value))
             text = _PARAMETER.sub(lookup, value) if isinstance(value, str) else value
-            # Two harmless values can make a `..` between them.
+            # Each value was checked for `..`, but two dots from adjacent parameters can still make one.
             if text != value and climbs_out(text):
                 raise UserError(f"The params turn a path of the volume {name} into {quote(text)}. Remove the '..'.")
             for parameter in _PARAMETER.findall(value) if isinstance(value, str) else ():

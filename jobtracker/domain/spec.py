@@ -38,11 +38,14 @@ class Volume:
 
     @property
     def made_per_job(self) -> bool:
+        """Whether the tracker creates a claim for it, and deletes that afterwards."""
         return self.source is None
 
 
 @dataclass(frozen=True, slots=True)
 class Dependency:
+    """`kind` is `afterok` or the like, and `on` the id of the job to wait for. A `singleton` has no `on`."""
+
     kind: str
     on: str | None = None
 
@@ -57,11 +60,14 @@ class Role:
     name: str = MAIN
     count: int = 1
     container: str = MAIN
+    # Whether these pods' exit codes make the attempt's outcome. MPI workers' do not.
     decides: bool = True
+    # False for an MPI launcher that only starts processes in other pods.
     hosts_ranks: bool = True
     cpus: float | None = None
     mem: int | None = None
     gpus: int = 0
+    # The pod template, if the job comes from a manifest.
     template: Json = field(default_factory=dict)
 
 
@@ -77,6 +83,7 @@ class Manifest:
     # For an MPIJob:
     ssh_folder: str | None = None
     mpi_flavour: str | None = None
+    # The ConfigMaps, Services and claims that came in the same file:
     companions: tuple[Json, ...] = ()
     # For an MPIJob whose workers have a command that starts no sshd:
     adds_sshd: bool = False
@@ -86,8 +93,11 @@ class Manifest:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
+    """A field for each job key, by the same name. Sizes are in bytes."""
+
     name: str
     backend: str
+    # False for an adopted Job, which the tracker records but did not create.
     managed: bool = True
     account: str | None = None
     profile: str | None = None
@@ -144,8 +154,10 @@ class Spec:
 
     def processes_in(self, role: Role) -> int:
         """How many ranks each of the role's pods runs."""
-        counts_cpus = self.manifest is not None and self.manifest.kind == "TrainJob" and self.launcher == "torch"
-        return self.procs_per_node or role.gpus or (counts_cpus and ceil(role.cpus or 0)) or 1
+        if count := self.procs_per_node or role.gpus:
+            return count
+        one_for_each_cpu = self.manifest is not None and self.manifest.kind == "TrainJob" and self.launcher == "torch"
+        return ceil(role.cpus) if one_for_each_cpu and role.cpus else 1
 
     @property
     def pod_count(self) -> int:
@@ -168,6 +180,7 @@ class Spec:
 
     @property
     def is_gang(self) -> bool:
+        """Whether it has several pods that must all run at the same time."""
         return self.pod_count > 1 and not self.is_native_job
 
 

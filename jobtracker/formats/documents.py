@@ -17,12 +17,16 @@ from jobtracker.formats.text import paste_advice
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+# A JSON string, and the colon after it if it is a key.
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*+:)?')
+_NOT_SPACE = re.compile(r"\S")
 _YAML_ADVICE = "Indent with spaces, not tabs, and put quotes around text that holds ': ' or starts with a sign."
 # A long text counts as several values, so that aliases cannot multiply it without bound.
 _BYTES_PER_VALUE = 64
 
 
 def parse_documents(text: str, name: str) -> list[Any]:
+    """Maps come back as `Map`s, and unquoted values as `Plain` text. `name` is what messages call the file."""
     json_error = None
     if text.lstrip()[:1] in ("{", "[") or name.lower().endswith(".json"):
         try:
@@ -34,11 +38,14 @@ def parse_documents(text: str, name: str) -> list[Any]:
         return _YamlReader(text, name).documents()
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or str(error)
-        place, advice = f"{name}{f', line {mark.line + 1}' if mark else ''}", paste_advice(text) or _YAML_ADVICE
+        place = f"{name}, line {mark.line + 1}" if mark else name
+        advice = paste_advice(text) or _YAML_ADVICE
         raise json_error or UserError(f"{place}: not valid YAML: {problem.splitlines()[0]}. {advice}") from None
 
 
 class _Reader:
+    """What both formats share: the current line, the limits, and the check for repeated keys."""
+
     def __init__(self, text: str, name: str) -> None:
         self.text = text
         self.name = name
@@ -68,11 +75,11 @@ class _JsonReader(_Reader):
 
     def documents(self) -> list[Any]:
         decoder = json.JSONDecoder(object_pairs_hook=tuple, parse_int=Plain, parse_float=Plain, parse_constant=Plain)
-        found, end, filled = [], 0, re.compile(r"\S")
+        found, end = [], 0
         # Counting commas refuses a huge list sooner than parsing it would.
         if self.text.count(",") > MAX_VALUES and (commas := _JSON_STRING.sub("", self.text).count(",")) > MAX_VALUES:
             self.count(commas, 0)
-        while start := filled.search(self.text, end):
+        while start := _NOT_SPACE.search(self.text, end):
             try:
                 value, end = decoder.raw_decode(self.text, start.start())
             except RecursionError:
@@ -89,21 +96,18 @@ class _JsonReader(_Reader):
             return value
         mapping = Map()
         for key, item in value:
-            self._pass_key()
+            self._advance_to_next_key()
             self.add_key(mapping, key)
             mapping[key] = self._value(item, depth + 1)
         return mapping
 
-    def _pass_key(self) -> None:
-        """The decoder gives no positions, but keys come in the order of the text."""
+    def _advance_to_next_key(self) -> None:
+        """Keeps `line` up to date. The decoder gives no positions, but keys come in the order of the text."""
         for match in _JSON_STRING.finditer(self.text, self.position):
             if match[1]:
                 self.line += self.text.count("\n", self.position, match.end())
                 self.position = match.end()
                 return
-
-
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*+:)?')
 
 
 class _YamlReader(_Reader):

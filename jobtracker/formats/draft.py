@@ -16,6 +16,8 @@ def is_passed_on(variable: str) -> bool:
 
 
 class Draft(NamedTuple):
+    """`keys` come from a job file or the Python API, and `flags` from the command line, which overrides them."""
+
     keys: Json
     flags: Json
     # The manifest of the job itself, followed by the objects that came with it.
@@ -33,15 +35,16 @@ class Draft(NamedTuple):
 
     @classmethod
     def of(cls, keys: Json | None = None, origin: str = "the job") -> "Draft":
-        return cls(keys or {}, {}, [], origin, {}, None, {})
+        """A draft with only these keys."""
+        return cls(keys=keys or {}, flags={}, manifests=[], origin=origin, lines={}, folder=None, environment={})
 
     def from_here(self) -> "Draft":
-        """With what only the submitter's own process knows. Its other variables are left out: they hold tokens."""
+        """Adds this process's folder, PATH and locale, and `begin` in its time zone. Other variables may be secret."""
         kept = {name: value for name, value in os.environ.items() if is_passed_on(name)}
         folder, begin_at = "", None
         with suppress(OSError):
             folder = os.getcwd()
-        # A bad time is reported later, with its place.
+        # A bad time is reported when the keys are checked, with its file and line.
         with suppress(UserError):
             begin = self.flags.get("begin") or self.keys.get("begin")
             begin_at = parse_time(begin, time.time_ns() // 1_000_000, ahead=True) if isinstance(begin, str) else None

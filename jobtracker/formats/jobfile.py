@@ -61,13 +61,15 @@ def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple
 
 
 def title_of(manifest: Json) -> str:
+    """What messages call a manifest, such as `Job 'fit'`."""
     metadata = manifest.get("metadata")
     name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
-    return f"{str(manifest.get('kind') or 'an object with no kind')[:60]}{f' {quote(name)}' if name else ''}"
+    kind = str(manifest.get("kind") or "an object with no kind")[:60]
+    return f"{kind} {quote(name)}" if name else kind
 
 
 def _foreign_group(manifest: Json) -> str | None:
-    """Other projects use the same names for kinds of their own, as Volcano does Job and Knative does Service."""
+    """The API group, if it is another project's. Kinds are not unique: Volcano has a Job, and Knative a Service."""
     group = str(manifest.get("apiVersion")).rpartition("/")[0]
     return group if "." in group and not f".{group}".endswith(".kubeflow.org") else None
 

@@ -17,6 +17,7 @@ from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
 from jobtracker.formats.pods import check_pod
 
+_ANY_TIME = 2**40
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _label_key = v.matching(rf"(?!jobtracker/)([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART}", "a Kubernetes label name")
 _label_value = v.matching(f"({_LABEL_PART})?", "a Kubernetes label value: up to 63 letters, digits, '-', '_' or '.'")
@@ -31,15 +32,15 @@ def _array(text: str) -> str:
 
 def _begin(text: str) -> str:
     """Kept as text, since `now+1h` in a profile counts from each submission."""
-    parse_time(text, 0x10000000000, ahead=True)
+    parse_time(text, _ANY_TIME, ahead=True)
     return text
 
 
 def _retry_on(value: object) -> tuple[str, ...]:
     names = v.names(value)
-    return (
-        () if [name.lower() for name in names] == ["none"] else tuple(parse_reason(name, RETRYABLE) for name in names)
-    )
+    if [name.lower() for name in names] == ["none"]:
+        return ()
+    return tuple(parse_reason(name, RETRYABLE) for name in names)
 
 
 def _dependency(value: object) -> tuple[Dependency, ...]:
@@ -62,6 +63,7 @@ def _param(value: object) -> str:
 
 
 def climbs_out(path: str) -> bool:
+    """Whether it has a `..` part, between either kind of slash."""
     return ".." in path.replace("\\", "/").split("/")
 
 
@@ -127,6 +129,6 @@ class JobKeys(v.Section):
 
     def given(self) -> Json:
         keys = super().given() | ({"metadata": self.metadata.given()} if self.metadata else {})
-        # The pod's field is always written from `grace`, so this is the only way for it to count.
+        # Rendering overwrites terminationGracePeriodSeconds with `grace`, so a value in `pod` is taken as `grace`.
         seconds = (self.pod or {}).get("terminationGracePeriodSeconds")
         return keys if seconds is None else {"grace": max(seconds, 0) * SECOND} | keys

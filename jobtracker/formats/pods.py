@@ -46,6 +46,7 @@ _KIND_NAMES = {dict: "a map", list: "a list", str: "text, in quotes", int: "a wh
 
 
 def check_pod(pod: Json) -> Json:
+    """Returns the pod unchanged, unless a field is misspelt or one that the tracker uses has the wrong type."""
     _check_shape(pod, _POD, "")
     refuse_near_misses(pod, _POD_FIELDS)
     for container in (*(pod.get("containers") or ()), *(pod.get("initContainers") or ())):
@@ -56,7 +57,7 @@ def check_pod(pod: Json) -> Json:
 
 
 def refuse_near_misses(fields: Json, known: list[str]) -> None:
-    """A field that resembles none may be newer than this program, so the cluster is left to judge it."""
+    """Refuses a likely misspelling of a known field. Any other may be newer than jobtracker, so it is let through."""
     for key in fields:
         if key not in known and (match := nearest(key, known, cutoff=0.8)):
             raise UserError(f"{quote(key)} is not a Kubernetes field. Did you mean '{match}'?")

@@ -33,6 +33,7 @@ class Map(dict[str, Any]):
 
 
 def is_null(value: object) -> bool:
+    """Whether it is JSON's null, or one of YAML's unquoted spellings of it."""
     return value is None or (isinstance(value, Plain) and value in _NULLS)
 
 
@@ -66,6 +67,7 @@ def _text_field(value: Any) -> Any:
 
 
 def _resolved(text: str) -> object:
+    """An unquoted value by the rules of YAML 1.1, which kubectl follows."""
     if text in _NULLS:
         return None
     if text in _BOOLEANS:

@@ -4,12 +4,14 @@ import re
 
 
 def printable(text: str) -> str:
+    """With each control character written as its escape, such as `\\n`."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def width_of(text: str) -> int:
+    """In a terminal's columns."""
     if text.isascii():
         return len(text)
     from unicodedata import combining, east_asian_width
@@ -18,6 +20,7 @@ def width_of(text: str) -> int:
 
 
 def cut_to(text: str, width: int) -> str:
+    """At most `width` columns, with an ellipsis at the end if it was cut."""
     if width_of(text) <= width:
         return text
     text = text[:width]

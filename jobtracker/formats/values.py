@@ -30,6 +30,8 @@ class KeyedError(UserError):
 
 
 class Section(BaseModel):
+    """A map in a job file or the config. An unknown key is refused with a suggestion, and a null counts as unset."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
@@ -43,11 +45,12 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def given(self) -> Json:
+        """The keys that were set, with their parsed values. Defaults are left out."""
         return {key: getattr(self, key) for key in self.model_fields_set}
 
 
 def validate(model: type[M], data: object, place: Callable[[Location], str]) -> M:
-    """`place` says where a key is, in the user's terms."""
+    """Raises the first fault as a UserError. `place` turns a key's location into a file and line, or a flag."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
@@ -78,6 +81,7 @@ def text(value: object) -> str:
 
 
 def line(value: object) -> str:
+    """Short text that is not blank, such as a name."""
     typed = text(value)
     if not typed.strip() or len(typed) > 1000:
         raise UserError(f"{quote(typed)} is empty or too long. Give 1 to 1,000 characters.")
@@ -85,6 +89,8 @@ def line(value: object) -> str:
 
 
 def matching(pattern: str, wanted: str) -> Callable[[object], str]:
+    """A check that the whole text matches. `wanted` describes the pattern in the error."""
+
     def check(value: object) -> str:
         if not re.fullmatch(pattern, typed := text(value)):
             raise UserError(f"{quote(typed)} is not allowed. Use {wanted}.")
@@ -94,6 +100,7 @@ def matching(pattern: str, wanted: str) -> Callable[[object], str]:
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
+    """A check that ignores case, and returns the choice as it is spelt here."""
     by_lower = {choice.lower(): choice for choice in choices}
 
     def check(value: object) -> str:
@@ -105,6 +112,8 @@ def one_of(*choices: str) -> Callable[[object], str]:
 
 
 def whole(least: int, most: int) -> Callable[[object], int]:
+    """A check for a whole number in this range, ends included."""
+
     def check(value: object) -> int:
         match = re.fullmatch(r"\s*([-+]?[0-9]{1,12})(\.0*)?\s*", text(value))
         if not match or not least <= int(match[1]) <= most:
@@ -115,6 +124,7 @@ def whole(least: int, most: int) -> Callable[[object], int]:
 
 
 def amount(value: object) -> float:
+    """A number, 0 or more."""
     if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text(value)):
         raise UserError(f"{quote(value)} is not allowed. Give a number, 0 or more.")
     return float(text(value))
@@ -128,6 +138,7 @@ def switch(value: object) -> bool:
 
 
 def words(value: object) -> tuple[str, ...]:
+    """A list of texts, such as a command's. A single text is refused rather than split."""
     if not isinstance(value, list | tuple):
         raise UserError(
             f"{quote(value)} is not a list. Write it like [python, fit.py], or use `script` for shell text."
@@ -142,6 +153,8 @@ def names(value: object) -> tuple[str, ...]:
 
 
 def map_of(check_key: Callable[[object], str], check: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
+    """A check for a map, from those for its keys and its values. A null value is taken as empty text."""
+
     def check_map(value: object) -> dict[str, T]:
         if not isinstance(value, dict):
             raise UserError(f"{quote(value)} is not a map. Write each entry as NAME: VALUE.")
@@ -165,13 +178,16 @@ def passed_through(value: object) -> Json:
 
 
 def checked_by(check: Callable[[Any], object]) -> PlainValidator:
+    """A field's validator, from a check that takes any value."""
     return PlainValidator(lambda value: check(value))
 
 
 def parsed_by(parse: Callable[[str], object]) -> PlainValidator:
+    """A field's validator, from a parser that takes text."""
     return PlainValidator(lambda value: parse(text(value)))
 
 
+# What the JSON Schemas say of a field, since pydantic cannot tell from a PlainValidator.
 A_SCALAR = WithJsonSchema(SCALAR)
 A_MAP = WithJsonSchema({"type": "object", "additionalProperties": SCALAR})
 A_LIST = WithJsonSchema({"anyOf": [SCALAR, _SCALARS]})

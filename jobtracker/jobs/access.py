@@ -1,7 +1,7 @@
 """What a user other than the store's owner may ask for.
 
-The job that results is judged, and what the site's own settings give is granted. So a profile can grant what a
-request cannot, and a request cannot take away what a profile sets.
+The check is on the resolved job, and whatever the site's defaults or the job's profile put there is allowed. So a
+profile can grant what a user may not ask for, and a user cannot remove a restriction that a profile sets.
 """
 
 import grp
@@ -22,20 +22,22 @@ from jobtracker.domain.spec import LOCAL, MAIN, Spec
 from jobtracker.files.home import user_name
 from jobtracker.jobs import confinement
 from jobtracker.jobs.confinement import secrets_in, site_template, template_of
-from jobtracker.jobs.resolve import Asked, site_keys
+from jobtracker.jobs.resolve import ParsedDraft, site_keys
 
 
 class Caller(NamedTuple):
-    """The store's owner can do anything with its files anyway, so nothing is refused to the owner."""
+    """Who makes a request. Nothing is refused to the store's owner, who could edit the store's files anyway."""
 
     name: str
     is_owner: bool = False
 
     @classmethod
     def named(cls, name: str) -> "Caller":
+        """The owner, if this process runs under that name."""
         return cls(name, name == user_name())
 
     def is_among(self, names: Iterable[str]) -> bool:
+        """`names` are users, `@group`s, or `*` for everyone."""
         names = set(names)
         if self.name in names or "*" in names:
             return True
@@ -65,8 +67,8 @@ def _group_id(name: str) -> int | None:
     return None
 
 
-def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
-    """Returns the spec as it is to run for this caller."""
+def authorize(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) -> Spec:
+    """Refuses what the caller may not have. Otherwise returns the spec with the site's hardening and identity added."""
     if caller.is_owner:
         return spec
     check_names(caller, spec, config)
@@ -75,7 +77,8 @@ def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
         raise DeniedError(f"priority: the most that you may ask for is {most}.")
     site = site_keys(spec.profile, config)
     _check_params(spec.params, site.get("params", {}), config)
-    # A Secret is judged as it was asked for: one that the site gives to a sidecar, or for pulling, is not the user's.
+    # Secrets are looked for in the request, not in the spec. There, a Secret that the site uses for a sidecar or for
+    # pulling images would pass as granted, and the user could then read it.
     pods = [
         asked.keys.get("pod", {}),
         *(role.template["spec"] for role in (asked.imported.roles if asked.imported else ())),
@@ -88,7 +91,7 @@ def authorize(caller: Caller, asked: Asked, spec: Spec, config: Config) -> Spec:
 
 
 def check_names(caller: Caller, spec: Spec, config: Config) -> None:
-    """Whether the caller may use the backend, profile, account, volumes and receivers that a job has."""
+    """Refuses a backend, profile, account, volume or receiver that the caller may not use."""
     if spec.backend == LOCAL:
         raise DeniedError("A local job would run as the daemon's own account. Add --image to run it on the cluster.")
     access = config.access
@@ -106,12 +109,14 @@ def check_names(caller: Caller, spec: Spec, config: Config) -> None:
 
 
 def check_secrets(caller: Caller, secrets: Iterable[str], config: Config) -> None:
+    """Unlike a profile or a volume, a Secret that `[access]` does not list is open to nobody."""
     for secret in secrets:
         if not caller.is_among(config.access.secrets.get(secret, ())):
             raise DeniedError(f"You may not use the Secret {secret}. Use a profile that has it, or ask an admin.")
 
 
 def closed_field(fields: Iterable[str], config: Config) -> str | None:
+    """The first of these pod fields that `access.pod_fields` does not open to users."""
     return next((field for field in fields if field not in config.access.pod_fields), None)
 
 
@@ -126,18 +131,19 @@ def _check_params(params: dict[str, str], site: dict[str, str], config: Config) 
 
 
 def _check_pods(spec: Spec, site: Json, config: Config) -> None:
-    volumes, may_choose_uid = {volume.name for volume in spec.volumes}, not config.access.run_as_submitter
-    # They are applied by name, and so could replace someone else's.
-    beyond = [companion["kind"] for companion in (spec.manifest.companions if spec.manifest else ())]
-    beyond += confinement.annotations(spec.metadata, site.get("metadata", {}))
+    volumes = {volume.name for volume in spec.volumes}
+    may_choose_uid = not config.access.run_as_submitter
+    # The objects that come with a manifest are applied by name, and so could replace another user's.
+    added = [companion["kind"] for companion in (spec.manifest.companions if spec.manifest else ())]
+    added += confinement.added_annotations(spec.metadata, site.get("metadata", {}))
     removed: list[str] = []
     for role in spec.roles:
         own, given = template_of(spec, role), site_template(site, role.container)
-        beyond += confinement.privileges(own, given, volumes, may_choose_uid=may_choose_uid)
-        removed += confinement.removals(own, given, from_manifest=spec.manifest is not None)
-        # A manifest's container would take the place of the site's of that name, and get what that one is given.
+        added += confinement.added_privileges(own, given, volumes, may_choose_uid=may_choose_uid)
+        removed += confinement.removed_settings(own, given, from_manifest=spec.manifest is not None)
+        # A manifest's main container that is named like one of the site's sidecars would get that sidecar's privileges.
         removed += ["containers" for item in site_template(site, MAIN).sidecars if item["name"] == role.container]
-    if field := closed_field(beyond + removed, config):
+    if field := closed_field(added + removed, config):
         raise DeniedError(
             f"{field} may be set or changed only through a profile or the site's access.pod_fields. "
             "Leave it as the site has it, or ask an admin."

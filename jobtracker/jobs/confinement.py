@@ -1,7 +1,7 @@
-"""Judge the pods that a job would get against those that the site's settings alone would give.
+"""Pod security on a shared head node: compare a user's pods with those that the site's settings alone would give.
 
-Each fault is named by the word that opens it in `access.pod_fields`. What a pod has beyond the site's is judged
-against a list of harmless fields, so a field that Kubernetes adds later is refused until a site allows it.
+The comparisons yield the names of offending fields, as `access.pod_fields` would list them to allow them. A field that
+the site does not set is allowed only if it is known to be harmless, so one that Kubernetes adds later is refused.
 """
 
 from collections.abc import Iterator
@@ -36,14 +36,14 @@ _HARMLESS_VALUES: Json = {
     "schedulerName": "default-scheduler",
     "seccompProfile": {"type": "RuntimeDefault"},
 }
-# Where a site sets one of these, it gives something, and a job may go without.
+# These values grant a privilege rather than restrict one, so a job may drop them where the site sets them.
 _GRANTS: Json = {key: not value for key, value in _HARMLESS_VALUES.items() if isinstance(value, bool)} | {
     "appArmorProfile": {"type": "Unconfined"},
     "procMount": "Unmasked",
     "runAsUser": 0,
     "seccompProfile": {"type": "Unconfined"},
 }
-# The site's values for these are only defaults, or are judged by rules of their own.
+# A job may change the site's values for these fields, unless a more specific rule below forbids it.
 _OPEN_POD = frozenset(
     "affinity containers imagePullSecrets initContainers securityContext terminationGracePeriodSeconds tolerations "
     "volumes".split()
@@ -79,21 +79,23 @@ class Template(NamedTuple):
 
     @property
     def sidecars(self) -> list[Json]:
-        """Of the site's template: the containers that run the site's programs, and not the user's."""
+        """In the site's template, the containers that run the site's own programs: all with an image but the job's."""
         return [item for item in self.containers if item["name"] != self.main and "image" in item]
 
     @property
     def hardening(self) -> Json:
-        """The security context of the job's own container, less what it grants."""
+        """The restrictions in the security context of the job's own container, without the privileges."""
         context = self.container(self.main).get("securityContext", {})
         limits = {key: value for key, value in context.items() if not _is_grant(key, value)}
         return present(**limits | {"capabilities": present(drop=_capabilities(context.get("capabilities"), "drop"))})
 
     def container(self, name: str) -> Json:
+        """Empty if there is none of that name."""
         return next((item for item in self.containers if item["name"] == name), {})
 
 
 def containers_of(pod: Json) -> list[Json]:
+    """Init containers included."""
     return [*(pod.get("containers") or ()), *(pod.get("initContainers") or ())]
 
 
@@ -116,7 +118,7 @@ def site_template(keys: Json, main: str) -> Template:
 
 
 def hardened(spec: Spec, site: Json) -> Spec:
-    """What a site says of `main` and of a job's metadata also reaches the containers and templates that a user adds."""
+    """Applies the site's restrictions on `main` to the user's other containers, and its metadata to manifests."""
 
     def with_context(pod: Json, main: str) -> Json:
         given = site_template(site, main)
@@ -144,32 +146,32 @@ def hardened(spec: Spec, site: Json) -> Spec:
     return replace(spec, manifest=replace(spec.manifest, roles=roles))
 
 
-def privileges(own: Template, site: Template, site_volumes: set[str], *, may_choose_uid: bool) -> Iterator[str]:
-    """The ways in which `own` can reach more than `site` can."""
+def added_privileges(own: Template, site: Template, site_volumes: set[str], *, may_choose_uid: bool) -> Iterator[str]:
+    """The fields that give `own` more access than `site` has. `site_volumes` names the job's `[volume.NAME]`s."""
     pod = own.pod
-    yield from annotations(own.metadata, site.metadata)
-    yield from _beyond(pod, site.pod, _HARMLESS_POD)
+    yield from added_annotations(own.metadata, site.metadata)
+    yield from _unsafe_fields(pod, site.pod, _HARMLESS_POD)
     yield from _changed(pod, {key: site.pod[key] for key in _SANDBOX if key in site.pod})
     granted = _listed(site.pod.get("tolerations"))
     if any(item not in granted and _tolerates_outage(item) for item in _listed(pod.get("tolerations"))):
         yield "tolerations"
     volumes = [volume for volume in pod.get("volumes", ()) if volume not in site.pod.get("volumes", ())]
     for volume in volumes:
-        yield from _beyond(volume, {}, _HARMLESS_VOLUME)
-    # A volume of the site's is only mounted as the site says, unless the job can write all of it anyway.
+        yield from _unsafe_fields(volume, {}, _HARMLESS_VOLUME)
+    # The job may add mounts of its own volumes, and of those of the site's that it can already write in full.
     site_mounts = site.container(site.main).get("volumeMounts", ())
     whole = [mount.get("name") for mount in site_mounts if mount.keys() == {"name", "mountPath"}]
     mountable = [name for name in (*(volume.get("name") for volume in volumes), *whole) if name not in site_volumes]
 
-    around = site.pod.get("securityContext", {})
-    pinned = (around | site.container(site.main).get("securityContext", {})).get("runAsUser")
-    free = _IDENTITY if may_choose_uid and not pinned else frozenset()
-    yield from _loosened(pod.get("securityContext", {}), around, {}, free)
-    # The submitter's identity replaces the site's in the pod, so a container must not bring the site's back.
-    inherited = {key: value for key, value in around.items() if may_choose_uid or key not in _IDENTITY}
+    pod_context = site.pod.get("securityContext", {})
+    fixed_uid = (pod_context | site.container(site.main).get("securityContext", {})).get("runAsUser")
+    free = _IDENTITY if may_choose_uid and not fixed_uid else frozenset()
+    yield from _loosened(pod.get("securityContext", {}), pod_context, {}, free)
+    # Under run_as_submitter the pod gets the user's ids, and a container must not override them with the site's.
+    inherited = {key: value for key, value in pod_context.items() if may_choose_uid or key not in _IDENTITY}
     for container in own.containers:
         given = site.container(container["name"])
-        yield from _beyond(container, given, _HARMLESS_CONTAINER)
+        yield from _unsafe_fields(container, given, _HARMLESS_CONTAINER)
         context = given.get("securityContext", {})
         context = context if given in site.sidecars else site.hardening | context
         yield from _loosened(container.get("securityContext", {}), context, inherited, free)
@@ -181,14 +183,14 @@ def privileges(own: Template, site: Template, site_volumes: set[str], *, may_cho
             yield "volumeMounts"
 
 
-def annotations(metadata: Json, site: Json) -> Iterator[str]:
-    """They drive admission webhooks and AppArmor, which can inject credentials or lift confinement."""
+def added_annotations(metadata: Json, site: Json) -> Iterator[str]:
+    """Annotations count as a privilege: through admission webhooks or AppArmor, they can add credentials or access."""
     if not _keeps(site.get("annotations"), _without_kueue(metadata).get("annotations", {})):
         yield "annotations"
 
 
-def removals(own: Template, site: Template, *, from_manifest: bool) -> Iterator[str]:
-    """What the site set, apart from security contexts, and `own` lacks or has changed."""
+def removed_settings(own: Template, site: Template, *, from_manifest: bool) -> Iterator[str]:
+    """The fields that the site set and `own` lacks or has changed. Security contexts are `added_privileges`'s."""
     pod, given, main = own.pod, site.container(site.main), own.container(own.main)
     yield from _changed(own.metadata, _without_kueue(site.metadata))
     yield from _changed(pod, {key: value for key, value in site.pod.items() if key not in _OPEN_POD})
@@ -196,7 +198,7 @@ def removals(own: Template, site: Template, *, from_manifest: bool) -> Iterator[
         yield "affinity"
     if any([one for one in own.containers if one["name"] == item["name"]] != [item] for item in site.sidecars):
         yield "containers"
-    # One of the site's may have to run before any of the user's, to set up a firewall for instance.
+    # The site's init containers must run before the user's, since one may set up a firewall.
     first = [item for item in site.pod.get("initContainers", ()) if item in site.sidecars]
     if pod.get("initContainers", [])[: len(first)] != first:
         yield "initContainers"
@@ -211,7 +213,8 @@ def removals(own: Template, site: Template, *, from_manifest: bool) -> Iterator[
     for container in own.containers:
         resources, set_by_site = container.get("resources", {}), site.container(container["name"]).get("resources", {})
         disk = "ephemeral-storage"
-        # Limits count a job file's `cpus` and `gpus`, which these would get round. They do count a manifest's.
+        # `[limits]` counts a job file by its `cpus` and `gpus`, which `resources` would evade. A manifest is counted
+        # by its `resources`.
         if not from_manifest and resources != set_by_site:
             yield "resources"
         if set_by_site.get("limits", {}).get(disk) not in (None, resources.get("limits", {}).get(disk)):
@@ -219,6 +222,7 @@ def removals(own: Template, site: Template, *, from_manifest: bool) -> Iterator[
 
 
 def secrets_in(pod: Json) -> Iterator[str]:
+    """The names of the Secrets that a pod refers to in any way."""
     for key, value in walk(pod):
         if key in _SECRET_REFERENCES and value is not None:
             yield str(value.get(_SECRET_REFERENCES[key]) if isinstance(value, dict) else value)
@@ -227,6 +231,7 @@ def secrets_in(pod: Json) -> Iterator[str]:
 
 
 def walk(value: Any) -> Iterator[tuple[str, Any]]:
+    """Every key and its value, at any depth."""
     for key, item in value.items() if isinstance(value, dict) else ():
         yield key, item
         yield from walk(item)
@@ -234,20 +239,26 @@ def walk(value: Any) -> Iterator[tuple[str, Any]]:
         yield from walk(item)
 
 
-def _beyond(fields: Json, site: Json, harmless: frozenset[str]) -> Iterator[str]:
+def _unsafe_fields(fields: Json, site: Json, harmless: frozenset[str]) -> Iterator[str]:
+    """The fields that are not harmless, and have neither the site's value nor a harmless one."""
     for key, value in fields.items():
         if key not in harmless and value not in (site.get(key), _HARMLESS_VALUES.get(key)):
             yield key
 
 
 def _changed(fields: Json, site: Json) -> Iterator[str]:
+    """The site's restrictions that `fields` does not keep."""
     for key, value in site.items():
         if not _keeps(fields.get(key), value) and not _is_grant(key, value):
             yield key
 
 
 def _loosened(context: Json, site: Json, inherited: Json, free: frozenset[str]) -> list[str]:
-    """`site` is the site's security context at the same level, and `inherited` the one that it overrides."""
+    """The keys in which a security context is less strict than the site's.
+
+    `site` is the site's context at the same level, `inherited` the pod's that a container's overrides, and `free` the
+    keys that the user may set where the site has not.
+    """
     faults = []
     for key in sorted(context.keys() | site.keys()):
         value, given = context.get(key), site.get(key, inherited.get(key))
@@ -262,7 +273,8 @@ def _loosened(context: Json, site: Json, inherited: Json, free: frozenset[str]) 
         else:
             is_open = given is None or _is_grant(key, given)
             allowed = is_open and (key in free or value in (None, _HARMLESS_VALUES.get(key)))
-        faults += [] if allowed else [key]
+        if not allowed:
+            faults.append(key)
     return ["securityContext"] if faults and not context else faults
 
 
@@ -275,9 +287,10 @@ def _capabilities(capabilities: Any, part: str) -> list[Any]:
 
 
 def _tolerates_outage(toleration: Any) -> bool:
+    """Whether it could place a pod on a node that is out of service."""
     if not isinstance(toleration, dict) or not toleration.get("key"):
         return True
-    # Kubernetes gives every pod such a toleration. It only delays an eviction, and places nothing.
+    # Kubernetes gives every pod NoExecute tolerations for these taints. They only delay an eviction.
     return toleration.get("effect") != "NoExecute" and str(toleration["key"]).startswith(_OUT_OF_SERVICE)
 
 
@@ -310,7 +323,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _without_kueue(metadata: Json) -> Json:
-    """A job chooses its own queue."""
+    """Kueue's labels and annotations are exempt from the rules, so that a job can choose its queue."""
     return {
         part: {key: value for key, value in entries.items() if not key.startswith(_KUEUE)}
         for part, entries in metadata.items()

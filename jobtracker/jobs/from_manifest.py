@@ -15,25 +15,25 @@ _RETRY_KEYS = {"retries", "retry_on"}
 
 
 def for_manifest(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
-    """`keys` are all the layers together, and `site` those of the config alone."""
+    """The spec's fields. `keys` are the config's, the manifest's and the flags' together, and `site` the config's."""
     for key in ("nodes", "launcher"):
         if key in flags:
             raise UserError(f"--{key}: the manifest decides that. Change it there.")
-    roles = tuple(_finished_role(role, site, flags) for role in imported.roles)
+    roles = tuple(_complete_role(role, site, flags) for role in imported.roles)
     chief = container_named(roles[0].template["spec"], roles[0].container)
     largest = max(roles, key=lambda role: (role.gpus, role.count))
     manifest = Manifest(
-        imported.kind,
-        roles,
-        imported.job_name if imported.job_spec is not None else None,
-        imported.job_spec,
-        imported.ssh_folder,
-        imported.mpi_flavour,
-        tuple(imported.companions),
-        imported.adds_sshd,
-        imported.peer_names,
+        kind=imported.kind,
+        roles=roles,
+        job_name=imported.job_name if imported.job_spec is not None else None,
+        job_spec=imported.job_spec,
+        ssh_folder=imported.ssh_folder,
+        mpi_flavour=imported.mpi_flavour,
+        companions=tuple(imported.companions),
+        adds_sshd=imported.adds_sshd,
+        peer_names=imported.peer_names,
     )
-    # What the templates now hold is not kept a second time.
+    # These keys are now part of the roles' pod templates, and are not stored a second time.
     dropped = ("command", "args", "script", "env", "secret_env", "workdir", "node_selector", "pod", "launcher")
     kept = {key: value for key, value in keys.items() if key not in (*dropped, *_RETRY_KEYS)}
     kept |= _retry_keys(keys, site, imported, flags)
@@ -44,7 +44,7 @@ def for_manifest(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
 
 
 def _retry_keys(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
-    """Only a flag goes over a manifest's own policy. A Job always has one, if only Kubernetes's default."""
+    """A flag overrides a manifest's retry policy, and the config does not. A Job has Kubernetes's by default."""
     used = _RETRY_KEYS & keys.keys()
     if imported.job_spec is not None or _RETRY_KEYS & imported.keys.keys():
         used &= flags.keys() if "retries" in flags else flags.keys() | imported.keys.keys()
@@ -53,18 +53,20 @@ def _retry_keys(keys: Json, site: Json, imported: Import, flags: Json) -> Json:
     return {key: keys[key] for key in used}
 
 
-def _finished_role(role: Role, site: Json, flags: Json) -> Role:
-    """The site's keys fill in what the template leaves open, and flags go over it."""
+def _complete_role(role: Role, site: Json, flags: Json) -> Role:
+    """The site's keys fill in what the template leaves open, and flags override it."""
     template = role.template["spec"]
     main = container_named(template, role.container)
     stated = {name for part in (main.get("resources") or {}).values() if isinstance(part, dict) for name in part}
-    hidden = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
-    hidden |= {"gpus"} if requested(template)[2] or not role.hosts_ranks else set()
+    not_from_site = {key for key, name in _RESOURCES.items() if name in stated} | {"command", "args", "script"}
+    _, _, stated_gpus = requested(template)
+    if stated_gpus or not role.hosts_ranks:
+        not_from_site.add("gpus")
     site_pod = site.get("pod", {})
     renamed = [
         item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()
     ]
-    under = pod_from_keys({key: value for key, value in site.items() if key not in hidden}, role.container)
+    under = pod_from_keys({key: value for key, value in site.items() if key not in not_from_site}, role.container)
     over = pod_from_keys(
         {key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container
     )

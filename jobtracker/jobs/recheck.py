@@ -1,7 +1,7 @@
 """A stored job under today's rules: its user's account, the site's grants and the site's hardening can all change.
 
 A rerun or a schedule's tick is a new job, and takes its pod from today's settings. A job that waits keeps the pod
-that it was stored with, so it may start only if that reaches no more than today's would.
+that it was stored with, so it may start only if that pod has no privilege that today's would lack.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from jobtracker.files.home import clock
 from jobtracker.formats.draft import Draft
 from jobtracker.jobs import access
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.confinement import privileges, secrets_in, template_of
+from jobtracker.jobs.confinement import added_privileges, secrets_in, template_of
 from jobtracker.jobs.resolve import resolve
 
 # Kept in a stored request, to tell a user whose account was removed from one who never had any.
@@ -28,26 +28,29 @@ _FROM_TODAY = ("profile", "params", *(key for key in CLUSTER_ONLY if key not in 
 _FROM_TODAYS_MANIFEST = ("manifest", "image", "nodes", "cpus", "mem", "gpus", "grace")
 
 
-def signed(request: Json, caller: Caller) -> Json:
+def with_uid(request: Json, caller: Caller) -> Json:
+    """The request to store, with the caller's Unix uid. The store's owner, and a user with no account, get none."""
     uid = None if caller.is_owner else caller.uid
-    return unsigned(request) | ({} if uid is None else {_UID: uid})
+    return without_uid(request) | ({} if uid is None else {_UID: uid})
 
 
-def unsigned(request: Json) -> Json:
+def without_uid(request: Json) -> Json:
+    """A stored request without its submitter's uid."""
     return {key: value for key, value in request.items() if key != _UID}
 
 
 def submitter_of(submitted: ev.Submitted, config: Config) -> Caller:
-    """Only a store's owner can have submitted a local job, or to a private store, whatever that account was called."""
+    """The caller whose rights apply to a stored job."""
     server = config.server
     is_shared = server.socket or server.listen or config.intake or config.access.model_fields_set
-    return (
-        Caller.named(submitted.user) if is_shared and submitted.spec.backend != LOCAL else Caller(submitted.user, True)
-    )
+    if is_shared and submitted.spec.backend != LOCAL:
+        return Caller.named(submitted.user)
+    # Only the owner can submit a local job, or submit to a private store, even if its account then had another name.
+    return Caller(submitted.user, is_owner=True)
 
 
-def renewed(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
-    """The stored program, in the pod that its request gives today."""
+def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
+    """The stored spec with its pod and volumes resolved again from `request`, if today's rules allow the job."""
     if caller.is_owner:
         return spec
     if request.get(_UID) not in (None, caller.uid):
@@ -68,8 +71,9 @@ def renewed(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
 
 
 def check_may_start(submitted: ev.Submitted, config: Config) -> None:
+    """Refuses a waiting job that relies on a right which its user has lost since it was stored."""
     caller, spec = submitter_of(submitted, config), submitted.spec
-    today = renewed(spec, submitted.request, config, caller)
+    today = with_todays_pod(spec, submitted.request, config, caller)
     if today is spec or today == spec:
         return
     again = "Cancel the job and `jobtracker rerun` it, to run it with the site's settings as they are now."
@@ -80,13 +84,18 @@ def check_may_start(submitted: ev.Submitted, config: Config) -> None:
     for role in spec.roles:
         own, given = template_of(spec, role), template_of(today, roles.get(role.name, today.roles[0]))
         access.check_secrets(caller, set(secrets_in(own.pod)) - set(secrets_in(given.pod)), config)
-        faults = privileges(own, given, set(), may_choose_uid=not config.access.run_as_submitter)
-        if field := access.closed_field(faults, config):
+        fields = added_privileges(own, given, set(), may_choose_uid=not config.access.run_as_submitter)
+        if field := access.closed_field(fields, config):
             raise DeniedError(f"The site has changed what it allows for {field}. {again}")
 
 
 def _covers(granted: Volume, volume: Volume) -> bool:
+    """Whether `granted` has the same data as `volume`, and is writable if `volume` is."""
+
     def data(one: Volume) -> object:
         return one.name, one.source, one.persistent_volume
 
-    return data(granted) == data(volume) and granted.read_only <= volume.read_only
+    return data(granted) == data(volume) and (volume.read_only or not granted.read_only)
+
+
+signed, unsigned, renewed = with_uid, without_uid, with_todays_pod

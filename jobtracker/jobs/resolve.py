@@ -24,25 +24,31 @@ from jobtracker.jobs.from_manifest import for_manifest
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
 
 
-class Asked(NamedTuple):
-    """What the submitter asked for, parsed, with nothing of the site's in it."""
+class ParsedDraft(NamedTuple):
+    """The submitter's own keys, checked and parsed, before the site's defaults or any profile are added."""
 
     file: Json
     flags: Json
+    # Set if the file is a manifest.
     imported: manifests.Import | None
 
     @property
     def keys(self) -> Json:
+        """The file's, with the flags over them."""
         return overlay(self.file, self.flags)
 
 
 class Resolved(NamedTuple):
+    """A spec, the part of it that the submitter asked for, and what to tell the submitter."""
+
     spec: Spec
-    asked: Asked
+    asked: ParsedDraft
     notes: list[str]
 
 
-def parse(draft: Draft, config: Config) -> Asked:
+def parse(draft: Draft, config: Config) -> ParsedDraft:
+    """An error names the file and line, or the flag, that is at fault."""
+
     def in_file(location: v.Location) -> str:
         line = draft.lines.get(v.dotted(location[:2])) or draft.lines.get(v.dotted(location[:1]))
         return f"{draft.origin}{f', line {line}' if line else ''}: {v.dotted(location)}"
@@ -60,14 +66,16 @@ def parse(draft: Draft, config: Config) -> Asked:
         except UserError as error:
             raise UserError(f"{draft.origin}: {error}") from None
     file = v.validate(JobKeys, imported.keys if imported else draft.keys, in_file).given()
-    return Asked(file, v.validate(JobKeys, draft.flags, as_flag).given(), imported)
+    return ParsedDraft(file, v.validate(JobKeys, draft.flags, as_flag).given(), imported)
 
 
 def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
-    return resolve_asked(parse(draft, config), draft, config, now)
+    """Whether the submitter may have the resulting job is for `access.authorize` to say."""
+    return resolve_parsed(parse(draft, config), draft, config, now)
 
 
-def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Resolved:
+def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis) -> Resolved:
+    """As `resolve`, for keys that are already parsed."""
     defaults, own = config.defaults.given(), asked.keys
     profile_name = own.get("profile") or defaults.get("profile")
     if profile_name is not None and profile_name not in config.profile:
@@ -84,17 +92,19 @@ def resolve_asked(asked: Asked, draft: Draft, config: Config, now: Millis) -> Re
             "Give an absolute path in its image or on a volume."
         )
     if backend == LOCAL:
-        keys = _for_local(
-            keys, own if "backend" in own and "profile" not in own else overlay(profile, own), asked, draft
-        )
+        # A job that names the local backend is not refused for the cluster keys of the site's default profile.
+        chosen = own if "backend" in own and "profile" not in own else overlay(profile, own)
+        keys = _for_local(keys, chosen, asked, draft)
     elif asked.imported:
         keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags))
     else:
         keys = _for_cluster(keys)
     keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
+    # 0 stands for no limit.
     keys |= {key: keys.get(key) or None for key in ("time", "stall")}
     if "begin" in keys:
-        keys["begin"] = ("begin" in own and draft.begin_at) or parse_time(keys["begin"], now, ahead=True)
+        in_submitters_zone = draft.begin_at if "begin" in own else None
+        keys["begin"] = in_submitters_zone or parse_time(keys["begin"], now, ahead=True)
     for key, known in (("volumes", config.volume), ("notify", config.notify)):
         for name in keys.get(key, ()):
             if name not in known:
@@ -117,9 +127,11 @@ def site_keys(profile: str | None, config: Config) -> Json:
 
 
 def overlay(*layers: Json) -> Json:
+    """Later layers go over earlier ones: maps are merged, volumes and receivers add up, and the rest is replaced."""
     keys: Json = {}
     for layer in layers:
-        # Each of these pairs are two ways to say one thing, and the higher layer's wins.
+        # `command` and `script` both give the program, and `env` and `secret_env` both give a variable, so a later
+        # layer's use of one removes an earlier layer's use of the other.
         if "command" in layer or "script" in layer:
             keys = {key: value for key, value in keys.items() if key not in ("command", "script")}
         for own, other in (("env", "secret_env"), ("secret_env", "env")):
@@ -145,7 +157,7 @@ def _check_size(draft: Draft) -> None:
         raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
 
 
-def _refuse_reserved_names(asked: Asked) -> None:
+def _refuse_reserved_names(asked: ParsedDraft) -> None:
     roles = asked.imported.roles if asked.imported else []
     for pod in (asked.keys.get("pod", {}), *(role.template["spec"] for role in roles)):
         for item in (item for kind in ("containers", "initContainers", "volumes") for item in pod.get(kind) or ()):
@@ -174,8 +186,8 @@ def _with_one_program(keys: Json) -> Json:
     return keys
 
 
-def _for_local(keys: Json, chosen: Json, asked: Asked, draft: Draft) -> Json:
-    """Cluster keys in `[defaults]` are for cluster jobs, so only `chosen` ones are an error."""
+def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft) -> Json:
+    """A cluster key is an error if it is among `chosen`. One that comes from `[defaults]` is dropped."""
     if asked.imported:
         raise UserError("backend: a manifest needs the cluster. Remove `backend = local`.")
     for key in CLUSTER_ONLY:
@@ -216,7 +228,7 @@ def _default_name(keys: Json) -> str:
     if "script" in keys:
         return "script"
     source = keys["command"][0] if keys.get("command") else keys.get("image", "").partition("@")[0]
-    # A name is public and arguments are not, even if a whole command line was given as one word.
+    # Other users see a job's name but not its arguments, so none is kept even if the command line is one word.
     program = re.split(r"[\s=;|&<>()]", source.strip(), maxsplit=1)[0]
     return str(program.rpartition("/")[2][:100] or "job")
 
@@ -233,3 +245,6 @@ def _notes(keys: Json) -> list[str]:
         if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
             notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
     return notes
+
+
+Asked, resolve_asked = ParsedDraft, resolve_parsed

@@ -24,7 +24,7 @@ def read_job(spec: Fields, result: Import) -> None:
     if template["spec"].get("restartPolicy") not in ("Never", "OnFailure"):
         template["spec"]["restartPolicy"] = "Never"
         result.notes.append("restartPolicy becomes Never, as a Job allows only that and OnFailure")
-    # Every export has a selector, made for the Job that was exported.
+    # The output of `kubectl get -o yaml` has a selector, which fits only the Job that it came from.
     spec.skip("selector")
     if spec.take("manualSelector", bool):
         result.notes.append("not honoured: spec.manualSelector; Kubernetes makes the selector")
@@ -43,11 +43,12 @@ def read_job(spec: Fields, result: Import) -> None:
 
 
 def read_cron_job(spec: Fields, result: Import) -> None:
+    """Its timing goes into `result.schedule`, and its job template is read as a Job."""
     policy = spec.take("concurrencyPolicy", str) or "Allow"
     if policy not in _OVERLAP:
         raise UserError(f"spec.concurrencyPolicy is {quote(policy)}. Use one of: {', '.join(_OVERLAP)}.")
     deadline = spec.take("startingDeadlineSeconds", int)
-    # An older way to name the zone.
+    # Before `timeZone` existed, the zone was a prefix of the cron line.
     line = (spec.take("schedule", str) or "").strip()
     zoned = re.fullmatch(r"(?:CRON_)?TZ=(\S+) +(.*)", line)
     result.schedule = present(

@@ -48,7 +48,7 @@ def read_pytorch_job(spec: Fields, result: Import) -> None:
 
 
 def set_processes(processes: object, result: Import) -> Json:
-    """Returns the variables for a value such as `auto`, which only torchrun understands."""
+    """A number becomes `procs_per_node`. A word such as `auto` is for torchrun, and is returned as its variable."""
     if str(processes).isdecimal():
         result.keys["procs_per_node"] = str(processes)
     elif processes is not None:
@@ -57,7 +57,7 @@ def set_processes(processes: object, result: Import) -> Json:
 
 
 def with_variables(role: Role, variables: Json) -> Role:
-    """They come last, as an operator's do, but the template's own win."""
+    """Appends variables to the role's main container, except those that its template already sets."""
     own = _variables_of(role)
     taken = {variable.get("name") for variable in own}
     added = [{"name": name, "value": value} for name, value in variables.items() if name not in taken]
@@ -114,12 +114,12 @@ def read_mpi_job(spec: Fields, result: Import) -> None:
     result.roles = [replace(launcher, hosts_ranks=hosts_ranks), *(replace(role, decides=False) for role in workers)]
     read_mpi_options(spec, result)
     if workers:
-        # The first versions reach a worker with `kubectl exec`.
+        # Before v2, the operator's launcher reaches a worker with `kubectl exec`, so workers have no sshd.
         read_worker_command(result, by_exec=result.version.startswith("v1"))
 
 
 def read_worker_command(result: Import, *, by_exec: bool = False) -> None:
-    """A worker needs an sshd. It is left to a command that may start one, and added to any other."""
+    """MPI workers need an sshd. One is added unless their command may start its own."""
     role = result.roles[-1]
     worker = container_named(role.template["spec"], role.container)
     if by_exec:
@@ -172,16 +172,16 @@ def _with_container(role: Role, container: Json) -> Json:
 def _read_roles(spec: Fields, key: str, names: tuple[str, ...], container: str | None, result: Import) -> list[Role]:
     replicas = spec.section(key, required=True)
     replicas.rest = {name.title(): value for name, value in replicas.rest.items()}
-    for name in replicas.rest.keys() - set(names):
-        raise UserError(f"spec.{key} has no role {quote(name)}. {suggest(name, names)}")
+    if unknown := [name for name in replicas.rest if name not in names]:
+        raise UserError(f"spec.{key} has no role {quote(unknown[0])}. {suggest(unknown[0], names)}")
     roles, restarts = [], []
-    for name in filter(replicas.rest.__contains__, names):
+    for name in [name for name in names if name in replicas.rest]:
         replica = replicas.section(name)
         template = read_template(replica.section("template", required=True))
         policies = (replica.take("restartPolicy", str), template["spec"].pop("restartPolicy", None))
         if count := replica.count("replicas", 1):
             roles.append(role_from(name.lower(), count, template, container))
-            # An MPI worker only serves the launcher.
+            # An MPI worker's failure is not the job's, so its policy does not count.
             if result.kind != "MPIJob" or name != "Worker":
                 restarts.append(policies[0] or policies[1])
     if not roles:

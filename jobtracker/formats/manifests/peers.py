@@ -9,7 +9,7 @@ _OPERATOR_LABELS = r"(training\.kubeflow\.org|jobset\.sigs\.k8s\.io)/(replica|jo
 
 
 def read_peers(result: Import) -> None:
-    """A name in a namespace can serve one job at a time, so only a job that uses such names is given them."""
+    """Keeps `result.peer_names` only if the job uses them: each becomes a Service, which one job can have at a time."""
     pods = [role.template["spec"] for role in result.roles]
     if label := re.search(_OPERATOR_LABELS, json.dumps([pods, [one.get("spec") for one in result.companions]])):
         result.notes.append(f"not honoured: the pods lack the operator's labels, such as {label[0]}")

@@ -51,24 +51,28 @@ class Fields:
         self._sections: list[Fields] = []
 
     def take(self, key: str, kind: type[T]) -> T | None:
+        """The key's value, or None. Here and in the methods below, the key then counts as read."""
         value = self.rest.pop(key, None)
         if value is not None and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
             raise UserError(f"{self.path}{key} is {quote(value)}. Write it as {_KIND_NAMES[kind]}.")
         return value
 
     def count(self, key: str, default: int, most: int = 4096) -> int:
+        """A whole number from 0 to `most`."""
         value = self.take(key, int)
         if value is not None and not 0 <= value <= most:
             raise UserError(f"{self.path}{key} is {value}. Give a number from 0 to {most:,}.")
         return default if value is None else value
 
     def section(self, key: str, *, required: bool = False) -> "Fields":
+        """A nested map, which is empty if the key is missing."""
         if required and key not in self.rest:
             raise UserError(f"{self.path}{key} is missing. Add it.")
         self._sections.append(Fields(self.rest.pop(key, {}), f"{self.path}{key}."))
         return self._sections[-1]
 
     def sections(self, key: str) -> list["Fields"]:
+        """A list of nested maps."""
         items = [Fields(item, f"{self.path}{key}[{index}].") for index, item in enumerate(self.take(key, list) or ())]
         self._sections += items
         return items
@@ -78,13 +82,14 @@ class Fields:
             self.rest.pop(key, None)
 
     def unread(self) -> list[str]:
+        """The dotted paths of the keys that were never read, here and in the nested maps."""
         return [f"{self.path}{key}" for key in self.rest] + [
             name for inner in self._sections for name in inner.unread()
         ]
 
 
 def read_metadata(metadata: Fields) -> Json:
-    """Labels and annotations, without those that belong to an earlier object."""
+    """Labels and annotations, without those that the cluster added to an exported object."""
     metadata.skip(*_EXPORTED)
     return present(
         **{
@@ -99,6 +104,7 @@ def read_metadata(metadata: Fields) -> Json:
 
 
 def read_template(template: Fields, *, partial: bool = False) -> Json:
+    """A pod template, checked. A `partial` one is a patch, and need have no containers."""
     metadata = template.section("metadata")
     # Kubernetes ignores both in a template.
     metadata.skip("name", "namespace")
@@ -112,6 +118,7 @@ def read_template(template: Fields, *, partial: bool = False) -> Json:
 
 
 def role_from(name: str, count: int, template: Json, preferred: str | None = None, **options: Any) -> Role:
+    """Its main container is the one that kubectl's annotation names, or else `preferred`, or else the first."""
     names = [container["name"] for container in template["spec"]["containers"]]
     preferred = template["metadata"].get("annotations", {}).get("kubectl.kubernetes.io/default-container", preferred)
     return Role(name, count, str(preferred if preferred in names else names[0]), template=template, **options)
@@ -119,6 +126,8 @@ def role_from(name: str, count: int, template: Json, preferred: str | None = Non
 
 @dataclass
 class Import:
+    """A manifest in the tracker's terms, as its reader fills it in. `Manifest` describes the fields that it stores."""
+
     kind: str
     # The last part of its apiVersion, if it has one.
     version: str = ""
@@ -162,6 +171,7 @@ class Import:
             self.notes.append("suspend becomes hold; start it with `jobtracker resume`")
 
     def add_companion(self, source: Json) -> None:
+        """A ConfigMap, Service or claim from the same file, to be applied before the job."""
         metadata = Fields(source.get("metadata", {}), f"{title_of(source)}: metadata.")
         name = metadata.take("name", str)
         if not name:
@@ -171,7 +181,7 @@ class Import:
         companion["metadata"] = {"name": name} | read_metadata(metadata)
         spec = companion.get("spec")
         if "uid" in source["metadata"] and isinstance(spec, dict) and spec.get("clusterIP") != "None":
-            # An export names what the cluster gave to the original.
+            # An exported object has the address or the volume that the cluster gave to the original.
             given = ("clusterIP", "clusterIPs", "volumeName")
             companion["spec"] = {key: value for key, value in spec.items() if key not in given}
         self.companions.append(companion)

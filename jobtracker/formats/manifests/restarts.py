@@ -1,4 +1,4 @@
-"""What the restartPolicy and backoffLimit of Kubeflow's kinds become. An operator restarts one pod, and we all."""
+"""What the restartPolicy and backoffLimit of Kubeflow's kinds become. An operator restarts one pod; a retry, all."""
 
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.states import Reason
@@ -9,11 +9,12 @@ _RESTARTS = 3
 
 
 def read_limit(spec: Fields) -> int | None:
+    """The backoffLimit, if there is one."""
     return spec.count("backoffLimit", 0, 1000) if "backoffLimit" in spec.rest else None
 
 
 def read_restarts(policies: list[str | None], limit: int | None, result: Import) -> None:
-    """`policies` are those of the roles whose failure is the job's. No role runs again against its own."""
+    """Sets the retry keys. `policies` are those of the roles whose failure fails the job, and the strictest wins."""
     for policy in filter(None, policies):
         if policy not in _POLICIES:
             raise UserError(f"{quote(policy)} is not a restartPolicy. {suggest(policy, _POLICIES)}")
@@ -22,7 +23,7 @@ def read_restarts(policies: list[str | None], limit: int | None, result: Import)
     retries = _RESTARTS if limit is None else limit
     if limit == 0 or ("Never" in policies and not (replaced and limit)):
         cause = "backoffLimit 0" if limit == 0 else "restartPolicy Never"
-        # Kueue takes its quota back by what counts here as an eviction, and the operator then starts the job again.
+        # The operator restarts a job that Kueue preempts whatever its policy, and here a preemption is an eviction.
         result.keys["retry_on"] = Reason.EVICTED.value if result.is_queued_by_kueue else "none"
         but = "; with a backoffLimit, a failed pod is replaced as under the operator" if replaced and limit != 0 else ""
         result.notes.append(f"{cause} becomes retry_on = {result.keys['retry_on']}{but}")

@@ -30,6 +30,7 @@ class _Runtime:
 
 
 def read_train_job(spec: Fields, result: Import, runtimes: list[Json], profiles: Mapping[str, Json]) -> None:
+    """`runtimes` are those in the same file, and `profiles` the keys of each profile in the config."""
     if spec.rest.get("initializer"):
         raise UserError(
             "spec.initializer needs Kubeflow's own download steps, which the tracker does not run. "
@@ -57,20 +58,20 @@ def read_train_job(spec: Fields, result: Import, runtimes: list[Json], profiles:
     )
     work = present(command=trainer.take("command", list), args=trainer.take("args", list))
 
-    def role_for(job: str, name: str, count: int, fields: Json, **options: bool) -> None:
+    def add_role(job: str, name: str, count: int, fields: Json, **options: bool) -> None:
         role = role_from(name, count, templates.get(job, templates[_NODE]), _NODE, **options)
         patch = check_pod({"containers": [{"name": role.container} | fields]})
         result.roles.append(with_variables(replace(role, template=merge(role.template, {"spec": patch})), variables))
 
     if not is_mpi:
-        role_for(_NODE, MAIN, nodes, shared | work)
+        add_role(_NODE, MAIN, nodes, shared | work)
         return
     if runtime.launcher_is_node:
-        role_for(_LAUNCHER, _LAUNCHER, 1, shared | work)
+        add_role(_LAUNCHER, _LAUNCHER, 1, shared | work)
     else:
-        role_for(_LAUNCHER, _LAUNCHER, 1, present(**shared | {"resources": None}) | work, hosts_ranks=False)
-    if workers := nodes - runtime.launcher_is_node:
-        role_for(_NODE, "worker", workers, shared, decides=False)
+        add_role(_LAUNCHER, _LAUNCHER, 1, present(**shared | {"resources": None}) | work, hosts_ranks=False)
+    if workers := nodes - 1 if runtime.launcher_is_node else nodes:
+        add_role(_NODE, "worker", workers, shared, decides=False)
         read_worker_command(result)
 
 
@@ -82,7 +83,8 @@ def _read_runtime(reference: Fields, result: Import, runtimes: list[Json], profi
         if runtime.section("metadata").take("name", str) == name:
             spec = runtime.section("spec", required=True)
             found = _read_runtime_spec(spec, result)
-            result.notes += [f"not honoured: {', '.join(unread)}" for unread in [spec.unread()] if unread]
+            if unread := spec.unread():
+                result.notes.append(f"not honoured: {', '.join(unread)}")
             return found
     if name not in profiles:
         raise UserError(
@@ -109,7 +111,7 @@ def _read_runtime_spec(spec: Fields, result: Import) -> _Runtime:
         runtime.launcher_is_node = framework.take("runLauncherAsNode", bool) or _LAUNCHER not in templates
         if _LAUNCHER not in templates:
             result.notes.append("its runtime has no launcher, so the first node is the launcher")
-        # It is the default, and stands for one process on each GPU.
+        # 1 is Kubeflow's default, which it takes to mean one process for each GPU.
         if runtime.processes == 1:
             runtime.processes = None
     elif _LAUNCHER in templates:

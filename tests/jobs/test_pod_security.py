@@ -202,6 +202,7 @@ def requests(rng):
         yield request(rng.choice(KINDS), pod, rng.choice(METADATA), rng.choice(FLAGS), name, rng.random() < 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_submitter", [False, True])
 def test_no_request_gives_a_pod_that_is_less_confined_than_the_sites_own(as_submitter):
     lax, strict = map(Config.model_validate, (LAX, STRICT | {"access": {"run_as_submitter": as_submitter}}))
