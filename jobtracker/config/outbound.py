@@ -1,4 +1,4 @@
-"""Connections to other machines: by which proxy, and trusting whom."""
+"""Proxy and TLS settings for connections to other machines."""
 
 import ipaddress
 import os
@@ -14,18 +14,19 @@ from jobtracker.domain.errors import TrackerError
 
 
 def proxy_for(url: str) -> str | None:
-    """By HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. As with kubectl, loopback is always reached directly."""
+    """The proxy to use, by HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY. As with kubectl, loopback has none."""
     proxies, parts = getproxies_environment(), urllib3.util.parse_url(url)
     proxy = proxies.get(parts.scheme or "") or proxies.get("all")
     if not proxy or _is_loopback(parts.host or ""):
         return None
-    # Unlike urllib's, this one knows address ranges.
+    # Unlike urllib's `proxy_bypass`, this understands address ranges in NO_PROXY.
     from kubernetes.client.rest import should_bypass_proxies
 
     return None if should_bypass_proxies(f"//{parts.netloc}", proxies.get("no", "")) else proxy
 
 
 def open_pool(proxy: str | None, **options: Any) -> urllib3.PoolManager:
+    """A pool that connects through an HTTP, HTTPS or SOCKS5 proxy, or directly. `options` are urllib3's."""
     if not proxy:
         return urllib3.PoolManager(**options)
     try:
@@ -52,7 +53,7 @@ def tls_context(authority: bytes | None, *, verify: bool = True) -> ssl.SSLConte
 
 
 def load_client_certificate(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
-    """`ssl` reads these only from paths. Through pipes, the key never touches a disk."""
+    """`ssl` reads them only from paths, so they are passed through pipes: the key never touches a disk."""
     with ExitStack() as stack:
         paths = []
         for content in (certificate, key):

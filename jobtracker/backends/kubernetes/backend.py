@@ -1,4 +1,4 @@
-"""The reconciler's side of cluster jobs."""
+"""The `Backend` that runs each role of an attempt as a Kubernetes Job."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,12 +8,12 @@ from dataclasses import replace
 from jobtracker.backends.contract import BlockedError, IsOver
 from jobtracker.backends.kubernetes import objects
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
-from jobtracker.backends.kubernetes.logs.output import Output, Present
+from jobtracker.backends.kubernetes.logs.output import AttemptOutput, PodsByName
 from jobtracker.backends.kubernetes.observing import rules
 from jobtracker.backends.kubernetes.observing.cache import GONE, ObjectCache
 from jobtracker.backends.kubernetes.observing.lookups import CachedLookups
 from jobtracker.backends.kubernetes.observing.observation import Observation
-from jobtracker.backends.kubernetes.observing.observe import lacks_something, observe
+from jobtracker.backends.kubernetes.observing.observe import needs_fresh_read, observe
 from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
@@ -28,7 +28,7 @@ _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
 # How long the garbage collector is given to delete a Job's pods before the daemon does it. On a busy
 # cluster it lags, and a listing for each job would slow it further.
 _COLLECTOR_SECONDS = 30
-_IMAGE_SECONDS = 600
+_NO_SHELL_SECONDS = 600
 _TOO_OLD = Wait(
     Reason.REJECTED,
     "the cluster drops backoffLimitPerIndex, so a failed pod would run again; it needs Kubernetes 1.29 or newer",
@@ -37,81 +37,95 @@ _TOO_OLD = Wait(
 
 
 @contextmanager
-def refusals(*, final: bool = False) -> Iterator[None]:
-    """Turn the server's refusal into a reason to wait. Only if `final` can it fail the job."""
+def _refusals_as_waits(*, may_fail_job: bool = False) -> Iterator[None]:
+    """Raise the server's refusal as a BlockedError. Unless `may_fail_job`, its wait has no limit."""
     try:
         yield
     except ApiError as error:
-        wait = rules.wait_by(rules.CALL_REFUSED, f"{error.status} {error.message}", error.message)
-        assert wait
+        wait = rules.wait_after_refusal(error.status, error.message)
+        # A 500 may come from an admission webhook that fails for this job alone.
         outage = wait.reason == Reason.CLUSTER_UNREACHABLE and error.status != 500
-        raise BlockedError(wait if final else replace(wait, outlook=Outlook.OPEN), outage=outage) from None
+        raise BlockedError(wait if may_fail_job else replace(wait, outlook=Outlook.OPEN), outage=outage) from None
 
 
 class KubernetesBackend:
-    """With `wake`, it watches the cluster and follows logs; without, each `refresh` lists and `tend` polls."""
+    """`Backend` documents the methods.
+
+    With `wake`, as in the daemon, it watches the cluster, follows logs, and calls that on each change. Without, each
+    `refresh` lists the cluster and each `tend` polls the logs.
+    """
 
     def __init__(
         self, api: Api, home: Home, log_cap: int, settings: PodSettings, wake: Callable[[], None] | None
     ) -> None:
         self.api = api
         self._settings, self._wake = settings, wake
-        self._own = ObjectCache(api, names.UID, wake)
-        self._others: ObjectCache | None = None
+        self._managed = ObjectCache(api, names.UID, wake)
+        # Adopted Jobs have no label of the tracker's, so this holds the whole namespace. It is made when first needed.
+        self._adopted: ObjectCache | None = None
         self._lookups = CachedLookups(api)
-        self._output = Output(api, home, log_cap)
+        self._output = AttemptOutput(api, home, log_cap)
         self._kueue_takes_jobs = False
-        # By image, until when. It saves an array's other tasks a start that is bound to fail.
-        self._without_shell: dict[str | None, float] = {}
-        self._collected_by: dict[str, float] = {}
+        # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
+        self._no_shell_until: dict[str | None, float] = {}
+        # By the UID of a deleted Job: until when its pods are left to the garbage collector.
+        self._collect_until: dict[str, float] = {}
 
     def target(self) -> str:
         return self.api.target
 
+    def failed_calls(self) -> int:
+        return self.api.errors
+
     def refresh(self) -> None:
-        with refusals():
-            for mirror in filter(None, (self._own, self._others)):
-                mirror.refresh()
+        with _refusals_as_waits():
+            for cache in filter(None, (self._managed, self._adopted)):
+                cache.refresh()
 
     def changed(self) -> set[str] | None:
-        changed = self._own.take_changes()
-        return None if self._others and self._others.take_changes() != set() else changed
+        changed = self._managed.take_changes()
+        # An adopted Job's labels do not say which job it belongs to.
+        if self._adopted and self._adopted.take_changes() != set():
+            return None
+        return changed
 
     def close(self) -> None:
-        for mirror in filter(None, (self._own, self._others)):
-            mirror.close()
+        for cache in filter(None, (self._managed, self._adopted)):
+            cache.close()
         self._output.close()
         self.api.close()
 
     def observe(self, job: Job) -> Observed:
-        with refusals():
-            if any(lacks_something(job, observation) for observation in self._sightings(job)):
+        with _refusals_as_waits():
+            observations = self._observations(job)
+            if any(needs_fresh_read(job, observation) for observation in observations):
                 self._read_again(job)
+                observations = self._observations(job)
             server_time = self.api.now()
             now = server_time or clock()
-            seen = observe(job, self._sightings(job), self._lookups, now, self._settings.start_patience)
+            seen = observe(job, observations, self._lookups, now, self._settings.start_patience)
         if seen.outcome and seen.outcome.no_shell:
-            self._without_shell[job.spec.image] = time.monotonic() + _IMAGE_SECONDS
-        last_output_at = self._output.last_output_at(job, self._present(job), now) if job.spec.stall else None
+            self._no_shell_until[job.spec.image] = time.monotonic() + _NO_SHELL_SECONDS
+        last_output_at = self._output.last_output_at(job, self._pods_by_name(job), now) if job.spec.stall else None
         return replace(seen, now=server_time, last_output_at=last_output_at)
 
     def create(self, job: Job) -> dict[str, str]:
-        with refusals():
+        with _refusals_as_waits():
             labelled = all(self._lookups.label_node(node, label_of(node)) for node in avoided_nodes(job))
-        no_shell = time.monotonic() < self._without_shell.get(job.spec.image, 0)
+        no_shell = time.monotonic() < self._no_shell_until.get(job.spec.image, 0)
         settings = replace(self._settings, gated=self._kueue_takes_jobs, nodes_labelled=labelled, no_shell=no_shell)
-        with refusals(final=True):
+        with _refusals_as_waits(may_fail_job=True):
             created = objects.create_all(self.api, job, settings)
         for cluster_job in created.values():
-            self._own.note_job(cluster_job)
+            self._managed.put_job(cluster_job)
             if not job.spec.is_native_job and "backoffLimitPerIndex" not in cluster_job["spec"]:
                 raise BlockedError(_TOO_OLD)
             if names.is_queued(cluster_job) and not names.is_gated(cluster_job["spec"]["template"]):
-                self._gate(cluster_job)
+                self._add_gate(cluster_job)
         return {role: cluster_job["metadata"]["uid"] for role, cluster_job in created.items()}
 
     def release(self, job: Job) -> None:
-        for observation in self._sightings(job):
+        for observation in self._observations(job):
             for pod in filter(names.is_gated, observation.pods):
                 gate = f"/spec/schedulingGates/{pod['spec']['schedulingGates'].index(names.GATE)}"
                 self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
@@ -127,35 +141,36 @@ class KubernetesBackend:
                 self._patch("jobs", observation.job, changes)
 
     def stop(self, job: Job) -> None:
-        observations = self._sightings(job)
+        observations = self._observations(job)
         unended = [pod for observation in observations for pod in observation.pods if not is_over(pod)]
         # Kubernetes would replace a manifest's pods, so its Job is suspended, which deletes them and their logs.
         by_suspending = job.spec.is_native_job and observations[0].job is not None and not observations[0].is_gated
         if by_suspending and not self._wake:
             self.tend(job)
-        # Pods with no node go first, or they would take the nodes that the others give up.
-        for pod in () if by_suspending else sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
-            if not is_told_to_stop(pod) and not names.is_gated(pod):
-                self._stop_pod(job, pod)
+        if not by_suspending:
+            # Pods with no node go first, or they would take the nodes that the others give up.
+            for pod in sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
+                if not is_told_to_stop(pod) and not names.is_gated(pod):
+                    self._stop_pod(job, pod)
         if by_suspending or not any(map(has_started, unended)):
-            for cluster_job in (
-                observation.job for observation in observations if observation.job and not observation.is_gated
-            ):
-                self._patch("jobs", cluster_job, [_set(_STAGE_PATH, names.STOPPED), _set("/spec/suspend", True)])
+            suspend = [_set(_STAGE_PATH, names.STOPPED), _set("/spec/suspend", True)]
+            for observation in observations:
+                if observation.job and not observation.is_gated:
+                    self._patch("jobs", observation.job, suspend)
         if not self._wake:
             self._read_again(job)
 
     def tend(self, job: Job) -> None:
-        with refusals():
-            self._output.keep_up(job, self._present(job), follow=self._wake is not None)
+        with _refusals_as_waits():
+            self._output.keep_up(job, self._pods_by_name(job), follow=self._wake is not None)
 
     def read_logs(self, job: Job) -> LogReport:
-        with refusals():
-            return self._output.read(job, self._present(job))
+        with _refusals_as_waits():
+            return self._output.read(job, self._pods_by_name(job))
 
     def reap(self, job: Job, volumes: bool) -> bool:
         self._output.forget(job)
-        with refusals():
+        with _refusals_as_waits():
             if not job.attempt.reaped and not self._reap_attempt(job):
                 return False
             return not volumes or objects.delete_volumes(self.api, job)
@@ -165,45 +180,46 @@ class KubernetesBackend:
             labels = item["metadata"]["labels"]
             return names.key_from(labels) == job.key and job.is_stray(int(labels[names.ATTEMPT]))
 
-        with refusals():
-            strays = [cluster_job["metadata"] for cluster_job in self._own.jobs() if is_stray(cluster_job)]
+        with _refusals_as_waits():
+            strays = [cluster_job["metadata"] for cluster_job in self._managed.jobs() if is_stray(cluster_job)]
             for metadata in strays:
                 self.api.delete("jobs", metadata["name"], metadata["uid"])
-            if strays or any(GONE not in pod and is_stray(pod) for pod in self._own.all_pods()):
+            if strays or any(GONE not in pod and is_stray(pod) for pod in self._managed.all_pods()):
                 return False
-            # Only an attempt that is on record has its volumes reaped.
-            return bool(job.attempts) or not (job.cancel or job.outcome) or objects.delete_volumes(self.api, job)
+            # `reap` deletes the volumes, but it is never called for a job that ends with no attempt on record.
+            if not job.attempts and (job.cancel or job.outcome):
+                return objects.delete_volumes(self.api, job)
+            return True
 
     def sweep(self, is_over: IsOver) -> None:
-        for cluster_job in self._own.jobs():
+        for cluster_job in self._managed.jobs():
             metadata = cluster_job["metadata"]
             labels = metadata["labels"]
             if names.stage_of(cluster_job) == names.HELD:
-                with suppress(KeyError, ValueError), refusals():
+                with suppress(KeyError, ValueError), _refusals_as_waits():
                     if is_over(JobId.parse(labels[names.ID]), labels[names.UID], int(labels[names.ATTEMPT])):
                         self.api.delete("jobs", metadata["name"], metadata["uid"])
-                        self._own.drop_job(metadata["uid"])
+                        self._managed.drop_job(metadata["uid"])
 
-    def _mirror(self, job: Job) -> ObjectCache:
+    def _cache_of(self, job: Job) -> ObjectCache:
         if job.spec.managed:
-            return self._own
-        if self._others is None:
-            others = ObjectCache(self.api, "", self._wake)
-            others.refresh()
-            self._others = others
-        return self._others
+            return self._managed
+        if self._adopted is None:
+            adopted = ObjectCache(self.api, "", self._wake)
+            adopted.refresh()
+            self._adopted = adopted
+        return self._adopted
 
-    def _sightings(self, job: Job) -> list[Observation]:
-        mirror, handles = self._mirror(job), job.attempt.handles or {}
+    def _observations(self, job: Job) -> list[Observation]:
+        cache, handles = self._cache_of(job), job.attempt.handles or {}
         return [
-            Observation(role, mirror.job(handles[role.name]), mirror.pods(handles[role.name]))
-            for role in job.spec.roles
+            Observation(role, cache.job(handles[role.name]), cache.pods(handles[role.name])) for role in job.spec.roles
         ]
 
-    def _present(self, job: Job) -> Present:
-        return {pod["metadata"]["name"]: pod for observation in self._sightings(job) for pod in observation.pods}
+    def _pods_by_name(self, job: Job) -> PodsByName:
+        return {pod["metadata"]["name"]: pod for observation in self._observations(job) for pod in observation.pods}
 
-    def _gate(self, cluster_job: Json) -> None:
+    def _add_gate(self, cluster_job: Json) -> None:
         """Kueue has taken a Job that did not ask for it. Later Jobs are made with the gate."""
         self._kueue_takes_jobs = True
         gates = [*cluster_job["spec"]["template"]["spec"].get("schedulingGates", ()), names.GATE]
@@ -215,6 +231,7 @@ class KubernetesBackend:
                 raise
 
     def _stop_pod(self, job: Job, pod: Json) -> None:
+        """By its deadline where that is possible, since deleting a pod deletes its log."""
         if has_started(pod):
             try:
                 return self._patch("pods", pod, [_set("/spec/activeDeadlineSeconds", STOP_DEADLINE)])
@@ -224,17 +241,17 @@ class KubernetesBackend:
                     raise
             with suppress(BlockedError):
                 self.tend(job)
-        with refusals():
+        with _refusals_as_waits():
             return self.api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
 
     def _read_again(self, job: Job) -> None:
-        with refusals():
+        with _refusals_as_waits():
             for role in job.spec.roles:
-                self._mirror(job).read_again(names.job_name(job, role), (job.attempt.handles or {})[role.name])
+                self._cache_of(job).read_again(names.job_name(job, role), (job.attempt.handles or {})[role.name])
 
     def _patch(self, resource: str, item: Json, changes: list[Json]) -> None:
         metadata = item["metadata"]
-        with refusals():
+        with _refusals_as_waits():
             try:
                 patched = self.api.patch(
                     resource, metadata["name"], [_test("/metadata/uid", metadata["uid"]), *changes]
@@ -244,33 +261,37 @@ class KubernetesBackend:
                 if error.status not in (404, 422) or "denied request" in error.message:
                     raise
                 raise BlockedError(Wait(Reason.STARTING, f"{metadata['name']} changed: {error.message}")) from None
-        (self._own.note_job if resource == "jobs" else self._own.note_pod)(patched)
+        if resource == "jobs":
+            self._managed.put_job(patched)
+        else:
+            self._managed.put_pod(patched)
 
     def _reap_attempt(self, job: Job) -> bool:
+        """Returns whether all its objects are gone."""
         attempt, now = job.attempt, time.monotonic()
         handles = attempt.handles or objects.find_jobs(self.api, job)
         # Otherwise a pod may exist that was never seen, or one that its node will never confirm gone.
-        ended_cleanly = (
+        knows_every_pod = (
             not job.spec.is_native_job and not attempt.unconfirmed and len(attempt.pods) == job.spec.pod_count
         )
         gone = True
         for role in (role for role in job.spec.roles if role.name in handles):
             name, uid = names.job_name(job, role), handles[role.name]
-            if uid not in self._collected_by:
+            if uid not in self._collect_until:
                 # If someone else deleted the Job, they may have orphaned its pods.
-                patience = _COLLECTOR_SECONDS if self._own.job(uid) else 0
+                patience = _COLLECTOR_SECONDS if self._managed.job(uid) else 0
                 self.api.delete("jobs", name, uid)
-                self._own.drop_job(uid)
-                self._collected_by[uid] = now + patience
-            if self._wake and ended_cleanly and now < self._collected_by[uid]:
-                gone &= all(GONE in pod for pod in self._own.pods(uid))
+                self._managed.drop_job(uid)
+                self._collect_until[uid] = now + patience
+            if self._wake and knows_every_pod and now < self._collect_until[uid]:
+                gone &= all(GONE in pod for pod in self._managed.pods(uid))
             else:
                 gone &= objects.delete_pods(self.api, uid, at_once=attempt.unconfirmed)
         if gone:
-            objects.delete_helpers(self.api, job)
+            objects.delete_launcher_objects(self.api, job)
             for uid in handles.values():
-                self._own.forget(uid)
-                self._collected_by.pop(uid, None)
+                self._managed.forget_pods(uid)
+                self._collect_until.pop(uid, None)
         return gone
 
 

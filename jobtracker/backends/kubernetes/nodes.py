@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.observing.pods import condition
+from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import requested
 from jobtracker.domain.units import parse_quantity
 
@@ -20,21 +21,16 @@ class Node(NamedTuple):
 
 
 def list_nodes(api: Api, selector: str = "") -> list[Node]:
+    """Without the permission to list all pods, only the GPUs that this namespace uses are counted."""
     nodes, _ = api.list_all("nodes", labelSelector=selector)
     in_use = _gpus_in_use(api)
     return [
         Node(
-            node["metadata"]["name"],
-            condition(node, "Ready").get("status") == "True",
-            bool(node.get("spec", {}).get("unschedulable")),
-            int(
-                sum(
-                    parse_quantity(n)
-                    for name, n in node["status"].get("allocatable", {}).items()
-                    if name.endswith("/gpu")
-                )
-            ),
-            in_use[node["metadata"]["name"]],
+            name=node["metadata"]["name"],
+            ready=condition(node, "Ready").get("status") == "True",
+            cordoned=bool(node.get("spec", {}).get("unschedulable")),
+            gpus=_allocatable_gpus(node),
+            gpus_in_use=in_use[node["metadata"]["name"]],
         )
         for node in nodes
     ]
@@ -43,6 +39,11 @@ def list_nodes(api: Api, selector: str = "") -> list[Node]:
 def label_node(api: Api, name: str, labels: dict[str, str]) -> None:
     """Add these labels or change their values. The node keeps its others."""
     api.patch("nodes", name, {"metadata": {"labels": labels}})
+
+
+def _allocatable_gpus(node: Json) -> int:
+    allocatable = node["status"].get("allocatable", {})
+    return int(sum(parse_quantity(amount) for name, amount in allocatable.items() if name.endswith("/gpu")))
 
 
 def _gpus_in_use(api: Api) -> Counter[str]:

@@ -13,7 +13,7 @@ from jobtracker.domain.states import Reason
 
 
 def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
-    """Returns each role's Job."""
+    """Create the latest attempt's objects, or find those made before. Returns each role's Job."""
     for companion in render.companions(job):
         api.apply(render.RESOURCES[companion["kind"]], companion)
     for volume in volume_objects(job, api.namespace):
@@ -22,25 +22,25 @@ def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
         role.name: _create_job(api, render.job_object(job, role, api.namespace, settings)) for role in job.spec.roles
     }
     first = next(iter(jobs.values()))["metadata"]
-    # With an owner, one whose creation arrives late is collected too.
+    # With an owner, a Service or Secret whose creation arrives after the reaping is garbage-collected.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
-    for helper in launchers.helpers(job):
-        owned = helper | {"metadata": helper["metadata"] | {"ownerReferences": [owner]}}
-        if _create(api, owned) is None and _has_shared_name(job, helper):
+    for item in launchers.launcher_objects(job):
+        owned = item | {"metadata": item["metadata"] | {"ownerReferences": [owner]}}
+        if _create(api, owned) is None and _is_named_by_manifest(job, item):
             _take_over(api, owned)
     return jobs
 
 
-def _has_shared_name(job: Job, helper: Json) -> bool:
-    """Whether its name comes from a manifest, and so can be another's."""
-    return bool(helper["metadata"]["name"] != names.attempt_name(job))
+def _is_named_by_manifest(job: Job, item: Json) -> bool:
+    """Such a name does not hold the job's uid, so another job's object may have it."""
+    return bool(item["metadata"]["name"] != names.attempt_name(job))
 
 
 def _take_over(api: Api, service: Json) -> None:
-    """A job that has ended, and whose objects are only being kept, gives up the names of its pods."""
+    """Create a Service whose name is taken, replacing one that belongs to an ended job whose objects are kept."""
     name = service["metadata"]["name"]
     found = api.get("services", name)
-    if found and _has_labels(found, _own_labels(service)):
+    if found and _has_labels(found, _tracker_labels(service)):
         return
     if found and names.UID in found["metadata"].get("labels", {}) and not _is_in_use(api, found):
         api.delete("services", name, found["metadata"]["uid"])
@@ -49,7 +49,7 @@ def _take_over(api: Api, service: Json) -> None:
 
 
 def _is_in_use(api: Api, service: Json) -> bool:
-    attempt = ",".join(f"{key}={value}" for key, value in _own_labels(service).items())
+    attempt = ",".join(f"{key}={value}" for key, value in _tracker_labels(service).items())
     return not all(
         any(condition(one, kind).get("status") == "True" for kind in ("Complete", "Failed"))
         or (names.stage_of(one) == names.STOPPED and not one["status"].get("active"))
@@ -58,7 +58,7 @@ def _is_in_use(api: Api, service: Json) -> bool:
 
 
 def _create(api: Api, item: Json) -> Json | None:
-    """None if the name is taken. A 409 that is a mere `Conflict` made nothing, and is raised."""
+    """None if the name is taken. A 409 with the reason `Conflict` is raised: it means that nothing was created."""
     try:
         return api.create(render.RESOURCES[item["kind"]], item)
     except ApiError as error:
@@ -67,7 +67,7 @@ def _create(api: Api, item: Json) -> Json | None:
         # A quota is checked before the name, so it can be full of the very object that is asked for.
         if "quota" in error.message and item["kind"] != "Secret":
             found = api.get(render.RESOURCES[item["kind"]], item["metadata"]["name"])
-            if found and _has_labels(found, _own_labels(item)):
+            if found and _has_labels(found, _tracker_labels(item)):
                 return None
         raise
 
@@ -75,12 +75,12 @@ def _create(api: Api, item: Json) -> Json | None:
 def _create_job(api: Api, wanted: Json) -> Json:
     name = wanted["metadata"]["name"]
     found = _create(api, wanted) or api.get("jobs", name)
-    if found is None or "deletionTimestamp" in found["metadata"] or not _has_labels(found, _own_labels(wanted)):
+    if found is None or "deletionTimestamp" in found["metadata"] or not _has_labels(found, _tracker_labels(wanted)):
         raise BlockedError(Wait(Reason.NAME_IN_USE, f"a Job called {name} already exists"))
     return found
 
 
-def _own_labels(item: Json) -> Json:
+def _tracker_labels(item: Json) -> Json:
     return {key: value for key, value in item["metadata"]["labels"].items() if key.startswith("jobtracker/")}
 
 
@@ -102,7 +102,7 @@ def find_jobs(api: Api, job: Job) -> dict[str, str]:
 
 
 def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
-    """Returns whether none was left."""
+    """Delete a Job's pods; if `at_once`, with no grace period. Returns whether there were none."""
     pods, _ = api.list_all("pods", labelSelector=f"{names.CONTROLLER}={job_uid}")
     for metadata in (pod["metadata"] for pod in pods):
         if at_once or "deletionTimestamp" not in metadata:
@@ -110,14 +110,15 @@ def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
     return not pods
 
 
-def delete_helpers(api: Api, job: Job) -> None:
-    for helper in launchers.helpers(job, ("", "")):
-        resource, name = render.RESOURCES[helper["kind"]], helper["metadata"]["name"]
+def delete_launcher_objects(api: Api, job: Job) -> None:
+    """Delete the latest attempt's Services and its Secret."""
+    for item in launchers.launcher_objects(job, ssh_keys=("", "")):
+        resource, name = render.RESOURCES[item["kind"]], item["metadata"]["name"]
         try:
-            if not _has_shared_name(job, helper):
+            if not _is_named_by_manifest(job, item):
                 # By name, which holds the job's random uid: the tracker may not read Secrets.
                 api.delete(resource, name, None)
-            elif (found := api.get(resource, name)) and _has_labels(found, _own_labels(helper)):
+            elif (found := api.get(resource, name)) and _has_labels(found, _tracker_labels(item)):
                 api.delete(resource, name, found["metadata"]["uid"])
         except ApiError as error:
             if not _was_never_allowed(job, error):
@@ -125,7 +126,7 @@ def delete_helpers(api: Api, job: Job) -> None:
 
 
 def delete_volumes(api: Api, job: Job) -> bool:
-    """Claims first, since a volume stays while it is bound. Returns whether all are gone."""
+    """Delete the job's claims and then its volumes, which stay while they are bound. Returns whether all are gone."""
     gone = True
     for item in reversed(volume_objects(job, api.namespace)):
         resource, name = render.RESOURCES[item["kind"]], item["metadata"]["name"]
@@ -135,7 +136,7 @@ def delete_volumes(api: Api, job: Job) -> bool:
             if not _was_never_allowed(job, error):
                 raise
             continue
-        if found and _has_labels(found, _own_labels(item)):
+        if found and _has_labels(found, _tracker_labels(item)):
             if "deletionTimestamp" not in found["metadata"]:
                 api.delete(resource, name, found["metadata"]["uid"])
             gone = False

@@ -12,7 +12,7 @@ from jobtracker.backends.kubernetes.connection.permissions import (
     NAMESPACE_ROLE,
     NEEDS,
     VOLUMES_ROLE,
-    Need,
+    Permission,
     missing_verbs,
 )
 from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError
@@ -24,13 +24,14 @@ _OLDEST = (1, 29)
 
 
 def examine_cluster(config: Config, pin: str | None, *, needed: bool) -> Iterator[Finding]:
+    """`pin` is the store's pinned cluster. Unless the cluster is `needed`, having no kubeconfig is only a warning."""
     try:
         with closing(open_cluster(config.cluster, pin)) as api:
-            missing = {need: missing_verbs(api, need) for need in NEEDS}
+            missing = {permission: missing_verbs(api, permission) for permission in NEEDS}
             yield Finding("credentials", OK, f"accepted by {api.target}")
-            yield _version(api)
-            yield from (_permission(need, verbs, config) for need, verbs in missing.items())
-            if not any(need.resource == "jobs" and "create" in verbs for need, verbs in missing.items()):
+            yield _version_finding(api)
+            yield from (_permission_finding(permission, verbs, config) for permission, verbs in missing.items())
+            if not any(permission.resource == "jobs" and "create" in verbs for permission, verbs in missing.items()):
                 yield from try_jobs(api, config)
     except WrongClusterError as error:
         yield Finding("cluster", FAIL, error.problem, f"{error.remedy}.")
@@ -40,7 +41,7 @@ def examine_cluster(config: Config, pin: str | None, *, needed: bool) -> Iterato
         yield Finding("credentials", WARN if unused else FAIL, str(error), remedy)
 
 
-def _version(api: Api) -> Finding:
+def _version_finding(api: Api) -> Finding:
     remedy = "Check that `kubectl version` gives 1.29 or newer for the server."
     try:
         version = api.version()
@@ -53,11 +54,11 @@ def _version(api: Api) -> Finding:
     return Finding("Kubernetes", OK, version)
 
 
-def _permission(need: Need, missing: list[str], config: Config) -> Finding:
-    check = f"RBAC {need.resource}{'' if need.role == NAMESPACE_ROLE else ' (cluster)'}"
+def _permission_finding(permission: Permission, missing: list[str], config: Config) -> Finding:
+    check = f"RBAC {permission.resource}{'' if permission.role == NAMESPACE_ROLE else ' (cluster)'}"
     if not missing:
-        return Finding(check, OK, need.verbs)
+        return Finding(check, OK, permission.verbs)
     has_static = any(volume.persistent_volume is not None for volume in config.volume.values())
-    status = FAIL if need.only_for is None or (has_static and need.role == VOLUMES_ROLE) else WARN
-    detail = f"cannot {', '.join(missing)}; needed for {need.only_for or 'every cluster job'}"
-    return Finding(check, status, detail, f"Have systemd/rbac/{need.role} applied.")
+    status = FAIL if permission.only_for is None or (has_static and permission.role == VOLUMES_ROLE) else WARN
+    detail = f"cannot {', '.join(missing)}; needed for {permission.only_for or 'every cluster job'}"
+    return Finding(check, status, detail, f"Have systemd/rbac/{permission.role} applied.")

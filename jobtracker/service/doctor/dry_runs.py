@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
-from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE, Need, missing_verbs
+from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE, Permission, missing_verbs
 from jobtracker.backends.kubernetes.rendering import render
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError
@@ -23,13 +23,15 @@ from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding
 
 UPGRADE = "Use Kubernetes 1.29 or newer, with the feature JobBackoffLimitPerIndex left on."
 _ANY_IMAGE = "busybox"
-# The tracker never needs this. Where it has it anyway, the pod itself can be tried.
-_CREATE_PODS = Need(NAMESPACE_ROLE, "pods", "create")
-# The server gives these no code of their own.
+# The tracker never needs this permission. If it has it anyway, the Job's pod can be tried too.
+_CREATE_PODS = Permission(NAMESPACE_ROLE, "pods", "create")
+# The server refuses both with a plain 403, so only its message tells them apart.
 _POD_SECURITY, _QUOTA_IS_FULL = re.compile("violates? PodSecurity"), re.compile("exceeded quota")
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
+    """The job that stands for one section of the config."""
+
     section: str
     profile: str | None
     # The site's keys for such a job.
@@ -44,8 +46,10 @@ class Trial(NamedTuple):
 
 
 def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
-    def trial_of(section: str, profile: str | None) -> Trial:
-        return Trial(
+    """One finding for each section whose jobs go to the cluster."""
+
+    def trial_of(section: str, profile: str | None) -> _Trial:
+        return _Trial(
             section, profile, overlay(config.defaults.given(), config.profile[profile].given() if profile else {})
         )
 
@@ -54,7 +58,7 @@ def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
     trials = [trial for trial in trials if trial.keys.get("backend") != LOCAL]
     with_pod, some_have_images = not missing_verbs(api, _CREATE_PODS), any(trial.has_image for trial in trials)
     for trial in trials:
-        # Beside sections that have an image, one without may never be used for the cluster.
+        # If other sections name an image, one that does not may never be used for a cluster job.
         severity = FAIL if trial.has_image or not some_have_images else WARN
         try:
             yield _try(api, trial, _job_object(trial, config, api.namespace), severity, with_pod=with_pod)
@@ -64,7 +68,7 @@ def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
             yield trial.finding(WARN, f"not tried: {error}", "Submit a small job of this kind to try it.")
 
 
-def _job_object(trial: Trial, config: Config, namespace: str) -> Json:
+def _job_object(trial: _Trial, config: Config, namespace: str) -> Json:
     # A job's parameters are unknown, so the volumes that need some are left out.
     plain = [name for name in trial.keys.get("volumes", ()) if _resolves(config, name, trial.keys.get("params", {}))]
     metadata = Metadata.model_validate(trial.keys.get("metadata", {}))
@@ -85,7 +89,7 @@ def _resolves(config: Config, volume: str, params: Json) -> bool:
     return True
 
 
-def _try(api: Api, trial: Trial, wanted: Json, severity: str, *, with_pod: bool) -> Finding:
+def _try(api: Api, trial: _Trial, wanted: Json, severity: str, *, with_pod: bool) -> Finding:
     admitted, warnings = api.try_create("jobs", wanted)
     if "backoffLimitPerIndex" not in admitted["spec"]:
         return trial.finding(FAIL, "the cluster drops backoffLimitPerIndex, so a failed pod would run again", UPGRADE)
@@ -96,24 +100,24 @@ def _try(api: Api, trial: Trial, wanted: Json, severity: str, *, with_pod: bool)
     elif violation := next(filter(_POD_SECURITY.search, warnings), None):
         # A Job gets only a warning, and the same one whether the namespace enforces the level or only warns of it.
         detail = f"its pod will be refused, unless the namespace only warns of this: {violation}"
-        return trial.finding(severity, detail, _harden(trial))
+        return trial.finding(severity, detail, _pod_security_remedy(trial))
     if warnings:
         detail = f"accepted, with a warning: {'; '.join(dict.fromkeys(warnings))}"
         return trial.finding(WARN, detail, f"Jobs still run. To heed it, change {trial.section}.")
-    return trial.finding(OK, f"the cluster accepts its Job{' and its pod' * with_pod}")
+    return trial.finding(OK, "the cluster accepts its Job and its pod" if with_pod else "the cluster accepts its Job")
 
 
-def _refusal(trial: Trial, error: ApiError, severity: str) -> Finding:
+def _refusal(trial: _Trial, error: ApiError, severity: str) -> Finding:
     if _POD_SECURITY.search(error.message):
-        return trial.finding(severity, error.message, _harden(trial))
-    if error.can_pass or _QUOTA_IS_FULL.search(error.message):
+        return trial.finding(severity, error.message, _pod_security_remedy(trial))
+    if error.is_transient or _QUOTA_IS_FULL.search(error.message):
         return trial.finding(WARN, f"not accepted just now: {error}", "Jobs wait meanwhile. Try again later.")
     remedy = f"Set what the cluster asks for in {trial.section}, or ask its administrator."
     if trial.has_image:
         return trial.finding(FAIL, error.message, remedy)
-    # It may be the stand-in that is refused.
+    # The cluster may object only to the placeholder image.
     return trial.finding(WARN, f"with the image {_ANY_IMAGE}: {error}", remedy)
 
 
-def _harden(trial: Trial) -> str:
+def _pod_security_remedy(trial: _Trial) -> str:
     return f'Set those fields with `pod` in {trial.section}: see "Pod Security" in docs/head-node.md.'

@@ -1,12 +1,17 @@
-"""Calls to the API server with plain dicts. Only the server's own answers are passed on."""
+"""Calls to the API server, with plain dicts.
+
+A gateway or load balancer on the way can answer too, and its 404 or 403 says nothing about the object. So only the API
+server's own refusal is an ApiError. Any other reply, like a failure to connect or to log in, is a BlockedError.
+"""
 
 import http.client
 import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import tenacity
@@ -24,23 +29,29 @@ from jobtracker.domain.states import Reason
 if TYPE_CHECKING:
     from websocket import WebSocket
 
+_T = TypeVar("_T")
+
 CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 _PAGE = 500
-_NEVER = urllib3.Retry(False)
+# Bounds on retrying one call, which holds up its pass meanwhile.
+_MOST_RETRIES, _RETRY_SECONDS, _LONGEST_RETRY_AFTER = 3, 3, 2
+_NO_RETRIES = urllib3.Retry(False)
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
 _GROUPS = {"jobs": "apis/batch/v1", "selfsubjectaccessreviews": "apis/authorization.k8s.io/v1"}
 _PATCH_TYPES: dict[type, str] = {dict: "application/merge-patch+json", list: "application/json-patch+json"}
 
 
 class ApiError(Exception):
+    """A refusal. `reason` and `message` are those of the server's Status object."""
+
     def __init__(self, status: int, body: bytes, retry_after: str | None = None) -> None:
         reply = _parse(body) or {"message": body[:200].decode(errors="replace")}
         self.status = status
-        # A gateway or a load balancer answers too, and its refusals say nothing about the object.
+        # Otherwise it is a gateway's.
         self.from_server = reply.get("kind") == "Status"
         details = reply.get("details")
-        self.about = details.get("name") if isinstance(details, dict) else None
+        self.object_name = details.get("name") if isinstance(details, dict) else None
         self.reason = str(reply.get("reason") or "")
         self.message = str(reply.get("message") or f"HTTP status {status}")[:1000]
         self.retry_after = int(retry_after) if retry_after and retry_after.isdecimal() else 0
@@ -48,10 +59,10 @@ class ApiError(Exception):
 
     def says_absent(self, name: str) -> bool:
         """Whether the API server itself has looked for this object, and not found it."""
-        return self.status == 404 and self.from_server and self.about == name
+        return self.status == 404 and self.from_server and self.object_name == name
 
     @property
-    def can_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status == 429 or self.status >= 500
 
 
@@ -59,20 +70,34 @@ class BadSelectorError(ApiError):
     """The server cannot parse a listing's label selector."""
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
+def _retry_after(error: BaseException | None) -> int:
+    return error.retry_after if isinstance(error, ApiError) else 0
+
+
+def _back_off(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    return max(getattr(error, "retry_after", 0), 0.1 * state.attempt_number)
+    return max(_retry_after(error), 0.1 * state.attempt_number)
 
 
-def _is_worth_repeating(error: BaseException) -> bool:
+def _is_worth_retrying(error: BaseException) -> bool:
     if isinstance(error, ApiError):
-        return error.can_pass and error.retry_after <= 2
+        return error.is_transient and error.retry_after <= _LONGEST_RETRY_AFTER
     # A call that timed out has already used up its share of the pass.
     return isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.NewConnectionError)
 
 
+class _Request(NamedTuple):
+    method: str
+    path: str
+    body: object = None
+    query: dict[str, str] | None = None
+    content_type: str = "application/json"
+    # If given, the reply is streamed, and reading it fails after this many seconds without a byte.
+    silence: float | None = None
+
+
 class Api:
-    """Safe to share between threads. Trouble with the server as a whole is raised as an outage."""
+    """One cluster and namespace, from `open_cluster`. It is safe to share between threads."""
 
     _clock: ServerClock | None = None
 
@@ -81,6 +106,7 @@ class Api:
         self._session = Session(namespace, context)
         self._reload_lock = threading.Lock()
         self._clock = ServerClock()
+        # How many requests have failed, other than with the 404 or 409 that callers expect.
         self.errors = 0
 
     @property
@@ -89,6 +115,7 @@ class Api:
 
     @property
     def target(self) -> str:
+        """The server and the namespace, in the form in which a store is pinned to them."""
         return self._session.target
 
     def now(self) -> int | None:
@@ -96,6 +123,7 @@ class Api:
         return self._clock.at(elapsed_ms()) if self._clock else None
 
     def get(self, resource: str, name: str) -> Json | None:
+        """None only if the API server itself says that there is no such object."""
         try:
             return self.call("GET", resource, name)
         except ApiError as error:
@@ -104,7 +132,10 @@ class Api:
             raise
 
     def list_all(self, resource: str, *, everywhere: bool = False, **query: str) -> tuple[list[Json], str]:
-        """Every page, and the version to watch from. A listing that breaks off raises."""
+        """The items of every page, and the version to watch from. With `everywhere`, of all namespaces.
+
+        A listing that breaks off raises, so a part is never taken for the whole.
+        """
         items: list[Json] = []
         page_query = query | {"limit": str(_PAGE)}
         while True:
@@ -118,15 +149,17 @@ class Api:
         return self.call("POST", resource, body=body, query={"fieldValidation": "Strict"} | query)
 
     def apply(self, resource: str, body: Json, **query: str) -> Json:
+        """Create or update it by server-side apply, overruling any other manager of its fields."""
         query |= {"fieldManager": "jobtracker", "fieldValidation": "Strict", "force": "true"}
         name = body["metadata"]["name"]
         return self.call("PATCH", resource, name, body, query, content_type="application/apply-patch+yaml")
 
     def patch(self, resource: str, name: str, body: object) -> Json:
+        """A dict is sent as a merge patch, and a list as a JSON Patch."""
         return self.call("PATCH", resource, name, body, content_type=_PATCH_TYPES[type(body)])
 
     def delete(self, resource: str, name: str, uid: str | None, *, at_once: bool = False) -> None:
-        """Does nothing if the object is gone, or if another has taken its name."""
+        """Does nothing if the object is gone, or has another `uid`. If `at_once`, a pod gets no grace period."""
         options: Json = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         try:
             self.call("DELETE", resource, name, options | ({"gracePeriodSeconds": 0} if at_once else {}))
@@ -141,57 +174,54 @@ class Api:
         name: str = "",
         body: object = None,
         query: dict[str, str] | None = None,
-        **options: Any,
+        *,
+        content_type: str = "application/json",
+        everywhere: bool = False,
     ) -> Json:
-        with self._outages(), self._only_from_server(method):
-            return self._object_in(self._send(method, resource, name, body, query, **options), method)
+        """Send one request, retried if its failure is transient, and return the object in the reply."""
+        request = _Request(method, self._path(resource, name, everywhere), body, query, content_type)
+        with self._as_outages(), self._rejecting_gateway_errors(method):
+            return self._object_in(self._send(request), method)
 
     def try_create(self, resource: str, body: Json) -> tuple[Json, list[str]]:
         """A server-side dry run: the object as it would be stored, and the server's warnings."""
-        with self._outages(), self._only_from_server("POST"):
-            reply = self._send("POST", resource, "", body, {"dryRun": "All", "fieldValidation": "Strict"})
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        with self._as_outages(), self._rejecting_gateway_errors("POST"):
+            reply = self._send(_Request("POST", self._path(resource, ""), body, query))
         quoted = re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', reply.headers.get("Warning", ""))
         return self._object_in(reply, "POST"), [re.sub(r"\\(.)", r"\1", text) for text in quoted]
 
     def version(self) -> str:
         """Such as v1.30.4-eks-a737599."""
-        with self._outages(), self._only_from_server("GET"):
-            reply = self._send("GET", "version", "", None, None)
+        with self._as_outages(), self._rejecting_gateway_errors("GET"):
+            reply = self._send(_Request("GET", "/version"))
         if not (version := _parse(reply.data).get("gitVersion")):
-            raise self._foreign_reply(reply.status)
+            raise self._gateway_error(reply.status)
         return str(version)
 
     def stream(self, resource: str, name: str, query: dict[str, str], silence: float) -> urllib3.BaseHTTPResponse:
         """A reply to be read as it comes. Reading raises after `silence` seconds without a byte."""
-        with self._outages(), self._only_from_server("GET"):
-            reply = self._send("GET", resource, name, None, query, silence=silence)
+        with self._as_outages(), self._rejecting_gateway_errors("GET"):
+            reply = self._send(_Request("GET", self._path(resource, name), query=query, silence=silence))
         expected = "text/plain" if name.endswith("/log") else "application/json"
         if not reply.headers.get("Content-Type", expected).startswith(expected):
             reply.close()
-            raise self._foreign_reply(reply.status)
+            raise self._gateway_error(reply.status)
         return reply
 
     def websocket(
         self, resource: str, name: str, query: list[tuple[str, str]], protocol: str, timeout: float
     ) -> "WebSocket":
-        """Any refusal is an ApiError, even a gateway's: many refuse websockets and pass all else."""
+        """Here even a gateway's refusal is an ApiError, and no outage: many refuse websockets and nothing else."""
         path = f"{self._path(resource, name)}?{urlencode(query)}"
-        with self._outages():
-            session = self._session
-            login = session.log_in()
-            try:
-                return _open_websocket(session, login, path, protocol, timeout)
-            except ApiError as error:
-                if error.status != 401:
-                    raise
-            self._reload(session, login)
-            return _open_websocket(self._session, self._session.log_in(), path, protocol, timeout)
+        with self._as_outages():
+            return self._logged_in(lambda session, login: _open_websocket(session, login, path, protocol, timeout))
 
     def close(self) -> None:
         self._session.close()
 
     @contextmanager
-    def _outages(self) -> Iterator[None]:
+    def _as_outages(self) -> Iterator[None]:
         host = self._session.server
         try:
             yield
@@ -203,7 +233,7 @@ class Api:
             raise unreachable(f"cannot reach {host}: {_describe(error)}") from None
 
     @contextmanager
-    def _only_from_server(self, method: str) -> Iterator[None]:
+    def _rejecting_gateway_errors(self, method: str) -> Iterator[None]:
         try:
             yield
         except ApiError as error:
@@ -211,15 +241,15 @@ class Api:
                 raise
             # A firewall may dislike one job's size or text, which must not hold up the others.
             is_about_body = method != "GET" and error.status in (400, 403, 413)
-            raise self._foreign_reply(error.status, outage=not is_about_body) from None
+            raise self._gateway_error(error.status, outage=not is_about_body) from None
 
     def _object_in(self, reply: urllib3.BaseHTTPResponse, method: str) -> Json:
         item = _parse(reply.data)
         if "apiVersion" not in item or "kind" not in item or (item["kind"] == "Status" and method != "DELETE"):
-            raise self._foreign_reply(reply.status)
+            raise self._gateway_error(reply.status)
         return item
 
-    def _foreign_reply(self, status: int, *, outage: bool = True) -> BlockedError:
+    def _gateway_error(self, status: int, *, outage: bool = True) -> BlockedError:
         message = (
             f"cannot reach {self._session.server}: the reply, with HTTP status {status}, is not the "
             "Kubernetes API's. If this lasts, check the kubeconfig's `server` and any gateway or proxy on the way"
@@ -227,72 +257,70 @@ class Api:
         return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=outage)
 
     def _path(self, resource: str, name: str, everywhere: bool = False) -> str:
-        if resource == "version":
-            return "/version"
         scope = "" if everywhere or resource in _CLUSTER_WIDE else f"/namespaces/{self.namespace}"
         return f"/{_GROUPS.get(resource, 'api/v1')}{scope}/{resource}/{name}".rstrip("/")
 
-    def _send(self, *request: Any, **options: Any) -> urllib3.BaseHTTPResponse:
+    def _send(self, request: _Request) -> urllib3.BaseHTTPResponse:
+        send = partial(self._send_once, request)
         try:
-            return self._send_once(*request, **options)
+            return self._logged_in(send)
         except Exception as error:
-            if not _is_worth_repeating(error):
+            if not _is_worth_retrying(error):
                 raise
-            first = error
-        # Setting tenacity up costs as much as a call, so it only comes in after a failure.
-        tenacity.nap.sleep(getattr(first, "retry_after", 0))
+            retry_after = _retry_after(error)
+        # Nearly every call succeeds at once, so tenacity's own cost is paid only after a failure.
+        tenacity.nap.sleep(retry_after)
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_worth_repeating),
-            stop=tenacity.stop_after_attempt(3) | tenacity.stop_after_delay(3),
-            wait=_pause,
+            retry=tenacity.retry_if_exception(_is_worth_retrying),
+            stop=tenacity.stop_after_attempt(_MOST_RETRIES) | tenacity.stop_after_delay(_RETRY_SECONDS),
+            wait=_back_off,
             reraise=True,
         )
-        return retrying(self._send_once, *request, **options)
+        return retrying(lambda: self._logged_in(send))
 
-    def _send_once(
-        self,
-        method: str,
-        resource: str,
-        name: str,
-        body: object,
-        query: dict[str, str] | None,
-        content_type: str = "application/json",
-        silence: float | None = None,
-        everywhere: bool = False,
-    ) -> urllib3.BaseHTTPResponse:
-        path = self._path(resource, name, everywhere)
-        for may_reload in (True, False):
-            session = self._session
-            login = session.log_in()
-            headers = login.headers | {"Content-Type": content_type}
-            sent = elapsed_ms()
-            try:
-                reply = login.pool.urlopen(
-                    method,
-                    session.url(login, f"{path}{'?' if query else ''}{urlencode(query or {})}"),
-                    body=None if body is None else json.dumps(body, ensure_ascii=False).encode(),
-                    headers=headers,
-                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence or _READ_SECONDS),
-                    preload_content=silence is None,
-                    redirect=False,
-                    assert_same_host=False,
-                    retries=_NEVER,
-                )
-            except CONNECTION_ERRORS:
-                self.errors += 1
+    def _logged_in(self, send: Callable[[Session, Login], _T]) -> _T:
+        """Call `send`. If the credentials are refused, read the kubeconfig again and call it once more."""
+        session = self._session
+        login = session.log_in()
+        try:
+            return send(session, login)
+        except ApiError as error:
+            if error.status != 401:
                 raise
-            if reply.status < 300:
-                if "html" not in reply.headers.get("Content-Type", ""):
-                    self._note_time(reply, sent)
-                return reply
-            kind = BadSelectorError if reply.status == 400 and query and query.get("labelSelector") else ApiError
-            error = kind(reply.status, reply.data, reply.headers.get("Retry-After"))
-            if error.from_server:
+        self._reload(session, login)
+        session = self._session
+        return send(session, session.log_in())
+
+    def _send_once(self, request: _Request, session: Session, login: Login) -> urllib3.BaseHTTPResponse:
+        path = f"{request.path}?{urlencode(request.query)}" if request.query else request.path
+        sent = elapsed_ms()
+        try:
+            reply = login.pool.urlopen(
+                request.method,
+                session.url(login, path),
+                body=None if request.body is None else json.dumps(request.body, ensure_ascii=False).encode(),
+                headers=login.headers | {"Content-Type": request.content_type},
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=request.silence or _READ_SECONDS),
+                preload_content=request.silence is None,
+                redirect=False,
+                assert_same_host=False,
+                retries=_NO_RETRIES,
+            )
+        except CONNECTION_ERRORS:
+            self.errors += 1
+            raise
+        if reply.status < 300:
+            # An HTML page is a gateway's, whose clock is not the server's.
+            if "html" not in reply.headers.get("Content-Type", ""):
                 self._note_time(reply, sent)
-            self.errors += error.status not in (404, 409)
-            if error.status != 401 or not may_reload:
-                break
-            self._reload(session, login)
+            return reply
+        has_selector = bool(request.query and request.query.get("labelSelector"))
+        kind = BadSelectorError if reply.status == 400 and has_selector else ApiError
+        error = kind(reply.status, reply.data, reply.headers.get("Retry-After"))
+        if error.from_server:
+            self._note_time(reply, sent)
+        if error.status not in (404, 409):
+            self.errors += 1
         raise error
 
     def _note_time(self, reply: urllib3.BaseHTTPResponse, sent: float) -> None:
@@ -340,7 +368,7 @@ def _parse(body: bytes) -> Json:
 
 
 def _describe(error: BaseException) -> str:
-    """Without the addresses of objects, so that the same trouble always reads the same."""
+    """The root cause, without the memory addresses in urllib3's messages: the same trouble must read the same."""
     while error.__cause__ or error.__context__:
         error = error.__cause__ or error.__context__ or error
     return str(getattr(error, "strerror", None) or (error if isinstance(error, OSError) else type(error).__name__))

@@ -15,25 +15,26 @@ def elapsed_ms() -> float:
 
 
 class ServerClock:
-    """Keeps the latest time that the server's clock is known to have passed."""
+    """A lower bound on the server's time, which each reply can tighten. Local times are from `elapsed_ms`."""
 
     def __init__(self) -> None:
         self._offset: float | None = None
         self._lock = threading.Lock()
 
     def at(self, elapsed: float) -> int | None:
+        """The server's time in ms at that local time. None until a reply has been noted."""
         offset = self._offset
         return None if offset is None else int(offset + elapsed * _RATE)
 
     def note(self, date: str | None, sent: float, received: float) -> None:
-        """`date` is the server's time at some moment between the other two, rounded down to a second."""
+        """Take in a reply's `Date`: the server's time at some moment during the request, rounded down to a second."""
         if not date or (stamp := _parse(date)) is None:
             return
-        least, most = stamp - received * _RATE, stamp + 1000 - sent * _RATE
+        lowest, highest = stamp - received * _RATE, stamp + 1000 - sent * _RATE
         with self._lock:
-            # Beyond `most`, the server's clock has been set back.
-            if self._offset is None or not least <= self._offset <= most:
-                self._offset = least
+            # An offset above `highest` means that the server's clock has been set back.
+            if self._offset is None or not lowest <= self._offset <= highest:
+                self._offset = lowest
 
 
 @lru_cache(maxsize=4)

@@ -17,9 +17,9 @@ from jobtracker.domain.errors import TrackerError
 
 PATIENCE_SECONDS, PATIENCE_SECONDS_AT_TERMINAL = 15.0, 60.0
 _TOKEN_FILE_SECONDS = 60
-# By this machine's clock a credential may have expired when it arrives, and still be good.
+# If this machine's clock is ahead, a good credential can seem expired on arrival. It is still used for this long.
 _SHORTEST_LIFE_SECONDS = 10
-_REST_AFTER_FAILURE_SECONDS = 1
+_REMEMBER_FAILURE_SECONDS = 1
 
 
 class Credential(NamedTuple):
@@ -33,17 +33,22 @@ class Credential(NamedTuple):
 
 
 class SlowSourceError(TrackerError):
-    pass
+    """A credential plugin was killed for not answering."""
 
 
 def bearer(token: str) -> str:
+    """The `Authorization` header for a token."""
     if not (token := token.strip()).isascii() or not token.isprintable():
         raise TrackerError("the token holds a line break or another character that no token has. Copy it again")
     return f"Bearer {token}"
 
 
 class Renewer:
-    """Fetches in a thread of its own, since a plugin may wait for a person. Callers share one wait for it."""
+    """Holds one user's credential, and fetches a new one when needed.
+
+    It fetches in a thread of its own, since a plugin may wait for a person. All callers together wait at most
+    `patience` seconds for that. `source` names it in errors.
+    """
 
     def __init__(self, source: str, fetch: Callable[[], Credential], patience: float) -> None:
         self._source, self._fetch, self._patience = source, fetch, patience
@@ -54,11 +59,12 @@ class Renewer:
         self._was_slow = False
 
     def get(self) -> Credential:
+        """A failed fetch is not retried here. Its error is given to every caller for a moment, then the next tries."""
         with self._lock:
             if self._credential and time.time() < self._credential.expires_at:
                 return self._credential
             now, renewal = time.monotonic(), self._renewal
-            if renewal is None or (renewal.done() and now > self._failed_at + _REST_AFTER_FAILURE_SECONDS):
+            if renewal is None or (renewal.done() and now > self._failed_at + _REMEMBER_FAILURE_SECONDS):
                 renewal = self._renewal = Future()
                 # Local jobs wait meanwhile, so a source that has kept them waiting once does not do so again.
                 self._wait_until = now + (0 if self._was_slow else self._patience)
@@ -72,6 +78,7 @@ class Renewer:
             ) from None
 
     def discard(self, refused: Credential) -> None:
+        """Drop it, unless another thread has already replaced it."""
         with self._lock:
             if self._credential is refused:
                 self._credential = None
@@ -94,11 +101,13 @@ _renewers: dict[str, Renewer] = {}
 
 
 def renewer_for(context: Context) -> Renewer:
+    """The same one for as long as the context's cluster and user stay the same."""
     key = json.dumps([context.cluster, context.user], sort_keys=True, default=str)
     return _renewers.get(key) or _renewers.setdefault(key, _new_renewer(context))
 
 
 def impersonation(user: Entry) -> list[tuple[str, str]]:
+    """The headers for a user's `as`, `as-uid`, `as-groups` and `as-user-extra`."""
     fields = user.fields
     headers = [("Impersonate-User", fields.get("as")), ("Impersonate-Uid", fields.get("as-uid"))]
     headers += [("Impersonate-Group", group) for group in fields.get("as-groups") or ()]

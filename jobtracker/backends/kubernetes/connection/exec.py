@@ -16,11 +16,12 @@ _SILENCE_SECONDS = 10
 
 class Completed(NamedTuple):
     output: bytes
-    # The runtime's words, unless it exited with 0.
+    # The runtime's message, or None if the program exited with 0.
     failure: str | None
 
 
 def run(api: Api, pod: str, container: str, command: list[str]) -> Completed:
+    """Wait for the command to end. A refusal is an ApiError, and a broken connection a BlockedError."""
     from websocket import WebSocketException
 
     query = [("container", container), ("stdout", "true"), *(("command", word) for word in command)]
@@ -28,7 +29,8 @@ def run(api: Api, pod: str, container: str, command: list[str]) -> Completed:
     try:
         with closing(api.websocket("pods", f"{pod}/exec", query, _PROTOCOL, _SILENCE_SECONDS)) as socket:
             while (frame := socket.recv_data()[1])[:1] != _STATUS:
-                output += frame[1:] if frame[:1] == _STDOUT else b""
+                if frame[:1] == _STDOUT:
+                    output += frame[1:]
             status = json.loads(frame[1:])
     except (WebSocketException, OSError, ValueError):
         raise BlockedError(Wait(Reason.STARTING, f"the connection into the pod {pod} broke")) from None

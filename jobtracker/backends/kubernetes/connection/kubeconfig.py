@@ -14,7 +14,7 @@ _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class NoKubeconfigError(TrackerError):
-    pass
+    """There is none at all, as on a machine that runs only local jobs."""
 
 
 class Entry(NamedTuple):
@@ -25,10 +25,11 @@ class Entry(NamedTuple):
     file: Path
 
     def path(self, key: str) -> Path:
+        """The file that a field names."""
         return self.file.parent / str(self.fields[key])
 
     def content(self, key: str) -> bytes | None:
-        """Of a field that is given either in place, as `KEY-data`, or as a file."""
+        """The bytes of a field that is given either inline, as `KEY-data`, or as a file's path."""
         if data := self.fields.get(f"{key}-data"):
             return base64.b64decode(data)
         return self.path(key).read_bytes() if self.fields.get(key) else None
@@ -46,6 +47,7 @@ class Context(NamedTuple):
 
 
 def read_context(name: str | None) -> Context:
+    """The context called `name`, or the current one. In a pod with no kubeconfig, that of its service account."""
     named = os.environ.get("KUBECONFIG")
     paths = named or "~/.kube/config"
     files = [Path(path).expanduser().absolute() for path in paths.split(os.pathsep) if path]
@@ -58,7 +60,7 @@ def read_context(name: str | None) -> Context:
 
 
 def configured_namespace(context: str | None) -> str:
-    """For a dry run, which needs no credentials and no kubeconfig."""
+    """The context's namespace, or `default` if it cannot be read: a dry run must work with no kubeconfig."""
     try:
         return read_context(context).namespace
     except Exception:
@@ -89,7 +91,8 @@ def _from_files(files: list[Path], name: str | None) -> Context:
 
 def _from_own_pod() -> Context:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    server, namespace = f"https://{f'[{host}]' if ':' in host else host}:{port}", _SERVICE_ACCOUNT / "namespace"
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    namespace = _SERVICE_ACCOUNT / "namespace"
     return Context(
         Entry("", {"server": server, "certificate-authority": "ca.crt"}, namespace),
         Entry("", {"tokenFile": "token"}, namespace),

@@ -31,11 +31,12 @@ _EARLY_SECONDS, _CALL_SECONDS = 10, 30
 class OidcLogin:
     def __init__(self, user: Entry) -> None:
         self._user, self._file = user, user.file.resolve()
-        # These differ only while new tokens could not be saved.
+        # The provider's settings in memory and in the file. They differ only if new tokens could not be saved.
         self._settings: Json = user.fields["auth-provider"].get("config") or {}
         self._saved = self._settings
 
     def fetch(self) -> Credential:
+        """The saved ID token or, if that has expired, a new one, which is then saved in the kubeconfig."""
         with _locked(self._file.parent):
             # kubectl, or another process of ours, may have renewed them.
             if (saved := self._settings_in(yaml.safe_load(self._file.read_bytes()))) != self._saved:
@@ -52,7 +53,7 @@ class OidcLogin:
         for key in ("idp-issuer-url", "client-id", "refresh-token"):
             if not settings.get(key):
                 raise TrackerError(f"the OIDC token has expired, and the kubeconfig has no `{key}`. Log in again")
-        discovery = self._ask(f"{settings['idp-issuer-url'].rstrip('/')}/.well-known/openid-configuration")
+        discovery = self._request_json(f"{settings['idp-issuer-url'].rstrip('/')}/.well-known/openid-configuration")
         form = {"grant_type": "refresh_token", "refresh_token": settings["refresh-token"]}
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         secret, methods = settings.get("client-secret"), discovery.get("token_endpoint_auth_methods_supported")
@@ -60,12 +61,12 @@ class OidcLogin:
             headers |= urllib3.make_headers(basic_auth=f"{quote_plus(settings['client-id'])}:{quote_plus(secret)}")
         else:
             form |= {"client_id": settings["client-id"]} | ({"client_secret": secret} if secret else {})
-        reply = self._ask(discovery["token_endpoint"], urlencode(form), headers)
+        reply = self._request_json(discovery["token_endpoint"], urlencode(form), headers)
         if not reply.get("id_token"):
             raise TrackerError("the OIDC provider sent no id_token. Log in again, with the scope `openid`")
         return {"id-token": reply["id_token"], "refresh-token": reply.get("refresh_token") or settings["refresh-token"]}
 
-    def _ask(self, url: str, form: str | None = None, headers: dict[str, str] | None = None) -> Json:
+    def _request_json(self, url: str, form: str | None = None, headers: dict[str, str] | None = None) -> Json:
         tls = tls_context(self._user._replace(fields=self._settings).content("idp-certificate-authority"))
         issuer = self._settings["idp-issuer-url"]
         try:
@@ -80,7 +81,8 @@ class OidcLogin:
     def _save(self, tokens: Json) -> None:
         try:
             document = yaml.safe_load(self._file.read_bytes())
-            (saved := self._settings_in(document)).update(tokens)
+            saved = self._settings_in(document)
+            saved.update(tokens)
             _replace_keeping_access(self._file, yaml.safe_dump(document, sort_keys=False).encode())
             self._saved = saved
         except OSError as error:
@@ -107,7 +109,7 @@ def _good_until(token: str) -> float:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """A provider that sees a refresh token twice may revoke the whole login."""
+    """Let one process refresh at a time: a provider that sees a refresh token twice may revoke the whole login."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         # Not every network filesystem can lock a folder.
@@ -119,16 +121,17 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace_keeping_access(path: Path, data: bytes) -> None:
+    """Replace the file atomically, with the same mode and, where allowed, the same owner."""
     before = path.stat()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
         with suppress(PermissionError):
-            os.chown(draft, before.st_uid, before.st_gid)
-        os.chmod(draft, before.st_mode)
-        os.replace(draft, path)
+            os.chown(temporary, before.st_uid, before.st_gid)
+        os.chmod(temporary, before.st_mode)
+        os.replace(temporary, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)

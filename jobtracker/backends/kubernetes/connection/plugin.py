@@ -30,6 +30,7 @@ class Plugin:
         self.interactive = self._settings.get("interactiveMode") != "Never" and _is_in_foreground()
 
     def fetch(self) -> Credential:
+        """Run the plugin, and parse the ExecCredential that it prints."""
         if self._settings.get("interactiveMode") == "Always" and not self.interactive:
             raise self._failure("needs a terminal. Give a reconciler a service account's token instead")
         output = self._run()
@@ -67,20 +68,23 @@ class Plugin:
 
         def kill() -> None:
             with suppress(OSError):
-                (os.kill if self.interactive else os.killpg)(process.pid, signal.SIGKILL)
+                if self.interactive:
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
 
-        # One that is left behind would hold the port on which the next waits for its browser.
+        # A plugin that outlived us would keep the port on which the next one must listen for the browser's redirect.
         atexit.register(kill)
         with process:
             try:
-                output, complaint = process.communicate(timeout=LONGEST_RUN_SECONDS)
+                output, stderr = process.communicate(timeout=LONGEST_RUN_SECONDS)
             except subprocess.TimeoutExpired:
                 kill()
                 raise SlowSourceError(self.name) from None
             finally:
                 atexit.unregister(kill)
         if process.returncode:
-            said = (complaint or b"").decode(errors="replace")
+            said = (stderr or b"").decode(errors="replace")
             raise self._failure(f"exited with {process.returncode}. {said}")
         return output
 

@@ -27,8 +27,11 @@ _KEEP_ALIVE = [
     (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
 ]
 
+_Headers = dict[str, str] | urllib3.HTTPHeaderDict
+
 
 def unreachable(message: str) -> BlockedError:
+    """An outage: no cluster job can be worked on."""
     return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
 
 
@@ -36,12 +39,12 @@ class Login(NamedTuple):
     """All that one request needs."""
 
     credential: Credential
-    headers: urllib3.HTTPHeaderDict
+    headers: _Headers
     pool: urllib3.HTTPConnectionPool
 
 
 class Session:
-    """Certificates are held in memory, so nothing depends on a temporary file."""
+    """One reading of the kubeconfig. Certificates are held in memory, so nothing depends on a temporary file."""
 
     def __init__(self, namespace: str | None, context_name: str | None) -> None:
         with _as_outage():
@@ -60,25 +63,28 @@ class Session:
         self._lock = threading.Lock()
 
     def log_in(self) -> Login:
+        """The current login, renewed if its credential has expired or been discarded. Any failure is an outage."""
         with _as_outage():
             credential = self._renewer.get()
             with self._lock:
                 last = self._login
                 if last and last.credential is credential:
                     return last
-                headers = urllib3.HTTPHeaderDict(self._headers)
-                if credential.authorization:
-                    headers["Authorization"] = credential.authorization
-                is_same = last and last.credential.certificate == credential.certificate
-                self._login = Login(credential, headers, last.pool if last and is_same else self._open_pool(credential))
+                # Connections stay good for a new token, but not for a new client certificate.
+                can_reuse = last and last.credential.certificate == credential.certificate
+                pool = last.pool if last and can_reuse else self._open_pool(credential)
+                self._login = Login(credential, self._headers_for(credential), pool)
                 return self._login
 
     def discard(self, refused: Login) -> None:
+        """Make the next `log_in` fetch a new credential."""
         self._renewer.discard(refused.credential)
 
     def url(self, login: Login, path: str) -> str:
-        """A proxy needs the whole URL, unless it only carries a tunnel."""
-        return f"{self.server if login.pool.proxy and not self._is_tls else self._address.path or ''}{path}"
+        """What to ask the pool for. A proxy needs the whole URL, unless it only carries a TLS tunnel."""
+        if login.pool.proxy and not self._is_tls:
+            return self.server + path
+        return (self._address.path or "") + path
 
     def connect(self, login: Login, timeout: float) -> socket.socket:
         """A connection outside the pool, made as the pool makes them."""
@@ -94,6 +100,12 @@ class Session:
     def close(self) -> None:
         """Idle connections close as the pool is dropped. A thread that is still reading keeps its own."""
         self._login = None
+
+    def _headers_for(self, credential: Credential) -> _Headers:
+        pairs = self._headers + ([("Authorization", credential.authorization)] if credential.authorization else [])
+        # They are copied twice for each request, which a dict does far faster. Only impersonation repeats a name.
+        unique = dict(pairs)
+        return unique if len(unique) == len(pairs) else urllib3.HTTPHeaderDict(pairs)
 
     def _open_pool(self, credential: Credential) -> urllib3.HTTPConnectionPool:
         options: dict[str, Any] = {"maxsize": 16, "retries": False, "socket_options": _KEEP_ALIVE}

@@ -23,14 +23,17 @@ _DROPPED = "the container runtime dropped the last of the output"
 
 
 class Source(NamedTuple):
+    """One container run: its log in the archive, and what is known of its log in the cluster."""
+
     log: Log
     pod: str
     container: str
     ended: bool
-    # Only a container's current run and the one before it can be read.
+    # It is the run before the container's current one. No earlier run can be read.
     previous: bool = False
-    # Its pod is deleted or evicted, so what is not in the archive now never will be.
-    doomed: bool = False
+    # Its pod is deleted or evicted, so the kubelet drops the log as soon as the container ends.
+    being_deleted: bool = False
+    # The kubelet no longer has the log.
     gone: bool = False
     started_at: int = 0
     # Its command runs under the wrapper, so a whole log begins with the note `start`.
@@ -40,7 +43,11 @@ class Source(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """What kept a read from being complete. With no field set, the archive has all that was printed so far."""
+
+    # Why the log cannot be read just now.
     unreadable: str | None = None
+    # Why some of it is missing for good.
     lost: str | None = None
     # The end of the log may be missing, so its last line may not be the work's last.
     cut: bool = False
@@ -52,22 +59,26 @@ class LogCopier:
         self._followers: dict[tuple[str, str], Follower] = {}
 
     def keep_up(self, source: Source, *, follow: bool) -> None:
+        """With `follow`, make sure that a running container's log has a follower. Otherwise read it once."""
         if source.ended or source.gone or not follow:
             self.read(source)
             return
         follower = self._followers.get(_key(source))
-        if follower is None or (not follower.is_alive() and time.monotonic() > follower.heard_at + _REFOLLOW_SECONDS):
+        if follower is None or (not follower.is_alive() and time.monotonic() > follower.active_at + _REFOLLOW_SECONDS):
             follower = Follower(self._remote(source), partial(self._transcript, source))
             self._followers[_key(source)] = follower
             follower.start()
 
     def read(self, source: Source) -> Reading:
-        """Once a run has ended and been read to its end, a mark beside its log holds the result."""
+        """Bring the archive up to date, taking over from any follower.
+
+        Once the run has ended, the log is sealed, and a file `done` beside it holds the Reading for later calls.
+        """
         done, final = source.log.path("done"), source.ended or source.gone
         with suppress(FileNotFoundError):
-            return _recorded(done.read_bytes())
+            return _parse_reading(done.read_bytes())
         follower = self._followers.get(_key(source))
-        if follower and not follower.hand_over(ended=final, doomed=source.doomed):
+        if follower and not follower.hand_over(ended=final, being_deleted=source.being_deleted):
             return Reading(unreadable="it is still being copied", cut=True)
         transcript = self._transcript(source)
         try:
@@ -83,18 +94,19 @@ class LogCopier:
                 transcript.writer.seal()
             reading = reading._replace(lost=reading.lost or (ROTATED if cursor.has_gap else None), cut=cut)
             if final and not reading.unreadable:
-                _record(done, reading)
+                _save_reading(done, reading)
                 transcript.discard_cursor()
             else:
                 transcript.save()
         finally:
             transcript.writer.close()
-        # One that reached the end still vouches for the log when this is tried again.
+        # A follower that reached the end is kept for the next try, as proof that nothing is missing.
         if not (follower and follower.reached_end and reading.unreadable):
             self._followers.pop(_key(source), None)
         return reading
 
     def forget(self, job_key: str) -> None:
+        """Give up on the job's logs that are still being followed."""
         for key in [key for key in list(self._followers) if key[0] == job_key]:
             self._followers.pop(key).give_up("the log may end early: it was not read to its end in time")
 
@@ -124,7 +136,7 @@ class LogCopier:
         except ApiError as error:
             if error.status == 403:
                 raise
-            is_gone = source.doomed or (error.from_server and error.status in (400, 404))
+            is_gone = source.being_deleted or (error.from_server and error.status in (400, 404))
             return vanished if is_gone else Reading(unreadable=error.message)
         except urllib3.exceptions.HTTPError:
             return Reading(unreadable="the connection broke")
@@ -134,7 +146,7 @@ class LogCopier:
         return Reading()
 
 
-def _record(done: Path, reading: Reading) -> None:
+def _save_reading(done: Path, reading: Reading) -> None:
     if not done.parent.exists():
         done.parent.mkdir(parents=True, exist_ok=True)
     if reading.lost:
@@ -143,7 +155,8 @@ def _record(done: Path, reading: Reading) -> None:
         done.touch()
 
 
-def _recorded(done: bytes) -> Reading:
+def _parse_reading(done: bytes) -> Reading:
+    """An empty file means a whole log. A damaged one counts as a possible gap."""
     with suppress(ValueError):
         match json.loads(done) if done else None:
             case None:

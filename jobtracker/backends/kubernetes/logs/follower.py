@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from jobtracker.backends.kubernetes.logs.rotation import BUSY_BYTES, RotationWatch
+from jobtracker.backends.kubernetes.logs.rotation import BUSY_BYTES, FileEnd, RotationWatch
 from jobtracker.backends.kubernetes.logs.streams import READ_ERRORS, RemoteLog, Stream
 from jobtracker.backends.kubernetes.logs.transcript import Transcript
 
@@ -18,40 +18,45 @@ _END_SECONDS = 2.5
 
 
 class Follower(threading.Thread):
+    """A log has one writer at a time, so `hand_over` must succeed before anything else reads into it."""
+
     def __init__(self, remote: RemoteLog, open_transcript: Callable[[], Transcript]) -> None:
         super().__init__(daemon=True)
         self._remote, self._open_transcript = remote, open_transcript
         self._aborted = threading.Event()
         self._writing = threading.Lock()
-        self._watch: RotationWatch | None = None
+        self._rotation: RotationWatch | None = None
         self._size, self._unsaved = 0, False
-        self.heard_at = time.monotonic()
-        # It had the log from its cursor up to where the kubelet ended it.
+        # When it last wrote, or when it ended.
+        self.active_at = time.monotonic()
+        # It copied everything from its cursor up to where the kubelet ended the stream.
         self.reached_end = False
 
     def run(self) -> None:
         if self._aborted.wait(_FOLLOW_AFTER_SECONDS):
             return
         try:
-            hung_before = self._copy(b"")
-            while hung_before:
-                hung_before = self._copy(hung_before)
+            # A stream that hangs is replaced at once. After any other failure, a later pass starts a new follower.
+            undelivered_stamp = self._copy(b"")
+            while undelivered_stamp:
+                undelivered_stamp = self._copy(undelivered_stamp)
         except READ_ERRORS:
             self.reached_end = False
         finally:
-            self.heard_at = time.monotonic()
+            self.active_at = time.monotonic()
 
-    def hand_over(self, *, ended: bool, doomed: bool) -> bool:
-        """Let it take in what is on its way, then end it. False if data keeps coming.
+    def hand_over(self, *, ended: bool, being_deleted: bool) -> bool:
+        """Wait for the data that is on its way, then abort. Returns False, and goes on following, if more keeps coming.
 
-        The stream's own end is waited for only where no later read can show that nothing is missing.
+        It waits for the stream's own end only if no later read could show that nothing is missing: the pod is
+        `being_deleted`, or the container has `ended` with a log that is long enough to have been rotated.
         """
         began = time.monotonic()
-        while (watch := self._watch) and watch.stream.reply and self.is_alive():
-            if watch.has_backlog or time.monotonic() > began + _LONGEST_HANDOVER_SECONDS:
+        while (rotation := self._rotation) and rotation.stream.reply and self.is_alive():
+            if rotation.has_backlog or time.monotonic() > began + _LONGEST_HANDOVER_SECONDS:
                 return False
-            awaits_end = doomed or (ended and self._size >= BUSY_BYTES)
-            quiet_at = max(self.heard_at, began) + _END_SECONDS if awaits_end else self.heard_at + _QUIET_SECONDS
+            awaits_end = being_deleted or (ended and self._size >= BUSY_BYTES)
+            quiet_at = max(self.active_at, began) + _END_SECONDS if awaits_end else self.active_at + _QUIET_SECONDS
             if time.monotonic() > quiet_at:
                 break
             self.join(0.02)
@@ -59,72 +64,78 @@ class Follower(threading.Thread):
         return True
 
     def abort(self) -> None:
-        """When this returns, it writes no more."""
+        """Stop following. When this returns, the cursor is saved and nothing more is written."""
         with self._writing:
             self._aborted.set()
             self._save()
-        if self._watch:
-            self._watch.close()
+        if self._rotation:
+            self._rotation.close()
 
     def give_up(self, mark: str) -> None:
-        """Abort it for good. No later read will complete the log, or say what it lacks."""
+        """Abort, and seal the log, for no later read will. If it may be incomplete, it ends with `mark`."""
         self.abort()
-        if self._watch:
+        if self._rotation:
             with suppress(OSError), closing(self._transcript.writer) as writer:
                 if not self.reached_end:
                     writer.mark(mark)
                 writer.seal()
 
-    def _copy(self, settled_tail: bytes) -> bytes:
-        """Returns the stamp that the stream failed to deliver, if it hung."""
+    def _copy(self, undeliverable_stamp: bytes) -> bytes:
+        """Follow the log from its cursor. If the stream hung, returns the stamp that it failed to deliver."""
         with self._writing:
             if self._aborted.is_set():
                 return b""
             self._transcript = transcript = self._open_transcript()
             self._size = transcript.writer.size
             stream = Stream(self._remote, transcript.since)
-            self._watch = watch = RotationWatch(self._remote, stream, self._size, settled_tail)
+            self._rotation = rotation = RotationWatch(self._remote, stream, self._size, undeliverable_stamp)
         try:
-            while self._copy_stream(watch):
+            while self._copy_stream(rotation):
                 pass
         finally:
-            watch.close()
+            rotation.close()
             with self._writing:
                 self._save()
-        return watch.hung_before
+        return rotation.undelivered_stamp
 
-    def _copy_stream(self, watch: RotationWatch) -> bool:
-        """Returns whether another stream follows."""
-        chunks = watch.stream.chunks()
+    def _copy_stream(self, rotation: RotationWatch) -> bool:
+        """Copy the current stream until it ends or is replaced. Returns whether another follows."""
+        chunks = rotation.stream.chunks()
         while True:
             try:
                 chunk = next(chunks, None)
-                ended = chunk is None
             except READ_ERRORS:
-                chunk, ended = None, False
+                return self._end_stream(rotation, ended=False)
             if chunk is None:
-                (text, whole), goes_on = watch.advance(ended=ended)
-                alive = self._write(text, whole=whole if goes_on else ended or None)
-                self.reached_end = alive and whole and not goes_on and self._transcript.has_resumed
-                return alive and goes_on
-            text, switch = watch.sift(chunk)
-            if switch:
-                return self._write(switch.text, whole=switch.whole)
-            if not self._write(text, whole=None):
+                return self._end_stream(rotation, ended=True)
+            taken = rotation.take_chunk(chunk)
+            if isinstance(taken, FileEnd):
+                return self._write(taken.text, taken)
+            if not self._write(taken):
                 return False
 
-    def _write(self, text: bytes, *, whole: bool | None) -> bool:
-        """Unless `whole` is None, a file ends with this text. Returns False once the follower has been aborted."""
+    def _end_stream(self, rotation: RotationWatch, *, ended: bool) -> bool:
+        """The server has `ended` the stream, or else it broke. Returns whether another follows."""
+        end = rotation.end_stream(ended=ended)
+        if end.has_successor:
+            return self._write(end.text, end)
+        # Whether the last stream left a gap is for the next read to find out, so none is marked here.
+        written = self._write(end.text, end._replace(whole=True) if ended else None)
+        self.reached_end = written and end.whole and self._transcript.has_resumed
+        return False
+
+    def _write(self, text: bytes, file_end: FileEnd | None = None) -> bool:
+        """Returns False, having written nothing, once the follower has been aborted."""
         with self._writing:
             if self._aborted.is_set():
                 return False
             self._unsaved = True
             self._transcript.feed(text)
-            if whole is not None:
-                self._transcript.end_file(whole=whole)
+            if file_end:
+                self._transcript.end_file(whole=file_end.whole)
             # 500 followers would otherwise hold 500 more descriptors.
             self._transcript.writer.close()
-            self._size, self.heard_at = self._transcript.writer.size, time.monotonic()
+            self._size, self.active_at = self._transcript.writer.size, time.monotonic()
         return True
 
     def _save(self) -> None:

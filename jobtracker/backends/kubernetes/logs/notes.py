@@ -5,9 +5,10 @@ A note is `NOTE`, a kind, perhaps a space and a payload, and a newline. It can b
 
 from collections.abc import Callable
 
+from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
 from jobtracker.domain.limits import KIB, MAX_RESULT_BYTES
 
-NOTE = b"\x1ejobtracker:"
+# The wrapper has started; the command has ended without being told to stop; the result file; the wrapper's last line.
 START, EXITED, RESULT, END = b"start", b"exited", b"result", b"end"
 # The rest of a longer note is dropped. What is kept is still too long to pass for a result.
 _LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
@@ -24,10 +25,11 @@ class NoteFilter:
 
     @property
     def is_idle(self) -> bool:
+        """Whether it is neither within a note nor at what may be the start of one."""
         return self._note is None and not self._undecided
 
     def strip(self, piece: bytes) -> bytes:
-        """`piece` is a line or a part of one."""
+        """Return `piece`, which is a line or a part of one, without any note in it."""
         text = b""
         if self._note is None:
             text, found, piece = (self._undecided + piece).partition(NOTE)
@@ -46,6 +48,6 @@ class NoteFilter:
         return text
 
     def flush(self) -> bytes:
-        """The line will not go on. An unfinished note is dropped."""
+        """Return what was held back, because the line will not go on. An unfinished note is dropped."""
         text, self._undecided, self._note = self._undecided, b"", None
         return text

@@ -1,4 +1,4 @@
-"""What an attempt's containers put out: their logs, their result, and how lately they have printed."""
+"""The output of an attempt's containers: their logs, their result, and when they last printed."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +9,7 @@ from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs.copier import LogCopier, Source
 from jobtracker.backends.kubernetes.observing.cache import GONE
 from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars, statuses
-from jobtracker.backends.kubernetes.rendering import inside
+from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
@@ -20,40 +20,45 @@ from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, clock, replace_file
 
 # The raw pods that the cluster still shows, by name.
-Present = dict[str, Json]
+PodsByName = dict[str, Json]
 
 # The kubelet keeps the end of a termination message, and then the start of that if the pod's are too long together.
 _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 * 1024
-_MOST_TOLD = 20
-_TO_REACH_THE_LOG = 3 * SECOND
+_MOST_PROBLEMS = 20
+# How long a flushed line is given to reach the log.
+_FLUSH_DELAY = 3 * SECOND
 
 
-class Output:
+class AttemptOutput:
     def __init__(self, api: Api, home: Home, log_cap: int) -> None:
         self._api, self._home = api, home
         self._copier = LogCopier(api, log_cap)
         # By job: when its logs were last written by this machine's clock, and by the cluster's.
         self._written_at: dict[str, tuple[Millis, Millis]] = {}
 
-    def keep_up(self, job: Job, present: Present, *, follow: bool) -> None:
+    def keep_up(self, job: Job, present: PodsByName, *, follow: bool) -> None:
+        """Keep each container's log flowing into the archive: with `follow` by a thread, and otherwise by one read."""
         for source in self._sources(job, present):
             self._copier.keep_up(source, follow=follow)
 
-    def read(self, job: Job, present: Present) -> LogReport:
+    def read(self, job: Job, present: PodsByName) -> LogReport:
+        """Bring every log up to date. Once the attempt has an outcome, the report also has its result."""
         attempt = job.attempt
-        hidden = LogReport() if attempt.outcome else self._flush(job, present)
+        flush = LogReport() if attempt.outcome else self._flush_unfinished_lines(job, present)
         readings = {source: self._copier.read(source) for source in self._sources(job, present)}
         lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
         unread = not attempt.pods and attempt.outcome is not None and attempt.outcome.exit_code is not None
-        lost += ["its pod was deleted before the log was read"] * unread
-        lost += [f"{pod.name}: deleted as it was starting, so it may have run unseen" for pod in _unseen(job, present)]
+        if unread:
+            lost.append("its pod was deleted before the log was read")
+        for pod in _may_have_run_unseen(job, present):
+            lost.append(f"{pod.name}: deleted as it was starting, so it may have run unseen")
         unreadable = [f"{source.pod}: {found.unreadable}" for source, found in readings.items() if found.unreadable]
         report = describe_logs(self._home, job)
         report = replace(
             report,
-            lost=(*report.lost, *lost)[:_MOST_TOLD],
-            unreadable=(*unreadable, *hidden.unreadable)[:_MOST_TOLD],
-            unflushed=hidden.unflushed,
+            lost=(*report.lost, *lost)[:_MOST_PROBLEMS],
+            unreadable=(*unreadable, *flush.unreadable)[:_MOST_PROBLEMS],
+            unflushed=flush.unflushed,
             end_cut=unread or report.end_cut,
         )
         if not attempt.outcome or not (chief := job.chief) or not (run := chief.main_run) or not run.started_at:
@@ -64,18 +69,19 @@ class Output:
         report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
         return _with_result(report, job, log, present.get(chief.name), chief)
 
-    def last_output_at(self, job: Job, present: Present, now: Millis) -> Millis:
-        """By the cluster's clock. Silence counts only while a container of the job's own is running."""
-        working = [run.started_at or 0 for _, run in _working(job, present)]
+    def last_output_at(self, job: Job, present: PodsByName, now: Millis) -> Millis:
+        """When the job last printed, by the cluster's clock. It is `now` unless one of its containers is running."""
+        working = [run.started_at or 0 for _, run in _running_containers(job, present)]
         if not working:
             return now
         written_at = max((source.log.last_written_at() or 0 for source in self._sources(job, present)), default=0)
         if self._written_at.get(job.key, (None,))[0] != written_at:
             self._written_at[job.key] = written_at, min(written_at + now - clock(), now)
         # An unfinished line shows only at the wrapper's next tick.
-        return max(*working, self._written_at[job.key][1]) + inside.tick_interval(job.spec.stall or 0)
+        return max(*working, self._written_at[job.key][1]) + wrapper.tick_interval(job.spec.stall or 0)
 
     def forget(self, job: Job) -> None:
+        """Stop following its logs."""
         self._copier.forget(job.key)
         self._written_at.pop(job.key, None)
 
@@ -85,71 +91,83 @@ class Output:
     def _log(self, job: Job, pod: Pod, run: ContainerRun) -> Log:
         return Log(self._home, job.key, job.attempt.number, pod.name, run.name, run.run)
 
-    def _sources(self, job: Job, present: Present) -> list[Source]:
+    def _sources(self, job: Job, present: PodsByName) -> list[Source]:
         sources = []
         for pod in job.attempt.pods:
             raw = present.get(pod.name)
             gone = raw is None or GONE in raw or (pod.state is PodState.ENDED and not is_over(raw))
-            doomed = gone or "deletionTimestamp" in (raw or {})["metadata"]
-            current = {status["name"]: status.get("restartCount", 0) for status in statuses(raw or {})}
+            being_deleted = gone or (raw is not None and "deletionTimestamp" in raw["metadata"])
+            current_run = {status["name"]: status.get("restartCount", 0) for status in statuses(raw or {})}
             for run in pod.containers:
                 if run.started_at is None:
                     continue
-                age = current.get(run.name, run.run) - run.run
-                ended = run.exit_code is not None or job.attempt.outcome is not None
-                wrapped = raw is not None and inside.wrapper_shell(raw, run.name) is not None
-                source = Source(self._log(job, pod, run), pod.name, run.name, ended, age == 1, doomed, gone or age > 1)
-                # Only a kill ends the wrapper early.
-                closed = wrapped and run.exit_code is not None and run.exit_code <= 128
-                sources.append(source._replace(started_at=run.started_at, wrapped=wrapped, closed_by_wrapper=closed))
+                runs_since = current_run.get(run.name, run.run) - run.run
+                wrapped = raw is not None and wrapper.wrapper_shell(raw, run.name) is not None
+                source = Source(
+                    self._log(job, pod, run),
+                    pod.name,
+                    run.name,
+                    ended=run.exit_code is not None or job.attempt.outcome is not None,
+                    previous=runs_since == 1,
+                    being_deleted=being_deleted,
+                    gone=gone or runs_since > 1,
+                    started_at=run.started_at,
+                    wrapped=wrapped,
+                    # Only a signal ends the wrapper early.
+                    closed_by_wrapper=wrapped and run.exit_code is not None and run.exit_code <= 128,
+                )
+                sources.append(source)
         return sources
 
-    def _flush(self, job: Job, present: Present) -> LogReport:
-        """Before work is called silent, bring out the unfinished lines of the containers that have no wrapper."""
+    def _flush_unfinished_lines(self, job: Job, present: PodsByName) -> LogReport:
+        """Before work is judged stalled, make the containers that have no wrapper show their unfinished lines."""
         problem, waiting = None, []
-        for pod, run in _working(job, present):
-            if inside.wrapper_shell(present[pod.name], run.name):
+        for pod, run in _running_containers(job, present):
+            if wrapper.wrapper_shell(present[pod.name], run.name):
                 continue
-            # A line takes a moment to reach the log. The file tells a later read, or pass, that it has had that time.
             log = self._log(job, pod, run)
-            flushed, before = log.path("flushed"), f"{log.last_written_at()} "
-            found = flushed.read_text(errors="replace") if flushed.exists() else ""
-            if not found.startswith(before):
+            # This file tells later passes of the flush. It holds when the log was last written, a space, and why
+            # the flush failed if it did. Its own time is that of the flush.
+            record, last_written = log.path("flushed"), str(log.last_written_at())
+            text = record.read_text(errors="replace") if record.exists() else ""
+            flushed_after, _, failure = text.partition(" ")
+            if flushed_after != last_written:
                 try:
-                    found = before + self._flush_one(pod, run)
+                    failure = self._flush_one(pod, run)
                 except (ApiError, BlockedError) as error:
                     return LogReport(unreadable=(str(error),))
                 log.folder.mkdir(parents=True, exist_ok=True)
-                replace_file(flushed, found.encode())
-            elif abs(clock() - flushed.stat().st_mtime * SECOND) >= _TO_REACH_THE_LOG:
-                problem = problem or found.removeprefix(before) or None
+                replace_file(record, f"{last_written} {failure}".encode())
+            elif abs(clock() - record.stat().st_mtime * SECOND) >= _FLUSH_DELAY:
+                problem = problem or failure or None
                 continue
             waiting.append(f"{pod.name}: an unfinished line may be on its way")
         return LogReport(unreadable=tuple(waiting), unflushed=problem)
 
     def _flush_one(self, pod: Pod, run: ContainerRun) -> str:
-        """Returns why it cannot be done, or nothing."""
+        """Returns why the container cannot be flushed, or nothing if it has been."""
         try:
-            done = exec.run(self._api, pod.name, run.name, inside.FLUSH)
+            done = exec.run(self._api, pod.name, run.name, wrapper.FLUSH)
         except ApiError as error:
-            if error.can_pass:
+            if error.is_transient:
                 raise
             return "seeing an unfinished one needs the permission pods/exec, and a way for WebSockets"
         return "" if done.output else "an unfinished one cannot be seen in an image with no shell"
 
 
-def _working(job: Job, present: Present) -> list[tuple[Pod, ContainerRun]]:
+def _running_containers(job: Job, present: PodsByName) -> list[tuple[Pod, ContainerRun]]:
+    """Those that do the job's work, which leaves out sidecars and the tracker's own."""
     return [
         (pod, run)
         for pod in job.attempt.pods
         if pod.state is PodState.RUNNING and pod.name in present
         for run in pod.containers
         if run.started_at and run.exit_code is None
-        if not inside.is_own(run.name) and run.name not in sidecars(present[pod.name])
+        if not wrapper.is_trackers(run.name) and run.name not in sidecars(present[pod.name])
     ]
 
 
-def _unseen(job: Job, present: Present) -> list[Pod]:
+def _may_have_run_unseen(job: Job, present: PodsByName) -> list[Pod]:
     """The kubelet may start a container that it has been told to delete, and then reports neither it nor its log."""
     attempt, outcome = job.attempt, job.attempt.outcome
     if outcome is None or outcome.no_shell or attempt.stuck_on or outcome.reason == Reason.IMAGE_PULL:
@@ -161,7 +179,7 @@ def _unseen(job: Job, present: Present) -> list[Pod]:
 
 
 def _with_result(report: LogReport, job: Job, log: Log, raw: Json | None, chief: Pod) -> LogReport:
-    """A long result comes through the log, from the wrapper, and a short one as the termination message."""
+    """Add the result file. A long one comes through the log, as a note; a short one is the termination message."""
     with suppress(FileNotFoundError):
         if whole := log.path("result").read_bytes():
             return replace(report, result_file=whole)
@@ -170,15 +188,16 @@ def _with_result(report: LogReport, job: Job, log: Log, raw: Json | None, chief:
     status = next((status for status in statuses(raw) if status["name"] == chief.main), {})
     ended = status.get("state", {}).get("terminated", {})
     message = str(ended.get("message", "")).encode(errors="replace")
-    if message.startswith(inside.NOT_FOUND.encode()):
+    if message.startswith(wrapper.NOT_FOUND.encode()):
         return report
     # The termination message of a job that was not written for it is often prose, or a copy of the log.
     policy = container_named(raw["spec"], chief.main).get("terminationMessagePolicy", "File")
     may_be_prose = job.spec.manifest is not None or job.spec.result is not None or policy != "File"
-    if len(message) >= min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(statuses(raw) or "1")):
+    most_kept = min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // max(len(statuses(raw)), 1))
+    if len(message) >= most_kept:
         if may_be_prose and not (message.lstrip().startswith(b"{") or message.rstrip().endswith(b"}")):
             return report
-        wrapped = inside.wrapper_shell(raw, chief.main)
+        wrapped = wrapper.wrapper_shell(raw, chief.main)
         cause = (
             "its whole copy did not reach the log" if wrapped else "more needs a command, and sh or cluster.tools_image"
         )

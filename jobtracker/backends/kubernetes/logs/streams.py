@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Generator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import urllib3
@@ -20,12 +21,15 @@ _LONGEST_OPENING = 2**20
 
 
 class RemoteLog(NamedTuple):
+    """A container's log at the kubelet. With `previous`, that of the run before its current one."""
+
     api: Api
     pod: str
     container: str
     previous: bool = False
 
     def open(self, since: str | None = None, *, follow: bool = False, **query: str) -> urllib3.BaseHTTPResponse:
+        """Request it with stamps, from the time `since` or from the start of the current file."""
         query |= {"container": self.container, "timestamps": "true"}
         query |= {flag: "true" for flag, wanted in (("follow", follow), ("previous", self.previous)) if wanted}
         query |= {"sinceTime": since} if since else {}
@@ -41,6 +45,7 @@ class RemoteLog(NamedTuple):
         return first_stamp(text)
 
     def tail(self) -> bytes:
+        """The stamp of the current file's last line. Empty if the file is."""
         return self.head(tailLines="1")
 
 
@@ -53,7 +58,7 @@ class Stream:
         self.is_cut = False
 
     def chunks(self) -> Generator[bytes, None, None]:
-        """Ends without raising only if the server ended it."""
+        """Open it and yield what comes. This returns if the server ends the stream, and raises if it is cut."""
         self.reply = self._remote.open(self._since, follow=True)
         try:
             chunks = self.reply.stream(CHUNK)
@@ -65,14 +70,15 @@ class Stream:
             raise ConnectionAbortedError
 
     def cut(self) -> None:
+        """Make `chunks` raise, even while it waits for data."""
         self.is_cut = True
         if self.reply:
             with suppress(ValueError, RuntimeError, OSError):
                 self.reply.shutdown()
 
 
-class HeldStream(Stream):
-    """Opened ahead of its turn, since the kubelet goes on serving a rotated file only to those who have it open.
+class StandbyStream(Stream):
+    """A stream that is opened before it is needed: the kubelet serves a rotated file only to those who have it open.
 
     A thread reads up to its second line, by which the file can be recognised. The rest waits at the server.
     """
@@ -87,15 +93,18 @@ class HeldStream(Stream):
 
     @property
     def stamps(self) -> list[bytes]:
-        """Of its first two lines, as far as they have come."""
-        return [match[0] for _, match in zip(range(2), LINE_STAMP.finditer(self._opening), strict=False)]
+        """The stamps of its first two lines, as far as they have come."""
+        return [match[0] for match in islice(LINE_STAMP.finditer(self._opening), 2)]
 
     @property
     def first_line(self) -> bytes:
-        """Without its stamp."""
-        return b"".join(self._opening.partition(b" ")[2].partition(b"\n")[:2])
+        """Its first line as far as it has come, without the stamp."""
+        _, _, text = self._opening.partition(b" ")
+        line, newline, _ = text.partition(b"\n")
+        return line + newline
 
     def await_opening(self, seconds: float) -> None:
+        """Wait at most this long for its first two lines."""
         self._reader.join(seconds)
 
     def chunks(self) -> Generator[bytes, None, None]:

@@ -7,25 +7,26 @@ from jobtracker.domain.json import Json
 
 _EVENT_SECONDS, _LONGEST_EVENT_SECONDS = 2, 30
 # The server reads every event of the namespace to find the warnings, so a slow listing is repeated less often.
-_REST_PER_LISTING = 50
+_PAUSE_PER_LISTING_SECOND = 50
 _NODE_SECONDS = 15
 _URGENT_NODE_SECONDS = 1
 _REFUSAL_SECONDS = 300
 
 
 class CachedLookups:
-    """All of it is optional: without the permission, a job still runs and ends."""
+    """Implements `Lookups`. All of it is optional: without the permissions, a job still runs and ends."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self._warnings: dict[str, Json] = {}
         self._warnings_until = 0.0
+        # By node: when it was read, and whether it was gone.
         self._nodes: dict[str, tuple[float, bool]] = {}
         self._nodes_refused_until = 0.0
+        # By node: until when the last result stands, and whether labelling it was allowed.
         self._labelled: dict[str, tuple[float, bool]] = {}
 
     def warning(self, uid: str) -> Json | None:
-        """The latest warning about the object with this UID."""
         if time.monotonic() >= self._warnings_until:
             events = sorted(self._list_warnings(), key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "")
             self._warnings = {
@@ -50,13 +51,13 @@ class CachedLookups:
         return gone
 
     def label_node(self, name: str, label: dict[str, str]) -> bool:
-        """False without the permission. A node that is gone needs no label."""
+        """Returns whether the node has the label now, or is gone and needs none. False without the permission."""
         until, allowed = self._labelled.get(name, (0.0, False))
         if time.monotonic() >= until:
             try:
                 allowed = bool(self._api.patch("nodes", name, {"metadata": {"labels": label}}))
             except ApiError as error:
-                if error.can_pass:
+                if error.is_transient:
                     raise
                 allowed = error.says_absent(name)
             self._labelled[name] = time.monotonic() + _NODE_SECONDS, allowed
@@ -73,5 +74,6 @@ class CachedLookups:
             self._warnings_until = began + _REFUSAL_SECONDS
             return []
         now = time.monotonic()
-        self._warnings_until = now + min(max((now - began) * _REST_PER_LISTING, _EVENT_SECONDS), _LONGEST_EVENT_SECONDS)
+        pause = (now - began) * _PAUSE_PER_LISTING_SECOND
+        self._warnings_until = now + min(max(pause, _EVENT_SECONDS), _LONGEST_EVENT_SECONDS)
         return events

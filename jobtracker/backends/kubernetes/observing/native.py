@@ -1,4 +1,6 @@
-"""What is particular to a manifest's own Job: Kubernetes decides its outcome, and others may suspend it."""
+"""A *native* Job is a batch/v1 Job from a manifest. Kubernetes decides its outcome, and others may suspend it."""
+
+from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.observing.observation import JOB_DELETED, Observation
 from jobtracker.backends.kubernetes.observing.pods import PodView, condition, millis
@@ -7,52 +9,58 @@ from jobtracker.domain.job import Attempt
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import SECOND, Millis
 
-# The controller notes a resumption a moment after it has made the pods, which may have started by then.
-_NOTING_DELAY = 5 * SECOND
+# The controller sets `Suspended` to false a moment after it has made the new pods, which may have started by then.
+_CONDITION_LAG = 5 * SECOND
+# Still running, succeeded, or ended by the SIGKILL or SIGTERM of a deletion.
+_NOT_A_CRASH = (None, 0, 137, 143)
+
+
+class Suspension(NamedTuple):
+    suspended_at: Millis | None = None
+    resumed_at: Millis | None = None
+
+
+NO_SUSPENSION = Suspension()
 
 
 def outcome_of_job(observation: Observation, views: list[PodView]) -> Outcome | None:
-    if observation.holds("Complete"):
+    """The Job's condition says whether it failed, and its pods say why."""
+    if observation.true_condition("Complete"):
         return SUCCESS
-    if not (failed := observation.holds("Failed")):
+    if not (failed := observation.true_condition("Failed")):
         return JOB_DELETED if observation.is_deleted else None
-    words = failed.get("message") or failed.get("reason")
+    message = failed.get("message") or failed.get("reason")
     if failed.get("reason") == "DeadlineExceeded":
-        return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, words)
-    # Kubernetes deletes the other pods when it gives up, and a pod that restarts in place too.
-    outcomes = [view.outcome for view in views if view.outcome and view.outcome != SUCCESS]
-    if explained := [outcome for outcome in outcomes if outcome.reason != Reason.LOST]:
+        return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, message)
+    # A Job that fails deletes its unfinished pods, so a pod's deletion is the last explanation to be used.
+    failures = [view.outcome for view in views if view.outcome and view.outcome != SUCCESS]
+    if explained := [outcome for outcome in failures if outcome.reason != Reason.LOST]:
         return explained[-1]
-    crashes = [
-        (view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in (None, 0, 137, 143)
-    ]
+    crashes = [(view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in _NOT_A_CRASH]
     if crashes:
         pod, run = crashes[-1]
-        return Outcome(State.FAILED, Reason.EXIT_CODE, words, run.exit_code, pod.name, run.name)
-    restarts_in_place = (
-        observation.job and observation.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
-    )
-    if outcomes and not restarts_in_place:
-        return outcomes[-1]
-    return failure(Reason.EXIT_CODE if restarts_in_place else Reason.LOST, words or "its Job failed")
+        return Outcome(State.FAILED, Reason.EXIT_CODE, message, run.exit_code, pod.name, run.name)
+    if observation.job and observation.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure":
+        return failure(Reason.EXIT_CODE, message or "its Job failed")
+    return failures[-1] if failures else failure(Reason.LOST, message or "its Job failed")
 
 
-def suspension(
-    attempt: Attempt, observation: Observation, views: list[PodView], now: Millis
-) -> tuple[Millis | None, ...]:
-    """When the Job was suspended and when its work went on, as far as that is not on record."""
+def suspension(attempt: Attempt, observation: Observation, views: list[PodView], now: Millis) -> Suspension:
+    """When someone else suspended the Job and when its work resumed, as far as that is not on record."""
     if observation.job is None or attempt.started_at is None or attempt.stop:
-        return None, None
-    changed = condition(observation.job, "Suspended")
-    changed_at = millis(changed.get("lastTransitionTime"))
-    if changed.get("status") == "True":
-        return changed_at, None
+        return NO_SUSPENSION
+    suspended = condition(observation.job, "Suspended")
+    changed_at = millis(suspended.get("lastTransitionTime"))
+    if suspended.get("status") == "True":
+        return Suspension(changed_at)
     if observation.job["spec"].get("suspend"):
-        return now, None
-    if changed_at is None or (attempt.running_since or 0) + _NOTING_DELAY >= changed_at:
-        return None, None
+        return Suspension(now)
+    if changed_at is None or (attempt.running_since or 0) + _CONDITION_LAG >= changed_at:
+        return NO_SUSPENSION
     starts = [view.started_at for view in views if view.started_at and not view.told_to_stop]
-    resumed_at = min((at for at in starts if at + _NOTING_DELAY >= changed_at), default=None)
-    # Both came between two looks. Kubernetes keeps only the later time, so the last sign of life stands for the other.
+    resumed_at = min((at for at in starts if at + _CONDITION_LAG >= changed_at), default=None)
+    # The condition now holds only the time of the resumption. If no pass saw the suspension, the last start or end
+    # of a container before then stands in for its time.
     times = [at for view in views for run in view.pod.containers for at in (run.started_at, run.ended_at) if at]
-    return max((at for at in times if at < (resumed_at or changed_at)), default=changed_at), resumed_at
+    suspended_at = max((at for at in times if at < (resumed_at or changed_at)), default=changed_at)
+    return Suspension(suspended_at, resumed_at)

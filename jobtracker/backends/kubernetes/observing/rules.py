@@ -1,6 +1,7 @@
-"""What the cluster's words mean. A new case is a new row."""
+"""What Kubernetes's reasons and messages mean. In each table the first rule that matches applies."""
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from jobtracker.domain.facts import Outlook, Wait
@@ -8,6 +9,13 @@ from jobtracker.domain.states import Reason
 
 
 class Rule(NamedTuple):
+    pattern: str
+    reason: Reason
+    outlook: Outlook
+
+
+class CallRule(NamedTuple):
+    statuses: Container[int]
     pattern: str
     reason: Reason
     outlook: Outlook
@@ -48,27 +56,30 @@ _LASTING = (
     "|(maximum|minimum) .* usage per|max limit to request ratio"
 )
 
+_QUOTA = "(exceeded|failed|insufficient|status unknown for) quota"
+_CLIENT_ERRORS, _SERVER_ERRORS = range(400, 500), range(500, 600)
+
 # By the message with which a pod's creation was refused.
 POD_REFUSED = (
     Rule(_LASTING, Reason.REJECTED, Outlook.HOPELESS),
-    Rule("(exceeded|failed|insufficient|status unknown for) quota|resourcequotas", Reason.QUOTA, Outlook.OPEN),
+    Rule(f"{_QUOTA}|resourcequotas", Reason.QUOTA, Outlook.OPEN),
     Rule("not found|no PriorityClass", Reason.CONTAINER_CONFIG, Outlook.MENDABLE),
     Rule("not yet ready", Reason.STARTING, Outlook.OPEN),
     Rule("is forbidden", Reason.REJECTED, Outlook.MENDABLE),
     Rule("", Reason.STARTING, Outlook.OPEN),
 )
 
-# By "STATUS message" of the reply to a call of the tracker's own.
-CALL_REFUSED = (
-    Rule(f"^4.*({_LASTING})", Reason.REJECTED, Outlook.HOPELESS),
-    Rule("^4.*((exceeded|failed|insufficient|status unknown for) quota|on resourcequotas)", Reason.QUOTA, Outlook.OPEN),
-    Rule("^403 .* cannot [a-z]+ resource ", Reason.FORBIDDEN, Outlook.OPEN),
-    Rule("denied the request|denied request", Reason.REJECTED, Outlook.HOPELESS),
-    Rule("^404 |^403 .*(being terminated|not yet ready)|^429 |^5", Reason.CLUSTER_UNREACHABLE, Outlook.OPEN),
-    Rule("^(400|413|422) ", Reason.REJECTED, Outlook.HOPELESS),
-    Rule("^403 .* is forbidden: ", Reason.REJECTED, Outlook.MENDABLE),
-    Rule("^403 ", Reason.FORBIDDEN, Outlook.OPEN),
-    Rule("", Reason.STARTING, Outlook.OPEN),
+# By the HTTP status and the message with which a call of the tracker's own was refused.
+_CALL_REFUSED = (
+    CallRule(_CLIENT_ERRORS, _LASTING, Reason.REJECTED, Outlook.HOPELESS),
+    CallRule(_CLIENT_ERRORS, f"{_QUOTA}|on resourcequotas", Reason.QUOTA, Outlook.OPEN),
+    CallRule({403}, " cannot [a-z]+ resource ", Reason.FORBIDDEN, Outlook.OPEN),
+    CallRule(range(600), "denied the request|denied request", Reason.REJECTED, Outlook.HOPELESS),
+    CallRule({404, 429, *_SERVER_ERRORS}, "", Reason.CLUSTER_UNREACHABLE, Outlook.OPEN),
+    CallRule({403}, "being terminated|not yet ready", Reason.CLUSTER_UNREACHABLE, Outlook.OPEN),
+    CallRule({400, 413, 422}, "", Reason.REJECTED, Outlook.HOPELESS),
+    CallRule({403}, " is forbidden: ", Reason.REJECTED, Outlook.MENDABLE),
+    CallRule({403}, "", Reason.FORBIDDEN, Outlook.OPEN),
 )
 
 # A pod's `status.reason`, or that of its DisruptionTarget condition. Any other that ends a pod means eviction.
@@ -86,6 +97,15 @@ TERMINATIONS = {
 }
 
 
-def wait_by(rules: tuple[Rule, ...], words: str, message: str) -> Wait | None:
-    rule = next((rule for rule in rules if re.search(rule.pattern, words, re.DOTALL)), None)
+def wait_by(rules: tuple[Rule, ...], text: str, message: str) -> Wait | None:
+    """The wait, with this `message`, of the first rule whose pattern is found in `text`."""
+    rule = next((rule for rule in rules if re.search(rule.pattern, text, re.DOTALL)), None)
     return Wait(rule.reason, message[:1000], rule.outlook) if rule else None
+
+
+def wait_after_refusal(status: int, message: str) -> Wait:
+    """What the API server's refusal of a call means for the job. One that no rule knows is simply tried again."""
+    for rule in _CALL_REFUSED:
+        if status in rule.statuses and re.search(rule.pattern, message, re.DOTALL):
+            return Wait(rule.reason, message[:1000], rule.outlook)
+    return Wait(Reason.STARTING, message[:1000])

@@ -12,32 +12,38 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 
-_URGENCY = {Outlook.HOPELESS: 0, Outlook.MENDABLE: 1, Outlook.OPEN: 2}
-_TO_TAKE_UP = 30 * SECOND
-# A pull that goes well looks just like one that hangs, so it gets this many times `start_patience` more.
-_PATIENCES_TO_SET_UP = 5
+_SERIOUS_FIRST = {Outlook.HOPELESS: 0, Outlook.MENDABLE: 1, Outlook.OPEN: 2}
+# A healthy kubelet reports on a new pod well within this time.
+_KUBELET_PATIENCE = 30 * SECOND
+# A slow image pull looks just like one that hangs, so setting a pod up may take this many times `start_patience`.
+_SET_UP_FACTOR = 5
+_MOST_NODES_NAMED = 10
 
 
 def wait_of(
     job: Job, observations: list[Observation], views: list[PodView], lookups: Lookups, now: Millis, patience: Millis
 ) -> Wait | None:
-    waits = [_with_exclusions(job, view.wait) for view in views]
+    """The most serious of the reasons for which the attempt's Jobs and pods wait."""
+    waits = [_with_avoided_nodes(job, view.wait) for view in views]
     for observation in () if job.attempt.stop else observations:
         waits += _waits_of_job(observation, lookups)
-        waits += (_neglect(raw, observation.role.container, now, patience) for raw in observation.pods)
-    return min(filter(None, waits), key=lambda wait: _URGENCY[wait.outlook], default=None)
+        waits += (_stuck_on_node(raw, observation.role.container, now, patience) for raw in observation.pods)
+    return min(filter(None, waits), key=lambda wait: _SERIOUS_FIRST[wait.outlook], default=None)
 
 
-def _with_exclusions(job: Job, wait: Wait | None) -> Wait | None:
+def _with_avoided_nodes(job: Job, wait: Wait | None) -> Wait | None:
     if wait is None or wait.reason != Reason.UNSCHEDULABLE or not job.attempt.avoid:
         return wait
-    nodes = ", ".join(job.attempt.avoid[:10]) + ", ..." * (len(job.attempt.avoid) > 10)
+    nodes = ", ".join(job.attempt.avoid[:_MOST_NODES_NAMED])
+    if len(job.attempt.avoid) > _MOST_NODES_NAMED:
+        nodes += ", ..."
     return replace(
         wait, message=f"{wait.message} It keeps off {nodes} for a failed check; see `jobtracker nodes list`."
     )
 
 
 def _waits_of_job(observation: Observation, lookups: Lookups) -> Iterator[Wait | None]:
+    """Those that no pod's status shows: a suspension, and what only warning events tell."""
     if observation.job is None:
         return
     if observation.job["spec"].get("suspend"):
@@ -60,23 +66,27 @@ def _is_being_set_up(raw: Json) -> bool:
     return bool(raw.get("status", {}).get("startTime")) and not ready and not has_started(raw)
 
 
-def _neglect(raw: Json, main: str, now: Millis, patience: Millis) -> Wait | None:
-    """A pod that has a node, which neither starts it nor says why."""
-    node, states = raw["spec"].get("nodeName"), {status["name"]: status for status in statuses(raw)}
-    if not node or is_over(raw) or "waiting" not in states.get(main, {}).get("state", {"waiting": {}}):
+def _stuck_on_node(raw: Json, main: str, now: Millis, patience: Millis) -> Wait | None:
+    """The wait of a pod whose node neither starts it nor says why."""
+    if not (node := raw["spec"].get("nodeName")) or is_over(raw):
         return None
-    if states.get(main, {}).get("restartCount") or _runs_an_init_container(raw, states):
+    by_container = {status["name"]: status for status in statuses(raw)}
+    if _has_run(by_container.get(main, {})) or _runs_an_init_container(raw, by_container):
         return None
     stamps = [raw["metadata"]["creationTimestamp"], condition(raw, "PodScheduled").get("lastTransitionTime")]
-    stamps += (status.get("state", {}).get("terminated", {}).get("finishedAt") for status in states.values())
+    stamps += (status.get("state", {}).get("terminated", {}).get("finishedAt") for status in by_container.values())
     idle = now - max(filter(None, map(millis, stamps)))
-    if not states and idle >= min(patience, _TO_TAKE_UP):
+    if not by_container and idle >= min(patience, _KUBELET_PATIENCE):
         return Wait(Reason.NOT_STARTED, f"the node {node} has not taken its pod up", Outlook.MENDABLE)
-    if idle >= _PATIENCES_TO_SET_UP * patience:
+    if idle >= _SET_UP_FACTOR * patience:
         return Wait(Reason.NOT_STARTED, f"the node {node} is still setting its pod up", Outlook.MENDABLE)
     return None
 
 
-def _runs_an_init_container(raw: Json, states: dict[str, Json]) -> bool:
+def _has_run(status: Json) -> bool:
+    return bool(status.get("restartCount")) or ("state" in status and "waiting" not in status["state"])
+
+
+def _runs_an_init_container(raw: Json, by_container: dict[str, Json]) -> bool:
     names = (one["name"] for one in raw["spec"].get("initContainers", ()) if not one.get("restartPolicy"))
-    return any("running" in states.get(name, {}).get("state", {}) for name in names)
+    return any("running" in by_container.get(name, {}).get("state", {}) for name in names)

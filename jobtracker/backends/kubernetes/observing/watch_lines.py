@@ -1,4 +1,4 @@
-"""Parse a watch's lines. After the calls, that is the daemon's largest cost, so most bytes are passed over."""
+"""Parse a watch's lines. After the calls, that is the daemon's largest cost, so most bytes are skipped."""
 
 import json
 import re
@@ -12,7 +12,10 @@ _MODIFIED, _DELETING = b'{"type":"MODIFIED"', b'"deletionTimestamp":"'
 
 
 def parse_changes(lines: list[bytes]) -> list[Json]:
-    """Without those that a later one replaces. The last state before a deletion is kept: it says how a pod ended."""
+    """Parse the changes, leaving out each that a later change to the same object replaces.
+
+    The last state before a deletion is always kept, since it says how a pod ended.
+    """
     kept, replaced = [], set()
     for line in reversed(lines):
         match = _UID.search(line)
@@ -26,6 +29,6 @@ def parse_changes(lines: list[bytes]) -> list[Json]:
 
 
 def _without_managed_fields(line: bytes) -> bytes:
-    """They are half of an object, and come last in its metadata. A line that is laid out otherwise stays whole."""
+    """`managedFields` is half of an object, and ends its metadata. A line that is laid out otherwise stays whole."""
     start, end = line.find(_MANAGED_FIELDS), line.find(_SPEC)
     return line[:start] + line[end + 1 :] if 0 < start < end else line

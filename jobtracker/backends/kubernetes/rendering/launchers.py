@@ -11,11 +11,12 @@ _TORCH_PORT = 29500
 
 
 def needs_service(spec: Spec) -> bool:
+    """Whether the job's pods must be able to find each other by name."""
     return spec.launcher is not None or spec.is_gang
 
 
-def helpers(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
-    """The objects that serve one attempt."""
+def launcher_objects(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
+    """The latest attempt's headless Services and, for MPI, its Secret, with new keys unless `ssh_keys` are given."""
     objects = [_service(job, names.attempt_name(job))] if needs_service(job.spec) else []
     if job.spec.launcher == "mpi":
         objects.append(mpi.secret(job, *(ssh_keys or mpi.new_ssh_keys())))
@@ -37,9 +38,9 @@ def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
     if spec.manifest and spec.manifest.kind == "PyTorchJob":
         # The operator tells every container its rank.
         shared = {variable["name"] for variable in rank_variables(job, role)}
-        told = {"env": [one for one in container_named(pod, role.container)["env"] if one["name"] in shared]}
+        rank_env = {"env": [one for one in container_named(pod, role.container)["env"] if one["name"] in shared]}
         pod["containers"] = [
-            one if one["name"] == role.container else merge(told, one | {"env": one.get("env") or []})
+            one if one["name"] == role.container else merge(rank_env, one | {"env": one.get("env") or []})
             for one in pod["containers"]
         ]
     return merge(pod, mpi.pod_fields(job, role, pod, services)) if spec.launcher == "mpi" else pod
@@ -56,7 +57,7 @@ def _service(job: Job, name: str, only: Json | None = None) -> Json:
 
 
 def rank_variables(job: Job, role: Role) -> list[Json]:
-    """They go before the user's own variables, which may refer to them or replace them."""
+    """The variables that tell a pod its rank and peers. They precede the user's, which may use or replace them."""
     spec = job.spec
     if spec.launcher == "mpi":
         return variables(mpi.variables_for(spec, role))
@@ -69,17 +70,17 @@ def rank_variables(job: Job, role: Role) -> list[Json]:
     shared = {"JOBTRACKER_CHIEF": chief, "JOBTRACKER_NODES": spec.pod_count}
     ranked = ["JOBTRACKER_RANK"]
     if spec.launcher == "torch":
-        shared |= {"MASTER_ADDR": chief, "MASTER_PORT": _TORCH_PORT} | _world(spec)
+        shared |= {"MASTER_ADDR": chief, "MASTER_PORT": _TORCH_PORT} | _world_variables(spec)
         shared |= {"PET_MASTER_ADDR": chief, "PET_MASTER_PORT": _TORCH_PORT, "PET_NNODES": spec.pod_count}
         shared |= {"PET_NPROC_PER_NODE": spec.processes_in(role)}
         ranked += ["RANK", "PET_NODE_RANK"]
     return variables(shared) + [{"name": name} | rank for name in ranked]
 
 
-def _world(spec: Spec) -> Json:
+def _world_variables(spec: Spec) -> Json:
     """For a program that runs without torchrun, which replaces these for the processes that it starts."""
     if spec.manifest is None:
         return {"WORLD_SIZE": spec.pod_count, "LOCAL_RANK": 0}
     # No operator sets LOCAL_RANK: Lightning takes it to mean that the pod's other processes are started for it.
-    each = spec.procs_per_node if spec.manifest.kind == "PyTorchJob" else None
-    return {"WORLD_SIZE": spec.pod_count * (each or 1)}
+    processes_per_pod = spec.procs_per_node if spec.manifest.kind == "PyTorchJob" else None
+    return {"WORLD_SIZE": spec.pod_count * (processes_per_pod or 1)}

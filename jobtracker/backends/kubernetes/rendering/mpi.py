@@ -10,7 +10,8 @@ from jobtracker.domain.podspec import container_named, literal
 from jobtracker.domain.spec import Role, Spec
 
 _SSH_PORT = 2222
-_GIVEN, _SSH = "/etc/mpi", "/jobtracker/ssh"
+# Where the attempt's Secret is mounted, and where its keys are copied to.
+_MPI, _SSH = "/etc/mpi", "/jobtracker/ssh"
 _SSH_OPTIONS = (
     "StrictHostKeyChecking=no",
     "UserKnownHostsFile=/dev/null",
@@ -19,7 +20,7 @@ _SSH_OPTIONS = (
     "LogLevel=ERROR",
     f"IdentityFile={_SSH}/id_rsa",
 )
-# How long a worker may take to appear; and how long DNS, the network or a worker's own sshd may be amiss.
+# How long a worker may take to appear; and how long DNS, the network or a worker's own sshd may keep failing.
 _WORKER_PATIENCE_SECONDS, _FAULT_PATIENCE_SECONDS = 1800, 300
 # An sshd that is starting, or a stale address, can turn a login away for a moment.
 _MOST_REFUSALS = 10
@@ -29,18 +30,19 @@ _COPY_KEYS = f"""\
 set -e
 umask 077
 cd {_SSH}
-cat {_GIVEN}/key > id_rsa; cat {_GIVEN}/key.pub > id_rsa.pub; cat {_GIVEN}/key.pub > authorized_keys
-cat {_GIVEN}/ssh_config > config
+cat {_MPI}/key > id_rsa; cat {_MPI}/key.pub > id_rsa.pub; cat {_MPI}/key.pub > authorized_keys
+cat {_MPI}/ssh_config > config
 """
-# mpirun gives up at the first failed lookup. ssh exits with 255 for every cause, so only its words tell them apart.
-# With a worker's own sshd, only the launcher's command knows how to log in, and it is left to try.
+# The launcher's init container waits for every worker, since mpirun gives up at the first failed lookup. ssh exits with
+# 255 for every cause, so only its message tells them apart. If the workers run their own sshd, a refused login ends
+# the wait: only the launcher's command knows how to log in.
 AWAIT_WORKERS = f"""\
 itself=$1 sshd=$2; shift 2
 give_up=$(($(date +%s) + {_WORKER_PATIENCE_SECONDS}))
 fail() {{ echo "$*"; exit 1; }}
 lasts() {{ [ $(($(date +%s) - since)) -ge "$1" ]; }}
 command -v ssh > /dev/null || {{ echo "an MPI image needs ssh and sshd; this one has no ssh"; exit 127; }}
-for host in $(cat {_GIVEN}/workers); do
+for host in $(cat {_MPI}/workers); do
   state= refusals=0
   until answer=$(ssh "$@" "$host" true 2>&1); do
     answer=$(set -f; IFS=$(printf ' \\r\\n\\t'); echo $answer) was=$state
@@ -91,18 +93,19 @@ serve() {{
 
 
 def pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
+    """What to merge into a role's pod: the keys, the launcher's wait for its workers, and the workers' sshd."""
     spec, main = job.spec, container_named(pod, role.container)
-    mounts = [{"name": "jobtracker-mpi", "mountPath": _GIVEN}, {"name": "jobtracker-ssh", "mountPath": _SSH}]
+    mounts = [{"name": "jobtracker-mpi", "mountPath": _MPI}, {"name": "jobtracker-ssh", "mountPath": _SSH}]
     if spec.manifest and spec.manifest.ssh_folder:
         mounts.append({"name": "jobtracker-ssh", "mountPath": spec.manifest.ssh_folder})
     script = _COPY_KEYS + (AWAIT_WORKERS if role.decides and len(spec.roles) > 1 else "")
     own_sshd = _workers_serve_ssh_themselves(spec)
     itself = f"{names.host_name(job, role, 0)}.{names.attempt_name(job)}"
     port = ["-p", found] if own_sshd and (found := _port_of_own_sshd(spec)) else []
-    words = [itself, "own" if own_sshd else "given", *port, *_ssh_arguments(spec)]
+    arguments = [itself, "own" if own_sshd else "given", *port, *_ssh_arguments(spec)]
     prepare = present(
         name="jobtracker-ssh",
-        command=["sh", "-c", literal(script), "prepare", *words],
+        command=["sh", "-c", literal(script), "prepare", *arguments],
         volumeMounts=mounts,
         **{key: main.get(key) for key in ("image", "imagePullPolicy", "securityContext", "resources")},
     )
@@ -125,6 +128,7 @@ def pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
 
 
 def secret(job: Job, key: str, public_key: str) -> Json:
+    """The attempt's Secret: the ssh keys and settings, and a hostfile in the format of each MPI."""
     spec, domain = job.spec, names.attempt_name(job)
     # The launcher goes by its bare name, which needs no DNS.
     hosts = {
@@ -144,13 +148,14 @@ def secret(job: Job, key: str, public_key: str) -> Json:
         "hostfile": hydra if uses_hydra else open_mpi,
         "hostfile.openmpi": open_mpi,
         "hostfile.hydra": hydra,
-        "discover_hosts.sh": f"#!/bin/sh\ncat {_GIVEN}/hostfile.hydra\n",
+        "discover_hosts.sh": f"#!/bin/sh\ncat {_MPI}/hostfile.hydra\n",
     }
     metadata = {"name": domain, "labels": names.attempt_labels(job)}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": files}
 
 
 def new_ssh_keys() -> tuple[str, str]:
+    """A private key and its public key, as OpenSSH writes them."""
     from cryptography.hazmat.primitives import serialization as forms
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -165,25 +170,25 @@ def _main_containers(spec: Spec, *, deciding: bool) -> list[Json]:
     return [container_named(role.template.get("spec", {}), role.container) for role in roles]
 
 
-def _words(container: Json) -> str:
+def _command_line(container: Json) -> str:
     return " ".join((*(container.get("command") or ()), *(container.get("args") or ())))
 
 
 def _workers_serve_ssh_themselves(spec: Spec) -> bool:
     if spec.manifest is None or spec.manifest.adds_sshd:
         return False
-    return any(map(_words, _main_containers(spec, deciding=False)))
+    return any(map(_command_line, _main_containers(spec, deciding=False)))
 
 
 def _port_of_own_sshd(spec: Spec) -> str | None:
     """As far as the manifest shows it. Otherwise it is in the image's ssh_config, or 22."""
     worker, launcher = (_main_containers(spec, deciding=deciding)[0] for deciding in (False, True))
     settings = (f"{variable.get('name')} {variable.get('value')}" for variable in launcher.get("env") or ())
-    options = "\n".join((_words(launcher), *settings))
+    options = "\n".join((_command_line(launcher), *settings))
     probed = ((worker.get("readinessProbe") or {}).get("tcpSocket") or {}).get("port")
     for pattern, text in (
-        (r"\bsshd\b[^;&|\n]* -[A-Za-z]*p ?([0-9]+)", _words(worker)),
-        (r"\bPort[ =]([0-9]+)(?!.*\bPort[ =][0-9])", _words(worker)),
+        (r"\bsshd\b[^;&|\n]* -[A-Za-z]*p ?([0-9]+)", _command_line(worker)),
+        (r"\bPort[ =]([0-9]+)(?!.*\bPort[ =][0-9])", _command_line(worker)),
         (r"^([0-9]+)$", str(probed)),
         (r"(?:\bssh |sh_args |_ARGS |horovodrun )[^;&|\n]*?(?:(?<![-\w])-p ?|--ssh-port[ =]|Port=)([0-9]+)", options),
     ):
@@ -198,7 +203,8 @@ def _ssh_arguments(spec: Spec) -> list[str]:
 
 
 def variables_for(spec: Spec, role: Role) -> Json:
-    ssh, open_mpi, hydra = " ".join(_ssh_arguments(spec)), f"{_GIVEN}/hostfile.openmpi", f"{_GIVEN}/hostfile.hydra"
+    """The variables that point Open MPI 4 and 5, MPICH and Intel MPI at the hostfile and the ssh options."""
+    ssh, open_mpi, hydra = " ".join(_ssh_arguments(spec)), f"{_MPI}/hostfile.openmpi", f"{_MPI}/hostfile.hydra"
     values: Json = {
         "OMPI_MCA_orte_default_hostfile": open_mpi,
         "OMPI_MCA_orte_keep_fqdn_hostnames": "true",

@@ -1,4 +1,4 @@
-"""The names and marks of the tracker's objects. They hold no text of the user's, but for a Job's own name."""
+"""The names, labels and annotations of the tracker's objects. Only a manifest's Job has a name of the user's."""
 
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
@@ -8,6 +8,7 @@ from jobtracker.domain.spec import MAIN, Role, Volume
 UID, ID, ATTEMPT, ROLE = (f"jobtracker/{part}" for part in ("uid", "id", "attempt", "role"))
 INDEX = "batch.kubernetes.io/job-completion-index"
 CONTROLLER = "batch.kubernetes.io/controller-uid"
+# A scheduling gate. Where Kueue resumes Jobs, it keeps their pods from running until the Job is on record.
 GATE = {"name": "jobtracker/recorded"}
 
 # A Job's annotation, which tells the tracker's own suspending from anyone else's.
@@ -18,10 +19,12 @@ QUEUED = "jobtracker/queued"
 
 
 def attempt_name(job: Job) -> str:
+    """The name of the latest attempt's Service and Secret, and the start of its Jobs' names."""
     return f"jt-{job.key}-{job.attempt.number}"
 
 
 def job_name(job: Job, role: Role) -> str:
+    """A manifest's Job keeps its own name. One that ends in `-` is a prefix, as with `generateName`."""
     manifest = job.spec.manifest
     if manifest and manifest.job_spec is not None and manifest.job_name:
         if not manifest.job_name.endswith("-"):
@@ -49,27 +52,29 @@ def attempt_labels(job: Job) -> Json:
 
 
 def key_from(labels: Json) -> str:
+    """The `Job.key` of the job that an object with these labels belongs to."""
     return f"{labels.get(ID, '').replace('_', '-')}-{labels.get(UID)}"
 
 
 def stage_of(cluster_job: Json) -> str | None:
+    """HELD, RELEASED or STOPPED. None for a Job that the tracker did not make."""
     stage: str | None = cluster_job["metadata"].get("annotations", {}).get(STAGE)
     return stage
 
 
 def is_queued(cluster_job: Json) -> bool:
-    """Kueue's webhook adds its label itself where the namespace has a default queue."""
+    """Whether Kueue manages it. Where the namespace has a default queue, Kueue adds its label by itself."""
     metadata = cluster_job["metadata"]
     return KUEUE_LABEL in metadata.get("labels", {}) or QUEUED in metadata.get("annotations", {})
 
 
 def owner_of(pod: Json) -> str | None:
-    """By its label where it has one, which stays when the pod is orphaned."""
+    """The UID of the pod's Job. The label is tried first, since it stays when the pod is orphaned."""
     metadata = pod["metadata"]
     owners = (owner["uid"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job")
     return metadata.get("labels", {}).get(CONTROLLER) or next(owners, None)
 
 
 def is_gated(pod: Json) -> bool:
-    """For a pod or a pod template."""
+    """Whether a pod, or a pod template, has the tracker's scheduling gate."""
     return GATE in pod["spec"].get("schedulingGates", ())

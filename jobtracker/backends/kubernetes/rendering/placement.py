@@ -19,15 +19,20 @@ _REQUIRED, _PREFERRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kin
 
 
 def avoided_nodes(job: Job) -> list[str]:
+    """The nodes that have failed a check, or that earlier attempts lost."""
     return [] if job.spec.pinned_nodes else [*job.attempt.avoid, *lost_nodes(job)]
 
 
 def label_of(node: str) -> dict[str, str]:
+    """The label by which pods avoid this node."""
     return {_LABEL: node if len(node) <= _LONGEST_VALUE else hashlib.sha224(node.encode()).hexdigest()}
 
 
-def placed(job: Job, pod: Json, *, labelled: bool) -> Json:
-    """A node that failed a check is ruled out. One that was lost may be the only one, so it merely comes last."""
+def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
+    """The pod, kept on the job's pinned nodes or off its avoided ones. `labelled`: all of those have `label_of`.
+
+    A node that failed a check is ruled out. One that was lost may be the only one, so others are only preferred.
+    """
     if job.spec.pinned_nodes:
         return _pinned(job, pod)
     given, affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}, Json()

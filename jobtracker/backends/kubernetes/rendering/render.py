@@ -1,8 +1,9 @@
 """The Kubernetes objects for a job's latest attempt. This does no I/O."""
 
+import math
 from dataclasses import fields
 
-from jobtracker.backends.kubernetes.rendering import inside, launchers, names, placement
+from jobtracker.backends.kubernetes.rendering import launchers, names, placement, wrapper
 from jobtracker.backends.kubernetes.rendering.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
@@ -22,34 +23,37 @@ RESOURCES = {
 }
 _SCRIPT_ANNOTATION = "jobtracker/script"
 _RESULT_PATH = "/dev/termination-log"
-_LONGEST_DEADLINE = 2**31 - 1
+# A deadline of 1 is the mark of a pod that the tracker has stopped.
+_SHORTEST_DEADLINE, _LONGEST_DEADLINE = 2, 2**31 - 1
 # Autoscalers would otherwise evict running work in order to pack their nodes.
-_UNDISTURBED = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+_DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 # Istio's proxy breaks the connections between ranks.
 _ISTIO = "sidecar.istio.io/inject"
 
 
 def all_objects(job: Job, namespace: str, settings: PodSettings) -> list[Json]:
-    """For a dry run, in the order of their creation and without real keys."""
+    """All the objects, for a dry run: in the order of their creation, and without real ssh keys."""
     return [
         *companions(job),
         *volume_objects(job, namespace),
         *(job_object(job, role, namespace, settings) for role in job.spec.roles),
-        *launchers.helpers(job, ("(made at launch)", "(made at launch)")),
+        *launchers.launcher_objects(job, ("(made at launch)", "(made at launch)")),
     ]
 
 
 def companions(job: Job) -> tuple[Json, ...]:
+    """The other objects that came in the job's manifest, such as ConfigMaps."""
     return job.spec.manifest.companions if job.spec.manifest else ()
 
 
 def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
+    """The role's Job. It is suspended, so that nothing runs until its UID is on record."""
     spec = job.spec
-    own = {"labels": names.attempt_labels(job) | {names.ROLE: role.name}}
+    marks = {"labels": names.attempt_labels(job) | {names.ROLE: role.name}}
     template_metadata = merge({} if spec.manifest else spec.metadata, role.template.get("metadata", {}))
     template_metadata = merge(_default_metadata(job, template_metadata), template_metadata)
     # Kueue manages the Job. With the label, it could take each pod for a workload of its own.
-    template_metadata = merge(merge(template_metadata, own), {"labels": {KUEUE_LABEL: None}})
+    template_metadata = merge(merge(template_metadata, marks), {"labels": {KUEUE_LABEL: None}})
     if spec.script is not None:
         template_metadata = merge(template_metadata, {"annotations": {_SCRIPT_ANNOTATION: spec.script}})
     # With `backoffLimit` left out, one pod's failure does not make Kubernetes delete the others and their logs.
@@ -65,7 +69,7 @@ def job_object(job: Job, role: Role, namespace: str, settings: PodSettings) -> J
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": names.job_name(job, role)} | merge(spec.metadata, own | {"annotations": annotations}),
+        "metadata": {"name": names.job_name(job, role)} | merge(spec.metadata, marks | {"annotations": annotations}),
         "spec": policy
         | {
             "suspend": True,
@@ -79,7 +83,7 @@ def _default_metadata(job: Job, given: Json) -> Json:
         return {}
     # The label would overrule the annotation.
     out_of_mesh = launchers.needs_service(job.spec) and _ISTIO not in given.get("annotations", {})
-    return present(annotations=_UNDISTURBED, labels={_ISTIO: "false"} if out_of_mesh else {})
+    return present(annotations=_DO_NOT_EVICT, labels={_ISTIO: "false"} if out_of_mesh else {})
 
 
 def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
@@ -94,18 +98,20 @@ def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     pod = merge(defaults, given)
     pod = merge(pod, _mounts(job, role, pod))
     result_path = container_named(pod, role.container).get("terminationMessagePath", _RESULT_PATH)
-    told = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
-    pod = merge(pod, {"containers": [{"name": role.container, "env": told}]})
+    own_variables = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
+    pod = merge(pod, {"containers": [{"name": role.container, "env": own_variables}]})
     pod = launchers.with_peers(job, role, pod, f"{namespace}.svc.{settings.domain}")
     no_shell = job.attempt.no_shell or settings.no_shell
-    pod = inside.fitted(spec, role, pod, inside.reach_of(spec, role, pod, settings.tools_image, no_shell=no_shell))
+    injection = wrapper.plan_injection(spec, role, pod, settings.tools_image, no_shell=no_shell)
+    pod = wrapper.inject(spec, role, pod, injection)
     if settings.kueue or settings.gated or KUEUE_LABEL in spec.metadata.get("labels", {}):
         pod = merge(pod, {"schedulingGates": [names.GATE]})
     if job.attempt.ceiling is not None:
-        # A deadline of 1 is the mark of a pod that the tracker has stopped.
-        deadline = min(max(-(-(job.attempt.ceiling + settings.start_patience) // SECOND), 2), _LONGEST_DEADLINE)
+        # The pod's own deadline stops the work even if no reconciler is running.
+        seconds = math.ceil((job.attempt.ceiling + settings.start_patience) / SECOND)
+        deadline = min(max(seconds, _SHORTEST_DEADLINE), _LONGEST_DEADLINE)
         pod["activeDeadlineSeconds"] = min(pod.get("activeDeadlineSeconds") or deadline, deadline)
-    return placement.placed(job, pod, labelled=settings.nodes_labelled)
+    return placement.with_affinity(job, pod, labelled=settings.nodes_labelled)
 
 
 def _mounts(job: Job, role: Role, pod: Json) -> Json:

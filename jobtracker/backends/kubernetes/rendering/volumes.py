@@ -23,6 +23,7 @@ def pod_volumes(job: Job) -> tuple[list[Json], list[Json]]:
 
 
 def volume_objects(job: Job, namespace: str) -> list[Json]:
+    """The PersistentVolumes and claims that are made for this job, each volume before its claim."""
     objects = []
     for volume in job.spec.volumes:
         if volume.persistent_volume is not None:
@@ -43,7 +44,7 @@ def _size(volume: Volume) -> Json:
 def _static_volume(job: Job, volume: Volume, namespace: str) -> Json:
     name, given = names.volume_name(job, volume), volume.persistent_volume or {}
     spec = {"capacity": _size(volume), "accessModes": [volume.access_mode], "storageClassName": ""}
-    # The kubelet takes two volumes with one handle for the same mount.
+    # The kubelet would treat two volumes that share a handle as one mount.
     spec = merge(spec | ({"csi": {"volumeHandle": name}} if "csi" in given else {}), given)
     spec |= {"persistentVolumeReclaimPolicy": "Retain", "claimRef": {"namespace": namespace, "name": name}}
     metadata = {"name": name, "labels": names.job_labels(job) | {_VOLUME_LABEL: name}}

@@ -1,14 +1,16 @@
-"""The tracker's way into a pod: a few lines of POSIX sh, run by the image's own shell.
+"""The few lines of POSIX sh that the tracker adds to a pod. The image's own shell runs them, in three places.
 
-They run in three places. The *wrapper* starts the job's command, and outlives it. The *stop hook* is the container's
-preStop. An *exec* runs on request, and alone needs a permission. What they have to say goes into the container's log as
-notes, which the transcript takes out again, so that a pod needs no credentials and a pass from cron misses nothing.
+- The *wrapper* is the container's command. It starts the job's command, and outlives it.
+- The *stop hook* is the container's preStop. It signals all of the container's processes.
+- `FLUSH` is run by an exec, which needs a permission. It ends an unfinished line where there is no wrapper.
+
+They report through *notes*: marked lines in the container's log, which are removed as it is archived. So a pod needs no
+credentials, and a pass from cron misses nothing.
 """
 
 import re
 from typing import NamedTuple
 
-from jobtracker.backends.kubernetes.logs.notes import NOTE
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.merge import merge, present
@@ -16,13 +18,15 @@ from jobtracker.domain.podspec import container_named, literal
 from jobtracker.domain.spec import Role, Spec
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 
-# The tracker's own init containers and volumes are called so.
-OWN = "jobtracker-"
+# What each note begins with.
+NOTE = b"\x1ejobtracker:"
+# The names of the tracker's own init containers and volumes begin with this.
+_PREFIX = "jobtracker-"
 # The termination message of a wrapper that found no such command begins with this.
 NOT_FOUND = f"{NOTE.decode()}not-found "
 
 _SH, _TOOLS, _NOBODY = "/bin/sh", "/jobtracker/tools", 65534
-_WRAPPER_NAME, _PROBE = "jobtracker", f"{OWN}shell"
+_WRAPPER_NAME, _SHELL_CHECK = "jobtracker", f"{_PREFIX}shell"
 _SHELLS = ("sh", "ash", "bash", "dash")
 # s6-overlay's init, which must be process 1.
 _INITS = ("/init",)
@@ -66,7 +70,8 @@ note end; {{ read x; read x n; }} <$$/io && [ $n -gt 10000 ] && sleep 1; exit $c
 """
 # The runtime holds an unfinished line back, such as a progress bar. A note ends the line.
 _TICKS = f"(trap '' {_GROUP_SIGNALS}; PATH=/usr/bin:/bin:$PATH; while sleep %d; do note tick; done) &\n"
-# A pipe that another of the job's processes reads is not the log.
+# Writes a note to the stdout and stderr of each process that the runtime started. It skips a pipe that another of the
+# job's processes reads, since that is not the log.
 _FLUSH = f"""\
 {_NOTE}{_SCAN}scan 2>/dev/null; for p in $roots; do for f in $p/fd/1 $p/fd/2; do
 for q in $roots $work; do [ $q/fd/0 -ef $f ] && continue 2; done
@@ -75,36 +80,40 @@ for q in $roots $work; do [ $q/fd/0 -ef $f ] && continue 2; done
 FLUSH = [_SH, "-c", _FLUSH]
 
 
-class Reach(NamedTuple):
-    """What can be done inside a role's pods."""
+class Injection(NamedTuple):
+    """What the tracker adds to a role's pods."""
 
+    # The shell that runs the stop hook and the wrapper. None if the pod gets neither.
     shell: str | None = None
     wrapped: bool = False
+    # The image from which an init container copies that shell, if the job's own image has none.
     tools_image: str | None = None
-    # The image's own init, or a command that the job says must be, is process 1.
-    owns_pid_1: bool = False
+    # The container's command must stay process 1: it may be an init, or the job has asked for that.
+    needs_pid_1: bool = False
 
 
-def reach_of(spec: Spec, role: Role, pod: Json, tools_image: str | None, *, no_shell: bool) -> Reach:
+def plan_injection(spec: Spec, role: Role, pod: Json, tools_image: str | None, *, no_shell: bool) -> Injection:
+    """As much as can be added without changing how the job runs. `no_shell`: its image is known to have none."""
     main = container_named(pod, role.container)
     command = main.get("command")
     if spec.is_native_job or (command and command[0] in _INITS):
-        return Reach(owns_pid_1=True)
-    owns_pid_1 = not command or pod.get("shareProcessNamespace") is False
-    if (main.get("lifecycle") or {}).get("preStop") or _can_elude(main) or (no_shell and not tools_image):
-        return Reach(owns_pid_1=owns_pid_1)
-    wrapped = not owns_pid_1 and (_is_shell(main) or (_keeps_variables(main) and _has_one_image(spec)))
+        return Injection(needs_pid_1=True)
+    needs_pid_1 = not command or pod.get("shareProcessNamespace") is False
+    if (main.get("lifecycle") or {}).get("preStop") or _may_escape_signals(main) or (no_shell and not tools_image):
+        return Injection(needs_pid_1=needs_pid_1)
+    wrapped = not needs_pid_1 and (_is_shell(main) or (_keeps_variables(main) and _has_one_image(spec)))
     if no_shell and wrapped:
-        return Reach(f"{_TOOLS}/sh", wrapped, tools_image)
-    # bash keeps the variables that sh drops. It is not used for all its jobs, since it would read $BASH_ENV twice.
+        return Injection(f"{_TOOLS}/sh", wrapped, tools_image)
+    # If the command is a shell, that can run the wrapper too. bash does so only where sh would drop some of the job's
+    # variables, since it would read $BASH_ENV twice.
     own_shell = (
         wrapped and _is_shell(main) and (main["command"][0].rpartition("/")[2] == "sh" or not _keeps_variables(main))
     )
-    return Reach(main["command"][0] if own_shell else _SH, wrapped, owns_pid_1=owns_pid_1)
+    return Injection(main["command"][0] if own_shell else _SH, wrapped, needs_pid_1=needs_pid_1)
 
 
-def _can_elude(container: Json) -> bool:
-    """A program that may change its user, where nothing may signal another user's, is beyond all but the kubelet."""
+def _may_escape_signals(container: Json) -> bool:
+    """Whether it may change its user while lacking CAP_KILL. Then only the kubelet could signal it."""
     capabilities = (container.get("securityContext") or {}).get("capabilities")
     if not isinstance(capabilities, dict):
         return False
@@ -117,6 +126,7 @@ def _is_shell(container: Json) -> bool:
 
 
 def _keeps_variables(container: Json) -> bool:
+    """Whether sh is sure to pass all of the container's variables on unchanged."""
     names = (variable["name"] for variable in container.get("env") or ())
     return not container.get("envFrom") and all(map(_KEPT_BY_SH.fullmatch, names))
 
@@ -128,56 +138,68 @@ def _has_one_image(spec: Spec) -> bool:
 
 
 def tick_interval(stall: Millis) -> Millis:
+    """How often the wrapper of a job with this stall limit prints the note `tick`."""
     return min(max(stall // 4 // SECOND * SECOND, SECOND), MINUTE)
 
 
-def fitted(spec: Spec, role: Role, pod: Json, reach: Reach) -> Json:
-    """The pod with the wrapper and the stop hook, as far as they reach."""
-    if not reach.owns_pid_1 and not pod.get("hostPID"):
+def inject(spec: Spec, role: Role, pod: Json, injection: Injection) -> Json:
+    """The pod with the stop hook and the wrapper, if it is to have them."""
+    if not injection.needs_pid_1 and not pod.get("hostPID"):
         # As process 1, a program with no handler would ignore SIGTERM.
         pod = {"shareProcessNamespace": True} | pod
-    if reach.shell is None:
+    if injection.shell is None:
         return pod
     main = container_named(pod, role.container)
     # The kubelet itself signals the container's first process. The wrapper must hear of it before its command does.
-    hook = f"exec 2>/dev/null\n{_SCAN}scan; kill {'$roots ' * reach.wrapped}$work; kill -CONT $still; :"
-    changes: Json = {"name": role.container, "lifecycle": {"preStop": {"exec": {"command": [reach.shell, "-c", hook]}}}}
-    if reach.wrapped:
-        changes["command"] = [reach.shell, "-c", literal(_wrapper(spec, reach)), _WRAPPER_NAME, *main["command"]]
-        pod = _with_shell_first(pod, main, reach)
+    targets = "$roots $work" if injection.wrapped else "$work"
+    hook = f"exec 2>/dev/null\n{_SCAN}scan; kill {targets}; kill -CONT $still; :"
+    changes: Json = {
+        "name": role.container,
+        "lifecycle": {"preStop": {"exec": {"command": [injection.shell, "-c", hook]}}},
+    }
+    if injection.wrapped:
+        changes["command"] = [
+            injection.shell,
+            "-c",
+            literal(_script(spec, injection)),
+            _WRAPPER_NAME,
+            *main["command"],
+        ]
+        pod = _with_shell_init_container(pod, main, injection)
     return merge(pod, {"containers": [changes]})
 
 
-def _wrapper(spec: Spec, reach: Reach) -> str:
+def _script(spec: Spec, injection: Injection) -> str:
     ticks = _TICKS % (tick_interval(spec.stall) // SECOND) if spec.stall else ""
-    path = f"PATH=$PATH:{_TOOLS}\n" if reach.tools_image else ""
+    path = f"PATH=$PATH:{_TOOLS}\n" if injection.tools_image else ""
     return f"{path}{_BEFORE_WORK}{ticks}{_WORK}tenths={spec.grace // 100}\n{_AFTER_WORK}"
 
 
-def _with_shell_first(pod: Json, main: Json, reach: Reach) -> Json:
+def _with_shell_init_container(pod: Json, main: Json, injection: Injection) -> Json:
     """Provide a shell, or find out that there is none before any other container has done its work."""
     first = present(**{key: main.get(key) for key in ("securityContext", "resources")})
-    if reach.tools_image:
-        volume = {"name": f"{OWN}tools"}
+    if injection.tools_image:
+        volume = {"name": f"{_PREFIX}tools"}
         mounts = [volume | {"mountPath": _TOOLS}]
         install = f"cp /bin/busybox {_TOOLS}/ && {_TOOLS}/busybox --install -s {_TOOLS}"
-        first |= {"image": reach.tools_image, "command": ["sh", "-c", install], "volumeMounts": mounts}
+        first |= {"image": injection.tools_image, "command": ["sh", "-c", install], "volumeMounts": mounts}
         context = (pod.get("securityContext") or {}) | first.get("securityContext", {})
         if context.get("runAsNonRoot") and "runAsUser" not in context:
             # The job's image may name a user, but busybox's is root.
             first = merge({"securityContext": {"runAsUser": _NOBODY}}, first)
         mounted = {"name": main["name"], "volumeMounts": [mounts[0] | {"readOnly": True}]}
         pod = merge(pod, {"volumes": [volume | {"emptyDir": {}}], "containers": [mounted]})
-    elif len(pod["containers"]) > 1 or not all(is_own(one["name"]) for one in pod.get("initContainers") or ()):
+    elif len(pod["containers"]) > 1 or not all(is_trackers(one["name"]) for one in pod.get("initContainers") or ()):
         first |= present(image=main["image"], imagePullPolicy=main.get("imagePullPolicy"))
-        first |= {"command": [reach.shell, "-c", ":"]}
+        first |= {"command": [injection.shell, "-c", ":"]}
     else:
         return pod
-    return pod | {"initContainers": [{"name": _PROBE} | first, *(pod.get("initContainers") or ())]}
+    return pod | {"initContainers": [{"name": _SHELL_CHECK} | first, *(pod.get("initContainers") or ())]}
 
 
-def is_own(container: str) -> bool:
-    return container.startswith(OWN)
+def is_trackers(container: str) -> bool:
+    """Whether the tracker added this container, which is then no part of the job's work."""
+    return container.startswith(_PREFIX)
 
 
 def wrapper_shell(raw: Json, container: str) -> str | None:
@@ -187,11 +209,14 @@ def wrapper_shell(raw: Json, container: str) -> str | None:
 
 
 def lacks_shell(raw: Json, container: str, statuses: list[Json]) -> bool:
-    """containerd ends such a container with a start error, and CRI-O keeps it waiting. Both name the program."""
+    """Whether the container could not start because its image has no shell for the wrapper.
+
+    containerd ends such a container with a start error, and CRI-O keeps it waiting. Both name the missing program.
+    """
     for status in statuses:
         state = status.get("state", {})
         failure = state.get("terminated") or state.get("waiting") or {}
-        if status["name"] in (container, _PROBE) and failure.get("reason") in _START_FAILURES:
+        if status["name"] in (container, _SHELL_CHECK) and failure.get("reason") in _START_FAILURES:
             shell = wrapper_shell(raw, container)
             if shell and not shell.startswith(_TOOLS):
                 return bool(re.search(rf"""["`']{re.escape(shell)}["`']""", failure.get("message", "")))
