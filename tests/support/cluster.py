@@ -54,11 +54,11 @@ class ClusterLab(Lab):
         }
 
 
-class Puppets:
-    """Nodes with no kubelet at all, for what the test cluster cannot bring about. The test plays their pods."""
+class ManualNodes:
+    """Nodes with no kubelet, on which the test sets each pod's status: for what the test cluster cannot bring about."""
 
     def __init__(self, lab, count):
-        self._tenant, group = lab.tenant, f"puppet-{secrets.token_hex(3)}"
+        self._tenant, group = lab.tenant, f"manual-{secrets.token_hex(3)}"
         self.names = [f"{group}-{index}" for index in range(count)]
         self._labels = {"testcluster/kind": group}
         for name in self.names:
@@ -71,11 +71,13 @@ class Puppets:
         self._tenant.create("nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
         self._tenant.call("PATCH", f"nodes/{name}", {"spec": {"taints": None}})
 
-    def placed(self, job_id, attempt=1):
+    def scheduled_pod(self, job_id, attempt=1):
+        """The attempt's pod, once it has a node."""
         query = {"labelSelector": f"jobtracker/id={job_id},jobtracker/attempt={attempt}"}
         return eventually(lambda: self._tenant.items("pods", fieldSelector="spec.nodeName!=", **query))[0]
 
-    def play(self, pod, phase, *, conditions=(), why=None, **terminated):
+    def set_status(self, pod, phase, *, conditions=(), why=None, **terminated):
+        """Its container is running or, given `terminated` fields, has ended with the reason `why`."""
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         ended = {"terminated": {"startedAt": now, "finishedAt": now, "reason": why} | terminated}
         container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}

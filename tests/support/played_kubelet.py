@@ -1,4 +1,4 @@
-"""One container's log as a kubelet serves it, with rotations at the moments that a test chooses."""
+"""A fake kubelet that serves one container's log, with rotations at the moments that a test chooses."""
 
 import threading
 import time
@@ -35,7 +35,7 @@ class _Reply:
     def __init__(self, kubelet, query):
         self._kubelet, self._query, self._file = kubelet, query, kubelet.files[-1]
         self._closed = threading.Event()
-        # It delivers nothing while `paused`. Unless it `moves_on`, it never leaves its file.
+        # It delivers nothing while `paused`. At the end of a rotated file, it goes on in the newest only if `moves_on`.
         self.paused, self.moves_on = False, True
 
     def stream(self, _):
@@ -51,7 +51,8 @@ class _Reply:
                 position, chunk = position + len(records), b""
                 for at, text in records:
                     stamp = datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z ").encode()
-                    chunk += (stamp * new_line + text) * (at >= since)
+                    if at >= since:
+                        chunk += stamp + text if new_line else text
                     new_line = text.endswith(b"\n")
                 if "limitBytes" in self._query:
                     yield chunk[: int(self._query["limitBytes"])]

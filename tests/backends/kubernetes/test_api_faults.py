@@ -28,7 +28,7 @@ def assert_ran_once(cluster, job):
     ],
     ids=["lost reply", "conflict"],
 )
-def test_fault_02_a_create_is_repeated_safely(cluster, proxy, fault):
+def test_a_create_is_repeated_safely(cluster, proxy, fault):
     injected = proxy.inject(CREATE, times=2, **fault)
     job = cluster.sh("true")
     cluster.settle()
@@ -36,7 +36,7 @@ def test_fault_02_a_create_is_repeated_safely(cluster, proxy, fault):
     assert_ran_once(cluster, job)
 
 
-def test_fault_10_jobs_keep_their_state_through_an_outage(cluster, proxy):
+def test_jobs_keep_their_state_through_an_outage(cluster, proxy):
     cluster.daemon()
     running = cluster.sh("echo one; sleep 5; echo two")
     cluster.printed(running, "one")
@@ -52,7 +52,7 @@ def test_fault_10_jobs_keep_their_state_through_an_outage(cluster, proxy):
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
-def test_fault_10_error_statuses_fail_no_job(cluster, proxy, status):
+def test_error_statuses_fail_no_job(cluster, proxy, status):
     job = cluster.sh("true")
     proxy.inject("", status=status)
     assert "on hold" in cluster.run("reconcile", code=1).err
@@ -68,7 +68,7 @@ EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410,
 
 
 @pytest.mark.parametrize("fault", [{"hang": True}, {"line": EXPIRED}], ids=["hangs", "410"])
-def test_fault_11_nothing_is_missed_when_a_watch_fails(cluster, proxy, fault):
+def test_nothing_is_missed_when_a_watch_fails(cluster, proxy, fault):
     injected = proxy.inject("watch=true", times=2, **fault)
     cluster.daemon()
     job = cluster.sh("true")
@@ -76,7 +76,7 @@ def test_fault_11_nothing_is_missed_when_a_watch_fails(cluster, proxy, fault):
     assert injected.hits == 2
 
 
-def test_fault_11_a_listing_is_paged_and_a_partial_one_proves_nothing(cluster, proxy, monkeypatch):
+def test_a_listing_is_paged_and_a_partial_one_proves_nothing(cluster, proxy, monkeypatch):
     monkeypatch.setattr("jobtracker.backends.kubernetes.connection.api._PAGE", 2)
     for index in range(5):
         cluster.tenant.create("jobs", cluster.plain_job(f"job-{index}", "true", suspend=True))
@@ -87,7 +87,7 @@ def test_fault_11_a_listing_is_paged_and_a_partial_one_proves_nothing(cluster, p
             api.list_all("jobs")
 
 
-def test_fault_12_a_rotated_token_is_picked_up(cluster, proxy):
+def test_a_rotated_token_is_picked_up(cluster, proxy):
     cluster.daemon()
     cluster.ended(cluster.sh("true"))
     cluster.tenant.call("DELETE", "serviceaccounts/jobtracker")
@@ -99,7 +99,7 @@ def test_fault_12_a_rotated_token_is_picked_up(cluster, proxy):
     assert "on hold" not in cluster.daemon_log
 
 
-def test_fault_12_a_failing_credential_plugin_is_named_once(cluster):
+def test_a_failing_credential_plugin_is_named_once(cluster):
     answer = cluster.folder / "credential.json"
     version = "client.authentication.k8s.io/v1"
     plugin = {"apiVersion": version, "command": shutil.which("cat"), "args": [str(answer)]}
@@ -115,7 +115,7 @@ def test_fault_12_a_failing_credential_plugin_is_named_once(cluster):
     assert cluster.daemon_log.count("credential plugin failed") == 1 and token not in cluster.daemon_log
 
 
-def test_fault_15_a_reconciler_pointed_elsewhere_launches_and_judges_nothing(cluster, admin_kubeconfig):
+def test_a_reconciler_pointed_elsewhere_launches_and_judges_nothing(cluster, admin_kubeconfig):
     running = cluster.sh("sleep 600")
     cluster.until(running, state="RUNNING", passes=True)
     waiting = cluster.sh("true")
@@ -131,7 +131,7 @@ def test_fault_15_a_reconciler_pointed_elsewhere_launches_and_judges_nothing(clu
 
 
 @pytest.mark.parametrize("arrival", ["in time", "late"])
-def test_fault_22_cancel_between_intent_and_create_leaves_nothing(cluster, proxy, arrival):
+def test_cancel_between_intent_and_create_leaves_nothing(cluster, proxy, arrival):
     job = cluster.sh("echo ran")
     if arrival == "late":
         proxy.inject(CREATE, withhold=True)
@@ -150,7 +150,7 @@ def test_fault_22_cancel_between_intent_and_create_leaves_nothing(cluster, proxy
     assert cluster.tenant.items("events", fieldSelector="reason=SuccessfulCreate") == []
 
 
-def test_fault_09_a_restored_store_takes_over_and_deletes_nothing(cluster):
+def test_a_restored_store_takes_over_and_deletes_nothing(cluster):
     waiting = cluster.sh("true")
     cluster.run("store", "backup", "backup.db")
     later = cluster.sh("sleep 600")
@@ -168,7 +168,7 @@ def test_fault_09_a_restored_store_takes_over_and_deletes_nothing(cluster):
     assert cluster.tenant.leftovers() == before
 
 
-def test_fault_08_nothing_is_reaped_before_its_log_is_safe(cluster):
+def test_nothing_is_reaped_before_its_log_is_safe(cluster):
     job = cluster.sh("echo precious")
     cluster.run("reconcile")
     cluster.pod_reaches(job, "Succeeded")

@@ -120,7 +120,7 @@ def test_work_that_overran_and_ended_between_two_passes_keeps_its_outcome(cluste
     assert cluster.outcome(job)[0] == "SUCCEEDED"
 
 
-def test_fault_17_waiting_for_a_gpu_uses_up_none_of_the_limit(cluster):
+def test_waiting_for_a_gpu_uses_up_none_of_the_limit(cluster):
     cluster.daemon()
     kind = f"example.org/{cluster.tenant.namespace}"
     pod = {"containers": [{"name": "main", "resources": {"limits": {kind: 1}}}]}
@@ -132,7 +132,7 @@ def test_fault_17_waiting_for_a_gpu_uses_up_none_of_the_limit(cluster):
     assert (cluster.outcome(job)[0], cluster.log(job)) == ("SUCCEEDED", "whole\n")
 
 
-def test_fault_20_the_main_container_decides_and_every_log_is_kept(cluster):
+def test_the_main_container_decides_and_every_log_is_kept(cluster):
     def container(name, script):
         return {"name": name, "image": cluster.image, "command": ["sh", "-c", script]}
 
@@ -150,7 +150,7 @@ def test_fault_20_the_main_container_decides_and_every_log_is_kept(cluster):
 
 
 @pytest.mark.parametrize("reconciler", ["daemon", "cron"])
-def test_fault_23_no_pod_is_left_when_its_job_is_deleted_without_propagation(cluster, reconciler):
+def test_no_pod_is_left_when_its_job_is_deleted_without_propagation(cluster, reconciler):
     if reconciler == "daemon":
         cluster.daemon()
     job = cluster.sh("echo so far; sleep 600")
@@ -162,7 +162,7 @@ def test_fault_23_no_pod_is_left_when_its_job_is_deleted_without_propagation(clu
 
 
 @pytest.mark.parametrize("ending", ["rejected", "cancelled"])
-def test_fault_24_volumes_made_for_a_job_that_never_was_are_reaped(cluster, proxy, ending):
+def test_volumes_made_for_a_job_that_never_was_are_reaped(cluster, proxy, ending):
     data = with_volumes(cluster)
     (data / "precious").write_text("data")
     proxy.inject("POST .*/jobs", **({"status": 422} if ending == "rejected" else {"status": 409, "reason": "Conflict"}))
@@ -175,7 +175,7 @@ def test_fault_24_volumes_made_for_a_job_that_never_was_are_reaped(cluster, prox
     assert (cluster.tenant.leftovers(), (data / "precious").read_text()) == ([], "data")
 
 
-def test_fault_25_a_store_touches_only_its_own_objects(cluster):
+def test_a_store_touches_only_its_own_objects(cluster):
     cluster.tenant.create("jobs", cluster.plain_job("by-hand", "true"))
     other = {"JOBTRACKER_HOME": str(cluster.folder / "other")}
     assert cluster.submit("--", "sleep", "600", env=other) == "1"
@@ -189,7 +189,7 @@ def test_fault_25_a_store_touches_only_its_own_objects(cluster):
     assert cluster.json("show", "1", env=other)["state"] in ("PENDING", "RUNNING")
 
 
-def test_fault_29_a_rotated_log_is_whole_under_the_daemon_and_marked_under_cron(cluster):
+def test_a_rotated_log_is_whole_under_the_daemon_and_marked_under_cron(cluster):
     shared = cluster.share()
     script = (
         f"echo first; until [ -e {shared}/go ]; do sleep 0.1; done; yes $(seq 300) | head -n 11000; "

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.cluster import SIMULATED, Puppets
+from tests.support.cluster import SIMULATED, ManualNodes
 from tests.support.lab import PROJECT, eventually
 
 pytestmark = pytest.mark.own_nodes
@@ -19,7 +19,7 @@ def test_torchrun_adds_up_over_two_pods(science):
 
 
 @pytest.mark.xdist_group("science")
-def test_fault_21_a_rank_killed_midway_leads_to_one_clean_retry(science):
+def test_a_rank_killed_midway_leads_to_one_clean_retry(science):
     killed = """
 import os
 dist.barrier()
@@ -48,7 +48,7 @@ def test_open_mpi_adds_up_over_two_pods(science, uid):
 
 
 @pytest.mark.xdist_group("science")
-def test_fault_21_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
+def test_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
     script = "mpiexec.hydra -n 2 sh -c 'echo $WORD from $(hostname)'; exit 5"
     done = science.run("run", "--launcher", "mpi", "--env", "WORD=hello", "--", "sh", "-c", script, code=5)
     assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello from" in line) == [
@@ -124,7 +124,7 @@ def test_pods_on_the_hosts_network_find_the_chief(cluster):
     assert cluster.outcome(job)[0] == "SUCCEEDED"
 
 
-def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
+def test_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
     cluster.daemon()
     script = "echo I am $RANK of $WORLD_SIZE; [ $RANK = 2 ] || sleep 600; sleep 4; echo broken; exit 7"
     job = cluster.sh(script, "--nodes", "3", "--launcher", "torch", "--keep", "1h")
@@ -149,27 +149,27 @@ def test_fault_21_one_failure_stops_all_ranks_and_is_the_one_reported(cluster):
         (137, "Error", 1, ("ExitCode", 1)),
     ],
 )
-def test_fault_21_the_first_failure_is_blamed_though_its_node_reports_last(cluster, code, why, seconds_later, expected):
-    puppets, now = Puppets(cluster, 1), time.time()
+def test_the_first_failure_is_blamed_though_its_node_reports_last(cluster, code, why, seconds_later, expected):
+    nodes, now = ManualNodes(cluster, 1), time.time()
     ends = [time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now + offset)) for offset in (0, seconds_later)]
     cluster.daemon()
     job = cluster.sh("true", "--nodes", "2", "--launcher", "torch", "--retry-on", "none")
     eventually(lambda: len(cluster.tenant.items("pods", fieldSelector="spec.nodeName!=")) == 2)
     prompt, late = cluster.tenant.items("pods")
     for pod in (prompt, late):
-        puppets.play(pod, "Running")
+        nodes.set_status(pod, "Running")
     cluster.until(job, state="RUNNING")
-    puppets.play(prompt, "Failed", exitCode=1, why="Error", finishedAt=ends[0])
+    nodes.set_status(prompt, "Failed", exitCode=1, why="Error", finishedAt=ends[0])
     path = f"pods/{late['metadata']['name']}"
     eventually(lambda: cluster.tenant.call("GET", path)["spec"].get("activeDeadlineSeconds") == 1)
     cluster.tenant.call(
         "PATCH", f"{path}/status", {"status": {"reason": why if why == "Evicted" else "DeadlineExceeded"}}
     )
-    puppets.play(late, "Failed", exitCode=code, why=why, finishedAt=ends[1])
+    nodes.set_status(late, "Failed", exitCode=code, why=why, finishedAt=ends[1])
     assert cluster.outcome(job) == ("FAILED", *expected)
 
 
-def test_fault_21_other_ranks_may_finish_after_rank_0(cluster):
+def test_other_ranks_may_finish_after_rank_0(cluster):
     job = cluster.sh("[ $RANK = 0 ] || sleep 5; echo saved", "--nodes", "2", "--launcher", "torch")
     cluster.settle()
     assert (cluster.outcome(job)[0], cluster.log(job, "--rank", "1")) == ("SUCCEEDED", "saved\n")

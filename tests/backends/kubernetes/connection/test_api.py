@@ -104,7 +104,7 @@ def gateway(status, content_type, body):
         (200, "application/json", b"[1]"),
     ],
 )
-def test_a_gateway_s_reply_decides_nothing(lab, status, content_type, body):
+def test_a_gateway_s_reply_is_never_taken_for_the_server_s(lab, status, content_type, body):
     with gateway(status, content_type, body) as url:
         write_kubeconfig(lab.kubeconfig, {"server": url})
         api = Api(None, None)

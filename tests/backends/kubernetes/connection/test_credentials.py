@@ -75,6 +75,7 @@ def serving(answer, tls=None):
             server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_plugin_that_waits_is_named_holds_up_one_call_and_is_ended(lab, monkeypatch):
     monkeypatch.setattr(credentials, "PATIENCE_SECONDS", 0.2)
     script = "echo $$ >> runs; until [ -e browser ]; do sleep 0.05; done"

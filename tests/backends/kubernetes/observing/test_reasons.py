@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.cluster import Puppets
+from tests.support.cluster import ManualNodes
 from tests.support.lab import eventually
 
 NEEDS_SECRET = {"secret_env": {"A": "late/word"}}
@@ -20,7 +20,7 @@ NEEDS_ACCOUNT = {"pod": {"serviceAccountName": "late"}}
 NEEDS_IMAGE = {"image": "absent:1", "pod": {"containers": [{"name": "main", "imagePullPolicy": "Never"}]}}
 
 
-def test_fault_19_the_cause_shows_at_once_and_fails_the_job_after_its_patience(cluster):
+def test_the_reason_for_a_wait_shows_at_once_and_fails_the_job_after_start_patience(cluster):
     cluster.configure(cluster={"start_patience": "10s"})
     cluster.daemon()
     cases = [
@@ -40,7 +40,7 @@ def test_fault_19_the_cause_shows_at_once_and_fails_the_job_after_its_patience(c
         assert reason in [wait.get("reason") for wait in waits]
 
 
-def test_fault_19_a_job_runs_if_its_cause_is_mended(cluster):
+def test_a_waiting_job_runs_once_its_secret_exists(cluster):
     cluster.daemon()
     jobs = cluster.submit_keys({"command": ["true"]} | NEEDS_SECRET, {"command": ["true"]} | NEEDS_SECRET_VOLUME)
     cluster.until(jobs[0], state="PENDING", reason="ContainerConfig")
@@ -56,7 +56,7 @@ def test_an_image_name_that_can_never_work_fails_at_once(cluster):
 
 
 @pytest.mark.parametrize("counted", ["pods", "count/jobs.batch"])
-def test_fault_14_a_job_waits_for_quota_and_then_runs(cluster, counted):
+def test_a_job_waits_for_quota_and_then_runs(cluster, counted):
     cluster.tenant.create("resourcequotas", {"metadata": {"name": "tight"}, "spec": {"hard": {counted: "0"}}})
     eventually(lambda: cluster.tenant.call("GET", "resourcequotas/tight")["status"])
     cluster.daemon()
@@ -68,7 +68,7 @@ def test_fault_14_a_job_waits_for_quota_and_then_runs(cluster, counted):
 
 
 @pytest.mark.roles("role.yaml")
-def test_fault_14_a_missing_permission_is_named_and_fails_no_job(cluster):
+def test_a_missing_permission_is_named_and_fails_no_job(cluster):
     cluster.configure(volume={"out": {"mount": "/out", "persistent_volume": {"hostPath": {"path": "/tmp"}}}})
     cluster.daemon()
     needy, plain = cluster.sh("true", "--volume", "out"), cluster.sh("true")
@@ -85,7 +85,7 @@ def test_doctor_finds_the_shipped_roles_complete(cluster):
     assert {finding["status"] for finding in cluster.json("doctor")} == {"ok"}
 
 
-def test_fault_13_a_refused_job_fails_with_the_servers_words_and_the_rest_go_on(cluster):
+def test_a_refused_job_fails_with_the_servers_words_and_the_rest_go_on(cluster):
     tenant, name = cluster.tenant, cluster.tenant.namespace
     rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]}
     check = {"expression": "!('banned' in object.metadata.labels)", "message": "not in this lab"}
@@ -113,7 +113,7 @@ def test_fault_13_a_refused_job_fails_with_the_servers_words_and_the_rest_go_on(
 
 
 @pytest.mark.parametrize("deleted", ["pods", "jobs"])
-def test_fault_18_deleted_work_is_lost_and_never_retried_unasked(cluster, deleted):
+def test_deleted_work_is_lost_and_never_retried_unasked(cluster, deleted):
     cluster.daemon()
     job = cluster.sh("trap 'echo bye; exit 0' TERM; echo so far; sleep 600 & wait", "--retries", "3")
     cluster.printed(job, "so far")
@@ -124,7 +124,7 @@ def test_fault_18_deleted_work_is_lost_and_never_retried_unasked(cluster, delete
     cluster.assert_clean()
 
 
-def test_fault_18_a_newcomer_with_the_same_name_is_left_alone(cluster):
+def test_another_job_with_the_same_name_is_left_alone(cluster):
     job = cluster.sh("sleep 600")
     cluster.until(job, state="RUNNING", passes=True)
     name = cluster.cluster_job(job)["metadata"]["name"]
@@ -136,7 +136,7 @@ def test_fault_18_a_newcomer_with_the_same_name_is_left_alone(cluster):
     assert (found["uid"], found["generation"]) == (newcomer["metadata"]["uid"], 1)
 
 
-def test_fault_18_a_complete_job_counts_though_its_pod_is_gone(cluster):
+def test_a_complete_job_counts_though_its_pod_is_gone(cluster):
     job = cluster.sh("sleep 1")
     cluster.run("reconcile")
     eventually(lambda: cluster.cluster_job(job)["status"].get("completionTime"))
@@ -171,50 +171,50 @@ def test_a_log_that_cannot_be_read_is_not_silence(cluster, proxy):
 
 @pytest.mark.own_nodes
 def test_running_out_of_memory_is_named(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true", "--mem", "1G")
-    puppets.play(puppets.placed(job), "Failed", exitCode=137, why="OOMKilled")
+    nodes.set_status(nodes.scheduled_pod(job), "Failed", exitCode=137, why="OOMKilled")
     assert cluster.outcome(job) == ("FAILED", "OutOfMemory", 137)
     assert "larger --mem" in cluster.run("why", job).out
 
 
-def lose_contact(cluster, puppets, job):
+def lose_contact(cluster, nodes, job):
     """Do what Kubernetes does to a pod whose node has stopped answering."""
-    pod = puppets.placed(job)
-    puppets.play(pod, "Running")
+    pod = nodes.scheduled_pod(job)
+    nodes.set_status(pod, "Running")
     cluster.until(job, state="RUNNING")
     disruption = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}
-    puppets.play(pod, "Running", conditions=[disruption])
+    nodes.set_status(pod, "Running", conditions=[disruption])
     cluster.tenant.call("DELETE", f"pods/{pod['metadata']['name']}")
     return pod["spec"]["nodeName"]
 
 
 @pytest.mark.own_nodes
 def test_no_attempt_starts_until_a_lost_node_is_confirmed_gone_and_the_next_may_use_it_again(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true")
-    node = lose_contact(cluster, puppets, job)
+    node = lose_contact(cluster, nodes, job)
     eventually(lambda: f"waiting until {node} confirms" in cluster.run("why", job).out)
     assert "cancel --force" in cluster.json("why", job)["remedy"]
     time.sleep(3)
     assert cluster.job(job)["attempt_count"] == 1
     cluster.tenant.call("DELETE", f"nodes/{node}")
     cluster.until(job, attempt_count=2)
-    puppets.add(node)
-    assert puppets.placed(job, 2)["spec"]["nodeName"] == node
+    nodes.add(node)
+    assert nodes.scheduled_pod(job, 2)["spec"]["nodeName"] == node
     assert cluster.job(job)["attempts"][0]["reason"] == "NodeLost"
 
 
 @pytest.mark.own_nodes
 @pytest.mark.parametrize("way", ["timer", "force"])
 def test_waiting_for_a_lost_node_can_be_given_up(cluster, way):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.configure(cluster={"node_patience": "1s"} if way == "timer" else {})
     cluster.daemon()
     job = cluster.sh("true", "--retry-on", "none", "--grace", "1s")
-    lose_contact(cluster, puppets, job)
+    lose_contact(cluster, nodes, job)
     if way == "force":
         cluster.run("cancel", "--force", job)
     assert cluster.outcome(job)[1] == {"timer": "NodeLost", "force": "Requested"}[way]
@@ -233,13 +233,13 @@ BY_KUBELET = {"type": "DisruptionTarget", "status": "True", "reason": "Terminati
 def test_a_node_that_fails_its_pod_is_lost_and_the_retry_prefers_another(cluster, why, conditions, roles):
     if roles == "namespace":
         cluster.tenant.call("DELETE", f"clusterrolebindings/jobtracker-nodes{cluster.tenant.namespace}")
-    puppets = Puppets(cluster, 2)
+    nodes = ManualNodes(cluster, 2)
     cluster.daemon()
     job = cluster.sh("true")
-    pod = puppets.placed(job)
+    pod = nodes.scheduled_pod(job)
     cluster.tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": {"reason": why}})
-    puppets.play(pod, "Failed", exitCode=143, why="Error", conditions=conditions)
-    retry = puppets.placed(job, 2)["spec"]
+    nodes.set_status(pod, "Failed", exitCode=143, why="Error", conditions=conditions)
+    retry = nodes.scheduled_pod(job, 2)["spec"]
     assert cluster.job(job)["attempts"][0]["reason"] == "NodeLost" and retry["nodeName"] != pod["spec"]["nodeName"]
     # Karpenter starts no node for a pod that names one.
     affinity = json.dumps(retry["affinity"])
@@ -248,41 +248,42 @@ def test_a_node_that_fails_its_pod_is_lost_and_the_retry_prefers_another(cluster
 
 @pytest.mark.own_nodes
 def test_a_node_that_failed_a_check_is_ruled_out_by_a_label_and_named(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.configure(check={"disk": {"command": ["true"]}})
     cluster.daemon()
-    scan = cluster.start("scan", "disk", "--node", puppets.names[0])
-    puppets.play(puppets.placed("1"), "Failed", exitCode=1, why="Error")
+    scan = cluster.start("scan", "disk", "--node", nodes.names[0])
+    nodes.set_status(nodes.scheduled_pod("1"), "Failed", exitCode=1, why="Error")
     assert scan.wait(120) == 1
     job = cluster.sh("true")
     cluster.until(job, reason="Unschedulable")
-    assert f"keeps off {puppets.names[0]}" in cluster.run("why", job).out
+    assert f"keeps off {nodes.names[0]}" in cluster.run("why", job).out
     assert "matchFields" not in json.dumps(cluster.pod(job)["spec"]["affinity"])
-    puppets.add(new := f"{puppets.names[0]}-new")
-    assert puppets.placed(job)["spec"]["nodeName"] == new
+    nodes.add(new := f"{nodes.names[0]}-new")
+    assert nodes.scheduled_pod(job)["spec"]["nodeName"] == new
 
 
 @pytest.mark.own_nodes
 def test_a_pod_that_its_node_never_starts_fails_after_a_bounded_wait_and_is_not_run_again(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.configure(cluster={"start_patience": "2s"})
     cluster.daemon()
     ignored, half_made = cluster.sh("true", "--retries", "2"), cluster.sh("true")
     container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}
     status = {"containerStatuses": [container | {"state": {"waiting": {"reason": "ContainerCreating"}}}]}
-    cluster.tenant.call("PATCH", f"pods/{puppets.placed(half_made)['metadata']['name']}/status", {"status": status})
+    name = nodes.scheduled_pod(half_made)["metadata"]["name"]
+    cluster.tenant.call("PATCH", f"pods/{name}/status", {"status": status})
     for job in (ignored, half_made):
         assert (cluster.outcome(job), cluster.job(job)["attempt_count"]) == (("FAILED", "NotStarted", None), 1)
-        assert puppets.names[0] in cluster.job(job)["message"]
+        assert nodes.names[0] in cluster.job(job)["message"]
     cluster.assert_clean()
 
 
 @pytest.mark.own_nodes
 def test_a_kill_for_memory_is_told_though_the_job_exits_with_0(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true")
-    puppets.play(puppets.placed(job), "Succeeded", exitCode=0, why="OOMKilled")
+    nodes.set_status(nodes.scheduled_pod(job), "Succeeded", exitCode=0, why="OOMKilled")
     assert cluster.outcome(job) == ("SUCCEEDED", None, 0) and "memory" in cluster.job(job)["message"]
     assert cluster.job(job)["attempts"][0]["pods"][0]["containers"][0]["out_of_memory"] is True
     assert "out of memory" in cluster.run("why", job).out and "out of memory" in cluster.run("show", job).out
@@ -346,10 +347,10 @@ def test_a_job_that_prints_the_trackers_words_gets_its_own_advice(lab):
 
 @pytest.mark.own_nodes
 def test_a_pod_that_is_deleted_as_it_starts_may_have_run_and_its_job_says_so(cluster):
-    puppets = Puppets(cluster, 1)
+    nodes = ManualNodes(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true")
-    path = f"pods/{puppets.placed(job)['metadata']['name']}"
+    path = f"pods/{nodes.scheduled_pod(job)['metadata']['name']}"
     eventually(lambda: cluster.job(job)["node_names"])
     cluster.run("cancel", job)
     eventually(lambda: "deletionTimestamp" in cluster.tenant.call("GET", path)["metadata"])

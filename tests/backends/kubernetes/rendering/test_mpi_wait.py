@@ -7,7 +7,7 @@ import pytest
 from jobtracker.backends.kubernetes.rendering.mpi import AWAIT_WORKERS
 
 # Each pause is half a minute.
-STAGE = """
+FAKES = """
 now=0
 date() { echo $now; }
 sleep() { now=$((now + 30)); }
@@ -37,7 +37,7 @@ CASES = {
 @pytest.mark.parametrize(("sshd", "answer", "own_answer", "up_at", "expected"), CASES.values(), ids=list(CASES))
 def test_the_wait_lasts_only_while_it_can_succeed(sshd, answer, own_answer, up_at, expected):
     env = {"ANSWER": answer, "OWN_ANSWER": own_answer, "UP_AT": str(up_at)}
-    command = ["/bin/sh", "-c", STAGE + AWAIT_WORKERS, "wait", "launcher", sshd]
+    command = ["/bin/sh", "-c", FAKES + AWAIT_WORKERS, "wait", "launcher", sshd]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
     code, words, seconds = expected
     assert (done.returncode, int(done.stdout.split()[-1]), done.stderr) == (code, seconds, "")

@@ -1,4 +1,4 @@
-"""Images and roles in which the wrapper, the stop hook or an exec cannot be had."""
+"""Images and roles in which the wrapper, the stop hook or an exec cannot be used."""
 
 import pytest
 

@@ -57,9 +57,11 @@ class Run:
     def rotate(self, *, split=False, lines=50):
         """With `split`, in the middle of a line. The new file's lines span some seconds."""
         before = len(self.kubelet.followed)
-        self.kubelet.print(*[b"head %d, " % before] * split)
+        if split:
+            self.kubelet.print(b"head %d, " % before)
         self.kubelet.rotate()
-        self.kubelet.print(*[b"tail %d\n" % before] * split)
+        if split:
+            self.kubelet.print(b"tail %d\n" % before)
         self.print(lines)
         eventually(lambda: len(self.kubelet.followed) > before)
         self.kubelet.now += 10
@@ -120,12 +122,15 @@ def test_what_a_failed_stream_leaves_in_a_rotated_file_is_marked_in_its_place(ru
     stream = run.fall_behind()
     before = run.archived
     run.rotate()
-    give_up_on_silence() if fault == "hangs" else stream.close()
+    if fault == "hangs":
+        give_up_on_silence()
+    else:
+        stream.close()
     assert run.end() == Reading(lost=ROTATED)
     assert run.archived == before + GAP + b"".join(text for _, text in run.kubelet.files[1])
 
 
-def test_an_empty_file_excuses_only_a_stream_that_came_to_its_end(run, monkeypatch):
+def test_an_empty_new_file_is_a_gap_if_the_stream_had_not_finished_the_old_one(run, monkeypatch):
     monkeypatch.setattr(follower, "_END_SECONDS", 0.2)
     run.fall_behind()
     run.kubelet.rotate()
@@ -140,7 +145,7 @@ def test_a_rotation_after_the_last_line_is_no_gap(run):
     assert (run.end(), run.archived) == (Reading(), run.printed)
 
 
-def test_a_stream_that_was_opened_after_a_rotation_vouches_for_nothing(run):
+def test_a_stream_that_was_opened_after_a_rotation_does_not_hide_the_gap(run):
     run.print()
     run.copier.read(run.source)
     run.print()

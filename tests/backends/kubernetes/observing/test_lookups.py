@@ -1,4 +1,4 @@
-"""How often optional evidence is asked for. The server is played, since a real one cannot be slow to order."""
+"""How often optional evidence is asked for. The server is a fake, since a real one cannot be made slow."""
 
 from types import SimpleNamespace
 
