@@ -1,1 +1,4 @@
-"""Where work runs. Each backend keeps the contract in `contract.py`."""
+"""Where work runs. Each backend keeps the contract in `contract.py`, and is listed in `registry.py`.
+
+The local supervisor imports this package, so this file imports nothing.
+"""

@@ -1,11 +1,11 @@
 """What the reconciler needs from a place where work runs.
 
-Every method but `stop_strays` and `sweep` is about a job's latest attempt. Each may be repeated, and may be cut off by
-a crash at any point.
+A method that takes a job is about its latest attempt, except for `stop_strays`. Each may be repeated, may be cut off by
+a crash at any point, and raises BlockedError if it cannot do its work now.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jobtracker.domain.explanations import last_words
 from jobtracker.domain.facts import LogReport, Observed, Wait
@@ -20,7 +20,7 @@ IsOver = Callable[[JobId, str, int], bool]
 
 
 class BlockedError(Exception):
-    """The backend cannot look or act now. In an `outage`, that holds for every job."""
+    """The backend cannot observe or act now, for the reason in `wait`. In an `outage`, that holds for every job."""
 
     def __init__(self, wait: Wait, *, outage: bool = False) -> None:
         super().__init__(wait.message)
@@ -28,7 +28,20 @@ class BlockedError(Exception):
         self.outage = outage
 
 
+class Traits(NamedTuple):
+    """How backends differ, as far as the reconciler needs to know. They are known without opening the backend."""
+
+    # Calls cross a network. They mostly wait, they can meet an outage, and one that was given up can still arrive.
+    remote: bool
+    # Released work needs no scheduling and no image, so a command can afford to wait until it has started.
+    starts_at_once: bool
+    # Once the work has ended, its logs are already in the archive, so `read_logs` is quick.
+    logs_ready_at_end: bool
+
+
 class Backend(Protocol):
+    """An attempt goes through `create`, `release`, `observe`, perhaps `stop`, then `read_logs` and `reap`."""
+
     def target(self) -> str | None:
         """Which cluster and namespace this is, for a backend that can be pointed at several."""
 
@@ -38,7 +51,11 @@ class Backend(Protocol):
     def changed(self) -> set[str] | None:
         """The keys of the jobs that may look different since the last call; None for all."""
 
-    def observe(self, job: Job) -> Observed: ...
+    def failed_calls(self) -> int:
+        """How many calls over the network have failed since the backend was opened."""
+
+    def observe(self, job: Job) -> Observed:
+        """How the attempt stands. Its objects have been created."""
 
     def create(self, job: Job) -> dict[str, str]:
         """Make the attempt's objects, inert, or find those made before. Returns what identifies them."""
@@ -46,16 +63,17 @@ class Backend(Protocol):
     def release(self, job: Job) -> None:
         """Let the work start. However often this is called, it starts once."""
 
-    def stop(self, job: Job) -> None: ...
+    def stop(self, job: Job) -> None:
+        """Tell the work to stop within its grace, and return without waiting. Its logs stay readable."""
 
     def tend(self, job: Job) -> None:
-        """Keep a running attempt's logs flowing into the archive."""
+        """Keep up with a running attempt: archive its new output, and pass on any change that it has missed."""
 
     def read_logs(self, job: Job) -> LogReport:
         """Bring the archive up to date, and if the work has ended, make it durable."""
 
     def reap(self, job: Job, volumes: bool) -> bool:
-        """Delete the attempt's objects. Returns whether they are all confirmed gone."""
+        """Delete the attempt's objects, and if asked the job's volumes. Returns whether all are confirmed gone."""
 
     def stop_strays(self, job: Job) -> bool:
         """Stop and delete the attempts for which `job.is_stray`. Returns whether they are all confirmed gone."""
@@ -63,7 +81,8 @@ class Backend(Protocol):
     def sweep(self, is_over: IsOver) -> None:
         """Delete inert objects whose creation arrived after their attempt was over."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of connections and threads. The work goes on running."""
 
 
 def describe_logs(home: Home, job: Job) -> LogReport:

@@ -1,4 +1,4 @@
-"""What the daemon needs of the operating system: a bell that any process can ring, and systemd's socket."""
+"""What the daemon needs of the operating system: a pipe that wakes it, systemd's socket, and resource limits."""
 
 import ctypes
 import os
@@ -12,37 +12,43 @@ _M_ARENA_MAX = -8
 
 
 class WakePipe:
-    """A named pipe. While it is open, other processes can also tell that a daemon is there."""
+    """A named pipe that any thread, process or signal writes to, to end the daemon's wait for news.
+
+    While it is open, other processes can also tell that a daemon is there.
+    """
 
     def __init__(self, path: Path) -> None:
         path.unlink(missing_ok=True)
         os.mkfifo(path, 0o600)
         self.descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-        self._path, self._rung = path, False
+        self._path, self._written = path, False
 
-    def ring(self) -> None:
-        if not self._rung:
-            self._rung = True
+    def wake(self) -> None:
+        """Watches call this for every change, so it writes only once for each wait."""
+        if not self._written:
+            self._written = True
             with suppress(BlockingIOError):
                 os.write(self.descriptor, b".")
 
-    def wait(self, seconds: float | None) -> None:
+    def wait(self, seconds: float) -> None:
+        """Returns early on a wake-up, even one that came since the last wait."""
         select.select([self.descriptor], [], [], seconds)
         with suppress(BlockingIOError):
             os.read(self.descriptor, 2**16)
-        self._rung = False
+        self._written = False
 
     def remove(self) -> None:
-        """It stays open, since other threads may still ring it."""
+        """Remove its name, unless another daemon has taken that. It stays open, since threads may still write to it."""
         with suppress(OSError):
             if os.path.samestat(self._path.stat(), os.fstat(self.descriptor)):
                 self._path.unlink()
 
 
 def tell_systemd(message: str) -> None:
+    """As sd_notify(3). It does nothing outside systemd, and never blocks."""
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link, suppress(OSError):
-            link.sendto(message.encode(), f"\0{address[1:]}" if address.startswith("@") else address)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as sender, suppress(OSError):
+            sender.sendto(message.encode(), f"\0{address[1:]}" if address.startswith("@") else address)
 
 
 def share_one_heap() -> None:

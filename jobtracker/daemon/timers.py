@@ -15,6 +15,8 @@ _SMALLEST_JUMP = 5 * SECOND
 
 
 class Timers:
+    """Calls each function every so many seconds, in a thread."""
+
     def __init__(self, intervals: Mapping[Callable[[], None], float]) -> None:
         self._booted_at = clock() - uptime()
         self._scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
@@ -23,6 +25,7 @@ class Timers:
         self._scheduler.start()
 
     def follow_clock(self) -> None:
+        """Call this regularly. If the wall clock has jumped since the last call, every timer fires now."""
         before, self._booted_at = self._booted_at, clock() - uptime()
         if abs(jump := self._booted_at - before) >= _SMALLEST_JUMP:
             size = format_duration(round(abs(jump) / SECOND) * SECOND)

@@ -1,15 +1,13 @@
 """The threads beside the reconciler: one for each receiver, and one for the intake queue."""
 
 import logging
-import sqlite3
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 
 from jobtracker.config.model import Config
 from jobtracker.daemon.intake import Consumer
-from jobtracker.domain.errors import TrackerError
+from jobtracker.daemon.restarting import restart_on_error, traceback_if_bug
 from jobtracker.files.home import Home
 from jobtracker.notify.delivery import Deliverer
 from jobtracker.store.writer import Store
@@ -17,24 +15,26 @@ from jobtracker.store.writer import Store
 log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 5
+_RESTART_SECONDS = 30
 
 
 class DeliveryWorker(threading.Thread):
+    """Makes one receiver's deliveries, when `news` is set and every few seconds, until `stopped` is set."""
+
     def __init__(self, home: Home, receiver: str, config: Callable[[], Config]) -> None:
         super().__init__(daemon=True)
         self._home, self._receiver, self._config = home, receiver, config
         self.news, self.stopped = threading.Event(), threading.Event()
 
     def run(self) -> None:
-        while not self.stopped.is_set():
-            try:
-                self._work()
-            except Exception as error:
-                expected = isinstance(error, TrackerError | OSError | sqlite3.Error)
-                log.error("deliveries to %s are on hold: %s", self._receiver, error, exc_info=not expected)
-                time.sleep(6 * _IDLE_SECONDS)
+        restart_on_error(self._deliver_until_stopped, pause_seconds=_RESTART_SECONDS, report=self._report)
 
-    def _work(self) -> None:
+    def _report(self, error: BaseException) -> None:
+        log.error("deliveries to %s are on hold: %s", self._receiver, error, exc_info=traceback_if_bug(error))
+
+    def _deliver_until_stopped(self) -> None:
+        if self.stopped.is_set():
+            return
         with closing(Store(self._home)) as store:
             deliverer = Deliverer(store, self._receiver)
             while not self.stopped.is_set():
@@ -52,6 +52,7 @@ class Workers:
         self.configure(config)
 
     def configure(self, config: Config) -> None:
+        """Start and stop threads to match the config."""
         self._config = config
         for name in self._delivery_workers.keys() - config.notify.keys():
             self._delivery_workers.pop(name).stopped.set()
@@ -65,7 +66,8 @@ class Workers:
             self._consumer = Consumer(self._home, config.intake, lambda: self._config)
             self._consumer.start()
 
-    def announce(self) -> None:
+    def wake(self) -> None:
+        """Have every receiver's thread look for new deliveries now."""
         for worker in self._delivery_workers.values():
             worker.news.set()
 

@@ -30,20 +30,23 @@ def parse_dependencies(text: str) -> list[Dependency]:
     return found
 
 
-def judge_dependencies(states: Mapping[Dependency, frozenset[str]], now: Millis) -> ev.JobEvent | None:
-    """`states` gives, for each dependency, the states that the jobs it names are in."""
+def decide_dependencies(states: Mapping[Dependency, frozenset[str]], now: Millis) -> ev.JobEvent | None:
+    """The event that unblocks a job or cancels it, or None if it must wait on.
+
+    `states` gives, for each of its dependencies, the states of the jobs that the dependency names.
+    """
     met = True
     for dependency, seen in states.items():
         done = seen <= FINAL_STATES
         unsuccessful = sorted(seen & FINAL_STATES - {State.SUCCEEDED})
         if dependency.kind == "afterok" and unsuccessful:
-            return _never(dependency, unsuccessful[0], now)
+            return _never_met(dependency, unsuccessful[0], now)
         if dependency.kind == "afternotok" and done and not unsuccessful:
-            return _never(dependency, State.SUCCEEDED, now)
+            return _never_met(dependency, State.SUCCEEDED, now)
         met = met and done
     return ev.DependenciesMet() if met else None
 
 
-def _never(dependency: Dependency, state: str, now: Millis) -> ev.Finished:
+def _never_met(dependency: Dependency, state: str, now: Millis) -> ev.Finished:
     message = f"{dependency} can never be met: job {dependency.on} ended as {state}"
     return ev.Finished(now, Outcome(State.CANCELLED, Reason.DEPENDENCY_FAILED, message))

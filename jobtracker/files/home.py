@@ -124,7 +124,7 @@ class Home:
             return False
         return True
 
-    def beat(self, at: Millis, problem: str | None) -> None:
+    def write_heartbeat(self, at: Millis, problem: str | None) -> None:
         beat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
         replace_file(self._heartbeat, json.dumps(beat).encode())
 

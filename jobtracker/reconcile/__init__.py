@@ -1,1 +1,1 @@
-"""Make the backends match the log: observe, decide, record, and only then act."""
+"""Make the backends match the event log: observe, decide, record, and only then act."""

@@ -1,11 +1,11 @@
-"""Move waiting jobs on: settle their dependencies, then record the intent to launch those that have room."""
+"""The waiting jobs: settle their dependencies, then record the intent to launch those that have room."""
 
 import logging
 from collections.abc import Callable, Mapping
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import Lane, admit, plan_attempt
-from jobtracker.domain.dependencies import SINGLETON, judge_dependencies
+from jobtracker.domain.dependencies import SINGLETON, decide_dependencies
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
@@ -17,19 +17,21 @@ from jobtracker.store.writer import Store, Transaction
 
 log = logging.getLogger(__name__)
 
-# More would keep a round, and with it every time limit, waiting on a long row of creations.
+# The most jobs admitted in one round. With more, creating them all would delay the checks of time limits.
 PER_ROUND = 100
-# Only the head of a queue is told why it waits, since each telling is an event.
-_TOLD = 20
+# Only this many jobs at the head of a lane get their reason for waiting recorded, since each record is an event.
+_WAITS_RECORDED_PER_LANE = 20
+# How long the users' recent usage is cached.
 _USAGE_LIFETIME = 2 * SECOND
 
-# Says why a job may not start, if it may not.
+# Says why the site's rules, as they stand now, do not let a job start. None if they do.
 Objection = Callable[[Job], str | None]
 
 
 def settle_dependencies(transaction: Transaction) -> bool:
-    """Returns whether any was met or found hopeless."""
+    """Unblock the jobs whose dependencies are met, and cancel those whose never can be. Returns whether any were."""
     store, settled = transaction.store, False
+    # For `singleton`: by user and job name, the oldest unfinished job.
     namesakes: dict[tuple[str, str], int] = {}
     known: dict[Dependency, frozenset[str]] = {}
     for number in worklist.worth_judging(store):
@@ -41,10 +43,10 @@ def settle_dependencies(transaction: Transaction) -> bool:
                 is_first = namesakes[submitted.user, submitted.spec.name] == number
                 states[dependency] = frozenset(() if is_first else {State.PENDING})
             else:
-                states[dependency] = known[dependency] = known.get(dependency) or worklist.states_behind(
-                    store, dependency
-                )
-        if event := judge_dependencies(states, transaction.now):
+                if not known.get(dependency):
+                    known[dependency] = worklist.states_behind(store, dependency)
+                states[dependency] = known[dependency]
+        if event := decide_dependencies(states, transaction.now):
             settled = True
             for job_id, version in worklist.blocked_tasks(store, number).items():
                 transaction.append(store.load(job_id, version), [event])
@@ -53,20 +55,21 @@ def settle_dependencies(transaction: Transaction) -> bool:
 
 
 class Admitter:
+    """Feeds the store's queues to the pure `admit`, and records what it decides."""
+
     def __init__(self, store: Store, objection: Objection) -> None:
         self._store, self._objection = store, objection
         self._usage: dict[str, float] = {}
         self._usage_at = 0
 
     def admit(
-        self, transaction: Transaction, policy: Policy, targets: Mapping[str, str | None], problems: Mapping[str, Wait]
+        self, transaction: Transaction, policy: Policy, targets: Mapping[str, str | None], outages: Mapping[str, Wait]
     ) -> bool:
-        """`targets` has the backends that can be used now, `problems` the others. Returns whether more may fit."""
-        store, jobs = self._store, []
-        objections: dict[int, str | None] = {}
+        """`targets` has the backends that can be used now, `outages` the others. Returns whether more may fit."""
+        store, more_may_fit = self._store, False
         lanes = worklist.lanes(store)
         open_lanes = [lane for lane in lanes if lane.backend in targets]
-        waits: dict[Lane, Wait | None] = {lane: problems[lane.backend] for lane in lanes if lane.backend in problems}
+        waits: dict[Lane, Wait | None] = {lane: outages[lane.backend] for lane in lanes if lane.backend in outages}
         if open_lanes:
             live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
             usage = self._recent_usage(transaction.now, policy) if len({lane.user for lane in lanes}) > 1 else {}
@@ -75,26 +78,36 @@ class Admitter:
             )
             waits |= admission.held_back
             jobs = [store.load(job_id) for job_id in admission.admitted]
-            target = next(filter(None, (targets[job.spec.backend] for job in jobs)), None)
-            if target and worklist.pinned_cluster(store) is None:
-                transaction.append_to(worklist.STORE_STREAM, ev.ClusterPinned(target))
-            unhealthy = worklist.failed_checks(store) if target else {}
-            for job in jobs:
-                if job.id.number not in objections:
-                    objections[job.id.number] = self._judge(job)
-                if objection := objections[job.id.number]:
-                    transaction.append(job, [ev.SuspendRequested(f"held because it may no longer start. {objection}")])
-                else:
-                    transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
-            transaction.flush()
+            any_held = self._plan_attempts(transaction, jobs, policy, targets)
+            # A job that was held instead leaves its room to the next.
+            more_may_fit = len(jobs) == PER_ROUND or any_held
         for lane, wait in waits.items():
-            for job_id, version in worklist.head_of(store, lane, _TOLD).items():
+            for job_id, version in worklist.head_of(store, lane, _WAITS_RECORDED_PER_LANE).items():
                 if (job := store.load(job_id, version)).wait != wait:
                     transaction.append(job, [ev.Waiting(wait)])
-        # A job that was held instead leaves its room to the next.
-        return len(jobs) == PER_ROUND or any(objections.values())
+        return more_may_fit
 
-    def _judge(self, job: Job) -> str | None:
+    def _plan_attempts(
+        self, transaction: Transaction, jobs: list[Job], policy: Policy, targets: Mapping[str, str | None]
+    ) -> bool:
+        """Plan an attempt for each job, or hold it if the site's rules object. Returns whether any was held."""
+        target = next(filter(None, (targets[job.spec.backend] for job in jobs)), None)
+        if target and worklist.pinned_cluster(self._store) is None:
+            transaction.append_to(worklist.STORE_STREAM, ev.ClusterPinned(target))
+        unhealthy = worklist.failed_checks(self._store) if target else {}
+        # The tasks of an array are checked once for all.
+        objections: dict[int, str | None] = {}
+        for job in jobs:
+            if job.id.number not in objections:
+                objections[job.id.number] = self._objection_to(job)
+            if objection := objections[job.id.number]:
+                transaction.append(job, [ev.SuspendRequested(f"held because it may no longer start. {objection}")])
+            else:
+                transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
+        transaction.flush()
+        return any(objections.values())
+
+    def _objection_to(self, job: Job) -> str | None:
         try:
             return self._objection(job)
         except (TypeError, ValueError, LookupError, AttributeError) as error:

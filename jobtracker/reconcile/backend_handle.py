@@ -1,64 +1,94 @@
-"""A backend, connected when it is first needed, and left alone for a while when it is in trouble."""
+"""A backend that is opened when it is first needed, and left alone for a while after an outage.
+
+Nothing here sleeps: during an outage the pass goes on with other jobs, and a later pass tries the backend again.
+"""
 
 import logging
 from collections.abc import Callable
 
-from jobtracker.backends.contract import Backend, BlockedError
+from jobtracker.backends.contract import Backend, BlockedError, Traits
+from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError, check_pinned
 from jobtracker.domain.facts import Wait
-from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.store.worklist import pinned_elsewhere
 
 log = logging.getLogger(__name__)
 
-_LONGEST_PAUSE = 10 * SECOND
-# After this long, the settings are read again in case they have been mended.
-_RECONNECT_AFTER = 20 * SECOND
+_SHORTEST_PAUSE, _LONGEST_PAUSE = SECOND, 10 * SECOND
+# In an outage this long, the backend is opened anew, in case its kubeconfig has been corrected.
+_REOPEN_AFTER = 20 * SECOND
 
 
 class BackendHandle:
-    def __init__(self, connect: Callable[[], Backend]) -> None:
-        self._connect = connect
-        self.backend: Backend | None = None
-        self.problem: Wait | None = None
-        self.fresh = False
-        self.retry_at = 0
-        self._troubled_since = 0
-        self._connected_at = 0
+    """`outage` says why the backend cannot be used, and `retry_at` when it will next be tried."""
 
-    def ready(self, pin: Callable[[], str | None], now: Millis) -> Backend | None:
-        """The backend, with a reading no older than this pass; None while there is a `problem`."""
-        if self.fresh:
-            return self.backend
-        if self.problem and now < self.retry_at <= now + _LONGEST_PAUSE:
-            return None
-        if self.problem and min(abs(now - self._connected_at), abs(now - self._troubled_since)) > _RECONNECT_AFTER:
-            self.close()
-        try:
-            if self.backend is None:
-                self.backend, self._connected_at = self._connect(), now
-            target = self.backend.target()
-            if target is not None and (pinned := pin()) not in (None, target):
+    def __init__(self, open_backend: Callable[[], Backend], traits: Traits) -> None:
+        self.traits = traits
+        self.outage: Wait | None = None
+        self.retry_at: Millis = 0
+        self._open_backend = open_backend
+        self._backend: Backend | None = None
+        self._refreshed = False
+        self._outage_since = self._opened_at = 0
+        self._failed_calls_of_closed = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._backend is not None
+
+    @property
+    def current(self) -> Backend | None:
+        """The backend, if it has been refreshed in this pass and has met no outage since."""
+        return self._backend if self._refreshed else None
+
+    @property
+    def failed_calls(self) -> int:
+        """In total, however often the backend has been opened."""
+        return self._failed_calls_of_closed + (self._backend.failed_calls() if self._backend else 0)
+
+    def begin_pass(self) -> None:
+        self._refreshed = False
+
+    def get(self, pinned: Callable[[], str | None], now: Millis) -> Backend | None:
+        """The backend, opened and refreshed if this pass has not yet done so; None during an outage.
+
+        `pinned` reads which cluster the store belongs to. A backend that points at another one is not used.
+        """
+        if self._refreshed:
+            return self._backend
+        if self.outage:
+            # The upper bound and the absolute values allow for a clock that was set back.
+            if now < self.retry_at <= now + _LONGEST_PAUSE:
+                return None
+            if min(abs(now - self._opened_at), abs(now - self._outage_since)) > _REOPEN_AFTER:
                 self.close()
-                raise BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, pinned_elsewhere(pinned, target)))
-            self.backend.refresh()
+        try:
+            if self._backend is None:
+                self._backend, self._opened_at = self._open_backend(), now
+            if (target := self._backend.target()) is not None:
+                check_pinned(target, pinned())
+            self._backend.refresh()
         except BlockedError as error:
-            self.trip(error.wait, now)
+            if isinstance(error, WrongClusterError):
+                self.close()
+            self.note_outage(error.wait, now)
             return None
-        if self.problem:
+        if self.outage:
             log.info("the cluster answers again")
-        self.problem, self.fresh = None, True
-        return self.backend
+        self.outage, self._refreshed = None, True
+        return self._backend
 
-    def trip(self, problem: Wait, now: Millis) -> None:
-        if self.problem is None:
-            self._troubled_since = now
-        if problem != self.problem:
-            log.warning("cluster jobs are on hold: %s", problem.message)
-        self.problem, self.fresh = problem, False
-        self.retry_at = now + min(max(now - self._troubled_since, SECOND), _LONGEST_PAUSE)
+    def note_outage(self, wait: Wait, now: Millis) -> None:
+        """Stop using the backend, for as long again as the outage has lasted, within bounds."""
+        if self.outage is None:
+            self._outage_since = now
+        if wait != self.outage:
+            log.warning("cluster jobs are on hold: %s", wait.message)
+        self.outage, self._refreshed = wait, False
+        self.retry_at = now + min(max(now - self._outage_since, _SHORTEST_PAUSE), _LONGEST_PAUSE)
 
     def close(self) -> None:
-        backend, self.backend, self.fresh = self.backend, None, False
+        """The next `get` opens the backend again."""
+        self._failed_calls_of_closed = self.failed_calls
+        backend, self._backend, self._refreshed = self._backend, None, False
         if backend:
             backend.close()

@@ -1,115 +1,145 @@
-"""Passes made by a command instead of the daemon, which take the lock for one pass at a time."""
+"""Passes made by a command instead of the daemon: `reconcile`, and `run` or `wait` when no daemon is there.
+
+The lock is taken for one pass at a time, so that several commands can take turns and a daemon can take over.
+"""
 
 import time
 from enum import Enum, auto
 
+from jobtracker.backends.registry import BACKENDS
 from jobtracker.config.model import Config
 from jobtracker.domain.facts import Outlook
 from jobtracker.domain.job import Job
-from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import Phase, Reason, State
+from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock
 from jobtracker.notify.delivery import deliver_once
-from jobtracker.reconcile.passes import Passes
+from jobtracker.reconcile.passes import Passes, PassResult
 from jobtracker.store import worklist
 
-_LONGEST_PASS_SECONDS = 50
+_LONGEST_LOCK_SECONDS = 50
 _SETTLING_SECONDS = 5
-# With nothing but jobs that may wait for ever, or objects that will not go, this much quiet counts as idle.
-_QUIET_SECONDS, _QUIET_SECONDS_IF_REAPING = 10, 60
-_SHORTEST_POLL, _SHORTEST_CLUSTER_POLL, _LONGEST_POLL = 0.01, 0.2, 0.5
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
 
 
-class _Prospect(Enum):
-    MOVING = auto()
-    REAPING = auto()
-    STUCK = auto()
-    IDLE = auto()
+class _Activity(Enum):
+    """What is left to wait for."""
+
+    PROGRESSING = auto()  # something will change by itself
+    REAPING = auto()  # only objects that are slow to be deleted
+    STUCK = auto()  # only jobs that may wait for ever
+    NOTHING = auto()
+
+
+# How long no event must have been recorded before `until_idle` returns.
+_QUIET_SECONDS = {_Activity.NOTHING: 0, _Activity.STUCK: 10, _Activity.REAPING: 60}
 
 
 class CommandPasses:
+    """End with `finish`, or with `close` to leave out the deliveries."""
+
     def __init__(self, home: Home, config: Config) -> None:
         self._home = home
-        self.runner = Passes(home, config)
-        self._seq, self._news_at = -1, time.monotonic()
+        self._passes = self.runner = Passes(home, config)
+        self._store = self._passes.store
+        self._last_result = PassResult()
+        self._last_seq, self._last_event_at = -1, time.monotonic()
+
+    @property
+    def problem(self) -> str | None:
+        """Why the last pass could not work on cluster jobs."""
+        return self._last_result.problem
 
     def try_pass(self) -> bool:
-        """False if another reconciler holds the lock."""
-        deadline = time.monotonic() + _LONGEST_PASS_SECONDS
+        """Make a pass, and more while work is left over. Returns False if another reconciler holds the lock."""
+        deadline = time.monotonic() + _LONGEST_LOCK_SECONDS
         with self._home.lock() as taken:
-            while taken and self.runner.one_pass() and time.monotonic() < deadline:
-                pass
+            if taken:
+                self._last_result = self._passes.run_pass()
+                while self._last_result.again and time.monotonic() < deadline:
+                    self._last_result = self._passes.run_pass()
         return taken
 
     def rest(self) -> None:
-        """Sleep for longer, the longer nothing has happened."""
-        shortest = _SHORTEST_CLUSTER_POLL if self.runner.uses_cluster else _SHORTEST_POLL
-        time.sleep(min(max(self._quiet_for() / 4, shortest), _LONGEST_POLL))
+        """Sleep until the next pass. A command is not told of news, so it polls, less often the quieter it is."""
+        shortest = max(self._last_result.pause / SECOND, _SHORTEST_POLL_SECONDS)
+        time.sleep(min(max(self._quiet_seconds() / 4, shortest), _LONGEST_POLL_SECONDS))
 
     def settle(self) -> None:
-        """See through what is a moment from done, since the next pass may be minutes away."""
+        """Go on for a few seconds while a job is about to start, stop or be reaped. The next pass may be far off."""
         deadline = time.monotonic() + _SETTLING_SECONDS
-        while not self.runner.problem and self._is_settling() and time.monotonic() < deadline:
+        while not self.problem and self._is_settling() and time.monotonic() < deadline:
             self.rest()
             if not self.try_pass():
                 return
 
     def until_idle(self) -> None:
-        patience = {_Prospect.IDLE: 0, _Prospect.STUCK: _QUIET_SECONDS, _Prospect.REAPING: _QUIET_SECONDS_IF_REAPING}
+        """Make passes until no job is running or able to start, and all is reaped."""
         while True:
-            prospect = self._prospect(own_pass=self.try_pass())
-            if prospect in patience and self._quiet_for() >= patience[prospect]:
+            activity = self._activity(own_pass=self.try_pass())
+            if activity is not _Activity.PROGRESSING and self._quiet_seconds() >= _QUIET_SECONDS[activity]:
                 return
             self.rest()
 
     def finish(self) -> None:
-        """Deliveries come last, and outside the lock, so that a dead receiver holds up no job."""
+        """Make the deliveries and write the metrics file, unless a daemon does; then close.
+
+        This comes last, and outside the lock, so that a dead receiver holds up no job.
+        """
         try:
             if not self._home.daemon_is_listening():
-                deliver_once(self._home, self.runner.config.notify)
-                self.runner.write_metrics_file()
+                deliver_once(self._home, self._passes.config.notify)
+                self._passes.write_metrics_file()
         finally:
-            self.runner.close()
+            self.close()
 
-    def _quiet_for(self) -> float:
-        if (seq := self.runner.store.last_seq()) != self._seq:
-            self._seq, self._news_at = seq, time.monotonic()
-        return time.monotonic() - self._news_at
+    def close(self) -> None:
+        self._passes.close()
 
-    def _live(self) -> list[Job]:
-        store = self.runner.store
-        return [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
+    def _quiet_seconds(self) -> float:
+        """Since a new event was last noticed."""
+        if (seq := self._store.last_seq()) != self._last_seq:
+            self._last_seq, self._last_event_at = seq, time.monotonic()
+        return time.monotonic() - self._last_event_at
+
+    def _live_jobs(self) -> list[Job]:
+        versions = worklist.in_phase(self._store, Phase.LIVE)
+        return [self._store.load(job_id, version) for job_id, version in versions.items()]
 
     def _is_settling(self) -> bool:
-        return any(map(_is_in_between, self._live())) or bool(worklist.due(self.runner.store, clock()))
+        return any(map(_is_about_to_change, self._live_jobs())) or bool(worklist.due(self._store, clock()))
 
-    def _prospect(self, *, own_pass: bool) -> _Prospect:
-        store, live = self.runner.store, self._live()
-        outage = self.runner.problem if own_pass else self._home.last_beat().get("problem")
-        if any(_can_move(job) and (job.spec.backend == LOCAL or not outage) for job in live):
-            return _Prospect.MOVING
+    def _activity(self, *, own_pass: bool) -> _Activity:
+        """Without `own_pass`, another reconciler has the lock, and only its heartbeat tells of an outage."""
+        store, live = self._store, self._live_jobs()
+        outage = self.problem if own_pass else self._home.last_beat().get("problem")
+        reachable = [job for job in live if not (outage and BACKENDS[job.spec.backend].traits.remote)]
+        if any(map(_will_progress, reachable)):
+            return _Activity.PROGRESSING
         if outage:
-            return _Prospect.STUCK
-        if worklist.awaits_retry(store) or self.runner.scanner.under_way:
-            return _Prospect.MOVING
+            return _Activity.STUCK
+        if worklist.awaits_retry(store) or self._passes.scanner.under_way:
+            return _Activity.PROGRESSING
         if worklist.due(store, clock()):
-            return _Prospect.REAPING
+            return _Activity.REAPING
         # Another reconciler may not have got round to what is waiting.
         waiting = not own_pass and (worklist.lanes(store) or worklist.worth_judging(store))
-        return _Prospect.STUCK if live or waiting else _Prospect.IDLE
+        return _Activity.STUCK if live or waiting else _Activity.NOTHING
 
 
-def _is_in_between(job: Job) -> bool:
-    starting_here = job.spec.backend == LOCAL and job.state is State.PENDING
-    return not job.wait and bool(starting_here or job.attempt.stop or job.attempt.outcome)
+def _is_about_to_change(job: Job) -> bool:
+    starting = job.state is State.PENDING and BACKENDS[job.spec.backend].traits.starts_at_once
+    return not job.wait and bool(starting or job.attempt.stop or job.attempt.outcome)
 
 
-def _can_move(job: Job) -> bool:
+def _will_progress(job: Job) -> bool:
+    """Whether a live job will start, end or be given up in bounded time, with nobody's help."""
     wait = job.wait
     if wait is None:
         return job.spec.managed or job.state is State.RUNNING
     if wait.reason in (Reason.CLUSTER_UNREACHABLE, Reason.FORBIDDEN, Reason.INTERNAL_ERROR):
         return False
     if wait.reason == Reason.STARTING:
-        return job.attempt.outcome is not None or job.attempt.stop is None
+        awaits_confirmation_of_stop = job.attempt.stop is not None and job.attempt.outcome is None
+        return not awaits_confirmation_of_stop
     return wait.outlook is not Outlook.OPEN or job.state is State.RUNNING

@@ -1,4 +1,4 @@
-"""When a job is next worth a look, and how soon an action may be repeated. None of this needs to survive a crash."""
+"""When a job is next checked, and how soon an action on it may be repeated. None of this needs to survive a crash."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,17 @@ from jobtracker.domain.job import Job
 from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND, Millis
 
-_FIRST_PAUSE, _LONGEST_PAUSE = SECOND // 20, 8 * SECOND
-_WHILE_STEADY, _WHILE_UNSETTLED, _FOR_EACH_JOB = 10 * SECOND, SECOND, SECOND // 50
+# The delay before the same action is taken again. It doubles each time.
+_FIRST_DELAY, _LONGEST_DELAY = SECOND // 20, 8 * SECOND
+# The time between checks of a job of which there is no news. A job that simply runs gets the longest. Any other gets
+# the shortest, or more if there are so many jobs that checking them all would keep the reconciler busy.
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = SECOND, 10 * SECOND
+_INTERVAL_PER_JOB = SECOND // 50
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
-    """What an action found out, for the next decision to use."""
+class Reply:
+    """What the backend replied to an action, for the next decision to use."""
 
     handles: dict[str, str] | None = None
     logs: LogReport | None = None
@@ -24,40 +28,48 @@ class Answer:
 
 @dataclass(slots=True)
 class Pace:
+    """What the reconciler remembers of one job from round to round."""
+
     backend: str | None = None
+    # The job's version at the last check, and when the next check is due.
     version: int = -1
-    look_at: Millis = 0
-    answer: Answer | None = None
-    # The attempt that the answer is about. Between two passes of a command, another reconciler may move the job on.
-    attempt: int = 0
+    check_at: Millis = 0
+    # The last action, and its reply until that has been used.
     action: Action | None = None
-    act_at: Millis = 0
-    pause: Millis = 0
-    # How far the backend's clock, by which limits go, was ahead of ours at the last look.
+    reply: Reply | None = None
+    # The attempt that those are about. Between two passes of a command, another reconciler may begin a new one.
+    attempt: int = 0
+    repeat_at: Millis = 0
+    repeat_delay: Millis = 0
+    # How far the backend's clock, by which limits go, was ahead of ours at the last check.
     clock_offset: Millis = 0
 
-    def hasten(self) -> None:
-        """The backend has news of the job, which may be the deletion that reaping waits for."""
-        self.look_at = 0
-        if isinstance(self.action, Reap):
-            self.act_at = 0
+    def is_due(self, version: int, now: Millis) -> bool:
+        """Whether to check the job now. `version` is the one that it has in the store."""
+        # The upper bound allows for a clock that was set back.
+        return self.reply is not None or version != self.version or not now < self.check_at <= now + _LONGEST_INTERVAL
 
     def may_take(self, action: Action, now: Millis) -> bool:
-        return action != self.action or not now < self.act_at <= now + _LONGEST_PAUSE
+        return action != self.action or not now < self.repeat_at <= now + _LONGEST_DELAY
 
-    def took(self, action: Action, now: Millis) -> None:
-        self.pause = min(2 * self.pause, _LONGEST_PAUSE) if action == self.action else _FIRST_PAUSE
-        self.action, self.act_at = action, now + self.pause
+    def note_news(self) -> None:
+        """The backend has news of the job, which may be the deletion that reaping waits for."""
+        self.check_at = 0
+        if isinstance(self.action, Reap):
+            self.repeat_at = 0
 
-    def looked(self, job: Job, now: Millis, *, waiting_to_act: bool, among: int) -> None:
-        """`among` is the number of jobs under way. News of a job brings a look at once, however many there are."""
+    def note_action(self, job: Job, action: Action, reply: Reply, now: Millis) -> None:
+        self.repeat_delay = min(2 * self.repeat_delay, _LONGEST_DELAY) if action == self.action else _FIRST_DELAY
+        self.action, self.repeat_at = action, now + self.repeat_delay
+        self.reply, self.attempt = reply, len(job.attempts)
+
+    def note_check(self, job: Job, now: Millis, *, waiting_to_act: bool, jobs_under_way: int) -> None:
+        """Set the next check: after an interval, or sooner if the time limit expires or an action may be repeated."""
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
-        pause = _WHILE_STEADY if steady else min(max(_WHILE_UNSETTLED, among * _FOR_EACH_JOB), _WHILE_STEADY)
-        expiry = limit_expires_at(job)
-        times = [now + pause, None if expiry is None else expiry - self.clock_offset]
-        times.append(self.act_at if waiting_to_act else None)
-        self.version, self.look_at = job.version, min(at for at in times if at is not None and at > now)
-
-    def is_due(self, version: int, now: Millis) -> bool:
-        # The second test covers a clock that was set back.
-        return self.answer is not None or version != self.version or not now < self.look_at <= now + _WHILE_STEADY
+        unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+        times = [now + (_LONGEST_INTERVAL if steady else unsteady_interval)]
+        if (expiry := limit_expires_at(job)) is not None:
+            times.append(expiry - self.clock_offset)
+        if waiting_to_act:
+            times.append(self.repeat_at)
+        self.version, self.check_at = job.version, min(at for at in times if at > now)

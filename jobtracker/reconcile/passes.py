@@ -1,20 +1,17 @@
-"""One whole pass: schedules, scans, then the reconciler."""
+"""One whole pass: the schedules, then the jobs, then the scans."""
 
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from jobtracker.backends.contract import Backend
-from jobtracker.backends.local.backend import LocalBackend
+from jobtracker.backends.registry import BACKENDS, BackendKind, Wake, must_reopen
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
-from jobtracker.domain.spec import KUBERNETES, LOCAL
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.jobs.commands import objection_to_start
@@ -26,80 +23,77 @@ from jobtracker.schedules.ticker import Ticker
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
 
-if TYPE_CHECKING:
-    from jobtracker.backends.kubernetes.connection.api import Api
-
 log = logging.getLogger(__name__)
 
 _CALLS_AT_ONCE = 4
-_BREATHER_PER_JOB, _LONGEST_BREATHER = 0.001, 0.25
-_HEARTBEAT = 5 * SECOND
+_PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE = 1, 250
+_PAUSE_BETWEEN_LISTINGS = 200
+_HEARTBEAT_INTERVAL = 5 * SECOND
+
+
+class PassResult(NamedTuple):
+    """When to make the next pass: at once if `again`; otherwise after `pause`, on news or at `due_at`."""
+
+    # The pass stopped with work left over. `pause` and `due_at` are then not set.
+    again: bool = False
+    # The least time to leave before the next pass, even if there is news.
+    pause: Millis = 0
+    # The earliest time limit, delay, schedule or retry that is known to need a pass. None if there is none.
+    due_at: Millis | None = None
+    # Why cluster jobs cannot be worked on, for people to read.
+    problem: str | None = None
 
 
 class Passes:
-    """The caller holds the lock during `one_pass`. With `wake`, it watches the cluster and calls that on news."""
+    """Makes passes, and keeps the store, the backends and their caches open from one to the next.
 
-    def __init__(self, home: Home, config: Config, wake: Callable[[], None] | None = None) -> None:
+    With `wake`, backends watch for news and call it when there is some. Without, each pass asks them afresh.
+    """
+
+    def __init__(self, home: Home, config: Config, wake: Wake | None = None) -> None:
         self.config, self._wake = config, wake
         self.store = Store(home)
         self.metrics = Metrics(home)
         self.scanner = Scanner(self.store)
         self._ticker = Ticker(self.store)
         self._pool = ThreadPoolExecutor(_CALLS_AT_ONCE)
-        self._links = {
-            LOCAL: BackendHandle(lambda: LocalBackend(home, self.config.logs.max_size)),
-            KUBERNETES: BackendHandle(self._connect),
-        }
-        self.reconciler = Reconciler(self.store, self._links, config.policy, clock, self._pool, self._objection)
-        self._api: Api | None = None
-        self._api_errors = 0
-        self._beat: tuple[Millis, str | None] = (0, None)
+        self._backends = {name: self._handle_for(kind) for name, kind in BACKENDS.items()}
+        self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._pool, self._objection)
+        self._failed_calls = 0
+        self._heartbeat_at: Millis = 0
+        self._heartbeat_problem: str | None = None
         if held := hold_if_restored(self.store, clock()):
             log.warning(
                 "the store is older than it was, so %d waiting jobs are held; see `jobtracker history -s S`", held
             )
 
-    @property
-    def problem(self) -> str | None:
-        """Why cluster jobs cannot be worked on."""
-        wait = self._links[KUBERNETES].problem
-        return wait.message if wait else None
-
-    @property
-    def uses_cluster(self) -> bool:
-        return self._api is not None
-
-    def one_pass(self) -> bool:
-        """Returns whether there is more to do at once."""
+    def run_pass(self) -> PassResult:
+        """The caller holds the store's lock."""
         self.store.files.check()
         began, policy = time.monotonic(), self.config.policy
         self._ticker.run(self.config, clock())
-        busy = self.reconciler.run_pass()
-        busy |= self.scanner.run(policy, clock())
-        errors = self._api.errors if self._api else 0
-        self.metrics.note_pass(time.monotonic() - began, errors - self._api_errors)
-        self._api_errors = errors
-        self._show_life(clock())
-        return busy
+        again = self.reconciler.run_rounds()
+        again |= self.scanner.run(policy, clock())
+        self._update_metrics(time.monotonic() - began)
+        problem = self.problem
+        self._write_heartbeat(problem, clock())
+        if again:
+            return PassResult(again=True, problem=problem)
+        return PassResult(pause=self._pause(), due_at=self._next_due_at(), problem=problem)
 
-    def next_due_at(self) -> Millis | None:
-        retry_at = self._links[KUBERNETES].retry_at if self.problem else None
-        return min(filter(None, (self.reconciler.next_look_at(), self._ticker.next_at, retry_at)), default=None)
-
-    def breather(self) -> float:
-        """Seconds to let news pile up. With many jobs in the cluster, one pass for much of it costs far less."""
-        return min(self.reconciler.under_way(KUBERNETES) * _BREATHER_PER_JOB, _LONGEST_BREATHER)
+    @property
+    def problem(self) -> str | None:
+        """Why cluster jobs cannot be worked on, as the last pass or preview found."""
+        return next((handle.outage.message for handle in self._backends.values() if handle.outage), None)
 
     def reconfigure(self, config: Config) -> None:
-        def connection_settings(one: Config) -> object:
-            return one.cluster.namespace, one.cluster.context, one.pod_settings, one.logs.max_size
-
-        if connection_settings(config) != connection_settings(self.config):
-            for link in self._links.values():
-                link.close()
+        if must_reopen(self.config, config):
+            for handle in self._backends.values():
+                handle.close()
         self.config, self.reconciler.policy = config, config.policy
 
     def write_metrics_file(self) -> None:
+        """If the config names one. A failure is only logged."""
         if path := self.config.server.metrics_file:
             try:
                 replace_file(Path(path).expanduser(), self.metrics.exposition(self.config))
@@ -109,27 +103,37 @@ class Passes:
                 log.warning("cannot write server.metrics_file %s: %s", path, error)
 
     def close(self) -> None:
-        for link in self._links.values():
-            link.close()
+        for handle in self._backends.values():
+            handle.close()
         self._pool.shutdown()
         self.store.close()
+
+    def _handle_for(self, kind: BackendKind) -> BackendHandle:
+        # The config is read on each opening, since it can be reloaded.
+        return BackendHandle(lambda: kind.open(self.store.home, self.config, self._wake), kind.traits)
 
     def _objection(self, job: Job) -> str | None:
         return objection_to_start(self.store, job, self.config)
 
-    def _connect(self) -> Backend:
-        from jobtracker.backends.kubernetes.backend import KubernetesBackend
-        from jobtracker.backends.kubernetes.connection.api import Api
+    def _pause(self) -> Millis:
+        remote = [name for name, handle in self._backends.items() if handle.traits.remote]
+        if self._wake is None:
+            # Without a watch, every pass lists the cluster's objects.
+            return _PAUSE_BETWEEN_LISTINGS if any(self._backends[name].is_open for name in remote) else 0
+        # With many jobs in the cluster, one pass for a batch of news costs far less than a pass for each piece.
+        return min(sum(map(self.reconciler.jobs_under_way, remote)) * _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE)
 
-        cluster = self.config.cluster
-        self._api, self._api_errors = Api(cluster.namespace, cluster.context), 0
-        return KubernetesBackend(
-            self._api, self.store.home, self.config.logs.max_size, self.config.pod_settings, self._wake
-        )
+    def _next_due_at(self) -> Millis | None:
+        retries = [handle.retry_at for handle in self._backends.values() if handle.outage]
+        return min(filter(None, (self.reconciler.next_check_at(), self._ticker.next_at, *retries)), default=None)
 
-    def _show_life(self, now: Millis) -> None:
-        at, problem = self._beat
-        if not at <= now < at + _HEARTBEAT or problem != self.problem:
-            self._beat = now, self.problem
+    def _update_metrics(self, pass_seconds: float) -> None:
+        before, self._failed_calls = self._failed_calls, sum(handle.failed_calls for handle in self._backends.values())
+        self.metrics.note_pass(pass_seconds, self._failed_calls - before)
+
+    def _write_heartbeat(self, problem: str | None, now: Millis) -> None:
+        is_recent = self._heartbeat_at <= now < self._heartbeat_at + _HEARTBEAT_INTERVAL
+        if not is_recent or problem != self._heartbeat_problem:
+            self._heartbeat_at, self._heartbeat_problem = now, problem
             with suppress(OSError):
-                self.store.home.beat(*self._beat)
+                self.store.home.write_heartbeat(now, problem)

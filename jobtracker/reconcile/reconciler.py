@@ -1,4 +1,4 @@
-"""One pass, in rounds: look at each job that needs it, commit all that follows at once, then act."""
+"""The jobs' part of a pass, in rounds: check each job that is due, commit all that follows at once, then act."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -15,12 +15,11 @@ from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, Reason, State
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.reconcile.admission import Admitter, Objection, settle_dependencies
 from jobtracker.reconcile.backend_handle import BackendHandle
-from jobtracker.reconcile.pacing import Answer, Pace
+from jobtracker.reconcile.pacing import Pace, Reply
 from jobtracker.store import worklist
 from jobtracker.store.restore import note_high_water
 from jobtracker.store.writer import Store
@@ -28,250 +27,283 @@ from jobtracker.store.writer import Store
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 ACTOR = "reconciler"
-_ROUNDS = 10
-_LOOKS_PER_ROUND = 1000
-_SWEEP_INTERVAL = _FAULT_PAUSE = 5 * SECOND
+_ROUNDS_PER_PASS = 10
+_CHECKS_PER_ROUND = 1000
+_SWEEP_INTERVAL = _PAUSE_AFTER_ERROR = 5 * SECOND
+# After one of these, a waiting job may be able to start.
 _QUEUE_CHANGES = (ev.Finished, ev.Requeued, ev.Reaped, ev.StraysGone, ev.DelayOver)
 
 
-class Move(NamedTuple):
+class Decision(NamedTuple):
+    """The events to record for a job, and the action to take once they are committed."""
+
     job: Job
     events: list[ev.JobEvent]
     action: Action | None
 
 
+class _AdmissionInputs(NamedTuple):
+    """All that admission depends on. While this stays the same, admitting again would change nothing."""
+
+    last_seq: int
+    targets: dict[str, str | None]
+    outages: dict[str, Wait]
+    policy: Policy
+
+
 class Reconciler:
+    """With a `pool`, calls to remote backends are made several at a time."""
+
     def __init__(
         self,
         store: Store,
-        links: Mapping[str, BackendHandle],
+        backends: Mapping[str, BackendHandle],
         policy: Policy,
         clock: Callable[[], Millis],
         pool: Executor | None,
         objection: Objection = lambda _: None,
     ) -> None:
-        self.store, self.links, self.policy = store, links, policy
-        self._clock, self._pool = clock, pool
+        self.store, self.policy = store, policy
+        self._backends, self._clock, self._pool = backends, clock, pool
         self._admitter = Admitter(store, objection)
+        # One for each job that is under way: live, or due for reaping or for the end of a delay.
         self._paces: dict[JobId, Pace] = {}
-        self._keys: dict[str, JobId] = {}
-        self._admitted_as_of: object = None
-        self._looked_at: dict[JobId, Job] = {}
+        self._ids_by_key: dict[str, JobId] = {}
+        self._last_admission: _AdmissionInputs | None = None
+        self._checked_this_pass: dict[JobId, Job] = {}
         self._swept_at = 0
-        self._faults: dict[JobId, str] = {}
+        self._logged_errors: dict[JobId, str] = {}
 
-    def run_pass(self) -> bool:
-        """Returns whether it stopped with more to do at once."""
-        for link in self.links.values():
-            link.fresh = False
-        self._looked_at = {}
-        busy = all(self._round() for _ in range(_ROUNDS))
-        self._tend()
+    def run_rounds(self) -> bool:
+        """Make rounds until one has nothing to do. Returns whether it gave up first, with work left over."""
+        for handle in self._backends.values():
+            handle.begin_pass()
+        self._checked_this_pass = {}
+        work_is_left = all(self._round() for _ in range(_ROUNDS_PER_PASS))
+        self._sync_running_jobs()
         self._sweep()
-        return busy
+        return work_is_left
 
-    def preview(self) -> list[Move]:
+    def preview(self) -> list[Decision]:
         """What the next round would do to the jobs that are under way."""
-        now = self._clock()
-        return [move for move in self._look(now) if move.events or move.action]
+        return [decision for decision in self._check_due_jobs(self._clock()) if decision.events or decision.action]
 
-    def under_way(self, backend: str) -> int:
+    def jobs_under_way(self, backend: str) -> int:
         return sum(pace.backend == backend for pace in self._paces.values())
 
-    def next_look_at(self) -> Millis | None:
-        times = [pace.look_at for pace in self._paces.values()] + [worklist.next_due(self.store, self._clock())]
+    def next_check_at(self) -> Millis | None:
+        """When some job will next need a check even if there is no news of it."""
+        times = [pace.check_at for pace in self._paces.values()] + [worklist.next_due(self.store, self._clock())]
         return min(filter(None, times), default=None)
 
     def _round(self) -> bool:
+        """Returns whether another round may have something to do."""
         now = self._clock()
-        moves = self._look(now)
-        recorded, moves = self._record(moves, now)
-        acting = []
-        for job, _, action in moves:
+        log_changed, decisions = self._record(self._check_due_jobs(now), now)
+        to_take = []
+        for job, _, action in decisions:
             pace = self._paces[job.id]
             allowed = action is not None and pace.may_take(action, now)
-            pace.looked(job, now, waiting_to_act=action is not None and not allowed, among=len(self._paces))
+            waiting_to_act = action is not None and not allowed
+            pace.note_check(job, now, waiting_to_act=waiting_to_act, jobs_under_way=len(self._paces))
             if action is None and not job.live:
                 pace.action = None
-            self._looked_at[job.id] = job
+            self._checked_this_pass[job.id] = job
             if action and allowed:
-                acting.append((job, action))
-        if acting:
+                to_take.append((job, action))
+        if to_take:
             note_high_water(self.store)
-            self._act(acting)
-        return recorded or bool(acting) or len(moves) == _LOOKS_PER_ROUND
+            self._act(to_take)
+        return log_changed or bool(to_take) or len(decisions) == _CHECKS_PER_ROUND
 
     def _backend(self, name: str, now: Millis) -> Backend | None:
-        return self.links[name].ready(lambda: worklist.pinned_cluster(self.store), now)
+        return self._backends[name].get(lambda: worklist.pinned_cluster(self.store), now)
 
-    def _look(self, now: Millis) -> list[Move]:
+    def _check_due_jobs(self, now: Millis) -> list[Decision]:
         versions = worklist.in_phase(self.store, Phase.LIVE) | worklist.due(self.store, now)
         self._paces = {job_id: self._paces.get(job_id) or Pace() for job_id in versions}
-        if len(self._keys) > 2 * len(versions) + 100:
-            self._keys = {key: job_id for key, job_id in self._keys.items() if job_id in versions}
-        self._note_changes(now)
-        moves = []
+        # The keys of finished jobs are dropped in batches, which saves rebuilding the map in every round.
+        if len(self._ids_by_key) > 2 * len(versions) + 100:
+            self._ids_by_key = {key: job_id for key, job_id in self._ids_by_key.items() if job_id in versions}
+        self._collect_news(now)
+        decisions = []
         for job_id, version in versions.items():
-            if self._paces[job_id].is_due(version, now) and (move := self._consider(job_id, version, now)):
-                moves.append(move)
-                if len(moves) == _LOOKS_PER_ROUND:
+            if self._paces[job_id].is_due(version, now) and (decision := self._check(job_id, version, now)):
+                decisions.append(decision)
+                if len(decisions) == _CHECKS_PER_ROUND:
                     break
-        return moves
+        return decisions
 
-    def _note_changes(self, now: Millis) -> None:
-        for name in self.links:
+    def _collect_news(self, now: Millis) -> None:
+        """Make every job due that its backend says may have changed."""
+        for name in self._backends:
             paces = [pace for pace in self._paces.values() if pace.backend == name]
             if not paces or not (backend := self._backend(name, now)):
                 continue
-            changed = backend.changed()
-            for pace in paces if changed is None else ():
-                pace.look_at = 0
-            for key in changed or ():
-                if pace_of_key := self._paces.get(self._keys.get(key, JobId(0))):
-                    pace_of_key.hasten()
+            keys = backend.changed()
+            if keys is None:
+                for pace in paces:
+                    pace.check_at = 0
+            else:
+                for key in keys:
+                    if (job_id := self._ids_by_key.get(key)) and job_id in self._paces:
+                        self._paces[job_id].note_news()
 
-    def _consider(self, job_id: JobId, version: int, now: Millis) -> Move | None:
+    def _check(self, job_id: JobId, version: int, now: Millis) -> Decision | None:
+        """An error sets only this job aside. None if the job cannot even be loaded."""
         pace, job = self._paces[job_id], None
-        answer, pace.answer = pace.answer or Answer(), None
+        reply, pace.reply = pace.reply or Reply(), None
         try:
             job = self.store.load(job_id, version)
-            pace.backend, self._keys[job.key] = job.spec.backend, job_id
+            pace.backend, self._ids_by_key[job.key] = job.spec.backend, job_id
             if pace.attempt != len(job.attempts):
-                answer, pace.action = Answer(), None
-            if answer.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
-                reaped = ev.StraysGone() if pace.action.strays else ev.Reaped(pace.action.volumes)
-                # A cancellation may have waited for it.
-                return Move(job, [reaped, *plan(apply(job, reaped, now), None, now, self.policy)[0]], None)
-            seen = self._observe(job, answer, now)
-            if seen and seen.now is not None:
-                pace.clock_offset = seen.now - self._clock()
-            events, action = plan(job, seen, now, self.policy)
-            move = Move(job, events, action if action is None or self._backend(job.spec.backend, now) else None)
-            return self._with_local_logs(move, now)
+                reply, pace.action = Reply(), None
+            return self._decide(job, pace, reply, now)
         except Exception as error:
-            wait = self._fault(job_id, error)
-            pace.version, pace.look_at = version, now + _FAULT_PAUSE
-            return Move(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None) if job else None
+            wait = self._report_error(job_id, error)
+            pace.version, pace.check_at = version, now + _PAUSE_AFTER_ERROR
+            if job is None:
+                return None
+            return Decision(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None)
 
-    def _with_local_logs(self, move: Move, now: Millis) -> Move:
-        """A local job's logs are safe once it has ended, so its slot is freed in the same commit as its end."""
-        job, events, action = move
-        if job.spec.backend != LOCAL or action != ReadLogs() or not (events and isinstance(events[-1], ev.WorkEnded)):
-            return move
+    def _decide(self, job: Job, pace: Pace, reply: Reply, now: Millis) -> Decision:
+        if reply.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
+            reaped = ev.StraysGone() if pace.action.strays else ev.Reaped(pace.action.volumes)
+            # A cancellation may have been waiting for these objects to go.
+            following, _ = plan(apply(job, reaped, now), None, now, self.policy)
+            return Decision(job, [reaped, *following], None)
+        seen = self._observe(job, reply, now)
+        if seen and seen.now is not None:
+            pace.clock_offset = seen.now - self._clock()
+        events, action = plan(job, seen, now, self.policy)
+        if action is None or self._backend(job.spec.backend, now) is None:
+            return Decision(job, events, None)
+        has_just_ended = isinstance(action, ReadLogs) and bool(events) and isinstance(events[-1], ev.WorkEnded)
+        if has_just_ended and self._backends[job.spec.backend].traits.logs_ready_at_end:
+            return self._with_logs_read(job, events, now)
+        return Decision(job, events, action)
+
+    def _with_logs_read(self, job: Job, events: list[ev.JobEvent], now: Millis) -> Decision:
+        """Read the logs before the end of the work is committed, so that the same commit frees the job's slot."""
         ended = reduce(partial(apply, at=now), events, job)
-        answer = self._take(ended, ReadLogs())
-        more, action = plan(ended, Observed(logs=answer.logs, blocked=answer.blocked), now, self.policy)
-        return Move(job, events + more, action)
+        reply = self._take(ended, ReadLogs())
+        following, action = plan(ended, Observed(logs=reply.logs, blocked=reply.blocked), now, self.policy)
+        return Decision(job, events + following, action)
 
-    def _observe(self, job: Job, answer: Answer, now: Millis) -> Observed | None:
-        if answer.blocked:
-            return Observed(blocked=answer.blocked)
-        if answer.handles and job.attempt.handles is None:
-            return Observed(handles=answer.handles, needs_release=True)
+    def _observe(self, job: Job, reply: Reply, now: Millis) -> Observed | None:
+        """What is known of the job, from the reply to its last action and from its backend. None if nothing is."""
+        if reply.blocked:
+            return Observed(blocked=reply.blocked)
+        if reply.handles and job.attempt.handles is None:
+            return Observed(handles=reply.handles, needs_release=True)
         if not job.live:
             return None
-        link = self.links[job.spec.backend]
+        handle = self._backends[job.spec.backend]
         if backend := self._backend(job.spec.backend, now):
             if job.attempt.handles is None or job.attempt.outcome:
-                return Observed(logs=answer.logs)
+                return Observed(logs=reply.logs)
             try:
-                return _checked_for_place(job, replace(backend.observe(job), logs=answer.logs), backend)
+                return _unless_launched_elsewhere(job, replace(backend.observe(job), logs=reply.logs), backend)
             except BlockedError as error:
                 if not error.outage:
                     return Observed(blocked=error.wait)
-                link.trip(error.wait, now)
+                handle.note_outage(error.wait, now)
         # Work that runs goes on running, so an outage is no news about it.
-        return None if job.state is State.RUNNING else Observed(blocked=link.problem)
+        return None if job.state is State.RUNNING else Observed(blocked=handle.outage)
 
-    def _record(self, moves: list[Move], now: Millis) -> tuple[bool, list[Move]]:
-        """Returns whether anything was recorded, and the moves that still stand, each with its job up to date."""
+    def _record(self, decisions: list[Decision], now: Millis) -> tuple[bool, list[Decision]]:
+        """Commit the decisions' events and admit waiting jobs, in one transaction.
+
+        A decision is dropped if a request has changed its job since the check. Returns whether the event log has
+        changed, and the decisions that stand, each with its job up to date.
+        """
         store = self.store
-        # Connecting can be slow, so it happens before the write lock is taken.
-        waiting = {name: self._backend(name, now) for name in {lane.backend for lane in worklist.lanes(store)}}
-        targets = {name: backend.target() for name, backend in waiting.items() if backend}
-        problems = {name: problem for name in waiting if (problem := self.links[name].problem)}
-        if self._admitted_as_of == (store.last_seq(), targets, problems, self.policy) and not any(
-            m.events for m in moves
-        ):
-            return False, moves
+        # Opening a backend can be slow, so it happens before the write lock is taken.
+        inputs = self._admission_inputs(now)
+        if inputs == self._last_admission and not any(decision.events for decision in decisions):
+            return False, decisions
         standing = []
         with store.transaction(ACTOR, now) as transaction:
-            before = store.last_seq()
-            for move in moves:
-                if store.version_of(move.job.id) == move.job.version:
-                    standing.append(
-                        move._replace(job=transaction.append(move.job, move.events)) if move.events else move
-                    )
+            inputs = inputs._replace(last_seq=store.last_seq())
+            for decision in decisions:
+                job, events, action = decision
+                if store.version_of(job.id) == job.version:
+                    standing.append(Decision(transaction.append(job, events), events, action) if events else decision)
             transaction.flush()
-            frees_room = any(isinstance(event, _QUEUE_CHANGES) for move in moves for event in move.events)
-            more = False
-            if frees_room or self._admitted_as_of != (before, targets, problems, self.policy):
-                more = settle_dependencies(transaction)
-                more |= self._admitter.admit(transaction, self.policy, targets, problems)
+            frees_room = any(isinstance(event, _QUEUE_CHANGES) for decision in decisions for event in decision.events)
+            admit_again = False
+            if frees_room or inputs != self._last_admission:
+                admit_again = settle_dependencies(transaction)
+                admit_again |= self._admitter.admit(transaction, self.policy, inputs.targets, inputs.outages)
                 transaction.flush()
-            after = store.last_seq()
-        self._admitted_as_of = None if more else (after, targets, problems, self.policy)
-        return after > before or len(standing) < len(moves), standing
+            last_seq = store.last_seq()
+        self._last_admission = None if admit_again else inputs._replace(last_seq=last_seq)
+        return last_seq > inputs.last_seq or len(standing) < len(decisions), standing
 
-    def _act(self, acting: list[tuple[Job, Action]]) -> None:
-        answers = self._each(lambda pair: self._take(*pair), acting, [job for job, _ in acting])
+    def _admission_inputs(self, now: Millis) -> _AdmissionInputs:
+        """Only the backends for which jobs are queued are opened."""
+        wanted = {name: self._backend(name, now) for name in {lane.backend for lane in worklist.lanes(self.store)}}
+        targets = {name: backend.target() for name, backend in wanted.items() if backend}
+        outages = {name: outage for name in wanted if (outage := self._backends[name].outage)}
+        return _AdmissionInputs(self.store.last_seq(), targets, outages, self.policy)
+
+    def _act(self, to_take: list[tuple[Job, Action]]) -> None:
+        replies = self._call_all([(job, partial(self._take, job, action)) for job, action in to_take])
         now = self._clock()
-        for (job, action), answer in zip(acting, answers, strict=True):
-            pace = self._paces[job.id]
-            pace.took(action, now)
-            pace.answer, pace.attempt = answer, len(job.attempts)
+        for (job, action), reply in zip(to_take, replies, strict=True):
+            self._paces[job.id].note_action(job, action, reply, now)
 
-    def _each(self, work: Callable[[T], R], items: list[T], jobs: list[Job]) -> list[R]:
-        """Calls to a cluster mostly wait, so several are made at once."""
-        remote = sum(job.spec.backend != LOCAL for job in jobs)
+    def _call_all(self, calls: list[tuple[Job, Callable[[], T]]]) -> list[T]:
+        """Make a call for each job. Those to a remote backend mostly wait, so several are made at once."""
+        remote = sum(self._backends[job.spec.backend].traits.remote for job, _ in calls)
         if not self._pool or remote < 2:
-            return list(map(work, items))
-        futures = [self._pool.submit(work, item) for item in items]
+            return [call() for _, call in calls]
+        futures = [self._pool.submit(call) for _, call in calls]
         # Waiting for each in turn would wake this thread once for every call.
         wait_for_all(futures)
         return [future.result() for future in futures]
 
-    def _take(self, job: Job, action: Action) -> Answer:
-        link = self.links[job.spec.backend]
+    def _take(self, job: Job, action: Action) -> Reply:
+        handle = self._backends[job.spec.backend]
         # Once one call has met an outage, the rest of the round does not wait for the same timeout.
-        if not link.fresh or link.backend is None:
-            return Answer()
+        if (backend := handle.current) is None:
+            return Reply()
         try:
-            return _perform(link.backend, job, action)
+            return _perform(backend, job, action)
         except BlockedError as error:
             if error.outage:
-                link.trip(error.wait, self._clock())
-                return Answer()
+                handle.note_outage(error.wait, self._clock())
+                return Reply()
             if not job.live:
-                self._fault(job.id, error)
-            return Answer(blocked=error.wait)
+                self._report_error(job.id, error)
+            return Reply(blocked=error.wait)
         except Exception as error:
-            return Answer(blocked=self._fault(job.id, error))
+            return Reply(blocked=self._report_error(job.id, error))
 
-    def _tend(self) -> None:
-        def tend(job: Job) -> None:
-            link = self.links[job.spec.backend]
-            try:
-                if link.fresh and link.backend:
-                    link.backend.tend(job)
-            except Exception as error:
-                self._fault(job.id, error)
+    def _sync_running_jobs(self) -> None:
+        checked = self._checked_this_pass.values()
+        running = [job for job in checked if job.live and job.attempt.pods and not job.attempt.outcome]
+        self._call_all([(job, partial(self._sync, job)) for job in running])
 
-        jobs = [job for job in self._looked_at.values() if job.live and job.attempt.pods and not job.attempt.outcome]
-        self._each(tend, jobs, jobs)
+    def _sync(self, job: Job) -> None:
+        try:
+            if backend := self._backends[job.spec.backend].current:
+                backend.tend(job)
+        except Exception as error:
+            self._report_error(job.id, error)
 
     def _sweep(self) -> None:
+        """Now and then, delete objects whose creation arrived after their attempt was over."""
         now = self._clock()
         if self._swept_at <= now < self._swept_at + _SWEEP_INTERVAL:
             return
         self._swept_at = now
-        for name, link in self.links.items():
-            wanted = (
-                link.backend or link.problem or (name != LOCAL and worklist.ended_uncreated_lately(self.store, now))
-            )
+        for name, handle in self._backends.items():
+            # A backend is not opened just for this, unless a creation may still be on its way to it.
+            in_use = handle.is_open or handle.outage
+            wanted = in_use or (handle.traits.remote and worklist.ended_uncreated_lately(self.store, now))
             if wanted and (backend := self._backend(name, now)):
                 try:
                     backend.sweep(self._is_over)
@@ -285,36 +317,37 @@ class Reconciler:
             return False
         return job.uid == uid and 0 < number <= len(job.attempts) and job.attempts[number - 1].reaped
 
-    def _fault(self, job_id: JobId, error: Exception) -> Wait:
-        """Trouble with one job is reported once, and holds up no other."""
+    def _report_error(self, job_id: JobId, error: Exception) -> Wait:
+        """Log an error with one job, unless that would repeat its last line. Returns it as the reason to wait."""
         expected = isinstance(error, BlockedError | OSError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
-        if self._faults.get(job_id) != message:
-            self._faults = {key: text for key, text in self._faults.items() if key in self._paces} | {job_id: message}
+        if self._logged_errors.get(job_id) != message:
+            still_under_way = {other: text for other, text in self._logged_errors.items() if other in self._paces}
+            self._logged_errors = still_under_way | {job_id: message}
             log.error("job %s is set aside for now: %s", job_id, message, exc_info=None if expected else error)
         return Wait(Reason.INTERNAL_ERROR, message[:1000])
 
 
-def _perform(backend: Backend, job: Job, action: Action) -> Answer:
+def _perform(backend: Backend, job: Job, action: Action) -> Reply:
     match action:
         case Create():
-            return Answer(handles=backend.create(job))
+            return Reply(handles=backend.create(job))
         case Release():
             backend.release(job)
         case Stop():
             backend.stop(job)
         case ReadLogs():
-            return Answer(logs=backend.read_logs(job))
+            return Reply(logs=backend.read_logs(job))
         case Reap(strays=True):
-            return Answer(reaped=backend.stop_strays(job))
+            return Reply(reaped=backend.stop_strays(job))
         case Reap(volumes):
-            return Answer(reaped=backend.reap(job, volumes))
+            return Reply(reaped=backend.reap(job, volumes))
         case _:
             assert_never(action)
-    return Answer()
+    return Reply()
 
 
-def _checked_for_place(job: Job, seen: Observed, backend: Backend) -> Observed:
+def _unless_launched_elsewhere(job: Job, seen: Observed, backend: Backend) -> Observed:
     """After `store retarget`, work that is not found here may well be running where it was launched."""
     if seen.outcome and seen.outcome.reason == Reason.LOST and job.attempt.target != backend.target():
         message = f"it was launched on {job.attempt.target}; `jobtracker cancel --force {job.id}` gives it up"

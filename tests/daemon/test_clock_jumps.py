@@ -91,11 +91,11 @@ def test_a_supervisors_times_do_not_jump_with_the_machines_clock(lab, movable_cl
 
 
 @pytest.mark.parametrize("offset", [-2 * HOUR, 0, 2 * HOUR])
-def test_a_limit_is_looked_at_when_it_expires_by_the_backends_clock(offset):
+def test_a_limit_is_checked_when_it_expires_by_the_backends_clock(offset):
     now = 100 * HOUR
     job = begin(JobId(1), ev.Submitted("uid", "ann", Spec(name="job", backend="local", time=3 * SECOND)), 0)
     for event in (ev.AttemptPlanned(), ev.AttemptCreated({}), ev.Started(now + offset)):
         job = apply(job, event, 0)
     pace = Pace(clock_offset=offset)
-    pace.looked(job, now, waiting_to_act=False, among=1)
-    assert now + 3 * SECOND <= pace.look_at <= now + 4 * SECOND
+    pace.note_check(job, now, waiting_to_act=False, jobs_under_way=1)
+    assert now + 3 * SECOND <= pace.check_at <= now + 4 * SECOND

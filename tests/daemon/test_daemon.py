@@ -30,7 +30,7 @@ def test_fault_13_a_job_that_trips_a_bug_is_set_aside_and_the_rest_go_on(lab, mo
     create = LocalBackend.create
     monkeypatch.setattr(LocalBackend, "create", lambda self, job: 1 / 0 if str(job.id) == cursed else create(self, job))
     passes = CommandPasses(lab.home, Config.model_validate({"local": {"cpus": 2}}))
-    with closing(passes.runner):
+    with closing(passes):
         eventually(lambda: passes.try_pass() and lab.job(fine)["ended_at"])
     assert (lab.job(cursed)["reason"], lab.job(fine)["state"]) == ("InternalError", "SUCCEEDED")
     lab.run("wait", cursed)

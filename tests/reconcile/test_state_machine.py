@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from jobtracker.backends.kubernetes import backend, objects
 from jobtracker.backends.kubernetes.connection.api import ApiError
+from jobtracker.backends.registry import BACKENDS
 from jobtracker.config.model import Config
 from jobtracker.domain import decide
 from jobtracker.domain import events as ev
@@ -76,10 +77,11 @@ class Tracked(RuleBasedStateMachine):
             self.step(lambda: None, only="crash after")
 
         store.transaction = crashing_transaction
-        link = BackendHandle(
-            lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None)
+        handle = BackendHandle(
+            lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None),
+            BACKENDS[KUBERNETES].traits,
         )
-        self.reconciler = Reconciler(store, {KUBERNETES: link}, CONFIG.policy, lambda: self.now, None)
+        self.reconciler = Reconciler(store, {KUBERNETES: handle}, CONFIG.policy, lambda: self.now, None)
 
     def step(self, work, only=None):
         """Each call to the cluster and each commit comes through here."""
@@ -131,7 +133,7 @@ class Tracked(RuleBasedStateMachine):
         self.now += seconds * 1000
         self.fault, self.steps_to_fault = fault, at_step
         try:
-            self.reconciler.run_pass()
+            self.reconciler.run_rounds()
         except Crash:
             self.reconciler.store.close()
             self.restart()

@@ -45,6 +45,9 @@ class LocalBackend:
     def changed(self) -> None:
         return None
 
+    def failed_calls(self) -> int:
+        return 0
+
     def sweep(self, is_over: IsOver) -> None:
         """Creating a file cannot arrive late."""
 
