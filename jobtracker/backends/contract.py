@@ -7,12 +7,12 @@ a crash at any point, and raises BlockedError if it cannot do its work now.
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from jobtracker.domain.explanations import last_words
 from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.states import JobId, State
-from jobtracker.files.archive import DAMAGED, Log, attempt_size, marker
+from jobtracker.files.archive import DAMAGED, Log, attempt_size, is_marker
 from jobtracker.files.home import Home
 
 # Given a job's id and uid and an attempt's number: whether the store has that attempt on record as over.
@@ -100,7 +100,7 @@ def describe_logs(home: Home, job: Job) -> LogReport:
     pod = next((pod for pod in attempt.pods if pod.name == outcome.pod), job.chief or attempt.pods[0])
     container = outcome.container or pod.main
     run = max((run.run for run in pod.containers if run.name == container), default=0)
-    tail = Log(home, job.key, attempt.number, pod.name, container, run).tail(2 * MAX_RESULT_BYTES)
+    tail, end_cut = Log(home, job.key, attempt.number, pod.name, container, run).end(2 * MAX_RESULT_BYTES)
     last_line = tail.rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
-    end_cut = tail.endswith(marker(DAMAGED))
-    return LogReport(lost=lost, size=size, last_words=last_words(tail), last_line=last_line, end_cut=end_cut)
+    printed = [line for line in log_lines(tail) if not is_marker(line)]
+    return LogReport(lost=lost, size=size, last_words=last_words(printed), last_line=last_line, end_cut=end_cut)

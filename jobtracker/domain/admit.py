@@ -35,11 +35,18 @@ class Queued(NamedTuple):
     tasks: Callable[[int], list[JobId]]
 
 
+class _Task(NamedTuple):
+    id: JobId
+    spec: Spec
+
+
 class Limit(NamedTuple):
+    """The `most` of a resource (jobs, cpus or gpus) that a `scope`, such as "user ann", may have in use."""
+
     scope: str
     resource: str
     most: float
-    # The size of the backend itself: waiting for it is plain queueing.
+    # It is the size of the backend itself. A job that waits for it is just queued, with no other reason given.
     is_capacity: bool = False
 
     def taken_by(self, demand: Demand) -> float:
@@ -51,11 +58,14 @@ class Limit(NamedTuple):
 
 
 class Admission(NamedTuple):
+    """The jobs to start, in order, and for each lane that met a limit, why it waits (None for plain queueing)."""
+
     admitted: list[JobId]
     held_back: dict[Lane, Wait | None]
 
 
 def limits_of(lane: Lane, policy: Policy) -> list[Limit]:
+    """Every limit that the lane's jobs count against, with the backend's capacity last."""
     shares = policy.shares
     allowances: dict[str, Allowance] = {f"user {lane.user}": shares.users.get(lane.user, shares.per_user)}
     if lane.account is not None:
@@ -96,7 +106,7 @@ def admit(
     closed: set[Limit] = set()
     admission = Admission([], {})
     while heads and len(admission.admitted) < most:
-        lane = min(heads, key=lambda lane: (-heads[lane][1].priority, used[lane.user], heads[lane][0]))
+        lane = min(heads, key=lambda lane: (-heads[lane].spec.priority, used[lane.user], heads[lane].id))
         job_id, spec = heads.pop(lane)
         demand = spec.demand
         needs = {limit: amount for limit in limits[lane] if (amount := limit.taken_by(demand))}
@@ -122,15 +132,17 @@ def _fits(limit: Limit, in_use: float, amount: float) -> bool:
     return in_use + amount <= limit.most + 1e-6 or (not in_use and limit.most > 0)
 
 
-def _tasks(queue: Iterable[Queued], running: Mapping[int, int], most: int) -> Iterator[tuple[JobId, Spec]]:
+def _tasks(queue: Iterable[Queued], running: Mapping[int, int], most: int) -> Iterator[_Task]:
+    """A lane's tasks in order, leaving out those that an array's throttle holds back."""
     for entry in queue:
         throttle = throttle_of(entry.spec.array)
         allowed = most if throttle is None else min(most, throttle - running[entry.number])
         for job_id in entry.tasks(allowed) if allowed > 0 else ():
-            yield job_id, entry.spec
+            yield _Task(job_id, entry.spec)
 
 
 def plan_attempt(job: Job, target: str | None, unhealthy: Iterable[str], policy: Policy) -> ev.AttemptPlanned:
+    """The event that admits a job. `target` is the cluster, and `unhealthy` has the nodes that failed a check."""
     if job.spec.backend == LOCAL:
         return ev.AttemptPlanned()
     # A pod's deadline cannot be raised once it is created.

@@ -11,6 +11,8 @@ MAX_TASKS = 100_000
 
 
 class Array(NamedTuple):
+    """The tasks' indexes, in order, and the most that may run at once."""
+
     indexes: list[int]
     throttle: int | None
 
@@ -39,6 +41,7 @@ def throttle_of(text: str | None) -> int | None:
 
 
 def format_array(indexes: Iterable[int], throttle: int | None = None) -> str:
+    """The expression that `parse_array` reads back, with consecutive indexes as ranges."""
     parts = []
     for _, pairs in groupby(enumerate(sorted(indexes)), key=lambda pair: pair[1] - pair[0]):
         run = [index for _, index in pairs]

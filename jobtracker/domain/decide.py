@@ -30,33 +30,36 @@ from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
 
 # Kubernetes rounds start times down to the second; without this a job could lose up to a second of its limit.
 START_ROUNDING = SECOND
-# The scheduler and the kubelet reword the same cause all the time, and the log is for ever.
+# The scheduler and the kubelet keep rewording why a pod waits. Each wording would be one more event, kept for ever,
+# so a change of the message alone is recorded at most this often.
 REWORDING_INTERVAL = 5 * MINUTE
 _UNKNOWN = "the store was restored, and its attempt has gone since the backup: its outcome is unknown"
 
 
 @dataclass(frozen=True, slots=True)
 class Create:
-    pass
+    """Make the attempt's objects, in such a way that nothing runs yet."""
 
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    pass
+    """Let the work start."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    pass
+    """Tell the work to stop."""
 
 
 @dataclass(frozen=True, slots=True)
 class ReadLogs:
-    pass
+    """Bring the log archive up to date."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reap:
+    """Delete the attempt's objects, and with `volumes`, the volumes that were made for the job."""
+
     volumes: bool
     # Not the latest attempt's objects, but those of attempts that a restored store does not know of.
     strays: bool = False
@@ -78,7 +81,7 @@ def plan(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> tuple[
 
 
 def decide(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step:
-    """`seen` is None when the backend was not asked."""
+    """The one next step, or None if there is nothing to do now. `seen` is None when the backend was not asked."""
     if not job.live:
         return _between_attempts(job, seen, now)
     attempt = job.attempt
@@ -92,11 +95,14 @@ def decide(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step
         return None
     if seen.blocked:
         return _note_wait(job, seen.blocked, now)
-    return _settle_doubt(job, seen) or _note_progress(attempt, seen) or _steer(job, seen, now, policy)
+    return _check_after_restore(job, seen) or _note_progress(attempt, seen) or _while_launched(job, seen, now, policy)
 
 
 def limit_expires_at(job: Job) -> Millis | None:
-    """By the backend's clock. As in Kubernetes, the limit starts afresh when a suspended Job goes on."""
+    """When a running job reaches its time limit, by the backend's clock.
+
+    As in Kubernetes, the limit starts afresh when a suspended Job goes on.
+    """
     if not job.live or job.time_limit is None or job.attempt.running_since is None or job.attempt.stop:
         return None
     return job.attempt.running_since + START_ROUNDING + job.time_limit
@@ -117,20 +123,21 @@ def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
 
 def _before_creation(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step:
     # Nothing is released before its creation is on record, so whatever may exist is inert.
-    if cause := _requested_stop(job):
-        return ev.WorkEnded(now, cause)
+    if outcome := _requested_stop(job):
+        return ev.WorkEnded(now, outcome)
     if seen is None:
         return None
     if seen.handles:
         return ev.AttemptCreated(seen.handles)
     if seen.blocked is None:
         return Create()
-    if cause := _out_of_patience(job.attempt, seen.blocked, now, policy):
-        return ev.WorkEnded(now, cause)
+    if outcome := _out_of_patience(job.attempt, seen.blocked, now, policy):
+        return ev.WorkEnded(now, outcome)
     return _note_wait(job, seen.blocked, now)
 
 
-def _settle_doubt(job: Job, seen: Observed) -> Step:
+def _check_after_restore(job: Job, seen: Observed) -> Step:
+    """In a restored store: hold the job if its work has gone since the backup, and otherwise go on with it."""
     if job.attempt.in_doubt_since is None:
         return None
     if seen.outcome and seen.outcome.reason == Reason.LOST:
@@ -139,6 +146,7 @@ def _settle_doubt(job: Job, seen: Observed) -> Step:
 
 
 def _note_progress(attempt: Attempt, seen: Observed) -> Step:
+    """Record what the backend shows and the event log does not yet have."""
     recorded = {pod.name: pod for pod in attempt.pods}
     if changed := tuple(pod for pod in seen.pods if recorded.get(pod.name) != pod):
         return ev.PodsChanged(changed)
@@ -151,7 +159,8 @@ def _note_progress(attempt: Attempt, seen: Observed) -> Step:
     return None
 
 
-def _steer(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
+def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
+    """End, stop or release a launched attempt, whose progress is all on record."""
     attempt = job.attempt
     if seen.stopped and (outcome := _final_outcome(attempt, seen)):
         return _end_work(attempt, outcome, (seen.now or now) if seen.ended_at is None else seen.ended_at)
@@ -161,7 +170,7 @@ def _steer(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
         return _await_stop(job, attempt.stop.cause, seen, now, policy)
     if seen.outcome:
         return ev.StopRequested(seen.outcome, imposed=False)
-    if cause := _requested_stop(job) or _overrun(job, seen, now) or _given_up(job, seen, now, policy):
+    if cause := _requested_stop(job) or _over_time_limit(job, seen, now) or _failure_to_start(job, seen, now, policy):
         return ev.StopRequested(cause)
     if seen.needs_release:
         return Release()
@@ -178,16 +187,18 @@ def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:
 
 
 def _final_outcome(attempt: Attempt, seen: Observed) -> Outcome | None:
+    """Work that was stopped ends with the stop's cause, unless it had ended by itself before the stop reached it."""
     stop = attempt.stop
     if stop is None or (stop.imposed and seen.outcome and not seen.interrupted):
         return seen.outcome
     if stop.cause.exit_code is not None:
         return seen.earlier_failure or stop.cause
-    culprit = next((pod for pod in attempt.pods if stop.cause.pod in (None, pod.name)), None)
-    return culprit.cut_short(stop.cause) if culprit else stop.cause
+    deciding_pod = next((pod for pod in attempt.pods if stop.cause.pod in (None, pod.name)), None)
+    return deciding_pod.cut_short(stop.cause) if deciding_pod else stop.cause
 
 
 def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: Policy) -> Step:
+    """Send the stop, then wait until the work is seen to have stopped, or until the policy gives up on its node."""
     if not seen.stop_sent:
         return Stop()
     overdue = now - job.attempt.stop_at - job.spec.grace
@@ -205,10 +216,12 @@ def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: P
 
 
 def _requested_stop(job: Job) -> Outcome | None:
-    return CANCELLATION if job.cancel else SUSPENSION if job.held else None
+    if job.cancel:
+        return CANCELLATION
+    return SUSPENSION if job.held else None
 
 
-def _overrun(job: Job, seen: Observed, now: Millis) -> Outcome | None:
+def _over_time_limit(job: Job, seen: Observed, now: Millis) -> Outcome | None:
     expiry = limit_expires_at(job)
     if expiry is None or (seen.now or now) < expiry:
         return None
@@ -219,6 +232,7 @@ def _overrun(job: Job, seen: Observed, now: Millis) -> Outcome | None:
 
 
 def timeout(job: Job) -> Outcome:
+    """The outcome of a job that has reached its time limit."""
     limit = f" of {format_duration(job.time_limit)}" if job.time_limit else ""
     return Outcome(State.TIMEOUT, Reason.TIME_LIMIT, f"reached its time limit{limit}")
 
@@ -229,7 +243,8 @@ def _out_of_patience(attempt: Attempt, wait: Wait, now: Millis, policy: Policy) 
     return failure(wait.reason, wait.message) if given_up else None
 
 
-def _given_up(job: Job, seen: Observed, now: Millis, policy: Policy) -> Outcome | None:
+def _failure_to_start(job: Job, seen: Observed, now: Millis, policy: Policy) -> Outcome | None:
+    """The outcome of an attempt that has waited too long to start, or for nodes for all of its pods."""
     attempt, wait = job.attempt, seen.wait
     if wait and wait.outlook is not Outlook.OPEN:
         return _out_of_patience(attempt, wait, now, policy)
@@ -290,6 +305,7 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
 
 
 def _own_outcome(attempt: Attempt) -> Outcome | None:
+    """The outcome by the command's own exit code, where the log shows that it ended before it was told to stop."""
     code = attempt.outcome.exit_code if attempt.outcome and attempt.stop and attempt.stop.imposed else None
     # A higher code is the wrapper's own, from being killed.
     if code is None or code > 128:

@@ -1,9 +1,10 @@
-"""What each reason means and what to do about it, and how to read a program's last words."""
+"""What each reason and exit code means, and what to do about it."""
 
-import re
 import signal
 from typing import NamedTuple
 
+from jobtracker.domain.last_words import last_traceback as last_traceback
+from jobtracker.domain.last_words import log_lines as log_lines
 from jobtracker.domain.states import Reason
 
 
@@ -85,36 +86,9 @@ EXPLANATIONS: dict[str, Explanation] = {
 }
 
 _EXIT_HINTS = {126: "command not executable", 127: "command not found"}
-_TRACEBACK = "Traceback (most recent call last):"
-_MAX_WORDS = 300
 
 
 def describe_exit(code: int) -> str:
     if code - 128 in list(signal.Signals):
         return f"exit code {code} (signal {signal.Signals(code - 128).name})"
-    return f"exit code {code}" + (f" ({_EXIT_HINTS[code]})" if code in _EXIT_HINTS else "")
-
-
-def log_lines(tail: bytes) -> list[str]:
-    """The lines that a terminal would be left showing, without colours or blanks."""
-    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", tail.decode(errors="replace"))
-    lines = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
-    return [line[:_MAX_WORDS] for line in lines if line.strip()]
-
-
-def last_traceback(lines: list[str]) -> list[str]:
-    """The last Python traceback, up to the line that names the exception; empty if there is none."""
-    for start in reversed([index for index, line in enumerate(lines) if line.endswith(_TRACEBACK)]):
-        prefix = lines[start].removesuffix(_TRACEBACK)  # such as torch's "[rank1]: "
-        body = [line.removeprefix(prefix) for line in lines[start + 1 :]]
-        end = next((index for index, line in enumerate(body) if not line.startswith(" ")), None)
-        # torchrun adds a traceback of its own, which only says that a rank failed.
-        if end is not None and "ChildFailedError" not in body[end]:
-            return [_TRACEBACK, *body[: end + 1]]
-    return []
-
-
-def last_words(tail: bytes) -> str | None:
-    lines = [line for line in log_lines(tail) if not line.startswith("[jobtracker: ")]
-    telling = last_traceback(lines) or [line for line in lines if re.search(r"\w", line)]
-    return telling[-1].strip() if telling else None
+    return f"exit code {code} ({_EXIT_HINTS[code]})" if code in _EXIT_HINTS else f"exit code {code}"

@@ -10,6 +10,8 @@ from jobtracker.domain.units import Millis
 
 
 class Outlook(StrEnum):
+    """What a wait does to the attempt if it lasts."""
+
     OPEN = "open"  # may wait without limit
     MENDABLE = "mendable"  # fails the attempt after start_patience
     HOPELESS = "hopeless"  # fails it at once
@@ -17,10 +19,12 @@ class Outlook(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Wait:
+    """Why a job is not getting on: a `Reason` for programs, and a message for people."""
+
     reason: str
     message: str
     outlook: Outlook = Outlook.OPEN
-    # For a node to confirm that the work has stopped.
+    # The wait is for a node to confirm that the work has stopped.
     for_node: bool = False
 
 
@@ -32,6 +36,7 @@ class Outcome:
     reason: str | None = None
     message: str | None = None
     exit_code: int | None = None
+    # The pod and the container that decided it, where that is known.
     pod: str | None = None
     container: str | None = None
     # Nothing ran, as the image has no shell for the wrapper. The same attempt is made again without it.
@@ -76,6 +81,7 @@ class Pod:
     state: PodState
     role: str = MAIN
     rank: int = 0
+    # The name of the container that does the work.
     main: str = MAIN
     node: str | None = None
     host_ip: str | None = None
@@ -84,6 +90,7 @@ class Pod:
 
     @property
     def main_run(self) -> ContainerRun | None:
+        """The main container's latest run."""
         return next((run for run in reversed(self.containers) if run.name == self.main), None)
 
     def cut_short(self, cause: Outcome) -> Outcome:
@@ -107,16 +114,18 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class LogReport:
-    """The result of reading an attempt's logs just now."""
+    """What reading an attempt's logs has just found."""
 
-    unreadable: tuple[str, ...] = ()  # may be readable later
+    # A message for each log that cannot be read now but may be later, and for each that has lost a part for good.
+    unreadable: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
     size: int = 0
     last_words: str | None = None
     last_line: bytes = b""
     result_file: bytes = b""
-    # Why only a part of the result file was found; and whether the last line may not be the last that was printed.
+    # Why only a part of the result file was found.
     result_cut: str | None = None
+    # The end of the log is missing, so `last_line` may not be the last that was printed.
     end_cut: bool = False
     # The command ended by itself before it was told to stop, and only what it had left running was stopped.
     ended_first: bool = False
@@ -128,7 +137,9 @@ class LogReport:
 class Observed:
     """What a backend shows of one attempt. It is only ever built from a complete reading."""
 
+    # By role, what identifies the objects that have just been created.
     handles: dict[str, str] = field(default_factory=dict)
+    # The objects exist, and the work has not yet been let start.
     needs_release: bool = False
     pods: tuple[Pod, ...] = ()
     wait: Wait | None = None

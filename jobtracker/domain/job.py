@@ -17,29 +17,37 @@ _RESTORED = "held because the store was restored: it may have run since the back
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try at running a job, from its admission until its objects are deleted."""
+
     number: int
     queued_at: Millis
     planned_at: Millis
+    # The cluster and namespace, the most that the time limit can be raised to, and the nodes to keep off.
     target: str | None = None
     ceiling: Millis | None = None
     avoid: tuple[str, ...] = ()
+    # By role, what identifies its objects in the backend. None until they are created.
     handles: dict[str, str] | None = None
     pods: tuple[Pod, ...] = ()
+    # When its first pod got a node.
     placed_at: Millis | None = None
+    # The reason of a wait that fails the attempt if it lasts too long, and since when it has had that reason.
     stuck_on: str | None = None
     stuck_since: Millis = 0
     started_at: Millis | None = None
     # While its Job is suspended in the cluster, `running_since` is None. `ran_before` adds up the earlier stretches.
     running_since: Millis | None = None
     ran_before: Millis = 0
+    # Its image has turned out to have no shell for the wrapper.
     no_shell: bool = False
-    # The last that a restored store knows of it, until its work is found.
+    # In a restored store, until its work is found: the time of the backup.
     in_doubt_since: Millis | None = None
     stop: ev.StopRequested | None = None
     stop_at: Millis = 0
     ended_at: Millis | None = None
     end_noticed_at: Millis = 0
     outcome: Outcome | None = None
+    # The work was given up for dead without being seen to stop.
     unconfirmed: bool = False
     archived: bool = False
     log_gaps: tuple[str, ...] = ()
@@ -51,10 +59,11 @@ class Attempt:
 
     @property
     def elapsed(self) -> Millis:
-        """Running time, but for a stretch that has not ended."""
+        """Its running time, leaving out a stretch that is still going on."""
         return self.ran_until(self.ended_at)
 
     def ran_until(self, at: Millis | None) -> Millis:
+        """Its running time, counting the latest stretch up to `at`, or not at all if that is None."""
         return self.ran_before + (0 if self.running_since is None or at is None else max(at - self.running_since, 0))
 
     @property
@@ -68,6 +77,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Job:
+    """A job, or one task of an array, as of the event numbered `version` in its stream."""
+
     id: JobId
     version: int
     uid: str
@@ -78,8 +89,11 @@ class Job:
     # When it last became free to run; waiting time counts from here.
     queued_at: Millis
     time_limit: Millis | None
+    # Its begin time, or the end of a retry's delay, until that has passed.
     not_before: Millis | None
+    # It waits for its dependencies.
     blocked: bool
+    # It was submitted with --hold or suspended, and has not been resumed.
     held: bool
     hold_note: str | None = None
     cancel: ev.CancelRequested | None = None
@@ -99,11 +113,15 @@ class Job:
 
     @property
     def attempt(self) -> Attempt:
+        """The latest. There must be one."""
         return self.attempts[-1]
 
     @property
     def chief(self) -> Pod | None:
-        """The pod that speaks for the latest attempt. A manifest's Job may have replaced those that failed."""
+        """The pod whose log and result stand for the latest attempt: the one of the lowest rank.
+
+        A manifest's Job replaces pods that fail, so there it is the one that decided the outcome, or that succeeded.
+        """
         pods, outcome = self.attempt.pods, self.attempt.outcome
         if self.spec.is_native_job and outcome:
             succeeded = (pod for pod in pods if pod.main_run and pod.main_run.exit_code == 0)
@@ -112,12 +130,13 @@ class Job:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What the latest attempt is told about itself."""
+        """The environment variables that tell the latest attempt about itself."""
         own = {"JOBTRACKER_JOB_ID": str(self.id), "JOBTRACKER_ATTEMPT": str(len(self.attempts))}
         return own if self.id.task == NO_TASK else own | {"JOBTRACKER_ARRAY_INDEX": str(self.id.task)}
 
     @property
     def live(self) -> bool:
+        """It has an attempt under way: admitted, and not yet followed by `Finished` or `Requeued`."""
         return bool(self.attempts) and not self.attempts[-1].concluded
 
     @property
@@ -127,11 +146,14 @@ class Job:
 
     @property
     def strays_are_due(self) -> bool:
-        """They are left alone while the job is held, and stopped once someone has decided its fate."""
+        """Whether to stop any strays now. They are left alone until the held job is resumed or cancelled."""
         return self.may_have_strays and not self.live and bool(self.cancel or self.outcome or not self.held)
 
     def is_stray(self, attempt: int) -> bool:
-        """The next attempt takes over its own objects, if the job is to have one."""
+        """Whether objects with this attempt's number were made after the backup that the store was restored from.
+
+        Those of the very next attempt are not strays if the job is to have one, since it takes them over.
+        """
         return attempt > len(self.attempts) + (0 if self.cancel or self.outcome else 1)
 
     @property
@@ -200,10 +222,13 @@ class Job:
     def _stopping_note(self) -> str | None:
         if stop := self.attempt.stop:
             return f"stopping ({stop.cause.reason or stop.cause.state})"
-        return "cancel requested" if self.cancel else "suspend requested" if self.held else None
+        if self.cancel:
+            return "cancel requested"
+        return "suspend requested" if self.held else None
 
 
 def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
+    """The job as it is submitted. An array's tasks share that event, so their own streams start empty."""
     spec = submitted.spec
     return Job(
         id=job_id,
@@ -222,6 +247,7 @@ def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
 
 
 def apply(job: Job, event: ev.JobEvent, at: Millis) -> Job:
+    """The job after one more event, which was recorded `at` that time."""
     return _changed(job, version=job.version + 1, changed_at=at, **_job_changes(job, event, at))
 
 
@@ -255,9 +281,9 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
             ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
             return ended | {"wait": None}
         case ev.LogsArchived(gaps, last_words, result, size, own_outcome):
-            untold = own_outcome or job.attempt.outcome
-            told = amend_outcome(untold, last_words, result) if untold else None
-            return attempt_with(archived=True, log_gaps=gaps, log_bytes=size, result=result, outcome=told)
+            before = own_outcome or job.attempt.outcome
+            amended = amend_outcome(before, last_words, result) if before else None
+            return attempt_with(archived=True, log_gaps=gaps, log_bytes=size, result=result, outcome=amended)
         case ev.Finished(ended_at, outcome):
             return attempt_with(concluded=True) | {"outcome": outcome, "ended_at": ended_at, "wait": None}
         case ev.Reaped(volumes):
@@ -285,7 +311,9 @@ def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
 
 
 def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple[Attempt, ...]:
-    earlier, queued_at, no_shell = job.attempts, job.queued_at, bool(job.attempts) and job.attempt.no_shell
+    """An attempt that found no shell ran nothing, so the new one takes its place and its number."""
+    earlier, queued_at = job.attempts, job.queued_at
+    no_shell = bool(earlier) and job.attempt.no_shell
     if earlier and job.attempt.outcome and job.attempt.outcome.no_shell:
         earlier, queued_at, no_shell = earlier[:-1], job.attempt.queued_at, True
     new = Attempt(len(earlier) + 1, queued_at, at, planned.target, planned.ceiling, planned.avoid, no_shell=no_shell)
@@ -293,7 +321,7 @@ def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple
 
 
 def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:
-    """Patience runs from the first sight of a cause, through the moments in which the kubelet tries again."""
+    """`stuck_since` is kept while the reason stays, and through the gaps in which the kubelet tries again."""
     if wait is None or wait.reason == attempt.stuck_on:
         return {}
     return {"stuck_on": wait.reason if wait.outlook is Outlook.MENDABLE else None, "stuck_since": at}

@@ -50,10 +50,12 @@ def _merge_items(field: str, under: list[Json], over: list[Json]) -> list[Json]:
 
 
 def _identified(field: str, items: list[Json]) -> Iterable[tuple[object, Json]]:
+    """Each item with what identifies it: its key, and where keys may repeat, which occurrence it is."""
     repeats: Counter[object] = Counter()
     for item in items:
         key = item[_MERGE_KEYS[field]]
-        repeats[key] += field in _REPEATABLE
+        if field in _REPEATABLE:
+            repeats[key] += 1
         yield (key, repeats[key]), item
 
 
@@ -84,6 +86,7 @@ def _merge_env(under: list[Json], over: list[Json]) -> list[Json]:
 
 
 def _references(variable: Json) -> set[str]:
+    """The names that its value uses as $(NAME). After $$ that is plain text."""
     return set(re.findall(r"\$\$|\$\(([^$)]+)\)", str(variable.get("value")))) - {""}
 
 

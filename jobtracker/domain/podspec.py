@@ -13,11 +13,12 @@ SCRIPT_PATH = "/jobtracker/script/script"
 
 
 def literal(text: str) -> str:
-    """Kubernetes expands $(NAME) and halves $$ in commands and variables."""
+    """Escape text for a command or a variable, where Kubernetes would expand $(NAME) and turn $$ into $."""
     return text.replace("$", "$$")
 
 
 def variables(values: Mapping[str, object]) -> list[Json]:
+    """A container's `env` list."""
     return [{"name": name, "value": literal(str(value))} for name, value in values.items()]
 
 
@@ -50,6 +51,7 @@ def pod_from_keys(keys: Mapping[str, Any], container: str) -> Json:
 
 
 def container_named(pod: Json, name: str) -> Json:
+    """Empty if the PodSpec has no such container."""
     return next((container for container in pod.get("containers") or () if container.get("name") == name), {})
 
 

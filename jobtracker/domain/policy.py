@@ -16,6 +16,8 @@ class Allowance(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Shares:
+    """The limits on what runs at once, and how past use is weighed. `users` and `accounts` override `per_*`."""
+
     cluster: Allowance = field(default_factory=Allowance)
     per_user: Allowance = field(default_factory=Allowance)
     per_account: Allowance = field(default_factory=Allowance)
@@ -27,6 +29,8 @@ class Shares:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """A *patience* is how long to wait before giving up: for a start, a gang's nodes, a log, or a silent node."""
+
     max_active: int = 500
     local_cpus: float = 1
     start_patience: Millis = 10 * MINUTE
@@ -54,4 +58,5 @@ class PodSettings:
     gated: bool = False
     # The nodes to avoid carry a label that names them.
     nodes_labelled: bool = True
+    # The job's image is known to have no shell for the wrapper.
     no_shell: bool = False

@@ -10,6 +10,7 @@ from jobtracker.domain.states import Reason, State
 
 
 def read_result(spec: Spec, logs: LogReport, failed_statuses: frozenset[str]) -> Result | None:
+    """From the result file, or else from the log's last line if the job asks for that. None if there is neither."""
     if logs.result_cut:
         return Result(problem=f"no result: {logs.result_cut}", cut=True)
     if logs.result_file.strip():
@@ -36,9 +37,13 @@ def read_result(spec: Spec, logs: LogReport, failed_statuses: frozenset[str]) ->
 
 
 def amend_outcome(outcome: Outcome, last_words: str | None, result: Result | None) -> Outcome:
-    """The program's own words say more than its exit code, unless something else cut it short."""
+    """Let a reported failure turn a success into a failure, and the program's own words replace "exit code N".
+
+    The outcome of work that something else ended, such as a signal, a limit or the cluster, is left as it is.
+    """
     succeeded = outcome.state is State.SUCCEEDED
-    if not succeeded and (outcome.reason != Reason.EXIT_CODE or 128 < (outcome.exit_code or 0) < 160):
+    killed_by_signal = 128 < (outcome.exit_code or 0) < 160
+    if not succeeded and (outcome.reason != Reason.EXIT_CODE or killed_by_signal):
         return outcome
     if result and result.value and result.failed:
         message = str(result.value.get("status_message") or f"reported status {result.value['status']}")[:1000]

@@ -25,14 +25,14 @@ def retry_delay(job: Job, outcome: Outcome, policy: Policy) -> Millis | None:
     if outcome.state is State.PENDING:
         # Two gangs that each got half of the nodes must not come back at the same moment.
         spread = zlib.crc32(f"{job.key}/{len(job.attempts)}".encode()) / 2**32
-        return round(_grown_delay(job, policy) * (1 + 2 * spread))
+        return round(_doubled_delay(job, policy) * (1 + 2 * spread))
     if outcome.state in (State.FAILED, State.TIMEOUT) and job.spec.managed and _may_retry(job, outcome.reason, policy):
-        return _grown_delay(job, policy)
+        return _doubled_delay(job, policy)
     return None
 
 
 def lost_nodes(job: Job) -> list[str]:
-    """Those that have let an earlier attempt down."""
+    """The nodes that were lost under one of the job's attempts, or that never started its pod."""
     return sorted(
         {
             pod.node
@@ -45,6 +45,7 @@ def lost_nodes(job: Job) -> list[str]:
 
 
 def _may_retry(job: Job, reason: str | None, policy: Policy) -> bool:
+    """Failures are counted in groups of reasons, and each group has its own number of retries."""
     retries, listed = job.spec.retries, job.spec.retry_on
     reasons: frozenset[str]
     if listed is not None and reason not in listed:
@@ -64,6 +65,7 @@ def _may_retry(job: Job, reason: str | None, policy: Policy) -> bool:
     return reason in reasons and failures <= allowed
 
 
-def _grown_delay(job: Job, policy: Policy) -> Millis:
-    setbacks = sum(1 for attempt in job.attempts if attempt.outcome and attempt.outcome.state is not State.SUSPENDED)
-    return min(policy.retry_delay << min(setbacks - 1, 32), policy.max_retry_delay)
+def _doubled_delay(job: Job, policy: Policy) -> Millis:
+    """It doubles with each attempt that has ended, not counting those that were suspended."""
+    ended = sum(1 for attempt in job.attempts if attempt.outcome and attempt.outcome.state is not State.SUSPENDED)
+    return min(policy.retry_delay << min(ended - 1, 32), policy.max_retry_delay)

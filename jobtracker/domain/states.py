@@ -29,9 +29,11 @@ class JobId(NamedTuple):
 
     @property
     def stream(self) -> str:
+        """The name of its stream in the event log."""
         return f"job/{self}"
 
     def key(self, uid: str) -> str:
+        """See `Job.key`."""
         return f"{str(self).replace('_', '-')}-{uid}"
 
 
@@ -85,12 +87,12 @@ class Reason(StrEnum):
 class Phase(StrEnum):
     """What an unfinished job needs next from the reconciler."""
 
-    HELD = "held"
-    BLOCKED = "blocked"
-    DELAYED = "delayed"
-    QUEUED = "queued"
-    LIVE = "live"
-    CLEARING = "clearing"
+    HELD = "held"  # nothing, until it is resumed
+    BLOCKED = "blocked"  # a check of its dependencies
+    DELAYED = "delayed"  # nothing, until its begin time or the end of a retry's delay
+    QUEUED = "queued"  # admission
+    LIVE = "live"  # observing, as it has an attempt under way
+    CLEARING = "clearing"  # the reaping of its last attempt, before the next
 
 
 # Slurm's names and codes. Some are a state here together with a reason.
@@ -109,6 +111,7 @@ _SLURM_STATES: dict[str, tuple[State, Reason | None]] = {
 
 
 def parse_state(text: str) -> tuple[State, Reason | None]:
+    """Read a state, or Slurm's name for one. Some of those, such as OOM, also mean a reason."""
     known = {state.value: (state, None) for state in State} | _SLURM_STATES
     if found := known.get(text.strip().upper()):
         return found

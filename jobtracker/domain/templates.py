@@ -17,6 +17,7 @@ _FIELDS = (
 
 
 def check_template(template: T) -> T:
+    """Raises UserError if it names a field that jobs do not have."""
     fill(template, dict.fromkeys(_FIELDS))
     return template
 
@@ -34,14 +35,19 @@ def fill(template: Any, job: Mapping[str, Any]) -> Any:
 
 
 def fill_text(template: str, job: Mapping[str, Any], escape: Callable[[str], str] = str) -> str:
+    """A missing value becomes nothing, and one that is not text becomes JSON."""
+
     def text_of(match: re.Match[str]) -> str:
         value = _lookup(match, job)
-        return escape("" if value is None else value if isinstance(value, str) else json.dumps(value))
+        if value is None:
+            return escape("")
+        return escape(value if isinstance(value, str) else json.dumps(value))
 
     return _PLACEHOLDER.sub(text_of, template)
 
 
 def fill_url(template: str, job: Mapping[str, Any]) -> str:
+    """As `fill_text`, escaping each value so that it stays within its part of the URL."""
     from urllib.parse import quote as percent_encode
 
     # A whole segment of dots would be resolved as a step up the path, even if its dots were encoded.
@@ -53,6 +59,7 @@ def _lookup(match: re.Match[str], job: Mapping[str, Any]) -> Any:
         raise UserError(f"{quote(match[0])} is not a field of a job. {suggest(match[1], _FIELDS)}")
     value, path = job.get(match[1]), match[2][1:]
     while path and isinstance(value, dict):
+        # A key can itself have dots in it, as a label's often does.
         key, _, rest = (path, "", "") if path in value else path.partition(".")
         value, path = value.get(key), rest
     return None if path else value

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.units import Millis, parse_duration
+from jobtracker.domain.units import SECOND, Millis, parse_duration
 
 _DAY_OFFSETS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -47,9 +47,11 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
     if word == "now":
         return now
     if match := re.fullmatch(r"(?:now ?)?([-+]) ?(.+)", word):
-        return now + int(f"{match[1]}1") * parse_duration(match[2], bare=1000)
+        span = parse_duration(match[2], bare=SECOND)
+        return now + span if match[1] == "+" else now - span
     if match := re.fullmatch(r"([0-9.]+ ?[a-z][0-9a-z. ]*?)( ago)?", word):
-        return now + (1 if ahead and not match[2] else -1) * parse_duration(match[1])
+        span = parse_duration(match[1])
+        return now + span if ahead and not match[2] else now - span
     zone = None
     if match := re.fullmatch(r"(.+) (UTC|GMT|[A-Z][A-Za-z_]+(?:/[A-Za-z_-]+)+)", text):
         from zoneinfo import ZoneInfo
@@ -61,6 +63,7 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
         hour, minute, second = (int(field or 0) for field in match.groups()[1:])
         today = to_datetime(now).astimezone(zone)
         moment = today.replace(hour=hour, minute=minute, second=second, microsecond=0, tzinfo=zone)
+        # With no day named, a time that lies ahead is tomorrow's if today's has passed.
         passed = ahead and to_millis(moment) <= now
         return to_millis(moment + timedelta(days=_DAY_OFFSETS.get(match[1], int(passed))))
     moment = datetime.fromisoformat(f"{word}-01" if re.fullmatch("[0-9]{4}-[0-9]{2}", word) else word.upper())

@@ -68,7 +68,8 @@ def format_duration(span: Millis) -> str:
 def format_clock(span: Millis) -> str:
     """Slurm's [D-]HH:MM:SS."""
     days, seconds = divmod(span // SECOND, 86400)
-    return f"{f'{days}-' if days else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    time_of_day = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{days}-{time_of_day}" if days else time_of_day
 
 
 def parse_size(text: str) -> int:

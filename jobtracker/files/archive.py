@@ -3,7 +3,7 @@
 A log is a series of segments, `NAME.INDEX.log` while one is being written and `NAME.INDEX.log.gz` after. Every
 segment but the last holds exactly `SEGMENT` bytes, so an offset stays valid when the middle of a long log is dropped.
 `NAME.capped` says that this has been done. A writer that finds its segment changed leaves `NAME.INDEX.damaged`, and
-goes on in the next one. Readers show each such gap, and never fail on one.
+goes on in the next one. Readers show each such gap as a marker, a line `[jobtracker: ...]`, and never fail on one.
 """
 
 import os
@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home, replace_file, sync_folder
@@ -18,9 +19,24 @@ from jobtracker.files.home import Home, replace_file, sync_folder
 SEGMENT = 2**20
 DAMAGED = "a file of this log was damaged or removed; lines may be missing or wrong"
 _GZIP = 16 + zlib.MAX_WBITS
+_MARKER_START = "[jobtracker: "
+
+
+class LogEnd(NamedTuple):
+    """A log's last bytes. If `is_damaged`, they end in the marker of damage, and what was printed last is missing."""
+
+    data: bytes
+    is_damaged: bool
+
+
+class _Piece(NamedTuple):
+    data: bytes
+    next_offset: int
+    marks_damage: bool = False
 
 
 def job_folder(home: Home, key: str) -> Path:
+    """Jobs are grouped by the thousand, so that no folder grows huge."""
     return home.logs.joinpath(str(int(key.partition("-")[0]) // 1000), key)
 
 
@@ -43,7 +59,7 @@ def faults(folder: Path) -> Iterator[str]:
     """What is wrong with the files in a job's folder, each with its remedy."""
     for path in sorted(folder.glob("*.log.gz")):
         try:
-            unpack(path)
+            _unpack(path)
         except TrackerError as error:
             yield str(error)
         except FileNotFoundError:
@@ -53,10 +69,17 @@ def faults(folder: Path) -> Iterator[str]:
 
 
 def marker(text: str) -> bytes:
-    return f"[jobtracker: {text}]\n".encode()
+    """A line of the tracker's own, to stand among a program's output."""
+    return f"{_MARKER_START}{text}]\n".encode()
+
+
+def is_marker(line: str) -> bool:
+    return line.startswith(_MARKER_START)
 
 
 class Log:
+    """The archived output of one run of one container. It may be read while it is being written."""
+
     def __init__(self, home: Home, key: str, attempt: int, pod: str, container: str, run: int = 0) -> None:
         self.folder = job_folder(home, key)
         self.name = f"{attempt}.{pod}.{container}.{run}"
@@ -65,20 +88,26 @@ class Log:
         return self.folder / f"{self.name}.{suffix}"
 
     def indexes(self) -> list[int]:
+        """Of the segments that have a file, in order."""
         return sorted(self._listing())
 
     def read(self, offset: int = 0) -> Iterator[tuple[bytes, int]]:
         """What lies past `offset`, in pieces, each with the offset that follows it."""
-        for piece, following, _ in self._pieces(offset, self._listing()):
-            yield piece, following
+        for piece in self._pieces(offset, self._listing()):
+            yield piece.data, piece.next_offset
+
+    def end(self, size: int) -> LogEnd:
+        """Up to `size` bytes, from the last two segments."""
+        listing = self._listing()
+        last_but_one = max(max(listing, default=0) - 1, 0)
+        pieces = list(self._pieces(last_but_one * SEGMENT, listing))
+        return LogEnd(b"".join(piece.data for piece in pieces)[-size:], bool(pieces) and pieces[-1].marks_damage)
 
     def tail(self, size: int) -> bytes:
-        listing = self._listing()
-        pieces = self._pieces(max(max(listing, default=0) - 1, 0) * SEGMENT, listing)
-        return b"".join(piece for piece, _, _ in pieces)[-size:]
+        return self.end(size).data
 
     def is_damaged(self) -> bool:
-        return any(damage for _, _, damage in self._pieces(0, self._listing()))
+        return any(piece.marks_damage for piece in self._pieces(0, self._listing()))
 
     def check_end(self, size: int) -> None:
         """Flag the log if the last segment of the `size` bytes that were written has been removed."""
@@ -86,19 +115,21 @@ class Log:
             self.flag((size - 1) // SEGMENT)
 
     def flag(self, index: int) -> None:
+        """Record that a segment is damaged."""
         self.folder.mkdir(parents=True, exist_ok=True)
         replace_file(self.path(f"{index}.damaged"), b"", durable=True)
 
     def last_written_at(self) -> int | None:
-        for index in self.indexes()[-1:]:
+        """By the file's own time, in milliseconds."""
+        if indexes := self.indexes():
             for suffix in ("log", "log.gz", "damaged"):
                 with suppress(FileNotFoundError):
-                    return self.path(f"{index}.{suffix}").stat().st_mtime_ns // 1_000_000
+                    return self.path(f"{indexes[-1]}.{suffix}").stat().st_mtime_ns // 1_000_000
         return None
 
     def segment(self, index: int) -> tuple[bytes, bool]:
-        """What can be read of it, and whether it unpacked without fault. Empty if there is no such file."""
-        # It can be sealed or reopened between two tries. Where both files exist, the plain one is whole.
+        """What can be read of a segment, and whether it is intact. It is empty and intact if it has no file."""
+        # A writer may compress it, or unpack it again, between two tries. Where both files exist, the plain one counts.
         for suffix in ("log", "log.gz", "log"):
             with suppress(FileNotFoundError):
                 data = self.path(f"{index}.{suffix}").read_bytes()
@@ -115,27 +146,28 @@ class Log:
                     found[int(index)] = suffix == "damaged" or found.get(int(index), False)
         return found
 
-    def _pieces(self, offset: int, listing: dict[int, bool]) -> Iterator[tuple[bytes, int, bool]]:
-        """As `read`, and whether the piece is the mark of damage."""
+    def _pieces(self, offset: int, listing: dict[int, bool]) -> Iterator[_Piece]:
+        """What lies past `offset`: each segment's bytes, and a marker for each gap."""
         last = max(listing, default=-1)
         while (index := offset // SEGMENT) <= last:
-            data, sound = self.segment(index)
-            sound &= not listing.get(index)
+            data, intact = self.segment(index)
+            intact &= not listing.get(index)
             if piece := data[offset % SEGMENT :]:
                 offset += len(piece)
-                yield piece, offset, False
-            if sound and index == last:
+                yield _Piece(piece, offset)
+            if intact and index == last:
                 return
-            if sound and len(data) == SEGMENT:
+            if intact and len(data) == SEGMENT:
                 continue
             resume = min((later for later in listing if later > index), default=index + 1) * SEGMENT
-            capped = sound and not data and self.path("capped").exists()
+            capped = intact and not data and self.path("capped").exists()
             text = f"{resume - offset:,} bytes left out: the log is over its cap" if capped else DAMAGED
-            yield b"\n" + marker(text), resume, not capped
+            yield _Piece(b"\n" + marker(text), resume, marks_damage=not capped)
             offset = resume
 
 
 def _salvage(packed: bytes) -> tuple[bytes, bool]:
+    """As much as can be unpacked, and whether that was all of it."""
     unpacker = zlib.decompressobj(_GZIP)
     try:
         return unpacker.decompress(packed, SEGMENT + 1)[:SEGMENT], unpacker.eof
@@ -143,7 +175,7 @@ def _salvage(packed: bytes) -> tuple[bytes, bool]:
         return b"", False
 
 
-def unpack(path: Path) -> bytes:
+def _unpack(path: Path) -> bytes:
     try:
         return zlib.decompress(path.read_bytes(), _GZIP)
     except zlib.error as error:
@@ -159,14 +191,15 @@ class LogWriter:
         self._descriptor: int | None = None
         # `checksum` covers the last segment only, since a sealed one has its own.
         self.size = self.checksum = 0
-        for index in log.indexes()[-1:]:
-            data, sound = log.segment(index)
+        if indexes := log.indexes():
+            index = indexes[-1]
+            data, intact = log.segment(index)
             self.size, self.checksum = index * SEGMENT + len(data), zlib.crc32(data)
-            if not sound or log.path(f"{index}.damaged").exists():
+            if not intact or log.path(f"{index}.damaged").exists():
                 self._abandon(index)
 
     def still_holds(self, size: int, checksum: int | None) -> bool:
-        """Check the log against an earlier writer's `size` and `checksum`, and flag it if it has changed."""
+        """Whether the log still has what an earlier writer left, by its `size` and `checksum`. If not, flag it."""
         index = (size - 1) // SEGMENT
         if not size or self.size > (index + 1) * SEGMENT or (size, checksum) == (self.size, self.checksum):
             return True
@@ -192,18 +225,19 @@ class LogWriter:
             if used + written == SEGMENT:
                 self.seal()
                 if index >= 2 * self._half:
+                    # Over the cap: drop the oldest segment of the half that is kept at the end.
                     self._log.path("capped").touch()
                     self._log.path(f"{index - self._half}.log.gz").unlink(missing_ok=True)
 
     def mark(self, text: str) -> None:
-        """Put a note of the tracker's own on a line of its own, unless the log already ends with it."""
-        note = marker(text)
-        tail = self._log.tail(len(note))
-        if tail != note:
-            self.write(note if tail[-1:] in (b"", b"\n") else b"\n" + note)
+        """Append a marker on a line of its own. Repeating the call, as after a crash, adds nothing."""
+        line = marker(text)
+        tail = self._log.tail(len(line))
+        if tail != line:
+            self.write(line if tail[-1:] in (b"", b"\n") else b"\n" + line)
 
     def seal(self) -> None:
-        """Compress what is open. When this returns, the whole log is on disk."""
+        """Compress the segments that are still plain. When this returns, the whole log is on disk."""
         self.close()
         indexes, last = self._log.indexes(), (self.size - 1) // SEGMENT
         if self.size and last not in indexes:
@@ -216,7 +250,8 @@ class LogWriter:
                     self._abandon(index)
                 replace_file(self._log.path(f"{index}.log.gz"), zlib.compress(data, 3, _GZIP), durable=True)
                 plain.unlink()
-                if not index:
+                if index == 0:
+                    # The job's folder may be new.
                     sync_folder(self._log.folder.parent)
 
     def close(self) -> None:
@@ -225,6 +260,7 @@ class LogWriter:
             self._descriptor = None
 
     def _abandon(self, index: int) -> None:
+        """Flag a segment as damaged, and go on in the next."""
         self.close()
         if not self._log.path(f"{index}.damaged").exists():
             self._log.flag(index)

@@ -14,6 +14,7 @@ from jobtracker.domain.units import SECOND, Millis
 
 
 def clock() -> Millis:
+    """The wall clock, which can jump."""
     return time.time_ns() // 1_000_000
 
 
@@ -27,7 +28,7 @@ def uptime() -> Millis:
 
 
 def user_name(uid: int | None = None) -> str:
-    """By the account database, since anyone can set $USER."""
+    """The name of `uid`, or of this process's user, by the account database: anyone can set $USER."""
     import pwd
 
     uid = os.geteuid() if uid is None else uid
@@ -38,6 +39,7 @@ def user_name(uid: int | None = None) -> str:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make the names in a folder survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -46,38 +48,45 @@ def sync_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
-    """Readers see the old content or the new, never a part, however many threads and processes write."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    """Readers see the old content or the new, never a part, however many threads and processes write.
+
+    With `durable`, it is on disk when this returns. A writer that is killed leaves a file `.NAME.*` behind.
+    """
+    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        with open(draft, "wb") as file:
+        with open(temporary, "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
     if durable:
         sync_folder(path.parent)
 
 
 class Home:
+    """The paths in a store's folder. Making one touches no file."""
+
     def __init__(self, root: str | Path | None = None) -> None:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         self.root = Path(root or os.environ.get("JOBTRACKER_HOME") or f"{state}/jobtracker").expanduser().absolute()
         self.database = self.root / "jobtracker.db"
         self.logs = self.root / "logs"
+        # The files of local attempts that have not been reaped.
         self.attempts = self.root / "local"
         self.wake_pipe = self.root / "doorbell"
-        # Made with the first event, so it also shows that the folder has held a store.
+        # The number of the last event that was acted on, by which a restored store is noticed. The file is made with
+        # the first event, so it also shows that the folder has held a store.
         self.high_water = self.root / "high-water"
         # Which files the store's last writer had open.
         self.inodes = self.root / "inodes"
         # Set by a program that has opened the store, so that it makes no new one if the whole folder is deleted.
         self.expects_store = False
         self.private_socket = self.root / "api.sock"
-        # Says which version and config the daemon behind that socket has.
+        # The fingerprint of the version and config of the daemon behind that socket.
         self.serving = self.root / "serving"
         self.tallies = self.root / "metrics.json"
         self._heartbeat = self.root / "heartbeat.json"
@@ -91,7 +100,7 @@ class Home:
             ) from None
 
     def make_private(self) -> None:
-        """The folder itself may have been made by someone else, and be open to all."""
+        """Close the database and the subfolders to other users. The folder itself may be open to all."""
         self.database.chmod(0o600)
         for folder in (self.logs, self.attempts):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -109,7 +118,8 @@ class Home:
             yield taken
 
     def wake_daemon(self) -> None:
-        # With no daemon listening, or one that has already been rung, there is nothing to do.
+        """Have the daemon make a pass now."""
+        # This fails if there is no daemon, or if the pipe is full of earlier wake-ups. Neither matters.
         with suppress(OSError):
             descriptor = os.open(self.wake_pipe, os.O_WRONLY | os.O_NONBLOCK)
             try:
@@ -125,18 +135,19 @@ class Home:
         return True
 
     def write_heartbeat(self, at: Millis, problem: str | None) -> None:
-        beat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
-        replace_file(self._heartbeat, json.dumps(beat).encode())
+        """Record that a pass ran `at` this time, and why it could not work on cluster jobs, if it could not."""
+        heartbeat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
+        replace_file(self._heartbeat, json.dumps(heartbeat).encode())
 
     def last_beat(self) -> dict[str, Any]:
-        """When a pass last ran, and what was wrong then. Empty if none has."""
+        """`at` and `problem` of the last heartbeat, with `at` corrected for a jump of the clock. Empty if none."""
         try:
-            beat = dict(json.loads(self._heartbeat.read_bytes()))
+            heartbeat = dict(json.loads(self._heartbeat.read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
-        # Either clock may have jumped, but a running daemon shares this machine's uptime.
-        if "uptime" in beat and self.daemon_is_listening():
-            age = uptime() - beat["uptime"]
-            if age > -SECOND and abs(clock() - age - beat["at"]) > SECOND:
-                beat["at"] = clock() - age
-        return beat
+        # The writer's wall clock or ours may have jumped. A daemon that still runs has the same uptime as we do.
+        if "uptime" in heartbeat and self.daemon_is_listening():
+            age = uptime() - heartbeat["uptime"]
+            if age > -SECOND and abs(clock() - age - heartbeat["at"]) > SECOND:
+                heartbeat["at"] = clock() - age
+        return heartbeat

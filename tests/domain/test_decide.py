@@ -4,8 +4,9 @@ import pytest
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
-from jobtracker.domain.explanations import EXPLANATIONS, last_words
+from jobtracker.domain.explanations import EXPLANATIONS
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
+from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay
 from jobtracker.domain.spec import Manifest, Role
@@ -111,8 +112,8 @@ def test_the_last_words_are_the_ranks_exception_and_not_torchruns():
         b"[rank1]: Traceback (most recent call last):\n[rank1]:   File 'a.py'\n[rank1]: KeyError: 'x'\n"
         b"Traceback (most recent call last):\n  File 'run.py'\ntorch.errors.ChildFailedError: \n=====\n"
     )
-    assert last_words(log) == "KeyError: 'x'"
-    assert last_words(b"10%\r\x1b[31mout of disk\x1b[0m\n\n") == "out of disk"
+    assert last_words(log_lines(log)) == "KeyError: 'x'"
+    assert last_words(log_lines(b"10%\r\x1b[31mout of disk\x1b[0m\n\n")) == "out of disk"
 
 
 def test_an_unknown_refusal_fails_the_job_only_once_it_has_lasted():

@@ -14,7 +14,7 @@ from pathlib import Path
 import jobtracker
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
 from jobtracker.backends.local import orphans, processes
-from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, READY, Entries, Ledger, attempt_time
+from jobtracker.backends.local.ledger import CHECK_FILES, POD, READY, Entries, Instructions, Ledger, attempt_time
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
@@ -29,6 +29,8 @@ _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.loc
 
 
 class LocalBackend:
+    """Each attempt is run by a supervisor process that outlives the reconciler. See `ledger.py` for how they talk."""
+
     def __init__(self, home: Home, log_cap: int) -> None:
         self._home = home
         self._log_cap = log_cap
@@ -62,17 +64,24 @@ class LocalBackend:
         ended = "ended_at" in entries
         running = not ended and (supervised or bool(orphans.find(ledger, entries)))
         orphaned = "orphaned" in entries
-        run = ContainerRun(MAIN, 0, False, entries.get("started_at"), entries.get("ended_at"), entries.get("exit_code"))
+        run = ContainerRun(
+            started_at=entries.get("started_at"), ended_at=entries.get("ended_at"), exit_code=entries.get("exit_code")
+        )
         state = PodState.RUNNING if running else PodState.ENDED
         now = run.ended_at or attempt_time(entries)
         last_output_at = self._last_output_at(job, entries, now) if job.spec.stall or not (ended or running) else None
+        outcome = None
+        if ended:
+            outcome = _outcome(job, entries)
+        elif orphaned or not supervised:
+            outcome = _SUPERVISOR_LOST
         # Nobody saw a lost attempt end, so its time is counted up to its last sign of life.
         last_sign_at = entries.get("stopped_at") or (now if job.attempt.stop else None) or last_output_at
         return Observed(
             pods=(Pod(POD, state, node=self._node, containers=(run,)),) if run.started_at or run.exit_code else (),
             started_at=run.started_at,
             ended_at=run.ended_at or last_sign_at or run.started_at,
-            outcome=_outcome(job, entries) if ended else None if supervised and not orphaned else _SUPERVISOR_LOST,
+            outcome=outcome,
             stopped=not running,
             stop_sent=supervised and (orphaned or ledger.stop_sent.exists()),
             interrupted=not ended or bool(entries.get("stopped_by")),
@@ -90,10 +99,11 @@ class LocalBackend:
         return {MAIN: ledger.path.name}
 
     def release(self, job: Job) -> None:
-        self._dispatch(self._plan(job))
+        self._dispatch(self._instructions(job))
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
+        # If no supervisor has claimed the attempt yet, claiming it here means that it never starts.
         if (claimed := ledger.claim(wait=False, ended_at=clock(), stopped_by="request")) is not None:
             os.close(claimed)
             return
@@ -101,13 +111,13 @@ class LocalBackend:
             entries, supervised = ledger.read()
             if not supervised:
                 if "ended_at" not in entries:
-                    self._dispatch(self._plan(job) | {"orphaned": True})
+                    self._dispatch(self._instructions(job) | {"orphaned": True})
             elif "supervisor" in entries and processes.start_of(entries["supervisor"]) == entries["since"]:
                 ledger.stop_sent.touch()
-                processes.signal_all([entries["supervisor"]], LOOK_AGAIN)
+                processes.signal_all([entries["supervisor"]], CHECK_FILES)
 
     def tend(self, job: Job) -> None:
-        """The supervisor writes the log. This only passes on a limit that `update` could not."""
+        """The supervisor writes the log. This only passes on a time limit whose change did not reach the ledger."""
         ledger = self._ledger(job)
         if ledger.changed_limit(job.spec.time) != job.time_limit:
             ledger.set_limit(job.time_limit, job.version)
@@ -115,7 +125,9 @@ class LocalBackend:
     def read_logs(self, job: Job) -> LogReport:
         if job.attempt.outcome is None:
             return LogReport()
-        ledger, entries, result = self._ledger(job), {}, b""
+        ledger = self._ledger(job)
+        entries: Entries = {}
+        result = b""
         with suppress(FileNotFoundError):
             entries = ledger.read()[0]
         if "ended_at" not in entries:
@@ -137,33 +149,35 @@ class LocalBackend:
         ledger = self._ledger(job)
         ledger.remove()
         if job.spec.script is not None or job.time_limit != job.spec.time:
-            # A writer that was killed leaves its draft behind.
-            for draft in self._home.attempts.glob(f".{ledger.path.stem}.*"):
-                draft.unlink(missing_ok=True)
+            # A process that was killed while it wrote the script or the limit leaves a temporary file.
+            for temporary in self._home.attempts.glob(f".{ledger.path.stem}.*"):
+                temporary.unlink(missing_ok=True)
         return True
 
     def stop_strays(self, job: Job) -> bool:
         numbers = (int(path.stem.rpartition(".")[2]) for path in self._home.attempts.glob(f"{job.key}.*.ledger"))
-        strays = [replace(job, attempts=(Attempt(n, 0, 0, unconfirmed=True),)) for n in numbers if job.is_stray(n)]
-        return sum(self.reap(stray, volumes=False) for stray in strays) == len(strays)
+        strays = [Attempt(n, queued_at=0, planned_at=0, unconfirmed=True) for n in numbers if job.is_stray(n)]
+        gone = [self.reap(replace(job, attempts=(stray,)), volumes=False) for stray in strays]
+        return all(gone)
 
     def close(self) -> None:
         if self._dispatcher:
             self._dispatcher.communicate()
             self._dispatcher = None
 
-    def _dispatch(self, plan: dict[str, object]) -> None:
+    def _dispatch(self, instructions: Instructions) -> None:
         with self._dispatching:
             if self._dispatcher is None or self._dispatcher.poll() is not None:
                 self._dispatcher = _start_dispatcher()
             assert self._dispatcher.stdin
-            self._dispatcher.stdin.write(json.dumps(plan).encode() + b"\n")
+            self._dispatcher.stdin.write(json.dumps(instructions).encode() + b"\n")
             self._dispatcher.stdin.flush()
 
     def _last_output_at(self, job: Job, entries: Entries, now: int | None) -> int | None:
         if "uptime" in entries:
             return self._ledger(job).last_output_at()
-        # Older supervisors leave only the file's time. The wall clock may have jumped before or after that.
+        # Older supervisors leave only the log file's time, by the wall clock. If that has jumped, it is unknown whether
+        # before or after the write, so take the later of the two readings.
         written_at = self._log(job).last_written_at()
         if written_at is None or now is None:
             return written_at
@@ -175,7 +189,7 @@ class LocalBackend:
     def _log(self, job: Job) -> Log:
         return Log(self._home, job.key, job.attempt.number, POD, MAIN)
 
-    def _plan(self, job: Job) -> dict[str, object]:
+    def _instructions(self, job: Job) -> Instructions:
         spec, ledger = job.spec, self._ledger(job)
         program = spec.command if spec.script is None else script_command(spec.script, str(ledger.script))
         own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}

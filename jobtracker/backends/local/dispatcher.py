@@ -1,4 +1,4 @@
-"""Hands each plan on standard input to a supervisor: one that is idle, or else a new fork.
+"""Hands each line of `Instructions` on standard input to a supervisor: one that is idle, or else a new fork.
 
 Both are far quicker than starting Python for each job. Supervisors end once they are idle and this process has ended.
 """
@@ -21,17 +21,19 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve() -> None:
+    """The dispatcher process's main function. It returns when standard input is closed."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     os.write(1, READY)
     channels: dict[int, socket.socket] = {}
-    for plan in sys.stdin.buffer:
-        # A plan that gets lost here leaves its attempt unclaimed, so the reconciler sends it again.
+    for line in sys.stdin.buffer:
+        # A line that gets lost here leaves its attempt unclaimed, so the reconciler sends it again.
         with suppress(OSError):
             channel = _take_idle(channels) or _fork(channels)
-            channel.sendall(plan)
+            channel.sendall(line)
 
 
 def _take_idle(channels: dict[int, socket.socket]) -> socket.socket | None:
+    """A supervisor sends one byte when it is idle. Channels to dead ones, and to surplus idle ones, are closed."""
     poller = select.poll()
     for descriptor in channels:
         poller.register(descriptor, select.POLLIN)
@@ -45,6 +47,7 @@ def _take_idle(channels: dict[int, socket.socket]) -> socket.socket | None:
 
 
 def _fork(channels: dict[int, socket.socket]) -> socket.socket:
+    """Start a supervisor process, and return the channel to it."""
     ours, theirs = socket.socketpair()
     with theirs:
         if os.fork() == 0:
@@ -52,11 +55,11 @@ def _fork(channels: dict[int, socket.socket]) -> socket.socket:
                 for channel in (ours, *channels.values()):
                     channel.close()
                 _detach()
-                for plan in map(json.loads, theirs.makefile("rb")):
-                    if plan.get("orphaned"):
-                        orphans.stop(plan)
+                for instructions in map(json.loads, theirs.makefile("rb")):
+                    if instructions.get("orphaned"):
+                        orphans.stop(instructions)
                     else:
-                        Supervisor(plan).run()
+                        Supervisor(instructions).run()
                     theirs.sendall(b".")
             finally:
                 os._exit(0)

@@ -1,7 +1,13 @@
 """The files through which a local attempt's supervisor and the reconciler talk.
 
 The ledger is created empty. Whoever first writes to it, under its lock, has claimed the attempt, so the work starts at
-most once. The supervisor holds that lock for as long as it lives, and appends one JSON line for each step.
+most once. The supervisor holds that lock for as long as it lives, and appends one JSON line for each step:
+
+    claimed    supervisor (its pid), since (its start, as `processes.start_of` gives it), tag
+    started    started_at, uptime, leader (the command's pid), leader_since, output (the inode of the output's pipe)
+    ended      ended_at, exit_code, stopped_by ("request", "limit", "signal" or null), start_error, gap, log_size
+
+If the supervisor is killed, the process that stops the work in its place adds `orphaned`, and then `stopped_at`.
 
 An attempt's times are its start by the wall clock, plus the machine's uptime since. So they never jump.
 """
@@ -12,20 +18,41 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from jobtracker.backends.local import processes
 from jobtracker.files.home import Home, replace_file, uptime
 
-POD = "local"
-# Tells a supervisor to read its files. It may have gone on to another attempt, so the signal alone means nothing.
-LOOK_AGAIN = signal.SIGUSR1
+# The names under which a local attempt's log is archived.
+POD, CONTAINER = "local", "main"
+# Tells a supervisor to read its stop and limit files now. The signal itself does not mean "stop", because the
+# supervisor may have gone on to another attempt by the time it arrives.
+CHECK_FILES = signal.SIGUSR1
 # What the dispatcher prints once it has started.
 READY = b"ready\n"
+# A ledger's lines, merged.
 Entries = dict[str, Any]
 
 
+class Instructions(TypedDict):
+    """All that a supervisor is told about an attempt. Durations are in milliseconds."""
+
+    home: str
+    key: str
+    attempt: int
+    argv: list[str]
+    folder: str | None
+    env: dict[str, str]
+    limit: int | None
+    grace: int
+    log_cap: int
+    # Start nothing, but stop what a killed supervisor has left running.
+    orphaned: NotRequired[bool]
+
+
 class Ledger:
+    """One attempt's ledger, and the small files beside it. `key` is the job's."""
+
     def __init__(self, home: Home, key: str, attempt: int) -> None:
         stem = self._stem = f"{home.attempts}/{key}.{attempt}"
         self.path, self.script, self.result, self.limit, self.stop_sent = (
@@ -34,7 +61,7 @@ class Ledger:
         self.output_time = f"{stem}.output-time"
 
     def read(self) -> tuple[Entries, bool]:
-        """What it says, and whether a supervisor holds it."""
+        """The entries, empty if the attempt is unclaimed, and whether a supervisor holds the lock."""
         with open(self.path, "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -50,7 +77,7 @@ class Ledger:
             return entries, held
 
     def claim(self, *, wait: bool, **entries: object) -> int | None:
-        """The locked ledger's descriptor, or None if the attempt was claimed before."""
+        """Write the first `entries`, and return the locked ledger's descriptor. None if it is claimed or removed."""
         try:
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
@@ -65,14 +92,17 @@ class Ledger:
         return None
 
     def set_limit(self, limit: int | None, version: int) -> None:
-        """`version` is the job's with this limit. Requests and the reconciler both write, and the newest must stay."""
+        """Tell the supervisor a new time limit, which the job had at `version`.
+
+        Commands and the reconciler both call this, in any order, so the limit of the highest version is kept.
+        """
         if not self.path.exists():
             return
         with open(f"{self._stem}.limit-version", "a+") as versions:
             fcntl.flock(versions, fcntl.LOCK_EX)
             versions.seek(0)
             if version >= max(map(int, versions), default=0):
-                # Reaping can take the draft away.
+                # Reaping may remove the temporary file before it is renamed.
                 with suppress(FileNotFoundError):
                     replace_file(self.limit, json.dumps(limit).encode())
                 print(version, file=versions)
@@ -81,6 +111,7 @@ class Ledger:
             self.remove()
 
     def changed_limit(self, otherwise: int | None) -> int | None:
+        """The limit that `set_limit` wrote, if it wrote one."""
         try:
             limit: int | None = json.loads(self.limit.read_bytes())
         except (OSError, ValueError):
@@ -88,6 +119,7 @@ class Ledger:
         return limit
 
     def last_output_at(self) -> int | None:
+        """By the attempt's own clock."""
         with suppress(FileNotFoundError), open(self.output_time, "rb") as file:
             return int.from_bytes(file.read()) or None
         return None
@@ -108,6 +140,7 @@ def attempt_time(entries: Entries) -> int | None:
 
 
 def append(descriptor: int, **entries: object) -> None:
+    """Add a line to a ledger. It begins with a newline, so that a torn line before it does not spoil it."""
     line = b"\n" + json.dumps(entries).encode()
     if os.write(descriptor, line) < len(line):
         raise OSError("the disk is full")

@@ -7,10 +7,9 @@ import signal
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import POD, Entries, Ledger, append, attempt_time
+from jobtracker.backends.local.ledger import CONTAINER, POD, Entries, Instructions, Ledger, append, attempt_time
 from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import Home
 
@@ -18,6 +17,7 @@ _SHORTEST_POLL, _LONGEST_POLL = 0.05, 0.5
 
 
 def find(ledger: Ledger, entries: Entries) -> list[int]:
+    """The ids of the attempt's processes that still run."""
     if "ended_at" in entries or not processes.is_of_this_boot(entries.get("since")):
         return []
     if entries.get("tag"):
@@ -28,7 +28,7 @@ def find(ledger: Ledger, entries: Entries) -> list[int]:
 
 
 def _is_untagged_member(ledger: Ledger, entries: Entries, pid: int) -> bool:
-    """Older supervisors set no tag."""
+    """For work whose supervisor set no tag: a process belongs to it by its session, or by its environment."""
     with suppress(OSError):
         # A session's id is not given out again while the session has members.
         if os.getsid(pid) == entries.get("leader"):
@@ -36,10 +36,11 @@ def _is_untagged_member(ledger: Ledger, entries: Entries, pid: int) -> bool:
     return processes.has_variable(f"JOBTRACKER_RESULT={ledger.result}", pid)
 
 
-def stop(plan: dict[str, Any]) -> None:
+def stop(instructions: Instructions) -> None:
     """Take the supervisor's place for the grace period, which then ends on time even if no reconciler runs."""
-    home = Home(plan["home"])
-    ledger = Ledger(home, plan["key"], plan["attempt"])
+    home = Home(instructions["home"])
+    key, attempt = instructions["key"], instructions["attempt"]
+    ledger = Ledger(home, key, attempt)
     with ExitStack() as stack, suppress(FileNotFoundError):
         descriptor = os.open(ledger.path, os.O_WRONLY | os.O_APPEND)
         stack.callback(os.close, descriptor)
@@ -49,7 +50,7 @@ def stop(plan: dict[str, Any]) -> None:
             return
         with suppress(OSError):
             append(descriptor, orphaned=True)
-        log = LogWriter(Log(home, plan["key"], plan["attempt"], POD, "main"), plan["log_cap"])
+        log = LogWriter(Log(home, key, attempt, POD, CONTAINER), instructions["log_cap"])
         stack.callback(log.close)
         # With no reader, a handler that prints before it saves its work would die of SIGPIPE.
         output = processes.reopen_pipe(entries.get("output", 0), pids)
@@ -59,7 +60,7 @@ def stop(plan: dict[str, Any]) -> None:
         began = time.monotonic()
         while pids:
             waited = time.monotonic() - began
-            left = plan["grace"] / 1000 - waited
+            left = instructions["grace"] / 1000 - waited
             if left <= 0:
                 processes.signal_all(pids, signal.SIGKILL)
             _copy_for(max(min(waited, left, _LONGEST_POLL), _SHORTEST_POLL), output, log)
@@ -71,6 +72,7 @@ def stop(plan: dict[str, Any]) -> None:
 
 
 def _copy_for(seconds: float, output: int | None, log: LogWriter) -> None:
+    """Let `seconds` go by, archiving any output meanwhile."""
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
         if output is not None and select.select([output], [], [], left)[0] and (data := os.read(output, 2**16)):

@@ -38,13 +38,16 @@ def _read(pid: int) -> _Process | None:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return None
+    # The fields are those of proc_pid_stat(5), from the third: state, parent, group, session, ...
     # A process whose first thread has ended shows as a zombie while its other threads run.
     has_ended = fields[0] == b"Z" and int(fields[17]) <= 1
-    return _Process(pid, int(fields[1]), int(fields[3]), f"{_boot()}/{int(fields[19])}", has_ended, fields[0] == b"T")
+    start = f"{_boot()}/{int(fields[19])}"
+    parent, session, is_stopped = int(fields[1]), int(fields[3]), fields[0] == b"T"
+    return _Process(pid, parent, session, start, has_ended, is_stopped)
 
 
 def _living() -> Iterator[_Process]:
-    """It lists again until nothing is new, since a process can fork and end between the listing and its turn."""
+    """Every process. It lists again until nothing is new, as one can fork and end before it is read."""
     listed: set[str] = set()
     for _ in range(_MOST_LISTINGS):
         if not (new := set(os.listdir("/proc")) - listed):
@@ -55,6 +58,7 @@ def _living() -> Iterator[_Process]:
 
 
 def start_of(pid: int) -> str | None:
+    """`BOOT_ID/TICKS`, which differs for a later process with the same id. None if there is no such process."""
     process = _read(pid)
     return process.start if process else None
 
@@ -64,7 +68,7 @@ def is_of_this_boot(start: str | None) -> bool:
 
 
 def uptime_at(start: str) -> int:
-    """In milliseconds."""
+    """The machine's uptime, in milliseconds, at a start that `start_of` gave."""
     return int(start.rpartition("/")[2]) * 1000 // os.sysconf("SC_CLK_TCK")
 
 
@@ -110,6 +114,7 @@ def family(leader: int | None, start: str | None, is_member: Callable[[int], boo
 
 
 def descendants() -> list[int]:
+    """Of this process."""
     processes, found = list(_living()), [os.getpid()]
     for parent in found:
         found += [process.pid for process in processes if process.parent == parent]
@@ -128,7 +133,7 @@ def reopen_pipe(inode: int, pids: list[int]) -> int | None:
 
 
 def terminate(pids: list[int]) -> None:
-    """A process that is stopped handles SIGTERM only once it goes on."""
+    """Send SIGTERM, and SIGCONT to those that are stopped, which could not handle it otherwise."""
     signal_all(pids, signal.SIGTERM)
     signal_all([pid for pid in pids if (process := _read(pid)) and process.is_stopped], signal.SIGCONT)
 

@@ -7,30 +7,36 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from jobtracker.backends.local import processes
-from jobtracker.backends.local.ledger import LOOK_AGAIN, POD, Ledger, append
+from jobtracker.backends.local.ledger import CHECK_FILES, CONTAINER, POD, Instructions, Ledger, append
 from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import Home, uptime
 
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_ANNOUNCE_AFTER_SECONDS = 0.01
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_WAKE_DAEMON_AFTER_SECONDS = 0.01
 
 
 class Supervisor:
-    def __init__(self, plan: dict[str, Any]) -> None:
-        self.plan = plan
-        self.home = Home(plan["home"])
-        self.ledger = Ledger(self.home, plan["key"], plan["attempt"])
-        self.log = LogWriter(Log(self.home, plan["key"], plan["attempt"], POD, "main"), plan["log_cap"])
-        self.ending: dict[str, object] = {}
-        self.stop_cause: str | None = None
+    """It must have a process to itself while it runs, since it takes over the signals and waits for every child."""
+
+    def __init__(self, instructions: Instructions) -> None:
+        self.instructions = instructions
+        self.home = Home(instructions["home"])
+        key, attempt = instructions["key"], instructions["attempt"]
+        self.ledger = Ledger(self.home, key, attempt)
+        self.log = LogWriter(Log(self.home, key, attempt, POD, CONTAINER), instructions["log_cap"])
+        # The entries of the ledger's last line, as far as they are known.
+        self.end_entries: dict[str, object] = {}
+        # What first asked for a stop. It is recorded only if the command was still running then.
+        self.stopped_by: str | None = None
+        # Why some output is missing from the log.
         self.gap: str | None = None
         self._boot_ns = 0
         self._output_time: int | None = None
 
     def run(self) -> None:
+        """Returns once all the work has ended and that is on disk, or at once if the attempt was claimed before."""
         with self._catching_signals() as signalled:
             pid = os.getpid()
             ledger = self.ledger.claim(
@@ -52,12 +58,12 @@ class Supervisor:
         """Yields a descriptor that each signal makes readable."""
 
         def note(number: int, _: object) -> None:
-            if number in _ENDING_SIGNALS:
-                self.stop_cause = self.stop_cause or "signal"
+            if number in _STOP_SIGNALS:
+                self.stopped_by = self.stopped_by or "signal"
 
         signalled, signalling = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(signalling, warn_on_full_buffer=False)
-        caught = (*_ENDING_SIGNALS, LOOK_AGAIN, signal.SIGCHLD)
+        caught = (*_STOP_SIGNALS, CHECK_FILES, signal.SIGCHLD)
         for number in caught:
             signal.signal(number, note)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, caught)
@@ -68,20 +74,21 @@ class Supervisor:
 
     def _start(self, ledger: int) -> "subprocess.Popen[bytes] | None":
         self._boot_ns = -time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
-        plan, start = self.plan, {"started_at": self._now(), "uptime": uptime()}
+        start = {"started_at": self._now(), "uptime": uptime()}
+        argv = self.instructions["argv"]
         try:
             work = subprocess.Popen(
-                plan["argv"],
-                cwd=plan["folder"],
-                env=plan["env"],
+                argv,
+                cwd=self.instructions["folder"],
+                env=self.instructions["env"],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
         except OSError as error:
             code = 127 if isinstance(error, FileNotFoundError) else 126
-            problem = f"{error.filename or plan['argv'][0]}: {error.strerror}"
-            self.ending = {"ended_at": self._now(), "exit_code": code, "start_error": problem}
+            problem = f"{error.filename or argv[0]}: {error.strerror}"
+            self.end_entries = {"ended_at": self._now(), "exit_code": code, "start_error": problem}
             return None
         assert work.stdout
         with suppress(OSError):
@@ -90,34 +97,41 @@ class Supervisor:
         return work
 
     def _watch(self, work: "subprocess.Popen[bytes]", signalled: int) -> None:
+        """Copy the output until every process has ended. Stop them all when told to, or when the command has ended."""
         assert work.stdout
         output = work.stdout.fileno()
         os.set_blocking(output, False)
         began = time.monotonic()
-        sources, limit, kill_at, next_look = [output, signalled], self.plan["limit"], None, 0.0
-        # Work that ends at once is announced only at its end, which saves the daemon a pass.
-        if not select.select([signalled], [], [], _ANNOUNCE_AFTER_SECONDS)[0] or self._collect_children(work.pid):
+        sources = [output, signalled]
+        limit = self.instructions["limit"]
+        # When to read the stop and limit files next; and, once SIGTERM has been sent, when to send SIGKILL.
+        check_at = 0.0
+        kill_at = None
+        # The daemon is not woken for the start of work that ends at once, which saves it a pass.
+        if not select.select([signalled], [], [], _WAKE_DAEMON_AFTER_SECONDS)[0] or self._collect_children(work.pid):
             self.home.wake_daemon()
         while self._collect_children(work.pid):
             now = time.monotonic()
-            if now >= next_look:
+            if now >= check_at:
                 if self.ledger.stop_sent.exists():
-                    self.stop_cause = self.stop_cause or "request"
+                    self.stopped_by = self.stopped_by or "request"
                 limit = self.ledger.changed_limit(limit)
                 expiry = began + limit / 1000 if limit else now + 1
                 if now >= expiry:
-                    self.stop_cause = self.stop_cause or "limit"
-                next_look = min(expiry, now + 1) if expiry > now else now + 1
-            if kill_at is None and (self.stop_cause or self.ending):
-                self.ending.setdefault("stopped_by", self.stop_cause)
-                kill_at = now + self.plan["grace"] / 1000
+                    self.stopped_by = self.stopped_by or "limit"
+                check_at = min(expiry, now + 1) if expiry > now else now + 1
+            if kill_at is None and (self.stopped_by or self.end_entries):
+                self.end_entries.setdefault("stopped_by", self.stopped_by)
+                kill_at = now + self.instructions["grace"] / 1000
                 processes.terminate(processes.descendants())
             if kill_at is not None and now >= kill_at:
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 kill_at = now + 0.1
-            for ready in select.select(sources, [], [], max(min(next_look, kill_at or next_look) - now, 0))[0]:
+            wake_at = check_at if kill_at is None else min(check_at, kill_at)
+            for ready in select.select(sources, [], [], max(wake_at - now, 0))[0]:
                 if ready == signalled:
-                    next_look = 0 if LOOK_AGAIN in os.read(signalled, 4096) else next_look
+                    if CHECK_FILES in os.read(signalled, 4096):
+                        check_at = 0
                 elif not self._copy(output):
                     sources.remove(output)
         with suppress(BlockingIOError):
@@ -125,18 +139,21 @@ class Supervisor:
                 pass
 
     def _collect_children(self, leader: int) -> bool:
-        """Returns whether any is still running."""
+        """Wait for the children that have ended, noting the command's exit code. Returns whether any still runs."""
         try:
-            while (found := os.waitpid(-1, os.WNOHANG))[0]:
-                if found[0] == leader:
-                    code = os.waitstatus_to_exitcode(found[1])
-                    self.ending.setdefault("stopped_by", None)
-                    self.ending |= {"ended_at": self._now(), "exit_code": code if code >= 0 else 128 - code}
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                if pid == leader:
+                    code = os.waitstatus_to_exitcode(status)
+                    self.end_entries.setdefault("stopped_by", None)
+                    self.end_entries |= {"ended_at": self._now(), "exit_code": code if code >= 0 else 128 - code}
         except ChildProcessError:
             return False
-        return True
 
     def _copy(self, output: int) -> bool:
+        """Archive one read of the output. Returns False at its end."""
         data = os.read(output, 2**16)
         try:
             self.log.write(data)
@@ -148,13 +165,14 @@ class Supervisor:
         return bool(data)
 
     def _note_output(self) -> None:
-        """The log file's own time is by the wall clock, which can jump."""
+        """Record the time, for `--stall`. The log file's own time will not do: the wall clock can jump."""
         with suppress(OSError):
             if self._output_time is None:
                 self._output_time = os.open(self.ledger.output_time, os.O_WRONLY | os.O_CREAT, 0o600)
             os.pwrite(self._output_time, self._now().to_bytes(8), 0)
 
     def _record_end(self, ledger: int) -> None:
+        """While the disk is full, this tries again every second, until the attempt is reaped."""
         if self._output_time is not None:
             os.close(self._output_time)
         while self.ledger.path.exists():
@@ -162,7 +180,7 @@ class Supervisor:
                 if self.gap:
                     self.log.mark(self.gap)
                 self.log.seal()
-                append(ledger, **self.ending, gap=self.gap, log_size=self.log.size)
+                append(ledger, **self.end_entries, gap=self.gap, log_size=self.log.size)
                 self.home.wake_daemon()
                 os.fdatasync(ledger)
                 break
