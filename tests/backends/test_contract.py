@@ -14,7 +14,7 @@ pytestmark = pytest.mark.own_nodes
 TRAPS = "trap 'echo stopping; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
 
 
-@pytest.fixture(params=["local", "kubernetes"])
+@pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.needs("cluster"))])
 def site(request):
     if request.param == "local":
         lab = request.getfixturevalue("lab")
@@ -75,7 +75,7 @@ def test_a_script_runs_by_its_first_line_with_its_arguments(site):
     assert site.job(job)["name"] == "my step.sh"
 
 
-def test_fault_01_killed_at_every_step_of_a_pass(site):
+def test_a_job_runs_once_though_the_reconciler_is_killed_at_every_step(site):
     if site.backend == "kubernetes":
         static = {"mount": "/out", "persistent_volume": {"hostPath": {"path": site.shared}}}
         site.configure(volume={"out": static}, defaults={"volumes": ["shared", "out"]})
@@ -92,7 +92,7 @@ def test_fault_01_killed_at_every_step_of_a_pass(site):
     site.run("store", "verify")
 
 
-def test_fault_03_a_reaped_job_is_not_run_again(site):
+def test_a_reaped_job_is_not_run_again(site):
     daemon, job = site.daemon(), site.sh(f"echo ran >> {site.shared}/marks")
     eventually(lambda: "Reaped" in site.events(job))
     stop(daemon, signal.SIGKILL)
@@ -102,7 +102,7 @@ def test_fault_03_a_reaped_job_is_not_run_again(site):
     assert site.job(job)["attempt_count"] == 1
 
 
-def test_fault_04_sigterm_stops_the_daemon_and_no_work(site):
+def test_sigterm_stops_the_daemon_and_no_work(site):
     daemon, job = site.daemon(), site.sh(f"echo one; {until_exists(site.shared / 'go')}; echo two")
     site.printed(job, "one")
     assert stop(daemon) == 0
@@ -112,7 +112,7 @@ def test_fault_04_sigterm_stops_the_daemon_and_no_work(site):
     assert site.log(job) == "one\ntwo\n"
 
 
-def test_fault_05_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site):
+def test_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site):
     job = site.sh(f"{until_exists(site.shared / 'go')}; date +%s; touch {site.shared}/done; exit 4")
     site.until(job, state="RUNNING", passes=True)
     (site.shared / "go").touch()
@@ -124,7 +124,7 @@ def test_fault_05_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site)
     assert int(site.log(job)) <= datetime.fromisoformat(site.job(job)["ended_at"]).timestamp() < noticed - 1
 
 
-def test_fault_16_work_that_traps_sigterm_and_exits_0_is_no_success(site):
+def test_work_that_traps_sigterm_and_exits_0_is_no_success(site):
     site.daemon()
     timed, cancelled = site.sh(TRAPS, "--time", "2s"), site.sh(TRAPS)
     site.printed(cancelled, "ready")
@@ -153,7 +153,7 @@ def test_the_limit_of_a_running_job_can_be_raised_and_lowered(site):
     assert (site.outcome(raised)[0], site.log(raised)) == ("SUCCEEDED", "survived\n")
 
 
-def test_fault_22_cancel_as_the_job_ends_gives_one_final_state(site):
+def test_cancel_as_the_job_ends_gives_one_final_state(site):
     site.daemon()
     jobs = site.submit_keys(*({"command": ["sleep", str(tenths / 10)]} for tenths in range(0, 24, 3)))
     site.ended(jobs[2])
@@ -164,7 +164,7 @@ def test_fault_22_cancel_as_the_job_ends_gives_one_final_state(site):
     assert site.events().count("Finished") == len(jobs)
 
 
-def test_fault_26_arguments_and_values_arrive_unchanged(site):
+def test_arguments_and_values_arrive_unchanged(site):
     texts = ["$(HOME)", "$$", "a$$b $(A) $A", 'it\'s "quoted"', "two\nlines", "A=x,y=z", "", "é\\n", "--flag"]
     variables = [word for index, text in enumerate(texts) for word in ("--env", f"V{index}={text}")]
     script = 'printf "%s|" "$@" ' + " ".join(f'"$V{index}"' for index in range(len(texts)))
@@ -172,7 +172,7 @@ def test_fault_26_arguments_and_values_arrive_unchanged(site):
     assert done.out.split("|")[:-1] == texts * 2
 
 
-def test_fault_27_any_name_is_kept_as_typed(site):
+def test_any_name_is_kept_as_typed(site):
     names = ["Étude Nº 5 / FINAL", "étude nº 5 / final", "x" * 300, "-", "数据"]
     jobs = site.submit_keys(*({"name": name, "labels": {name: name}, "command": ["true"]} for name in names))
     site.settle()
@@ -180,13 +180,13 @@ def test_fault_27_any_name_is_kept_as_typed(site):
     assert [(job["name"], job["labels"], job["state"]) for job in found] == [(n, {n: n}, "SUCCEEDED") for n in names]
 
 
-def test_fault_29_log_bytes_are_kept_as_they_are(site):
+def test_log_bytes_are_kept_as_they_are(site):
     job = site.sh(r"printf 'a\377\000b\rc\n'; head -c 3000000 /dev/zero | tr '\0' x; echo; sleep 2; printf end")
     site.settle()
     assert site.run("logs", job).raw == b"a\xff\x00b\rc\n" + b"x" * 3_000_000 + b"\nend"
 
 
-def test_fault_29_following_neither_repeats_nor_skips_across_restarts(site):
+def test_following_neither_repeats_nor_skips_across_restarts(site):
     daemon = site.daemon()
     job = site.sh(f"i=0; until [ -e {site.shared}/go ]; do i=$((i+1)); echo $i; sleep 0.02; done; echo end")
     follower = site.start("logs", "-f", job)

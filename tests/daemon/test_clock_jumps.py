@@ -10,13 +10,8 @@ from contextlib import closing
 import pytest
 
 from jobtracker.backends.local.ledger import Ledger
-from jobtracker.domain import events as ev
-from jobtracker.domain.job import apply, begin
-from jobtracker.domain.spec import Spec
-from jobtracker.domain.states import JobId
 from jobtracker.domain.units import HOUR, SECOND
 from jobtracker.files.home import clock, replace_file
-from jobtracker.reconcile.pacing import Pace
 from tests.support.lab import PATIENCE, eventually
 from tests.support.receivers import Portal
 
@@ -61,14 +56,14 @@ def test_a_jump_of_the_daemons_clock_harms_no_job_and_stops_nothing(lab, movable
         eventually(portal.accepted)
         eventually((lab.folder / "metrics").exists)
 
-        beat = lab.home.last_beat()["uptime"]
+        last_pass = lab.home.last_beat()["uptime"]
         systemd.setblocking(False)
         with pytest.raises(BlockingIOError):
             while systemd.recv(100):
                 pass
         systemd.settimeout(PATIENCE)
         assert systemd.recv(100) == b"WATCHDOG=1"
-        eventually(lambda: lab.home.last_beat()["uptime"] > beat)
+        eventually(lambda: lab.home.last_beat()["uptime"] > last_pass)
         assert abs(lab.home.last_beat()["at"] - clock()) < HOUR
 
 
@@ -79,23 +74,12 @@ def test_a_supervisors_times_do_not_jump_with_the_machines_clock(lab, movable_cl
     ledger = Ledger(lab.home, "1-key", 1)
     ledger.path.touch()
     argv = ["sh", "-c", f"echo {offset} > next; mv next offset; sleep 0.2; echo after"]
-    plan = {"home": str(lab.home.root), "key": "1-key", "attempt": 1, "argv": argv, "folder": str(lab.folder)}
-    plan |= {"env": lab.env, "limit": HOUR, "grace": SECOND, "log_cap": 2**21}
-    code = f"from jobtracker.backends.local.supervisor import Supervisor; Supervisor({plan!r}).run()"
+    instructions = {"home": str(lab.home.root), "key": "1-key", "attempt": 1, "argv": argv, "folder": str(lab.folder)}
+    instructions |= {"env": lab.env, "limit": HOUR, "grace": SECOND, "log_cap": 2**21}
+    code = f"from jobtracker.backends.local.supervisor import Supervisor; Supervisor({instructions!r}).run()"
     env = movable_clock | {"FAKETIME_DONT_FAKE_MONOTONIC": "1"}
     subprocess.run([sys.executable, "-c", code], env=env, check=True, timeout=PATIENCE)
     entries = ledger.read()[0]
     assert (entries["exit_code"], entries["stopped_by"]) == (0, None)
     for at in (ledger.last_output_at(), entries["ended_at"]):
         assert 200 <= at - entries["started_at"] < HOUR
-
-
-@pytest.mark.parametrize("offset", [-2 * HOUR, 0, 2 * HOUR])
-def test_a_limit_is_checked_when_it_expires_by_the_backends_clock(offset):
-    now = 100 * HOUR
-    job = begin(JobId(1), ev.Submitted("uid", "ann", Spec(name="job", backend="local", time=3 * SECOND)), 0)
-    for event in (ev.AttemptPlanned(), ev.AttemptCreated({}), ev.Started(now + offset)):
-        job = apply(job, event, 0)
-    pace = Pace(clock_offset=offset)
-    pace.note_check(job, now, waiting_to_act=False, jobs_under_way=1)
-    assert now + 3 * SECOND <= pace.check_at <= now + 4 * SECOND

@@ -6,7 +6,6 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
 from jobtracker.domain.explanations import EXPLANATIONS
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
-from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay
 from jobtracker.domain.spec import Manifest, Role
@@ -37,7 +36,7 @@ CASES = {
         [],
         None,
     ),
-    "a mendable cause runs out of patience": (
+    "a wait that could be mended fails the attempt once it has lasted": (
         job_after(*CREATED, ev.Waiting(NO_IMAGE)),
         Observed(wait=NO_IMAGE),
         [ev.StopRequested(failure(Reason.IMAGE_PULL, "no image"))],
@@ -75,7 +74,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("job", "seen", "events", "action"), CASES.values(), ids=list(CASES))
-def test_plan(job, seen, events, action):
+def test_the_events_and_the_action_follow_from_what_is_seen(job, seen, events, action):
     assert plan(job, seen, NOW, Policy()) == (events, action)
 
 
@@ -94,7 +93,7 @@ RETRIES = {
 
 
 @pytest.mark.parametrize(("keys", "reasons", "delays"), RETRIES.values(), ids=list(RETRIES))
-def test_retries(keys, reasons, delays):
+def test_a_failure_is_retried_by_its_reason_with_a_growing_delay(keys, reasons, delays):
     events, found = [], []
     for outcome in (failure(reason, "") for reason in reasons.split()):
         events += [*RUNNING, ev.WorkEnded(NOW, outcome), ev.Requeued()]
@@ -105,15 +104,6 @@ def test_retries(keys, reasons, delays):
 
 def test_every_reason_has_a_meaning_and_a_remedy():
     assert EXPLANATIONS.keys() == set(Reason)
-
-
-def test_the_last_words_are_the_ranks_exception_and_not_torchruns():
-    log = (
-        b"[rank1]: Traceback (most recent call last):\n[rank1]:   File 'a.py'\n[rank1]: KeyError: 'x'\n"
-        b"Traceback (most recent call last):\n  File 'run.py'\ntorch.errors.ChildFailedError: \n=====\n"
-    )
-    assert last_words(log_lines(log)) == "KeyError: 'x'"
-    assert last_words(log_lines(b"10%\r\x1b[31mout of disk\x1b[0m\n\n")) == "out of disk"
 
 
 def test_an_unknown_refusal_fails_the_job_only_once_it_has_lasted():

@@ -36,7 +36,7 @@ TIMES = {
 
 
 @pytest.mark.parametrize("text", SECONDS)
-def test_durations(text):
+def test_durations_are_read_with_units_and_in_slurms_forms(text):
     assert parse_duration(text) == SECONDS[text] * 1000
 
 
@@ -57,7 +57,7 @@ def test_every_suffix_of_a_size_is_binary():
 
 
 @pytest.mark.parametrize("text", TIMES)
-def test_times_in_berlin(text, monkeypatch):
+def test_a_time_with_no_zone_is_local(text, monkeypatch):
     monkeypatch.setenv("TZ", "Europe/Berlin")
     time.tzset()
     assert format_utc(parse_time(text, NOW))[:16] == TIMES[text]
@@ -67,7 +67,7 @@ def test_a_begin_time_looks_ahead():
     assert [format_utc(parse_time(text, NOW, ahead=True))[8:16] for text in ("2h", "09:00")] == ["10T14:00", "11T09:00"]
 
 
-def test_arrays():
+def test_an_array_is_read_as_sorted_indexes_and_a_throttle():
     assert parse_array("0-10:5,3,3%2") == ([0, 3, 5, 10], 2)
     assert len(parse_array("0-99999").indexes) == 100_000
 
@@ -78,7 +78,7 @@ def test_a_formatted_array_reads_back(indexes):
 
 
 @pytest.mark.parametrize("text", ["5-1", "0-100000", "1%0", "-1", "1,,2", "0-999999999"])
-def test_bad_arrays(text):
+def test_a_malformed_or_huge_array_is_refused(text):
     with pytest.raises(UserError):
         parse_array(text)
 

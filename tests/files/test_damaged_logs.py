@@ -44,6 +44,15 @@ def test_the_middle_of_a_log_over_its_cap_is_no_damage(log):
     assert not log.is_damaged() and b"over its cap" in text_of(log)
 
 
+def test_a_logs_end_is_damaged_by_its_files_and_not_by_what_the_program_printed(log):
+    writer = LogWriter(log, 2**30)
+    writer.write(b"a line" + GAP)
+    writer.seal()
+    assert log.end(1000) == (b"a line" + GAP, False)
+    HARMS["truncated"](log.path("0.log.gz"))
+    assert log.end(1000).is_damaged
+
+
 @each_harm
 @pytest.mark.parametrize("later", [b"", b"later\n"], ids=["the end", "more output"])
 def test_a_writer_notices_that_its_open_segment_was_changed(log, harm, later):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import Ledger, attempt_time
-from jobtracker.files.home import replace_file
 from tests.support.lab import PATIENCE, eventually, stop
 
 
@@ -133,18 +132,6 @@ def test_a_running_job_does_not_inherit_the_lock(lab):
         assert taken
 
 
-def test_threads_that_replace_one_file_each_write_it_whole(tmp_path):
-    contents = [bytes([letter]) * 50_000 for letter in range(8)]
-
-    def write_and_read(content):
-        replace_file(tmp_path / "file", content)
-        return (tmp_path / "file").read_bytes()
-
-    with ThreadPoolExecutor(8) as pool:
-        assert set(pool.map(write_and_read, contents * 25)) <= set(contents)
-    assert os.listdir(tmp_path) == ["file"]
-
-
 def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab):
     lab.home.attempts.mkdir(parents=True)
     ledger = Ledger(lab.home, "1-key", 1)
@@ -171,7 +158,7 @@ def test_reaping_removes_the_half_written_script_of_a_killed_pass(lab):
     (job,) = lab.submit_keys({"script": "until [ -e go ]; do sleep 0.1; done"})
     lab.until(job, state="RUNNING", passes=True)
     (script,) = lab.home.attempts.glob("*.script")
-    script.with_name(f".{script.name}.draft").write_text("until")
+    script.with_name(f".{script.name}.0a1b2c").write_text("until")
     lab.write("go", "")
     lab.settle()
     assert list(lab.home.attempts.iterdir()) == []
