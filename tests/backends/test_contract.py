@@ -50,6 +50,7 @@ def test_success_and_failure_are_recorded_with_their_logs(site):
     site.assert_clean()
 
 
+@pytest.mark.slow
 def test_run_streams_the_log_and_exits_with_the_jobs_code(site):
     assert site.run("run", "--", "sh", "-c", "echo hi; exit 7", code=7).out == "hi\n"
     assert site.run("run", "--time", "1s", "--", "sleep", "600", code=124).out == ""
@@ -75,6 +76,7 @@ def test_a_script_runs_by_its_first_line_with_its_arguments(site):
     assert site.job(job)["name"] == "my step.sh"
 
 
+@pytest.mark.slow
 def test_a_job_runs_once_though_the_reconciler_is_killed_at_every_step(site):
     if site.backend == "kubernetes":
         static = {"mount": "/out", "persistent_volume": {"hostPath": {"path": site.shared}}}
@@ -92,6 +94,7 @@ def test_a_job_runs_once_though_the_reconciler_is_killed_at_every_step(site):
     site.run("store", "verify")
 
 
+@pytest.mark.slow
 def test_a_reaped_job_is_not_run_again(site):
     daemon, job = site.daemon(), site.sh(f"echo ran >> {site.shared}/marks")
     eventually(lambda: "Reaped" in site.events(job))
@@ -102,6 +105,7 @@ def test_a_reaped_job_is_not_run_again(site):
     assert site.job(job)["attempt_count"] == 1
 
 
+@pytest.mark.slow
 def test_sigterm_stops_the_daemon_and_no_work(site):
     daemon, job = site.daemon(), site.sh(f"echo one; {until_exists(site.shared / 'go')}; echo two")
     site.printed(job, "one")
@@ -112,6 +116,7 @@ def test_sigterm_stops_the_daemon_and_no_work(site):
     assert site.log(job) == "one\ntwo\n"
 
 
+@pytest.mark.slow
 def test_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site):
     job = site.sh(f"{until_exists(site.shared / 'go')}; date +%s; touch {site.shared}/done; exit 4")
     site.until(job, state="RUNNING", passes=True)
@@ -124,6 +129,7 @@ def test_work_that_ends_unnoticed_keeps_its_own_outcome_and_times(site):
     assert int(site.log(job)) <= datetime.fromisoformat(site.job(job)["ended_at"]).timestamp() < noticed - 1
 
 
+@pytest.mark.slow
 def test_work_that_traps_sigterm_and_exits_0_is_no_success(site):
     site.daemon()
     timed, cancelled = site.sh(TRAPS, "--time", "2s"), site.sh(TRAPS)
@@ -136,12 +142,14 @@ def test_work_that_traps_sigterm_and_exits_0_is_no_success(site):
     site.assert_clean()
 
 
+@pytest.mark.slow
 def test_work_that_ignores_sigterm_is_killed_after_its_grace(site):
     job = site.sh("trap '' TERM; while :; do sleep 0.1; done", "--time", "1s", "--grace", "1s")
     site.settle()
     assert site.outcome(job) == ("TIMEOUT", "TimeLimit", 137)
 
 
+@pytest.mark.slow
 def test_the_limit_of_a_running_job_can_be_raised_and_lowered(site):
     site.daemon()
     raised, lowered = site.sh("sleep 11; echo survived", "--time", "9s"), site.sh("sleep 600", "--time", "1h")
@@ -153,6 +161,7 @@ def test_the_limit_of_a_running_job_can_be_raised_and_lowered(site):
     assert (site.outcome(raised)[0], site.log(raised)) == ("SUCCEEDED", "survived\n")
 
 
+@pytest.mark.slow
 def test_cancel_as_the_job_ends_gives_one_final_state(site):
     site.daemon()
     jobs = site.submit_keys(*({"command": ["sleep", str(tenths / 10)]} for tenths in range(0, 24, 3)))
@@ -180,12 +189,14 @@ def test_any_name_is_kept_as_typed(site):
     assert [(job["name"], job["labels"], job["state"]) for job in found] == [(n, {n: n}, "SUCCEEDED") for n in names]
 
 
+@pytest.mark.slow
 def test_log_bytes_are_kept_as_they_are(site):
     job = site.sh(r"printf 'a\377\000b\rc\n'; head -c 3000000 /dev/zero | tr '\0' x; echo; sleep 2; printf end")
     site.settle()
     assert site.run("logs", job).raw == b"a\xff\x00b\rc\n" + b"x" * 3_000_000 + b"\nend"
 
 
+@pytest.mark.slow
 def test_following_neither_repeats_nor_skips_across_restarts(site):
     daemon = site.daemon()
     job = site.sh(f"i=0; until [ -e {site.shared}/go ]; do i=$((i+1)); echo $i; sleep 0.02; done; echo end")
@@ -201,6 +212,7 @@ def test_following_neither_repeats_nor_skips_across_restarts(site):
     assert site.log(job).split() == lines
 
 
+@pytest.mark.slow
 def test_a_log_over_the_cap_keeps_its_head_and_tail(site):
     site.configure(logs={"max_size": "2M"})
     job = site.sh("echo first; yes $(seq 200) | head -n 9000; sleep 2; echo last")
@@ -222,6 +234,7 @@ def test_retries_give_each_attempt_its_own_log(site):
     site.assert_clean()
 
 
+@pytest.mark.slow
 def test_suspend_stops_the_work_and_resume_starts_a_new_attempt(site):
     site.daemon()
     job = site.sh("echo attempt $JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600", "--hold")
@@ -235,6 +248,7 @@ def test_suspend_stops_the_work_and_resume_starts_a_new_attempt(site):
     assert (site.outcome(job), site.log(job)) == (("SUCCEEDED", None, 0), "attempt 2\n")
 
 
+@pytest.mark.slow
 def test_a_silent_job_stalls_and_a_talking_one_does_not(site):
     site.daemon()
     silent = site.sh("echo last; sleep 600", "--stall", "2s")
@@ -264,6 +278,7 @@ def test_results_come_from_the_last_line_or_the_result_file(site):
 SAVES = "trap 'echo saving; sleep 2; echo saved; exit 0' TERM; echo training; while :; do sleep 0.1; done"
 
 
+@pytest.mark.slow
 def test_every_process_gets_sigterm_once_and_its_grace(site):
     site.daemon()
     child = site.write("child.sh", f"exec 2> /dev/null; {SAVES}").rename(site.shared / "child.sh")
@@ -286,6 +301,7 @@ def test_every_process_gets_sigterm_once_and_its_grace(site):
     assert [(site.outcome(job)[0], site.log(job)) for job in jobs] == [("CANCELLED", "training\nsaving\nsaved\n")] * 5
 
 
+@pytest.mark.slow
 def test_what_the_command_leaves_running_is_stopped_with_its_grace(site):
     ready = site.shared / "ready"
     polite = f'sh -c "{SAVES.replace("echo training", f"touch {ready}")}" 2> /dev/null & {until_exists(ready)}; exit 3'
@@ -316,6 +332,7 @@ def test_a_command_starts_with_no_signal_ignored_and_no_stray_file_or_variable(s
 PROGRESS = "for i in $(seq 20); do printf '\\r%s' $i >&{}; sleep 0.5; done"
 
 
+@pytest.mark.slow
 def test_a_progress_bar_is_not_silence(site):
     site.daemon()
     moving = [site.sh(PROGRESS.format(stream), "--stall", "4s") for stream in (1, 2)]
@@ -353,6 +370,7 @@ def restore(site):
     shutil.copy(site.folder / "backup.db", site.home.database)
 
 
+@pytest.mark.slow
 def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(site):
     # Nothing can be sent to it, so whatever is due stays listed.
     site.configure(notify={"portal": {"url": {"env": "NOT_SET"}}})
@@ -375,6 +393,7 @@ def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(s
     site.run("store", "verify")
 
 
+@pytest.mark.slow
 def test_work_that_began_after_the_backup_is_stopped_by_cancel_and_never_runs_beside_a_resumed_job(site):
     go, marks = site.shared / "go", [site.shared / name for name in ("cancelled", "taken-over", "second")]
     work = f"trap 'sleep 1; echo stopped; exit' TERM; echo began $JOBTRACKER_ATTEMPT; {until_exists(go)}"
@@ -414,6 +433,7 @@ def test_the_two_streams_keep_their_order_and_a_job_may_signal_its_own_group(sit
     assert (site.outcome(signalling)[0], site.log(signalling)) == ("SUCCEEDED", "got it\n" * 4 + "alive\n")
 
 
+@pytest.mark.slow
 def test_a_command_that_has_ended_keeps_its_outcome_while_what_it_left_has_its_grace(site):
     site.daemon()
     leaves = f"trap '' TERM; {until_exists(site.shared / 'go')} &"

@@ -4,6 +4,8 @@ import socket
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.lab import PATIENCE, eventually, stop
 
 REFUSE_EVENTS = "CREATE TRIGGER refuse BEFORE INSERT ON events BEGIN SELECT RAISE(ABORT, 'not now'); END"
@@ -20,6 +22,7 @@ def test_a_pass_does_nothing_while_another_reconciler_has_the_lock(lab):
     assert lab.run("reconcile") == (0, b"", "")
 
 
+@pytest.mark.slow
 def test_sighup_reloads_the_config_and_keeps_the_old_one_if_the_new_is_bad(lab):
     lab.configure(limits={"per_user": {"jobs": 0}})
     daemon, job = lab.daemon(), lab.sh("true")
@@ -48,6 +51,7 @@ def test_it_tells_systemd_that_it_is_ready_and_alive(lab):
         assert [systemd.recv(100), systemd.recv(100)] == [b"READY=1", b"WATCHDOG=1"]
 
 
+@pytest.mark.slow
 def test_a_failing_pass_is_logged_once_feeds_the_watchdog_and_is_tried_until_it_works(lab):
     job = lab.sh("true")
     with (
@@ -65,6 +69,7 @@ def test_a_failing_pass_is_logged_once_feeds_the_watchdog_and_is_tried_until_it_
     assert lab.daemon_log.count("a pass failed") == 1
 
 
+@pytest.mark.slow
 def test_it_stops_in_good_order_while_its_passes_fail(lab):
     lab.sh("true")
     with closing(sqlite3.connect(lab.home.database, isolation_level=None)) as db:

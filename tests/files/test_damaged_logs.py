@@ -108,6 +108,7 @@ def test_a_garbled_done_mark_is_a_possible_gap(log):
     assert reading.lost and not reading.cut
 
 
+@pytest.mark.slow
 def test_a_job_whose_log_is_damaged_keeps_its_outcome_and_can_be_read(lab):
     job = lab.sh("seq 200000; until [ -e go ]; do sleep 0.1; done; echo last; exit 3")
     lab.daemon()

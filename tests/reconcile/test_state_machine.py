@@ -204,6 +204,7 @@ def explore(examples):
     )
 
 
+@pytest.mark.slow
 def test_the_guarantees_hold():
     explore(150)
 
@@ -264,6 +265,7 @@ SABOTAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guarantee", SABOTAGE)
 def test_the_machine_notices_when_a_guarantee_is_broken(monkeypatch, guarantee):
     SABOTAGE[guarantee](monkeypatch)

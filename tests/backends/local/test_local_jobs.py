@@ -6,6 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import Ledger, attempt_time
 from tests.support.lab import PATIENCE, eventually, stop
@@ -33,6 +35,7 @@ def test_the_limit_holds_with_no_reconciler_and_takes_every_child_along(lab):
     assert lab.outcome(job) == ("TIMEOUT", "TimeLimit", 143)
 
 
+@pytest.mark.slow
 def test_work_whose_supervisor_is_killed_is_stopped_and_lost(lab):
     job = lab.sh("echo $PPID $$; sleep 600", "--retries", "2")
     lab.daemon()
@@ -60,6 +63,7 @@ def pid_in(lab, name):
     return int(eventually(lambda: path.exists() and path.read_text()))
 
 
+@pytest.mark.slow
 def test_all_that_a_killed_supervisor_leaves_gets_its_grace_before_the_retry_starts(lab):
     lab.write("worker.sh", WORKER)
     retry = 'if [ $JOBTRACKER_ATTEMPT = 2 ]; then for name in saved-*; do echo "$name"; done; exit; fi'
@@ -76,6 +80,7 @@ def test_all_that_a_killed_supervisor_leaves_gets_its_grace_before_the_retry_sta
     assert is_running(others) and lab.job(neighbour)["state"] == "RUNNING"
 
 
+@pytest.mark.slow
 def test_orphans_that_ignore_sigterm_are_killed_before_the_job_is_cancelled(lab):
     job = lab.sh(
         "trap '' TERM; echo $PPID > pid-supervisor; (setsid env -i sleep 600 & echo $! > pid-work); sleep 600",
@@ -113,6 +118,7 @@ def test_the_work_of_a_supervisor_that_set_no_tag_is_found_and_timed(lab):
     eventually(lambda: not (left := orphans.find(ledger, entries)) or processes.signal_all(left, signal.SIGKILL))
 
 
+@pytest.mark.slow
 def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_daemon(lab):
     daemon, script = lab.daemon(), "echo $PPID $(ls /proc/self/fd /proc/$PPID/fd | wc -l)"
     stopped = lab.sh(f"sleep 0.1; {script}; sleep 600")
