@@ -4,18 +4,15 @@ import json
 import logging
 import sys
 
+from jobtracker.domain import events as ev
+from jobtracker.domain.facts import Outcome
 from jobtracker.domain.states import FINAL_STATES, JobId, State
 from jobtracker.domain.times import format_utc
 from jobtracker.formats.terminal import printable
+from jobtracker.store.changes import StateChange, state_changes
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
-
-_CHANGES = """
-    SELECT seq, substr(stream, 5), type, CASE type WHEN 'Finished' THEN data END FROM events
-    WHERE seq > ? AND seq <= ?
-        AND type IN ('Submitted', 'Started', 'Finished', 'Requeued', 'SuspendRequested', 'Resumed')
-"""
 
 
 class _Formatter(logging.Formatter):
@@ -32,6 +29,7 @@ class _Formatter(logging.Formatter):
 
 
 def log_to_stderr(*, as_json: bool) -> None:
+    """Send the program's log to stderr, as a line of text or of JSON for each record."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(as_json))
     logger = logging.getLogger("jobtracker")
@@ -40,40 +38,42 @@ def log_to_stderr(*, as_json: bool) -> None:
 
 
 class StateLog:
+    """Logs each change of a job's state from now on, whichever process records it."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seq = store.last_seq()
         self._states: dict[str, str] = {}
 
     def catch_up(self) -> bool:
-        """Returns whether any job has started or ended."""
+        """Log what has changed since the last call. Returns whether any job has started or ended."""
         after, self._seq = self._seq, self._store.last_seq()
-        changes = self._store.db.execute(_CHANGES, [after, self._seq]).fetchall() if after != self._seq else []
-        for seq, job, kind, data in changes:
-            outcome = json.loads(data)["outcome"] if data else {"state": self._state_after(job, kind)}
-            state, reason, message = outcome["state"], outcome.get("reason"), outcome.get("message")
-            if state == self._states.get(job):
+        changes = state_changes(self._store.db, after, self._seq) if after != self._seq else []
+        for change in changes:
+            outcome = change.outcome or Outcome(self._state_after(change))
+            if outcome.state == self._states.get(change.job):
                 continue
-            fields = {"seq": seq, "job": job, "state": state, "reason": reason, "message": message}
-            log.info(
-                "job %s %s",
-                job,
-                " ".join(filter(None, (state, reason and f"({reason})", message))),
-                extra={"fields": fields},
-            )
-            if state in FINAL_STATES:
-                self._states.pop(job, None)
-            elif kind != "Submitted":
-                self._states[job] = state
-        return any(kind in ("Started", "Finished") for _, _, kind, _ in changes)
+            _log_change(change, outcome)
+            if outcome.state in FINAL_STATES:
+                self._states.pop(change.job, None)
+            elif change.kind is not ev.Submitted:
+                self._states[change.job] = outcome.state
+        return any(change.kind in (ev.Started, ev.Finished) for change in changes)
 
-    def _state_after(self, job: str, kind: str) -> str:
-        if kind == "Started":
+    def _state_after(self, change: StateChange) -> State:
+        if change.kind is ev.Started:
             return State.RUNNING
-        job_id = JobId.parse(job)
-        if kind == "Submitted":
+        job_id = JobId.parse(change.job)
+        if change.kind is ev.Submitted:
             return State.SUSPENDED if self._store.submission(job_id.number).submitted.spec.hold else State.PENDING
-        now = self._store.load(job_id)
-        if kind != "Requeued" and now.state is State.RUNNING:
+        job = self._store.load(job_id)
+        if change.kind is not ev.Requeued and job.state is State.RUNNING:
             return State.RUNNING
-        return State.SUSPENDED if now.held and kind != "Resumed" else State.PENDING
+        return State.SUSPENDED if job.held and change.kind is not ev.Resumed else State.PENDING
+
+
+def _log_change(change: StateChange, outcome: Outcome) -> None:
+    state, reason, message = outcome.state, outcome.reason, outcome.message
+    fields = {"seq": change.seq, "job": change.job, "state": state, "reason": reason, "message": message}
+    words = filter(None, (state, f"({reason})" if reason else None, message))
+    log.info("job %s %s", change.job, " ".join(words), extra={"fields": fields})

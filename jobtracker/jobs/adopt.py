@@ -6,8 +6,8 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import container_named, requested
 from jobtracker.domain.spec import KUBERNETES, MAIN, Manifest, Role, Spec
 from jobtracker.domain.states import NO_TASK
-from jobtracker.jobs.commands import new_uid
-from jobtracker.store import worklist
+from jobtracker.jobs.submission import new_uid
+from jobtracker.store import lookups, worklist
 from jobtracker.store.writer import Transaction
 
 
@@ -16,8 +16,7 @@ def adopt(transaction: Transaction, cluster_jobs: list[Json], target: str) -> li
     db, numbers = transaction.store.db, list[int]()
     for cluster_job in sorted(cluster_jobs, key=lambda item: item["metadata"]["creationTimestamp"]):
         metadata = cluster_job["metadata"]
-        known = db.execute("SELECT 1 FROM submissions WHERE adopted_uid = ?", [metadata["uid"]]).fetchall()
-        if known or names.UID in metadata.get("labels", {}):
+        if names.UID in metadata.get("labels", {}) or lookups.is_adopted(db, metadata["uid"]):
             continue
         if not numbers and worklist.pinned_cluster(transaction.store) is None:
             transaction.append_to(worklist.STORE_STREAM, ev.ClusterPinned(target))
@@ -31,7 +30,7 @@ def adopt(transaction: Transaction, cluster_jobs: list[Json], target: str) -> li
 
 
 def _spec(cluster_job: Json) -> Spec:
-    """Without its command and variables, which may hold someone else's secrets."""
+    """A spec for the Job. It leaves out the command and variables, which may hold someone else's secrets."""
     name, spec = cluster_job["metadata"]["name"], cluster_job["spec"]
     pod = spec["template"]["spec"]
     preferred = (

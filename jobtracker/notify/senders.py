@@ -14,8 +14,8 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.templates import fill, fill_text, fill_url
 from jobtracker.domain.units import SECOND
 
-# Answers that say nothing against the message itself.
-_NOT_NOW = (401, 407, 408, 425, 429, 502, 503, 504)
+# Statuses that any other message would get too.
+_RECEIVER_DOWN_STATUSES = (401, 407, 408, 425, 429, 502, 503, 504)
 _CHAT_TEXT = "{state} {reason} {message}"
 
 # These libraries log URLs and message bodies.
@@ -23,33 +23,44 @@ for _library in ("apprise", "pika"):
     logging.getLogger(_library).propagate = False
 
 
-class Trouble(Enum):
+class Failure(Enum):
+    """Why a message was not delivered, which decides what happens to it and to those behind it."""
+
+    # Every message waits.
     RECEIVER_DOWN = auto()
-    FAILED_ON_THIS = auto()
+    # This one is tried again later, and those of other jobs go on.
+    MESSAGE_FAILED = auto()
+    # This one is set aside.
     REFUSED = auto()
 
 
 class DeliveryError(Exception):
-    def __init__(self, trouble: Trouble, cause: str) -> None:
+    """Its text holds no secret, so it may be logged and stored."""
+
+    def __init__(self, failure: Failure, cause: str) -> None:
         super().__init__(cause)
-        self.trouble = trouble
+        self.failure = failure
 
 
 def send(receiver: Receiver, message: Json) -> None:
+    """Returns once the receiver has accepted the message. Every failure is raised as a `DeliveryError`."""
     try:
         url = receiver.url.reveal()
-        scheme = url.partition("://")[0].lower()
-        sender = (
-            _send_http if scheme in ("http", "https") else _send_amqp if scheme in ("amqp", "amqps") else _send_chat
-        )
-        sender(receiver, url, message)
+        match url.partition("://")[0].lower():
+            case "http" | "https":
+                _send_http(receiver, url, message)
+            case "amqp" | "amqps":
+                _send_amqp(receiver, url, message)
+            case _:
+                _send_chat(receiver, url, message)
     except DeliveryError:
         raise
     except Exception as error:
-        raise DeliveryError(Trouble.RECEIVER_DOWN, harmless_cause(error)) from None
+        raise DeliveryError(Failure.RECEIVER_DOWN, harmless_cause(error)) from None
 
 
 def harmless_cause(error: BaseException) -> str:
+    """What went wrong, without a library's own message, which may quote a URL or a password."""
     if isinstance(error, TrackerError):
         return str(error)
     said = (
@@ -86,10 +97,10 @@ def _send_http(receiver: Receiver, url: str, message: Json) -> None:
         request = {"body": _body(receiver, message), "headers": headers, "redirect": False, "preload_content": False}
         with closing(pool.request(receiver.method, url, **request)) as reply:  # type: ignore[arg-type]
             status = reply.status
-    if status in _NOT_NOW:
-        raise DeliveryError(Trouble.RECEIVER_DOWN, f"HTTP status {status}")
+    if status in _RECEIVER_DOWN_STATUSES:
+        raise DeliveryError(Failure.RECEIVER_DOWN, f"HTTP status {status}")
     if status >= 300:
-        raise DeliveryError(Trouble.FAILED_ON_THIS if status >= 500 else Trouble.REFUSED, f"HTTP status {status}")
+        raise DeliveryError(Failure.MESSAGE_FAILED if status >= 500 else Failure.REFUSED, f"HTTP status {status}")
 
 
 @contextmanager
@@ -134,4 +145,4 @@ def _send_chat(receiver: Receiver, url: str, message: Json) -> None:
     title = " ".join(fill_text("Job {id} ({name}): {state}", message).split())
     text = fill_text(receiver.body if isinstance(receiver.body, str) else _CHAT_TEXT, message).strip()
     if not service.notify(title=title, body=text or title, body_format=apprise.NotifyFormat.TEXT):
-        raise DeliveryError(Trouble.FAILED_ON_THIS, "Apprise could not send it")
+        raise DeliveryError(Failure.MESSAGE_FAILED, "Apprise could not send it")

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 
 from jobtracker.config.model import Config
 from jobtracker.domain.json import Json
+from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.notify.backlog import Backlog
 from jobtracker.queries.view import StoreView
+from jobtracker.store import changes, lookups, streams
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -24,23 +26,6 @@ _BOUNDS = {
     "wait": (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 86400),
     "pass": (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
 }
-_NEW = "seq > :after AND seq <= :until AND type"
-_NUMBER = "CAST(substr(stream, 5) AS INTEGER)"
-_TASK = "CASE WHEN instr(stream, '_') THEN CAST(substr(stream, instr(stream, '_') + 1) AS INTEGER) ELSE -1 END"
-_CREATED = f"SELECT count(*) FROM events CROSS JOIN jobs ON number = {_NUMBER} WHERE {_NEW} = 'Submitted'"
-_FINISHED = f"""
-    SELECT json_extract(data, '$.outcome.state') || ' ' || coalesce(json_extract(data, '$.outcome.reason'), ''),
-        count(*)
-    FROM events WHERE {_NEW} = 'Finished' GROUP BY 1
-"""
-_WAITS = f"""
-    SELECT min(waited) FROM events CROSS JOIN attempts ON number = {_NUMBER} AND task = {_TASK}
-    WHERE {_NEW} = 'Started' AND started_at = json_extract(data, '$.at') GROUP BY seq
-"""
-_UNFINISHED = """
-    SELECT state, coalesce(reason, ''), count(*), min(submitted_at) FROM jobs INDEXED BY jobs_by_phase
-    WHERE phase IS NOT NULL GROUP BY 1, 2
-"""
 
 
 def _nothing_counted() -> Json:
@@ -58,10 +43,12 @@ class Metrics:
             self._tally |= json.loads(home.tallies.read_bytes())
 
     def note_pass(self, seconds: float, api_errors: int) -> None:
+        """Count a pass of the reconciler, with how long it took and how many of its calls to Kubernetes failed."""
         self._observe("pass", [seconds])
         self._tally["api_errors"] += api_errors
 
     def exposition(self, config: Config) -> bytes:
+        """Every metric as it stands now, in Prometheus's text format."""
         from prometheus_client import CollectorRegistry, generate_latest
         from prometheus_client.registry import Collector
 
@@ -85,16 +72,19 @@ class Metrics:
             histogram["sum"] += value
 
     def _catch_up(self, db: sqlite3.Connection) -> None:
-        until = db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0]
+        until = streams.last_seq(db)
         if until < self._tally["seq"]:
+            # The store has been put back to an older copy.
             self._tally = _nothing_counted()
         tally = self._tally
-        span = {"after": tally["seq"], "until": until}
-        created, finished, waits = (db.execute(query, span).fetchall() for query in (_CREATED, _FINISHED, _WAITS))
-        tally["seq"], tally["created"] = until, tally["created"] + created[0][0]
-        for ending, count in finished:
-            tally["finished"][ending] = tally["finished"].get(ending, 0) + count
-        self._observe("wait", (waited / SECOND for (waited,) in waits))
+        new = changes.totals(db, tally["seq"], until)
+        tally["seq"] = until
+        tally["created"] += new.created
+        for (state, reason), count in new.finished.items():
+            # The keys of a JSON object must be text.
+            labels = f"{state} {reason}"
+            tally["finished"][labels] = tally["finished"].get(labels, 0) + count
+        self._observe("wait", (waited / SECOND for waited in new.waits))
 
     def _families(self, view: StoreView, config: Config) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily as Counter
@@ -106,21 +96,18 @@ class Metrics:
         tally, beat = self._tally, self._home.last_beat()
         yield Counter("jobtracker_jobs_created", "Jobs submitted; each task of an array is one.", tally["created"])
         finished = Counter("jobtracker_jobs_finished", "Jobs that reached a final state.", labels=["state", "reason"])
-        for ending, count in sorted(tally["finished"].items()):
-            finished.add_metric(ending.split(" ", 1), count)
+        for labels, count in sorted(tally["finished"].items()):
+            finished.add_metric(labels.split(" ", 1), count)
         yield finished
-        unfinished = view.rows(_UNFINISHED)
+        unfinished = lookups.unfinished_counts(view.db) if view.db else []
+        pending = [group for group in unfinished if group.state == State.PENDING]
         waiting = Gauge("jobtracker_jobs_waiting", "Jobs that are PENDING.", labels=["reason"])
-        pending = {reason: (count, since) for state, reason, count, since in unfinished if state == "PENDING"}
-        for reason, (count, _) in ({"Queued": (0, 0)} | pending).items():
+        for reason, count in ({"Queued": 0} | {group.reason: group.jobs for group in pending}).items():
             waiting.add_metric([reason], count)
         yield waiting
-        yield Gauge(
-            "jobtracker_jobs_running",
-            "Jobs that are RUNNING.",
-            sum(row[2] for row in unfinished if row[0] == "RUNNING"),
-        )
-        oldest = max(((clock() - since) / SECOND for _, since in pending.values()), default=0)
+        running = sum(group.jobs for group in unfinished if group.state == State.RUNNING)
+        yield Gauge("jobtracker_jobs_running", "Jobs that are RUNNING.", running)
+        oldest = max(((clock() - group.first_submitted_at) / SECOND for group in pending), default=0)
         yield Gauge(
             "jobtracker_oldest_waiting_job_age_seconds", "Time since the oldest PENDING job was submitted.", oldest
         )

@@ -22,7 +22,7 @@ _FORM = "Give minute, hour, day of month, month and weekday, such as '30 2 * * m
 
 
 class Cron:
-    """The ticks of `@every` count from `origin`."""
+    """The times, or ticks, that a cron line names in a time zone. Those of `@every` count from `origin`."""
 
     def __init__(self, line: str, zone: str, origin: Millis = 0) -> None:
         self._line = _MACROS.get(line.strip().lower(), line).replace("?", "*")
@@ -41,10 +41,12 @@ class Cron:
             raise UserError(f"--cron: {quote(line)} is not a cron line ({error}). {_FORM}") from None
 
     def next_after(self, at: Millis) -> Millis | None:
+        """None if the line names a day that never comes."""
         return next(self._ticks_after(at), None)
 
     def latest_between(self, after: Millis, until: Millis, most: int) -> list[Millis]:
         """The last `most` ticks of a period, oldest first, however long the period is."""
+        # Go back `most` ticks from the end, and list them forwards from a day earlier, to allow for a clock change.
         start = next(islice(self._ticks(until, reverse=True), most, None), after)
         ticks = self._ticks_after(max(after, start if self._interval else start - DAY))
         return list(takewhile(lambda tick: tick <= until, ticks))[-most:]
@@ -57,7 +59,9 @@ class Cron:
         for before, after in pairwise(days):
             if before.utcoffset() != after.utcoffset():
                 start, end = before.replace(tzinfo=None), after.replace(tzinfo=None)
-                for tick in takewhile(end.__ge__, CronSim(self._line, start)):
+                for tick in CronSim(self._line, start):
+                    if tick > end:
+                        break
                     if self._zone.utcoffset(tick) != self._zone.utcoffset(tick.replace(fold=1)):
                         return True
         return False

@@ -15,7 +15,7 @@ from jobtracker.formats import values as v
 from jobtracker.formats.draft import Draft
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.schedules.cron import Cron, from_kubernetes
-from jobtracker.store import replay
+from jobtracker.store import replay, streams
 from jobtracker.store.writer import Transaction
 
 CHANGES: dict[str, ev.ScheduleEvent] = {
@@ -26,6 +26,8 @@ CHANGES: dict[str, ev.ScheduleEvent] = {
 
 
 class Timing(v.Section):
+    """The options of `schedule add` that say when its jobs are submitted."""
+
     cron: v.Line
     tz: v.Line
     overlap: Annotated[str, v.checked_by(v.one_of("skip", "allow", "replace"))] = "skip"
@@ -35,6 +37,8 @@ class Timing(v.Section):
 
 
 class Schedule(NamedTuple):
+    """A schedule as it stands, from its streams `schedule/NAME` and `tick/NAME`."""
+
     name: str
     added: ev.ScheduleAdded
     paused: bool
@@ -49,11 +53,13 @@ class Schedule(NamedTuple):
 
 
 def load(db: sqlite3.Connection, name: str) -> Schedule | None:
+    """None if there is no such schedule, or it has been removed."""
     records = replay.read_stream(db, f"schedule/{name}")
     if not records or isinstance(records[-1].event, ev.ScheduleRemoved):
         return None
     added = next(record for record in reversed(records) if isinstance(record.event, ev.ScheduleAdded))
-    ticked = replay.read_last(db, f"tick/{name}")
+    ticked = streams.read_last(db, f"tick/{name}")
+    # An earlier tick belongs to a removed schedule of the same name.
     tick = ticked.event if ticked and ticked.at >= added.at else None
     settled_until = max(records[-1].at, tick.tick if tick else 0)
     paused = isinstance(records[-1].event, ev.SchedulePaused)
@@ -61,13 +67,16 @@ def load(db: sqlite3.Connection, name: str) -> Schedule | None:
 
 
 def load_all(db: sqlite3.Connection) -> list[Schedule]:
-    return [schedule for name in replay.stream_names(db, "schedule") if (schedule := load(db, name))]
+    return [schedule for name in streams.stream_names(db, "schedule") if (schedule := load(db, name))]
 
 
 def define(
     name: str, options: Json, local_zone: str, draft: Draft, resolved: Resolved, user: str, now: Millis
 ) -> tuple[ev.ScheduleAdded, bool]:
-    """The schedule, and whether it starts paused. `options` go over what a CronJob says. Adds to the notes."""
+    """Check a new schedule. Returns the event that adds it, and whether it starts paused.
+
+    `options` override what a CronJob says. Where the result differs from that CronJob, `resolved` gets a note.
+    """
     if not re.fullmatch(r"\w[-\w.]{0,62}", name):
         raise UserError(f"{quote(name)} is not a schedule's name. Use up to 63 letters, digits, '-', '_' or '.'.")
     cron_job = resolved.asked.imported.schedule if resolved.asked.imported else {}
@@ -115,17 +124,20 @@ def add(transaction: Transaction, name: str, added: ev.ScheduleAdded, paused: bo
 
 
 def change(transaction: Transaction, name: str, verb: str, restricted_to_user: str | None) -> None:
+    """`verb` is a key of `CHANGES`. Pausing a paused schedule, or resuming one that is not paused, does nothing."""
     db = transaction.store.db
     schedule = load(db, name)
     if schedule is None:
         raise NotFoundError(f"There is no schedule {quote(name)}. {suggest(name, [one.name for one in load_all(db)])}")
     if restricted_to_user not in (None, schedule.added.user):
         raise DeniedError(f"The schedule {name} belongs to {schedule.added.user}. Only they and admins may change it.")
-    if verb != ("pause" if schedule.paused else "resume"):
+    already_done = verb == ("pause" if schedule.paused else "resume")
+    if not already_done:
         transaction.append_to(f"schedule/{name}", CHANGES[verb])
 
 
 def describe(schedule: Schedule, viewer: str | None) -> Json:
+    """A row of `schedule list`. `viewer` sees why a tick was skipped only if the schedule is theirs; None sees all."""
     added, tick = schedule.added, schedule.last_tick
     next_at = None if schedule.paused else schedule.cron.next_after(schedule.settled_until)
     return {

@@ -8,9 +8,12 @@ from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import MINUTE, Millis
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import cancel_within, new_uid, reauthorize, unfinished_tasks
+from jobtracker.jobs.commands import cancel_within
+from jobtracker.jobs.preparation import reauthorize
+from jobtracker.jobs.submission import new_uid
 from jobtracker.schedules import registry
 from jobtracker.schedules.registry import Schedule
+from jobtracker.store import lookups, streams
 from jobtracker.store.writer import Store, Transaction
 
 log = logging.getLogger(__name__)
@@ -21,17 +24,18 @@ ON_TIME = 5 * MINUTE
 
 
 class Ticker:
+    """`next_at` is the earliest tick to come of any schedule, as of the last `run`."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._count_seen = -1
+        self._events_seen = -1
         self.next_at: Millis | None = None
 
     def run(self, config: Config, now: Millis) -> None:
+        """Submit a job for each tick that is due. The schedules are read only if one is due, or has changed."""
         db = self._store.db
-        count = db.execute(
-            "SELECT count(*) FROM events WHERE stream > 'schedule/' AND stream < 'schedule0'"
-        ).fetchone()[0]
-        if count == self._count_seen and (self.next_at is None or now < self.next_at):
+        count = streams.count_events(db, "schedule")
+        if count == self._events_seen and (self.next_at is None or now < self.next_at):
             return
         upcoming = []
         for schedule in registry.load_all(db):
@@ -43,7 +47,7 @@ class Ticker:
                         _catch_up(transaction, schedule, config)
                 next_at = schedule.cron.next_after(now)
             upcoming.append(next_at)
-        self._count_seen, self.next_at = count, min(filter(None, upcoming), default=None)
+        self._events_seen, self.next_at = count, min(filter(None, upcoming), default=None)
 
 
 def _next_tick(schedule: Schedule) -> Millis | None:
@@ -72,9 +76,10 @@ def _catch_up(transaction: Transaction, schedule: Schedule, config: Config) -> N
 def _submit(
     transaction: Transaction, schedule: Schedule, previous: int | None, config: Config
 ) -> tuple[int | None, str | None]:
-    """The schedule's latest job, and why that is not a new one."""
+    """Returns the new job's number and None. If the tick is skipped, returns the previous job's, and why."""
     added = schedule.added
-    running = unfinished_tasks(transaction.store, JobId(previous)) if previous and added.overlap != "allow" else []
+    db = transaction.store.db
+    running = lookups.unfinished_tasks(db, JobId(previous)) if previous and added.overlap != "allow" else []
     if running and added.overlap == "skip":
         return previous, f"job {previous} had not ended"
     try:
@@ -82,6 +87,5 @@ def _submit(
     except (UserError, DeniedError) as error:
         return previous, str(error)
     cancel_within(transaction, running, config.policy)
-    return transaction.submit(
-        ev.Submitted(new_uid(), added.user, spec, added.request, schedule=schedule.name)
-    ).number, None
+    submission = transaction.submit(ev.Submitted(new_uid(), added.user, spec, added.request, schedule=schedule.name))
+    return submission.number, None

@@ -1,4 +1,7 @@
-"""The jobs as they stood at a past time. Only those that have changed since are replayed."""
+"""The jobs as they stood at a past time. Only those that have changed since are replayed.
+
+The SQL is plain text, because `history` cannot afford to import SQLModel.
+"""
 
 import sqlite3
 from functools import lru_cache, partial
@@ -9,7 +12,7 @@ from jobtracker.store.projections import job_row
 
 
 def view_as_of(connection: sqlite3.Connection, at: Millis) -> str:
-    """The name of a temporary view that is shaped like `jobs`."""
+    """Make a temporary view that is shaped like `jobs` and holds them as they stood then. Returns its name."""
     connection.execute("DROP VIEW IF EXISTS temp.jobs_then")
     connection.execute("DROP TABLE IF EXISTS temp.replayed")
     connection.execute("CREATE TEMP TABLE replayed AS SELECT * FROM jobs WHERE 0")

@@ -1,11 +1,16 @@
-"""Open a store with `sqlite3` alone, and say what is wrong when that fails."""
+"""Open a store with `sqlite3` alone, and say what is wrong when that fails.
 
+The SQL is plain text: it is mostly PRAGMAs, and commands that only read cannot afford to import SQLModel.
+"""
+
+import json
 import sqlite3
 from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.upcasts import current_format, upcast
 
 FORMAT_VERSION = 1
 APPLICATION_ID = 0x4A4F4254  # "JOBT"
@@ -28,10 +33,17 @@ def require_usable_sqlite() -> None:
 
 
 def connect(path: Path) -> sqlite3.Connection:
+    """A connection that begins no transaction by itself, and whose SQL can call `current_format` and `upcast`."""
     require_usable_sqlite()
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
+    connection.create_function("current_format", 1, current_format, deterministic=True)
+    connection.create_function("upcast", 3, _upcast_text, deterministic=True)
     return connection
+
+
+def _upcast_text(event_type: str, data_format: int, data: str) -> str:
+    return json.dumps(upcast(event_type, data_format, json.loads(data)))
 
 
 def format_of(connection: sqlite3.Connection, path: Path) -> int:
@@ -50,6 +62,7 @@ def format_of(connection: sqlite3.Connection, path: Path) -> int:
 
 
 def explain(error: sqlite3.Error, path: Path) -> TrackerError:
+    """The error to show for one of SQLite's, with its remedy."""
     name = getattr(error, "sqlite_errorname", "")
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         remedy = "Check that its disk has room; `jobtracker store prune` removes old logs."

@@ -2,6 +2,8 @@
 
 SQLite takes an empty file for a new database, and goes on writing to one that has been deleted. The files are only
 ever looked at with `stat`, since closing a descriptor would drop SQLite's locks.
+
+The SQL is plain text, because commands that only read cannot afford to import SQLModel.
 """
 
 import os
@@ -14,9 +16,11 @@ from jobtracker.files.home import Home, replace_file
 from jobtracker.store.connection import connect, explain, format_of
 
 _RESTORE = "Restore it from a backup, or move the whole folder away to start afresh."
-_SUFFIXES = ("", "-wal", "-shm")
+# What follows the database's path in the name of each of its three files.
+_MAIN, _WAL, _SHM = _SUFFIXES = ("", "-wal", "-shm")
 _SMALLEST_PAGE_SIZE = 512
 _NEWEST = "SELECT seq, stream, at FROM events ORDER BY seq DESC LIMIT 1"
+_NUMBERED = "SELECT seq, stream, at FROM events WHERE seq = ?"
 
 
 def refuse_if_damaged(home: Home) -> None:
@@ -28,10 +32,10 @@ def refuse_if_damaged(home: Home) -> None:
         raise _lost(home, "has been cut short")
     if not (changed := _changed_since_opened(home)):
         return
-    # Likewise a daemon may have started, or stopped, between two looks.
+    # Both are checked twice, because a daemon that starts or stops between the two checks changes the files too.
     if home.daemon_is_listening() and (changed := _changed_since_opened(home)) and home.daemon_is_listening():
         raise _replaced(home, changed[0], "the daemon")
-    if changed[:1] == [""] and "-wal" not in changed and _size(home, "-wal") and _has_held_jobs(home):
+    if _MAIN in changed and _WAL not in changed and _size(home, _WAL) and _has_held_jobs(home):
         name = home.database.name
         raise TrackerError(
             f"The store {home.database} was replaced while it was in use, and {name}-wal belongs to the old file. "
@@ -40,8 +44,9 @@ def refuse_if_damaged(home: Home) -> None:
 
 
 def checked_format(db: sqlite3.Connection, home: Home) -> int:
-    """As `format_of`, for the damage that shows only once the file is open."""
+    """The store's format, as `format_of` gives it. Also raises for the damage that shows only once the file is open."""
     found = format_of(db, home.database)
+    # The format is read again because another process may have made the store, and its first job, meanwhile.
     if not found and _has_held_jobs(home) and not (found := format_of(db, home.database)):
         raise _lost(home, "is empty")
     if found and _ends_inside_a_page(home, db.execute("PRAGMA page_size").fetchone()[0]):
@@ -60,7 +65,7 @@ class OpenFiles:
         self._damage: str | None = None
 
     def publish(self) -> None:
-        """Let other processes tell when these files are replaced."""
+        """Write down the files' inodes, so that other processes can tell when the files are replaced."""
         home = self._home
         if _published(home) != self._inodes:
             try:
@@ -71,6 +76,7 @@ class OpenFiles:
                     home.inodes.unlink()
 
     def check(self) -> None:
+        """Raises if a file has been deleted, replaced, cut short or overwritten since it was opened."""
         home = self._home
         if changed := _differences(self._inodes, _inodes(home)):
             raise _replaced(home, changed[0], "this program")
@@ -84,23 +90,28 @@ class OpenFiles:
             )
 
     def note_commit(self, db: sqlite3.Connection) -> None:
-        """Call before anything is acknowledged."""
+        """Check that a commit went to the store's own files. Call this before the commit is acknowledged."""
         self.check()
-        is_first, self._newest_event = not self._newest_event, db.execute(_NEWEST).fetchone()
+        is_first = self._newest_event is None
+        self._newest_event = db.execute(_NEWEST).fetchone()
         if is_first and self._newest_event:
+            # That this file exists shows that the store has held events, should the database be lost.
             with suppress(OSError):
                 os.close(os.open(self._home.high_water, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def _damage_in_place(self, *, shrank: bool) -> str | None:
-        """Nearly always the change is a checkpoint. A new connection has no cached pages to hide anything else."""
+        """What was done to a database whose size or time has changed, or None if it is whole, as after a checkpoint.
+
+        It uses a new connection, because the open one would answer from the pages that it has cached.
+        """
         if _is_empty(self._home):
             return "emptied"
         try:
             with closing(connect(self._home.database)) as db:
                 if shrank and db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
                     return "cut short or overwritten"
-                newest, query = self._newest_event, "SELECT seq, stream, at FROM events WHERE seq = ?"
-                return "overwritten" if newest and db.execute(query, newest[:1]).fetchall() != [newest] else None
+                newest = self._newest_event
+                return "overwritten" if newest and db.execute(_NUMBERED, [newest[0]]).fetchall() != [newest] else None
         except sqlite3.OperationalError as error:
             raise explain(error, self._home.database) from None
         except sqlite3.DatabaseError:
@@ -114,7 +125,7 @@ def _stat(path: Path | str) -> os.stat_result | None:
         return None
 
 
-def _size(home: Home, suffix: str = "") -> int:
+def _size(home: Home, suffix: str = _MAIN) -> int:
     found = _stat(f"{home.database}{suffix}")
     return found.st_size if found else 0
 
@@ -130,8 +141,11 @@ def _is_empty(home: Home) -> bool:
 
 
 def _ends_inside_a_page(home: Home, page_size: int) -> bool:
-    """SQLite misses such a cut. A checkpoint on a full disk can leave one too, but then the WAL has that page."""
-    return bool(_size(home) % page_size) and not _size(home, "-wal")
+    """Whether the file was cut short inside a page, which SQLite does not notice.
+
+    A checkpoint on a full disk can leave such a file too. That is harmless, as the WAL then still has the page.
+    """
+    return bool(_size(home) % page_size) and not _size(home, _WAL)
 
 
 def _has_held_jobs(home: Home) -> bool:
@@ -143,11 +157,12 @@ def _inodes(home: Home) -> list[int]:
 
 
 def _differences(then: list[int], now: list[int]) -> list[str]:
+    """The suffixes of the files that existed then, and now have another inode or none."""
     return [suffix for suffix, old, new in zip(_SUFFIXES, then, now, strict=False) if old and old != new]
 
 
 def _folder_stamp(home: Home) -> int:
-    """Differs in any copy of the folder, where the published inodes mean nothing."""
+    """A number that differs in any copy of the store's folder, where the inodes that were written down do not apply."""
     found = _stat(home.root / "format.lock")
     return found.st_ctime_ns if found else 0
 

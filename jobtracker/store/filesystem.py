@@ -8,15 +8,17 @@ _NETWORK_KINDS = tuple("nfs cifs smb lustre gpfs ceph beegfs afs 9p fuse.sshfs f
 
 
 def nearest_folder(path: Path) -> Path:
-    """The path itself, or if it is still to be made, where that would happen."""
+    """The path if it exists, or else the nearest folder above it that does."""
     real = path.resolve()
     return next(folder for folder in (real, *real.parents) if os.path.exists(folder))
 
 
 def filesystem_under(path: Path) -> str:
-    # A later line hides an earlier one.
-    lines = map(str.split, MOUNTS.read_text(errors="replace").splitlines())
-    kinds, real = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in lines}, path.resolve()
+    """The type of the filesystem that holds the path, such as `ext4`."""
+    mounts = map(str.split, MOUNTS.read_text(errors="replace").splitlines())
+    # Of two mounts at one point, the one that is listed later is in use.
+    kinds = {Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in mounts}
+    real = path.resolve()
     return next((kinds[folder] for folder in (real, *real.parents) if folder in kinds), "unknown")
 
 

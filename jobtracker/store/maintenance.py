@@ -1,41 +1,50 @@
-"""Check a store against its log, rebuild its projections, and remove old logs."""
+"""Check a store against its log, rebuild its projections, and remove old logs.
+
+The integrity check, BEGIN and ROLLBACK are plain SQL, because SQLAlchemy has no statements for them.
+"""
 
 import math
 import shutil
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Table
+import sqlalchemy as sa
+from sqlalchemy import Table, func
+from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
-from jobtracker.domain.states import JobId
+from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import DAY, Millis
 from jobtracker.files import archive
-from jobtracker.store import replay
+from jobtracker.store import replay, streams
 from jobtracker.store.projections import Row, attempt_row, job_row, submission_row
-from jobtracker.store.tables import ATTEMPTS, JOBS, PROJECTIONS, SUBMISSIONS
-from jobtracker.store.worklist import STORE_STREAM
+from jobtracker.store.replay import STORE_STREAM
+from jobtracker.store.statements import Query, Statement, param
+from jobtracker.store.tables import (
+    ATTEMPTS,
+    DAILY_USAGE,
+    EVENTS,
+    JOBS,
+    PROJECTIONS,
+    SUBMISSIONS,
+    AttemptRow,
+    JobRow,
+    SubmissionRow,
+)
 from jobtracker.store.writer import Store
 
 _REBUILD = "Run `jobtracker store rebuild`."
 _RESTORE = "Restore a backup."
-_USAGE_FROM_ROWS = f"""
-    SELECT user, day, sum(j), sum(s), sum(f), sum(a), max(t), sum(t), sum(x), total(c), total(m), total(g) FROM (
-        SELECT user, ended_at / {DAY} AS day, 1 AS j, state = 'SUCCEEDED' AS s, state IN ('FAILED', 'TIMEOUT') AS f,
-            0 AS a, 0 AS t, 0 AS x, 0 AS c, 0 AS m, 0 AS g
-        FROM jobs WHERE ended_at IS NOT NULL
-        UNION ALL
-        SELECT user, ended_at / {DAY}, 0, 0, 0, 1, span, failed * span, cpus * span, 1.0 * mem * span, gpus * span
-        FROM (SELECT *, ended_at - started_at AS span FROM attempts) WHERE span IS NOT NULL
-    ) GROUP BY user, day ORDER BY user, day
-"""
 
 
 class Pruned(NamedTuple):
+    """The number of jobs whose logs are removed, and the size of those logs in bytes."""
+
     jobs: int
     size: int
 
@@ -49,40 +58,103 @@ def verify(store: Store) -> Generator[str, None, None]:
                 yield f"The database file is damaged: {complaint}. {_RESTORE}"
         yield from _verify_log(store)
         yield from _verify_projections(store)
+        yield from _verify_usage(store)
     finally:
         store.db.execute("ROLLBACK")
 
 
+def _count_rows(store: Store, table: Table) -> int:
+    return int(Statement(lambda: select(func.count()).select_from(table)).value(store.db))
+
+
+@Statement
+def _event_triggers() -> Query:
+    schema = sa.table("sqlite_master", sa.column("type"), sa.column("tbl_name"))
+    return select(func.count()).where(schema.c.type == "trigger", schema.c.tbl_name == "events")
+
+
 def _verify_log(store: Store) -> Iterator[str]:
-    count, last = store.db.execute("SELECT count(*), coalesce(max(seq), 0) FROM events").fetchone()
-    if count != last:
-        yield f"{last - count} events are missing from the log. {_RESTORE}"
-    query = "SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND tbl_name = 'events'"
-    if store.db.execute(query).fetchone()[0] < 2:
+    if missing := store.last_seq() - _count_rows(store, EVENTS):
+        yield f"{missing} events are missing from the log. {_RESTORE}"
+    if _event_triggers.value(store.db) < 2:
         yield f"The triggers that keep the log append-only were removed, so it may have been edited. {_RESTORE}"
+
+
+def _select_submission(table: Table) -> Query:
+    return table.select().where(table.c.number == param("number"))
+
+
+_ROWS_OF_SUBMISSION = {table: Statement(partial(_select_submission, table)) for table in (SUBMISSIONS, JOBS, ATTEMPTS)}
 
 
 def _verify_projections(store: Store) -> Iterator[str]:
     prunings = [recorded.event for recorded in replay.read_stream(store.db, STORE_STREAM)]
     pruned_before = max((event.ended_before for event in prunings if isinstance(event, ev.LogsPruned)), default=0)
-    expected = dict.fromkeys((SUBMISSIONS, JOBS, ATTEMPTS), 0)
-    for submission in replay.all_submissions(store.db):
+    expected = dict.fromkeys(_ROWS_OF_SUBMISSION, 0)
+    for submission in streams.all_submissions(store.db):
         jobs = list(replay.replay_jobs(store.db, submission))
         for table, rows in _rows(submission, jobs).items():
             expected[table] += len(rows)
-            stored = store.db.execute(f"SELECT * FROM {table.name} WHERE number = ?", [submission.number])
+            stored = _ROWS_OF_SUBMISSION[table](store.db, number=submission.number)
             if set(stored) != {tuple(row[name] for name in table.columns.keys()) for row in rows}:  # noqa: SIM118
                 yield f"Job {submission.number} in the table {table.name} differs from its events. {_REBUILD}"
         for job in jobs:
             if job.ended_at is None or job.ended_at >= pruned_before:
                 yield from _verify_log_files(store, job)
     for table, count in expected.items():
-        if store.db.execute(f"SELECT count(*) FROM {table.name}").fetchone()[0] > count:
+        if _count_rows(store, table) > count:
             yield f"The table {table.name} has rows that no event accounts for. {_REBUILD}"
-    kept, derived = (store.db.execute(query).fetchall() for query in ("SELECT * FROM daily_usage", _USAGE_FROM_ROWS))
-    pairs = (pair for rows in zip(kept, derived, strict=False) for pair in zip(*rows, strict=True))
-    if len(kept) != len(derived) or not all(a == b or (isinstance(a, float) and math.isclose(a, b)) for a, b in pairs):
+
+
+_kept_usage = Statement(DAILY_USAGE.select)
+
+
+def _usage_row(**values: Any) -> Query:
+    """A SELECT with the columns of `daily_usage`, of which those that are not given are 0."""
+    zero = sa.literal(0)
+    return sa.select(*(sa.label(column.name, values.get(column.name, zero)) for column in DAILY_USAGE.columns))
+
+
+@Statement
+def _derived_usage() -> Query:
+    """What the triggers should have put in `daily_usage`."""
+    of_jobs = _usage_row(
+        user=col(JobRow.user),
+        day=col(JobRow.ended_at) // DAY,
+        jobs=sa.literal(1),
+        succeeded=col(JobRow.state) == State.SUCCEEDED,
+        failed=col(JobRow.state).in_([State.FAILED, State.TIMEOUT]),
+    ).where(col(JobRow.ended_at).is_not(None))
+    ran = col(AttemptRow.ended_at) - AttemptRow.started_at
+    of_attempts = _usage_row(
+        user=col(AttemptRow.user),
+        day=col(AttemptRow.ended_at) // DAY,
+        attempts=sa.literal(1),
+        longest=ran,
+        run_time=ran,
+        failed_time=ran * AttemptRow.failed,
+        cpu_time=ran * AttemptRow.cpus,
+        # As integers, bytes times milliseconds can overflow.
+        mem_time=ran * sa.cast(AttemptRow.mem, sa.Float),
+        gpu_time=ran * AttemptRow.gpus,
+    ).where(ran.is_not(None))
+    each = sa.union_all(of_jobs, of_attempts).subquery().c
+    counts = map(func.sum, (each.jobs, each.succeeded, each.failed, each.attempts))
+    times = func.max(each.longest), func.sum(each.run_time), func.sum(each.failed_time)
+    resources = map(func.total, (each.cpu_time, each.mem_time, each.gpu_time))
+    key = each.user, each.day
+    return sa.select(*key, *counts, *times, *resources).group_by(*key).order_by(*key)
+
+
+def _verify_usage(store: Store) -> Iterator[str]:
+    kept, derived = _kept_usage(store.db).fetchall(), _derived_usage(store.db).fetchall()
+    if len(kept) != len(derived) or not all(map(_same_totals, kept, derived)):
         yield f"The table daily_usage differs from the attempts. {_REBUILD}"
+
+
+def _same_totals(kept: tuple[Any, ...], derived: tuple[Any, ...]) -> bool:
+    # A sum of floats depends on the order in which they were added.
+    return all(a == b or (isinstance(a, float) and math.isclose(a, b)) for a, b in zip(kept, derived, strict=True))
 
 
 def _verify_log_files(store: Store, job: Job) -> Iterator[str]:
@@ -106,11 +178,11 @@ def _rows(submission: replay.Submission, jobs: list[Job]) -> dict[Table, list[Ro
 
 
 def rebuild(store: Store, actor: str, now: Millis) -> int:
-    """Returns the number of jobs."""
+    """Make every projection anew from the log, in one transaction. Returns the number of jobs."""
     count = 0
-    with store.transaction(actor, now) as transaction, closing(replay.all_submissions(store.db)) as submissions:
+    with store.transaction(actor, now) as transaction, closing(streams.all_submissions(store.db)) as submissions:
         for table in PROJECTIONS:
-            transaction.execute(f"DELETE FROM {table.name}")
+            Statement(table.delete)(store.db)
         for submission in submissions:
             jobs = list(replay.replay_jobs(store.db, submission))
             count += len(jobs)
@@ -119,9 +191,19 @@ def rebuild(store: Store, actor: str, now: Millis) -> int:
     return count
 
 
+@Statement
+def _ended_before() -> Query:
+    return (
+        select(JobRow.number, JobRow.task, SubmissionRow.uid)
+        .join(SubmissionRow, col(SubmissionRow.number) == JobRow.number)
+        .where(JobRow.ended_at < param("before"))
+    )
+
+
 def prune(store: Store, ended_before: Millis, actor: str, now: Millis, *, dry_run: bool) -> Pruned:
-    query = "SELECT number, task, uid FROM jobs JOIN submissions USING (number) WHERE ended_at < ?"
-    keys = (JobId(number, task).key(uid) for number, task, uid in store.db.execute(query, [ended_before]).fetchall())
+    """Remove the log files of the jobs that ended before this time. Their events and rows stay."""
+    ended = _ended_before(store.db, before=ended_before).fetchall()
+    keys = (JobId(number, task).key(uid) for number, task, uid in ended)
     folders = [folder for key in keys if (folder := archive.job_folder(store.home, key)).exists()]
     pruned = Pruned(len(folders), sum(map(_size_of, folders)))
     if dry_run or not folders:

@@ -1,4 +1,7 @@
-"""Create a store, or bring an older one up to the current format, in one transaction."""
+"""Create a store, or bring an older one up to the current format, in one transaction.
+
+The SQL is plain text, because SQLModel has no statements for PRAGMAs or triggers.
+"""
 
 import sqlite3
 from collections.abc import Callable
@@ -13,6 +16,7 @@ MIGRATIONS: dict[int, Callable[[sqlite3.Connection], None]] = {}
 
 
 def prepare(connection: sqlite3.Connection, home: Home) -> None:
+    """Leave the store in the current format, creating it if it is empty."""
     if checked_format(connection, home) == formats.FORMAT_VERSION:
         return
     # Switching to WAL fails at once, whatever the timeout, if another process is doing the same.

@@ -70,7 +70,7 @@ def job_row(job: Job) -> Row:
 
 def attempt_row(job: Job, attempt: Attempt) -> Row:
     outcome, demand, started_at = attempt.outcome, job.spec.demand, attempt.started_at
-    # A node's clock can put the end before the start.
+    # The end is worked out from `elapsed`, which is never negative even if a node's clock put the end before the start.
     ended_at = attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed
     detail = codec.encode(outcome) if outcome else {}
     detail["pods"] = list(map(codec.encode, attempt.pods))
@@ -86,7 +86,8 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         detail["awaits_node"] = True
     counted_from = started_at
     if attempt.running_since != started_at:
-        # Usage is the span between two columns, so they leave out the time for which it was suspended.
+        # Reports take `ended_at - started_at` as the time used, so those columns must leave out the time for which the
+        # attempt was suspended. Its real start and end go here instead.
         detail["suspended"] = {"started_at": started_at, "ended_at": attempt.ended_at, "ran": attempt.elapsed}
         if ended_at is None:
             counted_from = attempt.running_since and attempt.running_since - attempt.ran_before

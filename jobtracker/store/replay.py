@@ -1,8 +1,11 @@
-"""Read events back and fold them into jobs."""
+"""Read events back and fold them into jobs.
+
+The SQL is plain text, because `history --as-of` replays jobs and cannot afford to import SQLModel.
+"""
 
 import json
 import sqlite3
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jobtracker.domain import events as ev
@@ -13,10 +16,17 @@ from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 
 END_OF_TIME = 2**62
+# The stream of the events that concern the store as a whole.
 STORE_STREAM = "store"
+RECORDED_COLUMNS = ("stream", "version", "at", "actor", "type", "format", "data")
+_OF_STREAM = f"SELECT {', '.join(RECORDED_COLUMNS)} FROM events WHERE stream = ?"
+_AFTER_VERSION = f"{_OF_STREAM} AND version > ? ORDER BY version"
+_FIRST_VERSION = f"{_OF_STREAM} AND version = 1"
 
 
 class Recorded(NamedTuple):
+    """An event, with its place in its stream, its time and who caused it."""
+
     stream: str
     version: int
     at: Millis
@@ -25,6 +35,8 @@ class Recorded(NamedTuple):
 
 
 class Submission(NamedTuple):
+    """One job, or all the tasks of an array."""
+
     number: int
     at: Millis
     submitted: ev.Submitted
@@ -35,33 +47,33 @@ class Submission(NamedTuple):
         return parse_array(array).indexes if array else [NO_TASK]
 
     def job(self, task: int) -> Job:
+        """One of its jobs, as it stood when it was submitted."""
         return begin(JobId(self.number, task), self.submitted, self.at)
 
 
-def _select(connection: sqlite3.Connection, where: str, *values: object) -> list[Recorded]:
-    query = f"SELECT stream, version, at, actor, type, format, data FROM events WHERE {where} ORDER BY stream, version"
+def decode_rows(rows: sqlite3.Cursor) -> list[Recorded]:
+    """The events in rows that have the `RECORDED_COLUMNS`, upcast."""
     return [
         Recorded(stream, version, at, ev.decode_event(kind, data_format, json.loads(data)), actor)
-        for stream, version, at, actor, kind, data_format, data in connection.execute(query, values).fetchall()
+        for stream, version, at, actor, kind, data_format, data in rows.fetchall()
     ]
 
 
 def read_stream(connection: sqlite3.Connection, stream: str, after: int = 0) -> list[Recorded]:
-    return _select(connection, "stream = ? AND version > ?", stream, after)
+    """The stream's events after this version, oldest first."""
+    return decode_rows(connection.execute(_AFTER_VERSION, (stream, after)))
 
 
 def read_last(connection: sqlite3.Connection, stream: str) -> Recorded | None:
-    latest = "stream = ?1 AND version = (SELECT max(version) FROM events WHERE stream = ?1)"
-    return next(iter(_select(connection, latest, stream)), None)
+    from jobtracker.store import streams
+
+    return streams.read_last(connection, stream)
 
 
 def stream_names(connection: sqlite3.Connection, kind: str) -> list[str]:
-    """The NAME of each stream `kind/NAME`, found without reading their events."""
-    query, names = "SELECT min(stream) FROM events WHERE stream > ? AND stream < ?", []
-    last = f"{kind}/"
-    while last := connection.execute(query, [last, f"{kind}0"]).fetchone()[0]:
-        names.append(last.partition("/")[2])
-    return names
+    from jobtracker.store import streams
+
+    return streams.stream_names(connection, kind)
 
 
 def pinned_cluster(connection: sqlite3.Connection) -> str | None:
@@ -71,12 +83,14 @@ def pinned_cluster(connection: sqlite3.Connection) -> str | None:
 
 
 def read_submission(connection: sqlite3.Connection, number: int) -> Submission:
-    for recorded in _select(connection, "stream = ? AND version = 1", JobId(number).stream):
-        return Submission(number, recorded.at, recorded.event)
-    raise no_such_job(number)
+    found = decode_rows(connection.execute(_FIRST_VERSION, (JobId(number).stream,)))
+    if not found:
+        raise no_such_job(number)
+    return Submission(number, found[0].at, found[0].event)
 
 
 def catch_up(connection: sqlite3.Connection, job: Job, until: Millis = END_OF_TIME) -> Job:
+    """The job after the events that it has not seen yet, up to the time `until`."""
     for recorded in read_stream(connection, job.id.stream, job.version):
         if recorded.at > until:
             break
@@ -87,9 +101,3 @@ def catch_up(connection: sqlite3.Connection, job: Job, until: Millis = END_OF_TI
 def replay_jobs(connection: sqlite3.Connection, submission: Submission) -> Iterator[Job]:
     """Each job of a submission, from the log alone."""
     return (catch_up(connection, submission.job(task)) for task in submission.tasks)
-
-
-def all_submissions(connection: sqlite3.Connection) -> Generator[Submission, None, None]:
-    streams = connection.execute("SELECT stream FROM events WHERE type = 'Submitted' ORDER BY seq")
-    for (stream,) in streams:
-        yield read_submission(connection, int(stream.removeprefix("job/")))

@@ -1,7 +1,7 @@
 """Backups, and noticing that the store has been put back to an older copy.
 
-A job that waits in an old copy may have run since, so it comes back held, and schedules come back paused. So does a
-running one whose work has gone.
+A job that waits in an old copy may have run since the copy was made, so it comes back held. A job that runs in the copy
+is held too if its work has gone. Schedules come back paused.
 """
 
 import os
@@ -18,13 +18,14 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import Phase
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, sync_folder
-from jobtracker.store import worklist
+from jobtracker.store import streams, worklist
 from jobtracker.store.writer import Store, Transaction
 
 _ACTOR = "restore"
 
 
 def backup(store: Store, destination: Path, now: Millis) -> None:
+    """Copy the store to a new file, in which jobs are already held and schedules paused."""
     if destination.is_dir():
         raise UserError(f"{destination} is a folder. Name a new file.")
     if destination.exists():
@@ -47,7 +48,10 @@ def backup(store: Store, destination: Path, now: Millis) -> None:
 
 
 def note_high_water(store: Store) -> None:
-    """Call before acting on what was just recorded. The mark lies beside the store, so a restore leaves it behind."""
+    """Write the number of the newest event to a file beside the store. Call this before acting on that event.
+
+    A restore replaces the database and not that file, so a log that ends before the number is an older copy.
+    """
     descriptor = os.open(store.home.high_water, os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         os.pwrite(descriptor, b"%20d\n" % store.last_seq(), 0)
@@ -56,7 +60,7 @@ def note_high_water(store: Store) -> None:
 
 
 def hold_if_restored(store: Store, now: Millis) -> int:
-    """Returns how many jobs were held."""
+    """If the store is an older copy, hold its jobs and pause its schedules. Returns how many jobs were held."""
     if not _is_behind_its_mark(store):
         return 0
     with store.transaction(_ACTOR, now) as transaction:
@@ -79,14 +83,12 @@ def _hold_all(transaction: Transaction) -> int:
             continue
         # Whether a launched job is held depends on whether its work is still there.
         holds = not job.held and not job.is_launched
-        job = transaction.append(job, [ev.BackedUp(), *[ev.SuspendRequested()] * holds])
+        job = transaction.append(job, [ev.BackedUp(), ev.SuspendRequested()] if holds else [ev.BackedUp()])
         transaction.append(job, plan(job, None, transaction.now, Policy())[0])
-        held += holds
-    query = """
-        SELECT stream, type, max(version) FROM events
-        WHERE stream >= 'schedule/' AND stream < 'schedule0' GROUP BY stream
-    """
-    for stream, kind, _ in store.db.execute(query).fetchall():
-        if kind in ("ScheduleAdded", "ScheduleResumed"):
-            transaction.append_to(stream, ev.SchedulePaused())
+        if holds:
+            held += 1
+    for name in streams.stream_names(store.db, "schedule"):
+        last = streams.read_last(store.db, f"schedule/{name}")
+        if last and isinstance(last.event, ev.ScheduleAdded | ev.ScheduleResumed):
+            transaction.append_to(last.stream, ev.SchedulePaused())
     return held

@@ -1,6 +1,7 @@
 """The store's tables. `events` is the truth; each of the others can be rebuilt from it.
 
 Times and durations are in milliseconds. A change here needs a step in `migrations.py`.
+The triggers are plain SQL, because SQLModel has no statement for them.
 """
 
 from sqlalchemy import Index, Numeric, Table, UniqueConstraint, text
@@ -141,7 +142,8 @@ _APPEND_ONLY = [
     "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
     for verb in ("UPDATE", "DELETE")
 ]
-# A row is replaced whole at each change, so these look at the old one in order to count each thing once.
+# These keep `daily_usage` up to date. Each change replaces a job's or an attempt's whole row, so they compare the new
+# row with the old one, in order to count it only once.
 _ROLL_UP = [
     """CREATE TRIGGER jobs_roll_up BEFORE INSERT ON jobs
 WHEN NEW.ended_at IS NOT NULL
@@ -174,6 +176,7 @@ END""",
 
 
 def table_statements(table: Table) -> list[str]:
+    """The SQL that creates a table and its indexes."""
     indexes = sorted(table.indexes, key=lambda index: str(index.name))
     elements: list[CreateTable | CreateIndex] = [CreateTable(table), *map(CreateIndex, indexes)]
     texts = (str(element.compile(dialect=sqlite.dialect())).strip() for element in elements)
@@ -181,5 +184,6 @@ def table_statements(table: Table) -> list[str]:
 
 
 def schema_statements() -> list[str]:
+    """The SQL that creates an empty store."""
     tables = [statement for table in (EVENTS, *PROJECTIONS) for statement in table_statements(table)]
     return tables + _APPEND_ONLY + _ROLL_UP

@@ -1,27 +1,46 @@
 """What the reconciler asks of the store. No query here reads finished jobs, or the whole of a queue."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+
+from sqlalchemy import exists, func, or_
+from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import Lane, Queued
 from jobtracker.domain.spec import Dependency
-from jobtracker.domain.states import NO_TASK, JobId, Phase
-from jobtracker.domain.units import HOUR, Millis
-from jobtracker.store import replay
+from jobtracker.domain.states import JobId, Phase
+from jobtracker.domain.units import HOUR, SECOND, Millis
+from jobtracker.store import lookups, replay, streams
 from jobtracker.store.projections import to_json
 from jobtracker.store.replay import Recorded
+from jobtracker.store.statements import Query, Statement, param, unindexed
+from jobtracker.store.tables import AttemptRow, JobRow, SubmissionRow
 from jobtracker.store.writer import Store
 
 STORE_STREAM = replay.STORE_STREAM
+_BEFORE_EVERY_RANK = -(2**62)
+
+# Jobs, each with the version of its newest event, which saves `Store.load` a query.
+Versions = dict[JobId, int]
+
+
+def _select_versions() -> Query:
+    return select(JobRow.number, JobRow.task, JobRow.version)
+
+
+def _versions(rows: Iterable[tuple[int, int, int]]) -> Versions:
+    return {JobId(number, task): version for number, task, version in rows}
 
 
 def pinned_cluster(store: Store) -> str | None:
+    """The cluster that the store is tied to, if it is to any."""
     return replay.pinned_cluster(store.db)
 
 
 def pinned_elsewhere(pinned: str | None, target: str) -> str:
+    """The message for a kubeconfig that names another cluster than the store's."""
     return (
         f"this store belongs to {pinned}, but the kubeconfig points at {target}. "
         "Point it back, or run `jobtracker store retarget`"
@@ -30,7 +49,7 @@ def pinned_elsewhere(pinned: str | None, target: str) -> str:
 
 def failed_checks(store: Store) -> dict[str, Recorded]:
     """The nodes whose latest check failed and that have not been cleared, with that check."""
-    latest = {name: replay.read_last(store.db, f"node/{name}") for name in replay.stream_names(store.db, "node")}
+    latest = {name: streams.read_last(store.db, f"node/{name}") for name in streams.stream_names(store.db, "node")}
     return {
         name: last
         for name, last in latest.items()
@@ -38,101 +57,179 @@ def failed_checks(store: Store) -> dict[str, Recorded]:
     }
 
 
-def in_phase(store: Store, phase: Phase) -> dict[JobId, int]:
-    """With their versions."""
-    rows = store.db.execute("SELECT number, task, version FROM jobs WHERE phase = ?", [phase])
-    return {JobId(number, task): version for number, task, version in rows}
+@Statement
+def _in_phase() -> Query:
+    return _select_versions().where(JobRow.phase == param("phase"))
 
 
-def due(store: Store, now: Millis) -> dict[JobId, int]:
-    """The jobs whose delay is over or whose objects are to be reaped, with their versions."""
-    rows = store.db.execute("SELECT number, task, version FROM jobs INDEXED BY jobs_due WHERE due_at <= ?", [now])
-    return {JobId(number, task): version for number, task, version in rows}
+def in_phase(store: Store, phase: Phase) -> Versions:
+    return _versions(_in_phase(store.db, phase=phase.value))
+
+
+@Statement
+def _due() -> Query:
+    return _select_versions().with_hint(JobRow, "INDEXED BY jobs_due").where(JobRow.due_at <= param("now"))
+
+
+def due(store: Store, now: Millis) -> Versions:
+    """The jobs whose delay is over or whose objects are to be reaped."""
+    return _versions(_due(store.db, now=now))
+
+
+@Statement
+def _next_due() -> Query:
+    return select(func.min(JobRow.due_at)).where(JobRow.due_at > param("now"))
 
 
 def next_due(store: Store, now: Millis) -> Millis | None:
-    at: Millis | None = store.db.execute("SELECT min(due_at) FROM jobs WHERE due_at > ?", [now]).fetchone()[0]
+    """When the next job becomes `due`."""
+    at: Millis | None = _next_due.value(store.db, now=now)
     return at
 
 
+@Statement
+def _awaiting_retry() -> Query:
+    return select(JobRow.number).where(JobRow.phase == Phase.DELAYED, JobRow.attempt_count > 0).limit(1)
+
+
 def awaits_retry(store: Store) -> bool:
-    query = "SELECT 1 FROM jobs WHERE phase = 'delayed' AND attempt_count > 0 LIMIT 1"
-    return bool(store.db.execute(query).fetchall())
+    """Whether any job is waiting out the delay before its next attempt."""
+    return _awaiting_retry.value(store.db) is not None
+
+
+@Statement
+def _ended_without_pods() -> Query:
+    never_started = col(AttemptRow.started_at).is_(None), col(AttemptRow.detail).like('%"pods":[]%')
+    return select(AttemptRow.number).where(AttemptRow.ended_at > param("since"), *never_started).limit(1)
 
 
 def ended_uncreated_lately(store: Store, now: Millis) -> bool:
     """Whether a request to create a Job may still be on its way, for an attempt that is over."""
-    query = "SELECT 1 FROM attempts WHERE ended_at > ? AND started_at IS NULL AND detail LIKE '%\"pods\":[]%' LIMIT 1"
-    return pinned_cluster(store) is not None and bool(store.db.execute(query, [now - HOUR]).fetchall())
+    return pinned_cluster(store) is not None and _ended_without_pods.value(store.db, since=now - HOUR) is not None
+
+
+@Statement
+def _next_lane() -> Query:
+    return select(func.min(JobRow.lane)).where(JobRow.lane > param("after"))
 
 
 def lanes(store: Store) -> list[Lane]:
+    """The lanes in which jobs are queued."""
     found, last = [], ""
-    while last := store.db.execute("SELECT min(lane) FROM jobs WHERE lane > ?", [last]).fetchone()[0]:
+    while last := _next_lane.value(store.db, after=last):
         found.append(Lane(*json.loads(last)))
     return found
 
 
+def _first_in_lane() -> Query:
+    return select(JobRow.rank, JobRow.number).where(JobRow.lane == param("lane")).limit(1)
+
+
+@Statement
+def _next_of_same_rank() -> Query:
+    later = JobRow.rank == param("rank"), JobRow.number > param("number")
+    return _first_in_lane().where(*later).order_by(col(JobRow.number))
+
+
+@Statement
+def _first_of_next_rank() -> Query:
+    return _first_in_lane().where(JobRow.rank > param("rank")).order_by(col(JobRow.rank), col(JobRow.number))
+
+
 def queue(store: Store, lane: Lane) -> Iterator[Queued]:
     """A lane's submissions in order, read only as far as they are wanted."""
-    name, rank, number = to_json(lane), -(2**62), 0
-    # Two seeks, because SQLite would walk every task of an array to get past it with one.
-    same_rank = "SELECT rank, number FROM jobs WHERE lane = ? AND rank = ? AND number > ? ORDER BY number LIMIT 1"
-    next_rank = "SELECT rank, number FROM jobs WHERE lane = ? AND rank > ? ORDER BY rank, number LIMIT 1"
+    name, rank, number = to_json(lane), _BEFORE_EVERY_RANK, 0
+    # With one comparison of (rank, number), SQLite would walk every task of an array to get past it.
     while rows := (
-        store.db.execute(same_rank, [name, rank, number]).fetchall()
-        or store.db.execute(next_rank, [name, rank]).fetchall()
+        _next_of_same_rank(store.db, lane=name, rank=rank, number=number).fetchall()
+        or _first_of_next_rank(store.db, lane=name, rank=rank).fetchall()
     ):
         rank, number = rows[0]
         yield Queued(number, store.submission(number).submitted.spec, partial(_tasks, store, name, rank, number))
 
 
-def _tasks(store: Store, lane: str, rank: int, number: int, most: int) -> list[JobId]:
-    query = (
-        "SELECT task FROM jobs INDEXED BY jobs_queue WHERE lane = ? AND rank = ? AND number = ? ORDER BY task LIMIT ?"
+@Statement
+def _queued_tasks() -> Query:
+    return (
+        select(JobRow.task)
+        .with_hint(JobRow, "INDEXED BY jobs_queue")
+        .where(JobRow.lane == param("lane"), JobRow.rank == param("rank"), JobRow.number == param("number"))
+        .order_by(col(JobRow.task))
+        .limit(param("most"))
     )
-    return [JobId(number, task) for (task,) in store.db.execute(query, [lane, rank, number, most])]
 
 
-def head_of(store: Store, lane: Lane, most: int) -> dict[JobId, int]:
-    query = "SELECT number, task, version FROM jobs WHERE lane = ? ORDER BY rank, number, task LIMIT ?"
-    return {JobId(number, task): version for number, task, version in store.db.execute(query, [to_json(lane), most])}
+def _tasks(store: Store, lane: str, rank: int, number: int, most: int) -> list[JobId]:
+    return [JobId(number, task) for (task,) in _queued_tasks(store.db, lane=lane, rank=rank, number=number, most=most)]
+
+
+@Statement
+def _head() -> Query:
+    in_lane = _select_versions().where(JobRow.lane == param("lane"))
+    return in_lane.order_by(col(JobRow.rank), col(JobRow.number), col(JobRow.task)).limit(param("most"))
+
+
+def head_of(store: Store, lane: Lane, most: int) -> Versions:
+    """The first jobs of a lane's queue."""
+    return _versions(_head(store.db, lane=to_json(lane), most=most))
+
+
+@Statement
+def _usage() -> Query:
+    ran = func.coalesce(AttemptRow.ended_at, param("now")) - func.max(AttemptRow.started_at, param("since"))
+    # Kubernetes gives whole seconds, so a flood of short jobs, or of ones that never start, would otherwise be free.
+    charged = func.max(func.coalesce(ran, 0), SECOND)
+    cpus = func.coalesce(func.nullif(AttemptRow.cpus, 0), 1) + AttemptRow.gpus * param("cpus_per_gpu")
+    is_recent = or_(AttemptRow.ended_at > param("since"), col(AttemptRow.ended_at).is_(None))
+    return select(AttemptRow.user, func.total(charged * cpus)).where(is_recent).group_by(AttemptRow.user)
 
 
 def recent_usage(store: Store, since: Millis, now: Millis, cpus_per_gpu: float) -> dict[str, float]:
-    # Kubernetes gives whole seconds, so a flood of short jobs, or of ones that never start, would otherwise be free.
-    span = "max(coalesce(coalesce(ended_at, :now) - max(started_at, :since), 0), 1000)"
-    query = f"""
-        SELECT user, total({span} * (coalesce(nullif(cpus, 0), 1) + gpus * :gpu))
-        FROM attempts WHERE ended_at > :since OR ended_at IS NULL GROUP BY user
-    """
-    return dict(store.db.execute(query, {"since": since, "now": now, "gpu": cpus_per_gpu}))
+    """Each user's CPU-milliseconds in the period, for fair share. A GPU counts as `cpus_per_gpu` CPUs."""
+    return dict(_usage(store.db, since=since, now=now, cpus_per_gpu=cpus_per_gpu))
+
+
+@Statement
+def _possibly_unblocked() -> Query:
+    blocked = select(JobRow.number).where(JobRow.phase == Phase.BLOCKED)
+    target = func.json_each(SubmissionRow.depends_on).table_valued("value")
+    has_ended = exists().where(col(JobRow.number) == target.c.value, unindexed(JobRow.phase).is_(None))
+    is_singleton = target.c.value == 0
+    return select(SubmissionRow.number).where(
+        col(SubmissionRow.number).in_(blocked), exists().select_from(target).where(or_(is_singleton, has_ended))
+    )
 
 
 def worth_judging(store: Store) -> list[int]:
     """The blocked submissions that depend on something that has ended, or on being the only one of their name."""
-    query = """
-        SELECT number FROM submissions
-        WHERE number IN (SELECT number FROM jobs WHERE phase = 'blocked') AND EXISTS (
-            SELECT 1 FROM json_each(depends_on) AS target
-            WHERE target.value = 0 OR EXISTS (SELECT 1 FROM jobs WHERE number = target.value AND +phase IS NULL)
-        )
-    """
-    return [number for (number,) in store.db.execute(query)]
+    return [number for (number,) in _possibly_unblocked(store.db)]
 
 
 def states_behind(store: Store, dependency: Dependency) -> frozenset[str]:
-    target = JobId.parse(dependency.on or "")
-    query = "SELECT DISTINCT state FROM jobs WHERE number = ?" + ("" if target.task == NO_TASK else " AND task = ?")
-    return frozenset(state for (state,) in store.db.execute(query, [part for part in target if part != NO_TASK]))
+    """The states of the jobs that a dependency names."""
+    return lookups.states(store.db, JobId.parse(dependency.on or ""))
+
+
+@Statement
+def _oldest_of_each_name() -> Query:
+    return (
+        select(JobRow.user, JobRow.name, func.min(JobRow.number))
+        .with_hint(JobRow, "INDEXED BY jobs_by_phase")
+        .where(col(JobRow.phase).is_not(None))
+        .group_by(JobRow.user, JobRow.name)
+    )
 
 
 def oldest_namesakes(store: Store) -> dict[tuple[str, str], int]:
     """For each user and name, the oldest submission that has not ended."""
-    query = "SELECT user, name, min(number) FROM jobs INDEXED BY jobs_by_phase WHERE phase IS NOT NULL GROUP BY 1, 2"
-    return {(user, name): number for user, name, number in store.db.execute(query)}
+    return {(user, name): number for user, name, number in _oldest_of_each_name(store.db)}
 
 
-def blocked_tasks(store: Store, number: int) -> dict[JobId, int]:
-    rows = store.db.execute("SELECT task, version FROM jobs WHERE phase = 'blocked' AND number = ?", [number])
-    return {JobId(number, task): version for task, version in rows}
+@Statement
+def _blocked_tasks() -> Query:
+    return select(JobRow.task, JobRow.version).where(JobRow.phase == Phase.BLOCKED, JobRow.number == param("number"))
+
+
+def blocked_tasks(store: Store, number: int) -> Versions:
+    """The tasks of a submission that wait for its dependencies."""
+    return {JobId(number, task): version for task, version in _blocked_tasks(store.db, number=number)}

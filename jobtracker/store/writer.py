@@ -1,4 +1,7 @@
-"""The one place that writes: events, and in the same transaction the rows that follow from them."""
+"""The one place that writes: events, and in the same transaction the rows that follow from them.
+
+BEGIN IMMEDIATE is plain SQL, because SQLAlchemy has no statement for it.
+"""
 
 import sqlite3
 import threading
@@ -8,19 +11,15 @@ from contextlib import contextmanager
 from functools import cache
 from operator import itemgetter
 
-from sqlalchemy import Connection, Table, insert
+from sqlalchemy import Table, insert
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import DBAPIError
-from sqlalchemy.pool import StaticPool
-from sqlmodel import create_engine
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.errors import no_such_job
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home
-from jobtracker.store import replay
+from jobtracker.store import lookups, replay, streams
 from jobtracker.store.connection import connect, explain
 from jobtracker.store.damage import OpenFiles, refuse_if_damaged
 from jobtracker.store.migrations import prepare
@@ -47,37 +46,34 @@ class Store:
             raise explain(error, home.database) from None
         self.files = OpenFiles(home)
         self.files.publish()
-        self._engine = create_engine("sqlite://", creator=lambda: self.db, poolclass=StaticPool)
-        self._connection = self._engine.connect()
         self._submissions: dict[int, replay.Submission] = {}
         self._jobs: OrderedDict[JobId, Job] = OrderedDict()
 
     def close(self) -> None:
-        self._connection.close()
-        self._engine.dispose()
+        self.db.close()
 
     @contextmanager
     def transaction(self, actor: str, now: Millis) -> Iterator["Transaction"]:
         """Holds the write lock, so what is loaded inside stays true. It is durable once the block has ended."""
         self.files.check()
         try:
-            with _WRITING, self._connection.begin():
-                self._connection.exec_driver_sql("BEGIN IMMEDIATE")
-                transaction = Transaction(self, self._connection, actor, now)
+            with _WRITING, self.db:
+                self.db.execute("BEGIN IMMEDIATE")
+                transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
             self.files.note_commit(self.db)
         except BaseException as error:
-            # They may hold what was just rolled back.
+            # The caches may hold what was just rolled back.
             self._submissions.clear()
             self._jobs.clear()
-            cause = error.orig if isinstance(error, DBAPIError) else error
-            if isinstance(cause, sqlite3.Error):
-                raise explain(cause, self.home.database) from error
+            if isinstance(error, sqlite3.Error):
+                raise explain(error, self.home.database) from error
             raise
 
     def last_seq(self) -> int:
-        return int(self.db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+        """The number of the log's newest event, or 0 if there is none."""
+        return streams.last_seq(self.db)
 
     def submission(self, number: int) -> replay.Submission:
         if number not in self._submissions:
@@ -87,17 +83,16 @@ class Store:
         return self._submissions[number]
 
     def version_of(self, job_id: JobId) -> int:
-        for (version,) in self.db.execute("SELECT version FROM jobs WHERE number = ? AND task = ?", job_id).fetchall():
-            return int(version)
-        raise no_such_job(job_id)
+        return lookups.version_of(self.db, job_id)
 
     def load(self, job_id: JobId, version: int | None = None) -> Job:
-        """The job as it stands. `version` saves looking that up."""
+        """The job as it stands. A caller that knows its current `version` saves a query by giving it."""
         version = self.version_of(job_id) if version is None else version
         job = self._jobs.get(job_id) or self.submission(job_id.number).job(job_id.task)
         return self.remember(job if job.version >= version else replay.catch_up(self.db, job))
 
     def remember(self, job: Job) -> Job:
+        """Cache the job, so that the next `load` replays only its later events."""
         self._jobs[job.id] = job
         self._jobs.move_to_end(job.id)
         if len(self._jobs) > _CACHED:
@@ -106,11 +101,12 @@ class Store:
 
 
 class Transaction:
-    def __init__(self, store: Store, connection: Connection, actor: str, now: Millis) -> None:
+    """Collects events, each stamped with `actor` and `now`, and writes them in batches."""
+
+    def __init__(self, store: Store, actor: str, now: Millis) -> None:
         self.store = store
         self.actor = actor
         self.now = now
-        self._connection = connection
         self._events: list[Row] = []
         self._submissions: list[Row] = []
         self._jobs: dict[JobId, Job] = {}
@@ -119,8 +115,9 @@ class Transaction:
         self.jobs_added = 0
 
     def submit(self, submitted: ev.Submitted) -> replay.Submission:
+        """Add a job or an array, under the next number."""
         if not self._last_number:
-            self._last_number = self.store.db.execute("SELECT coalesce(max(number), 0) FROM submissions").fetchone()[0]
+            self._last_number = lookups.last_number(self.store.db)
         self._last_number += 1
         for name in submitted.spec.notify:
             self._open_receiver(f"receiver/{name}")
@@ -138,7 +135,7 @@ class Transaction:
         return submission
 
     def append(self, job: Job, events: Iterable[ev.JobEvent]) -> Job:
-        """`job` must have been loaded, or its version checked, inside this transaction."""
+        """The job after these events. It must have been loaded, or its version checked, inside this transaction."""
         self._first_changed_attempt.setdefault(job.id, max(len(job.attempts) - 1, 0))
         stream = job.id.stream
         for event in events:
@@ -149,36 +146,31 @@ class Transaction:
         return self.store.remember(job)
 
     def append_to(self, stream: str, event: ev.Event) -> None:
-        """For the streams that are not jobs."""
+        """Append to a stream that is not a job's."""
         self.flush()
-        query = "SELECT coalesce(max(version), 0) + 1 FROM events WHERE stream = ?"
-        self._add_event(stream, self.store.db.execute(query, [stream]).fetchone()[0], event)
+        self._add_event(stream, streams.last_version(self.store.db, stream) + 1, event)
         self.flush()
 
     def flush(self) -> None:
+        """Write what has been collected, so that queries in this transaction see it."""
         jobs, firsts = self._jobs.values(), self._first_changed_attempt
-        self.insert(EVENTS, self._events)
-        self.insert(SUBMISSIONS, self._submissions)
-        self.insert(JOBS, map(job_row, jobs))
-        self.insert(ATTEMPTS, (attempt_row(job, one) for job in jobs for one in job.attempts[firsts.get(job.id, 0) :]))
+        batches = {
+            EVENTS: self._events,
+            SUBMISSIONS: self._submissions,
+            JOBS: [job_row(job) for job in jobs],
+            ATTEMPTS: [attempt_row(job, one) for job in jobs for one in job.attempts[firsts.get(job.id, 0) :]],
+        }
+        for table, rows in batches.items():
+            if rows:
+                self.insert(table, rows)
         self._events, self._submissions, self._jobs, self._first_changed_attempt = [], [], {}, {}
 
     def insert(self, table: Table, rows: Iterable[Row]) -> None:
         statement, values_of = _inserter(table)
-        batch = []
-        for row in rows:
-            batch.append(values_of(row))
-            if len(batch) == _BATCH:
-                self._connection.exec_driver_sql(statement, batch)
-                batch = []
-        if batch:
-            self._connection.exec_driver_sql(statement, batch)
-
-    def execute(self, statement: str) -> None:
-        self._connection.exec_driver_sql(statement)
+        self.store.db.executemany(statement, map(values_of, rows))
 
     def _open_receiver(self, stream: str) -> None:
-        if not self.store.db.execute("SELECT 1 FROM events WHERE stream = ? LIMIT 1", [stream]).fetchall():
+        if not streams.last_version(self.store.db, stream):
             self.append_to(stream, ev.ReceiverAdded(self.store.last_seq()))
 
     def _add_event(self, stream: str, version: int, event: ev.Event) -> None:
@@ -199,6 +191,6 @@ class Transaction:
 
 @cache
 def _inserter(table: Table) -> tuple[str, "itemgetter[tuple[object, ...]]"]:
-    """Compiled once and given plain tuples, which is several times faster than binding each row."""
+    """A table's INSERT, and what turns a row into its values. Tuples bind several times faster than dicts."""
     statement = insert(table).prefix_with("OR REPLACE") if table in (JOBS, ATTEMPTS) else insert(table)
     return str(statement.compile(dialect=sqlite.dialect())), itemgetter(*table.columns.keys())

@@ -2,6 +2,8 @@ import json
 import signal
 import threading
 
+import pytest
+
 from scripts.cluster.control import free_port
 from tests.support.lab import eventually, stop
 
@@ -16,6 +18,7 @@ def test_the_default_body_is_the_job_and_passes_from_cron_send_it_once(lab, port
     assert (call.body["params"], call.headers["Idempotency-Key"]) == ({"file": "/a"}, call.body["delivery_id"])
 
 
+@pytest.mark.slow
 def test_templates_escape_users_text_and_secrets_stay_out_of_sight(lab, portal):
     secret, name = "s3cret-value", 'a/b?c="d"\n{id}'
     headers = {
@@ -38,6 +41,7 @@ def test_templates_escape_users_text_and_secrets_stay_out_of_sight(lab, portal):
     assert secret not in lab.daemon_log + lab.run("events", "--json").out
 
 
+@pytest.mark.slow
 def test_a_dead_receiver_holds_up_nothing_and_gets_everything_in_order_later(lab, portal):
     release = threading.Event()
     portal.answer = lambda body: 200 if "slow" not in body or release.wait(120) else 500
@@ -57,6 +61,7 @@ def test_a_dead_receiver_holds_up_nothing_and_gets_everything_in_order_later(lab
     assert all(told.index(f"{job} RUNNING") < told.index(f"{job} SUCCEEDED") for job in jobs)
 
 
+@pytest.mark.slow
 def test_a_refused_delivery_is_set_aside_listed_and_can_be_sent_again(lab, portal):
     lab.configure(notify={"portal": {"url": portal.url}})
     portal.answer = lambda body: {"1": 422, "2": 500}.get(body["id"], 200)

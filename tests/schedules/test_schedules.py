@@ -1,5 +1,3 @@
-"""Fault 30."""
-
 import json
 from contextlib import closing
 
@@ -31,7 +29,7 @@ def test_a_line_is_read_as_vixie_cron_reads_it(line, zone, start, expected):
 
 
 def frozen_at(time):
-    # Looking into that package would make it load all of its models.
+    # freezegun inspects every loaded module, which would make `kubernetes` load all of its models.
     return freeze_time(f"2026-03-01 {time}", ignore=["kubernetes"])
 
 
@@ -57,7 +55,7 @@ def test_each_tick_submits_once_and_missed_ones_follow_the_policy(lab, missed, c
 @pytest.mark.parametrize(
     ("overlap", "states"), [("skip", ["PENDING"]), ("allow", ["PENDING"] * 2), ("replace", ["PENDING", "CANCELLED"])]
 )
-def test_overlap(lab, overlap, states):
+def test_a_tick_while_the_last_job_is_unfinished_follows_the_overlap_policy(lab, overlap, states):
     add_hourly(overlap=overlap)
     assert states_after_passes(lab, "01:00", "02:00") == states
 
@@ -72,6 +70,7 @@ def test_a_pass_from_cron_runs_a_tick_and_a_paused_schedule_has_none(lab):
     assert lab.json("schedule", "list") == []
 
 
+@pytest.mark.slow
 def test_the_daemon_runs_a_schedule_that_is_added_while_it_runs(lab):
     lab.daemon()
     lab.run("schedule", "add", "often", "--cron", "* * * * *", "--tz", "Asia/Tokyo", "--", "echo", "tick")

@@ -38,6 +38,7 @@ def submit(store):
         return transaction.submit(ev.Submitted("uid", "ann", Spec(name="job" * 300, backend="local"))).number
 
 
+@pytest.mark.slow
 def test_a_lost_or_cut_database_is_refused_until_it_is_restored_or_given_up(lab):
     lab.sh("true")
     lab.run("store", "backup", "backup.db")
@@ -63,6 +64,7 @@ def test_a_store_that_never_held_anything_may_be_empty_or_deleted(lab):
     assert lab.json("history") == [] and lab.sh("true") == "1"
 
 
+@pytest.mark.slow
 def test_a_store_that_is_restored_under_a_daemon_is_refused_until_that_restarts(lab):
     daemon, job = lab.daemon(), lab.sh("true", "--hold")
     lab.run("store", "backup", "backup.db")
@@ -77,6 +79,7 @@ def test_a_store_that_is_restored_under_a_daemon_is_refused_until_that_restarts(
     lab.run("store", "verify")
 
 
+@pytest.mark.slow
 def test_the_wal_of_a_replaced_database_is_not_applied_to_the_new_one(lab):
     daemon = lab.daemon()
     lab.sh("true", "--hold")

@@ -30,6 +30,7 @@ ON_THE_OLDEST = [
 ]
 
 
+@pytest.mark.heavy
 def test_the_store_history_and_reports_work_on_the_oldest():
     if not (oldest := os.environ.get("JOBTRACKER_TEST_SQLITE")):
         pytest.skip("scripts/test --all fetches SQLite 3.26")

@@ -10,10 +10,10 @@ import pytest
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.upcasts import UPCASTS
 from jobtracker.store import connection, migrations
 from jobtracker.store.writer import Store
 from tests.support.lab import PROGRAM, PROJECT
+from tests.support.past import record
 
 
 def sql(lab, statement):
@@ -33,7 +33,8 @@ def test_the_store_is_private(lab):
     assert [path.stat().st_mode & 0o777 for path in (lab.home.root, lab.home.database)] == [0o700, 0o600]
 
 
-def test_fault_07_fifty_submits_at_once_on_a_new_store_and_during_a_long_query(lab):
+@pytest.mark.slow
+def test_fifty_submits_at_once_all_get_an_id_on_a_new_store_and_during_a_long_query(lab):
     with ThreadPoolExecutor(50) as pool:
         ids = list(pool.map(lab.sh, ["true"] * 50))
         with closing(sqlite3.connect(lab.home.database)) as reader:
@@ -42,7 +43,7 @@ def test_fault_07_fifty_submits_at_once_on_a_new_store_and_during_a_long_query(l
     assert sorted(map(int, ids)) == list(range(1, 101))
 
 
-def test_fault_08_no_id_is_printed_for_a_job_that_was_not_stored(lab):
+def test_no_id_is_printed_for_a_job_that_was_not_stored(lab):
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
 
@@ -54,7 +55,7 @@ def test_fault_08_no_id_is_printed_for_a_job_that_was_not_stored(lab):
     lab.run("store", "verify")
 
 
-def test_fault_09_a_newer_store_is_refused_by_name(lab):
+def test_a_newer_store_is_refused_by_name(lab):
     lab.sh("true")
     sql(lab, "PRAGMA user_version = 99")
     for words in (["history"], ["submit", "true"], ["reconcile"]):
@@ -62,7 +63,7 @@ def test_fault_09_a_newer_store_is_refused_by_name(lab):
 
 
 @pytest.mark.parametrize("way", ["backup", "plain copy"])
-def test_fault_09_jobs_that_waited_in_a_backup_come_back_held(lab, way):
+def test_jobs_that_waited_in_a_backup_come_back_held(lab, way):
     job = lab.sh("echo ran >> marks")
     if way == "backup":
         lab.run("store", "backup", "old.db")
@@ -85,6 +86,32 @@ def test_verify_finds_a_wrong_projection_and_rebuild_mends_it(lab):
     lab.run("store", "rebuild")
     lab.run("store", "verify")
     assert (lab.json("history"), lab.json("report")) == before
+
+
+def test_verify_finds_wrong_daily_totals(lab):
+    record(lab, {"cpus": 0.5, "mem": 2**50, "gpus": 2}, {"reason": "ExitCode"}, {"user": "bob", "start": "2026-03-02"})
+    lab.run("store", "verify")
+    sql(lab, "UPDATE daily_usage SET gpu_time = gpu_time + 1000")
+    assert "daily_usage differs" in lab.run("store", "verify", code=1).out
+
+
+def test_a_schedule_in_a_backup_comes_back_paused_and_a_removed_one_stays_removed(lab):
+    for name in ("active", "paused", "removed"):
+        lab.run("schedule", "add", name, "--cron", "@yearly", "--", "true")
+    lab.run("schedule", "pause", "paused")
+    lab.run("schedule", "remove", "removed")
+    (lab.folder / "restored").mkdir(0o700)
+    lab.run("store", "backup", "restored/jobtracker.db")
+    schedules = lab.json("schedule", "list", "--home", lab.folder / "restored")
+    assert {one["name"]: one["paused"] for one in schedules} == {"active": True, "paused": True}
+
+
+def test_a_transaction_that_is_interrupted_stores_nothing_and_frees_the_store(lab):
+    with closing(Store(lab.home)) as store:
+        with pytest.raises(KeyboardInterrupt), store.transaction("ann", 1) as transaction:
+            transaction.append_to("store", ev.LogsPruned(0))
+            raise KeyboardInterrupt
+        assert store.last_seq() == 0 and not store.db.in_transaction
 
 
 def test_verify_finds_a_damaged_or_missing_log(lab):
@@ -128,12 +155,6 @@ def test_a_migration_is_all_or_nothing(lab, monkeypatch):
     works = True
     Store(lab.home).close()
     assert (sql(lab, "PRAGMA user_version"), sql(lab, "SELECT * FROM added")) == ([(connection.FORMAT_VERSION,)], [])
-
-
-def test_an_event_in_an_older_format_is_upcast_on_reading(monkeypatch):
-    monkeypatch.setitem(UPCASTS, "Started", [lambda data: {"at": data["seconds"] * 1000}])
-    assert ev.decode_event("Started", 1, {"seconds": 2}) == ev.Started(2000)
-    assert ev.encode_event(ev.Started(2000)) == ("Started", 2, {"at": 2000})
 
 
 @pytest.mark.parametrize("dump", sorted((PROJECT / "tests/store/released").glob("*.sql")), ids=lambda path: path.stem)

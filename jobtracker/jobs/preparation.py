@@ -1,0 +1,79 @@
+"""Turn a request into the spec to store, under the caller's rights and the site's limits. Nothing here writes."""
+
+import math
+from dataclasses import replace
+
+from jobtracker.config.model import Config
+from jobtracker.domain import events as ev
+from jobtracker.domain.admit import Lane, limits_of, plan_attempt
+from jobtracker.domain.arrays import parse_array
+from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.json import Json
+from jobtracker.domain.limits import MAX_GRACE_UNDER_MAX_TIME
+from jobtracker.domain.spec import Spec
+from jobtracker.domain.states import NO_TASK, JobId
+from jobtracker.domain.units import SECOND, Millis, format_duration
+from jobtracker.formats.draft import Draft
+from jobtracker.jobs import recheck
+from jobtracker.jobs.access import Caller, authorize
+from jobtracker.jobs.confinement import containers_of, walk
+from jobtracker.jobs.resolve import Resolved, resolve, site_keys
+from jobtracker.store.writer import Store
+
+
+def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolved:
+    """Resolve a draft against the site's settings. Raises if the caller may not run it, or it is over a limit."""
+    resolved = resolve(draft, config, now)
+    authorized = authorize(caller, resolved.asked, resolved.spec, config)
+    return resolved._replace(spec=_within_limits(authorized, caller, config))
+
+
+def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
+    """A stored spec that is to run again must pass today's rules."""
+    return _within_limits(recheck.renewed(spec, request, config, caller), caller, config)
+
+
+def objection_to_start(store: Store, job: Job, config: Config) -> str | None:
+    """Why today's rules forbid a waiting job to start, if they do."""
+    try:
+        recheck.check_may_start(store.submission(job.id.number).submitted, config)
+    except (UserError, DeniedError) as error:
+        return str(error)
+    return None
+
+
+def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
+    """For a dry run: the job as it would be when launched. Of an array, it is the task that is written first."""
+    task = parse_array(spec.array.partition(",")[0]).indexes[0] if spec.array else NO_TASK
+    job = begin(JobId(0, task), ev.Submitted("dryrun", caller.name, spec), 0)
+    return apply(job, plan_attempt(job, None, (), config.policy), 0)
+
+
+def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
+    for limit in limits_of(Lane(spec.backend, caller.name, spec.account), config.policy):
+        if not limit.is_capacity and limit.resource != "jobs" and limit.taken_by(spec.demand) > limit.most:
+            raise UserError(f"{limit.resource}: this job could never start, since {limit}. Ask for less.")
+    longest = config.limits.max_time
+    check_time_limit(spec.time or longest, longest)
+    _check_grace(spec, config)
+    return replace(spec, time=spec.time or longest or None)
+
+
+def check_time_limit(limit: Millis, longest: Millis) -> None:
+    """Raises if a time limit is over the site's longest. For both, 0 means no limit."""
+    if longest and not 0 < limit <= longest:
+        raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
+
+
+def _check_grace(spec: Spec, config: Config) -> None:
+    most = config.limits.max_grace
+    if most is None and not config.limits.max_time:
+        return
+    if most is None:
+        most = max(MAX_GRACE_UNDER_MAX_TIME, site_keys(spec.profile, config).get("grace", 0))
+    # Each role's pod can state a grace period, and so can each probe in it.
+    pods = [role.template["spec"] for role in spec.manifest.roles] if spec.manifest else containers_of(spec.pod)
+    stated = [value for key, value in walk(pods) if key == "terminationGracePeriodSeconds" and isinstance(value, int)]
+    if (spec.grace > most and not spec.manifest) or max(stated, default=0) > math.ceil(most / SECOND):
+        raise UserError(f"grace: the most that this site allows is {format_duration(most)}. Ask for less.")

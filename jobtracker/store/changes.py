@@ -1,0 +1,161 @@
+"""What happened to jobs in a stretch of the log, for those who follow it: the daemon's log, receivers and metrics.
+
+A stretch is the events with `after < seq <= until`.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Integer, Select, and_, case, cast, exists, func, literal
+from sqlalchemy.orm import aliased
+from sqlmodel import col, select
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.facts import Outcome
+from jobtracker.domain.job import Job, apply
+from jobtracker.domain.states import NO_TASK, JobId, State
+from jobtracker.domain.units import Millis
+from jobtracker.store import replay
+from jobtracker.store.statements import CrossJoin, Query, Statement, current_data, param
+from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, AttemptRow, EventRow, JobRow
+
+_STATE_CHANGING: dict[str, type[ev.Event]] = {
+    kind.__name__: kind
+    for kind in (ev.Submitted, ev.Started, ev.Finished, ev.Requeued, ev.SuspendRequested, ev.Resumed)
+}
+
+
+class StateChange(NamedTuple):
+    """An event that may have changed a job's state. Only `Finished` has an `outcome`."""
+
+    seq: int
+    job: str
+    kind: type[ev.Event]
+    outcome: Outcome | None
+
+
+class Totals(NamedTuple):
+    # Each task of an array counts as one.
+    created: int
+    # By state and reason. The reason is empty where there is none.
+    finished: dict[tuple[str, str], int]
+    # For each attempt that started, how long it had been free to run.
+    waits: list[Millis]
+
+
+def _in_stretch(*kinds: type[ev.Event]) -> ColumnElement[bool]:
+    names = [kind.__name__ for kind in kinds]
+    return and_(EventRow.seq > param("after"), EventRow.seq <= param("until"), col(EventRow.type).in_(names))
+
+
+def _job_id() -> ColumnElement[str]:
+    """The `12` or `12_3` of an event's stream."""
+    return func.substr(EventRow.stream, len("job/") + 1)
+
+
+def _job_number() -> ColumnElement[int]:
+    # A cast stops at the first character that is not a digit.
+    return cast(_job_id(), Integer)
+
+
+def _job_task() -> ColumnElement[int]:
+    underscore = func.instr(EventRow.stream, "_")
+    return case((underscore > 0, cast(func.substr(EventRow.stream, underscore + 1), Integer)), else_=NO_TASK)
+
+
+def _of_outcome(field: str) -> ColumnElement[Any]:
+    return func.json_extract(current_data(ev.Finished), f"$.outcome.{field}")
+
+
+@Statement
+def _state_changes() -> Query:
+    # The data of the others is not needed, and that of `Submitted` can be large.
+    data = case((col(EventRow.type) == ev.Finished.__name__, EventRow.data))
+    columns = col(EventRow.seq), _job_id(), col(EventRow.type), col(EventRow.format), data
+    return Select(*columns).where(_in_stretch(*_STATE_CHANGING.values()))
+
+
+def state_changes(db: sqlite3.Connection, after: int, until: int) -> list[StateChange]:
+    """Oldest first."""
+    changes = []
+    for seq, job, name, data_format, data in _state_changes(db, after=after, until=until).fetchall():
+        outcome = ev.decode_event(name, data_format, json.loads(data)).outcome if data else None
+        changes.append(StateChange(seq, job, _STATE_CHANGING[name], outcome))
+    return changes
+
+
+@Statement
+def _to_notify() -> Query:
+    state = case((col(EventRow.type) == ev.Started.__name__, State.RUNNING.value), else_=_of_outcome("state"))
+    wanted_states = func.json_each(param("states")).table_valued("value")
+    submitted = aliased(EventRow)
+    receivers = func.json_each(current_data(ev.Submitted, submitted), "$.spec.notify").table_valued("value")
+    names_receiver = exists().where(
+        col(submitted.stream) == literal("job/").concat(_job_number()),
+        col(submitted.version) == 1,
+        receivers.c.value == param("receiver"),
+    )
+    return (
+        select(EventRow.seq, _job_id())
+        .where(_in_stretch(ev.Started, ev.Finished), state.in_(select(wanted_states.c.value)), names_receiver)
+        .order_by(col(EventRow.seq))
+        .limit(param("most"))
+    )
+
+
+def to_notify(
+    db: sqlite3.Connection, receiver: str, states: Iterable[str], after: int, until: int, most: int | None
+) -> list[tuple[int, str]]:
+    """The number and job id of each event by which a job that names the receiver entered one of the states."""
+    limit = -1 if most is None else most
+    rows = _to_notify(db, receiver=receiver, states=json.dumps(list(states)), after=after, until=until, most=limit)
+    return rows.fetchall()
+
+
+@Statement
+def _place_in_stream() -> Query:
+    return select(EventRow.version, EventRow.at).where(EventRow.seq == param("seq"))
+
+
+def job_after(db: sqlite3.Connection, job_id: JobId, seq: int) -> tuple[Job, Millis]:
+    """The job as it stood just after its event with this number, and the time of that event."""
+    version, at = _place_in_stream(db, seq=seq).fetchone()
+    job = replay.read_submission(db, job_id.number).job(job_id.task)
+    for recorded in replay.read_stream(db, job_id.stream, job.version):
+        if recorded.version <= version:
+            job = apply(job, recorded.event, recorded.at)
+    return job, at
+
+
+@Statement
+def _created() -> Query:
+    tasks = CrossJoin(EVENTS, JOBS, col(JobRow.number) == _job_number())
+    return select(func.count()).select_from(tasks).where(_in_stretch(ev.Submitted))
+
+
+@Statement
+def _finished() -> Query:
+    state, reason = _of_outcome("state").label("state"), func.coalesce(_of_outcome("reason"), "").label("reason")
+    return select(state, reason, func.count()).where(_in_stretch(ev.Finished)).group_by(state, reason)
+
+
+@Statement
+def _waits() -> Query:
+    of_job = and_(col(AttemptRow.number) == _job_number(), col(AttemptRow.task) == _job_task())
+    started_then = col(AttemptRow.started_at) == func.json_extract(current_data(ev.Started), "$.at")
+    return (
+        select(func.min(AttemptRow.waited))
+        .select_from(CrossJoin(EVENTS, ATTEMPTS, of_job))
+        .where(_in_stretch(ev.Started), started_then)
+        .group_by(col(EventRow.seq))
+    )
+
+
+def totals(db: sqlite3.Connection, after: int, until: int) -> Totals:
+    return Totals(
+        created=_created.value(db, after=after, until=until),
+        finished={(state, reason): count for state, reason, count in _finished(db, after=after, until=until)},
+        waits=[waited for (waited,) in _waits(db, after=after, until=until)],
+    )

@@ -1,0 +1,146 @@
+"""Look up submissions and jobs in the projections, without replaying their events."""
+
+import sqlite3
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sqlalchemy import func
+from sqlmodel import col, select
+
+from jobtracker.domain.errors import no_such_job
+from jobtracker.domain.states import NO_TASK, JobId, State
+from jobtracker.domain.units import Millis
+from jobtracker.store.statements import Query, Statement, param, unindexed
+from jobtracker.store.tables import JOBS, SUBMISSIONS, JobRow, SubmissionRow
+
+
+class _ForJobId:
+    """A statement over the jobs that an id names: one task, or every task of a submission."""
+
+    def __init__(self, build: Callable[[], Query]) -> None:
+        self._every_task = Statement(lambda: build().where(JOBS.c.number == param("number")))
+        self._one_task = Statement(
+            lambda: build().where(JOBS.c.number == param("number"), JOBS.c.task == param("task"))
+        )
+
+    def __call__(self, db: sqlite3.Connection, job_id: JobId) -> list[Any]:
+        """The first column of each row."""
+        statement = self._every_task if job_id.task == NO_TASK else self._one_task
+        return [row[0] for row in statement(db, number=job_id.number, task=job_id.task)]
+
+
+@_ForJobId
+def _any_task() -> Query:
+    return select(JOBS.c.task).limit(1)
+
+
+def exists(db: sqlite3.Connection, job_id: JobId) -> bool:
+    return bool(_any_task(db, job_id))
+
+
+@_ForJobId
+def _tasks() -> Query:
+    return select(JobRow.task)
+
+
+def tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
+    """The jobs that an id names."""
+    return [JobId(job_id.number, task) for task in _tasks(db, job_id)]
+
+
+@_ForJobId
+def _unfinished_tasks() -> Query:
+    return select(JobRow.task).where(unindexed(JobRow.phase).is_not(None))
+
+
+def unfinished_tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
+    return [JobId(job_id.number, task) for task in _unfinished_tasks(db, job_id)]
+
+
+@_ForJobId
+def _unsuccessful_tasks() -> Query:
+    return select(JobRow.task).where(col(JobRow.state).in_([State.FAILED, State.TIMEOUT, State.CANCELLED]))
+
+
+def unsuccessful_tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
+    """Those that failed, timed out or were cancelled."""
+    return [JobId(job_id.number, task) for task in _unsuccessful_tasks(db, job_id)]
+
+
+@_ForJobId
+def _states() -> Query:
+    return select(JobRow.state).distinct()
+
+
+def states(db: sqlite3.Connection, job_id: JobId) -> frozenset[str]:
+    """The states that the id's jobs are in."""
+    return frozenset(_states(db, job_id))
+
+
+@Statement
+def _version() -> Query:
+    return select(JobRow.version).where(JobRow.number == param("number"), JobRow.task == param("task"))
+
+
+def version_of(db: sqlite3.Connection, job_id: JobId) -> int:
+    """The version of the job's newest event. The id must name one job, and not a whole array."""
+    rows = _version(db, number=job_id.number, task=job_id.task).fetchall()
+    if not rows:
+        raise no_such_job(job_id)
+    return int(rows[0][0])
+
+
+@Statement
+def _last_number() -> Query:
+    return select(func.max(SUBMISSIONS.c.number))
+
+
+def last_number(db: sqlite3.Connection) -> int:
+    """The number of the newest submission, or 0 if there is none."""
+    return int(_last_number.value(db) or 0)
+
+
+@Statement
+def _number_with_key() -> Query:
+    return select(SUBMISSIONS.c.number).where(SUBMISSIONS.c.user == param("user"), SUBMISSIONS.c.key == param("key"))
+
+
+def number_with_key(db: sqlite3.Connection, user: str, key: str) -> int | None:
+    """The submission to which the user gave this idempotency key."""
+    number: int | None = _number_with_key.value(db, user=user, key=key)
+    return number
+
+
+@Statement
+def _adopted_as() -> Query:
+    return select(SubmissionRow.number).where(SubmissionRow.adopted_uid == param("uid"))
+
+
+def is_adopted(db: sqlite3.Connection, uid: str) -> bool:
+    """Whether the Kubernetes Job with this UID is on record."""
+    return _adopted_as.value(db, uid=uid) is not None
+
+
+class Unfinished(NamedTuple):
+    """The jobs that share a state and a reason."""
+
+    state: str
+    reason: str
+    jobs: int
+    first_submitted_at: Millis
+
+
+@Statement
+def _unfinished_counts() -> Query:
+    reason = func.coalesce(JobRow.reason, "")
+    return (
+        select(JobRow.state, reason, func.count(), func.min(JobRow.submitted_at))
+        .with_hint(JobRow, "INDEXED BY jobs_by_phase")
+        .where(col(JobRow.phase).is_not(None))
+        .group_by(JobRow.state, reason)
+    )
+
+
+def unfinished_counts(db: sqlite3.Connection) -> list[Unfinished]:
+    """The jobs that the reconciler is not done with, by state and reason."""
+    return list(map(Unfinished._make, _unfinished_counts(db)))
