@@ -162,5 +162,5 @@ class Observed:
     # By the clock that gave the times above. Limits go by it, so that a jump of the tracker's own ends no work.
     now: Millis | None = None
     logs: LogReport | None = None
-    # The backend could not look or act; nothing else here is known.
+    # The backend could not observe or act; nothing else here is known.
     blocked: Wait | None = None

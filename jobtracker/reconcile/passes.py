@@ -25,7 +25,9 @@ from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
 
+_REMOTE_BACKENDS = [name for name, kind in BACKENDS.items() if kind.traits.remote]
 _CALLS_AT_ONCE = 4
+# In milliseconds.
 _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE = 1, 250
 _PAUSE_BETWEEN_LISTINGS = 200
 _HEARTBEAT_INTERVAL = 5 * SECOND
@@ -116,12 +118,12 @@ class Passes:
         return objection_to_start(self.store, job, self.config)
 
     def _pause(self) -> Millis:
-        remote = [name for name, handle in self._backends.items() if handle.traits.remote]
         if self._wake is None:
             # Without a watch, every pass lists the cluster's objects.
-            return _PAUSE_BETWEEN_LISTINGS if any(self._backends[name].is_open for name in remote) else 0
+            return _PAUSE_BETWEEN_LISTINGS if any(self._backends[name].is_open for name in _REMOTE_BACKENDS) else 0
         # With many jobs in the cluster, one pass for a batch of news costs far less than a pass for each piece.
-        return min(sum(map(self.reconciler.jobs_under_way, remote)) * _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE)
+        remote_jobs = sum(map(self.reconciler.jobs_under_way, _REMOTE_BACKENDS))
+        return min(remote_jobs * _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE)
 
     def _next_due_at(self) -> Millis | None:
         retries = [handle.retry_at for handle in self._backends.values() if handle.outage]

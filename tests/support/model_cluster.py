@@ -35,6 +35,9 @@ class ModelCluster(Api):
         self._time, self._around_call, self._before_delete = clock, around_call, before_delete
         self._serial = itertools.count(1)
 
+    def now(self):
+        """None: the server's time is unknown, so limits go by the reconciler's clock."""
+
     def close(self):
         pass
 

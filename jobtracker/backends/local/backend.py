@@ -133,8 +133,8 @@ class LocalBackend:
         if "ended_at" not in entries:
             LogWriter(self._log(job), self._log_cap).seal()
             entries["gap"] = "output may have been lost when the supervisor ended"
-        if ledger.result.is_file():
-            with suppress(OSError), open(ledger.result, "rb") as file:
+        if (result_path := ledger.result).is_file():
+            with suppress(OSError), open(result_path, "rb") as file:
                 result = file.read(MAX_RESULT_BYTES + 1)
         lost = (entries["gap"],) if entries.get("gap") else ()
         self._log(job).check_end(entries.get("log_size", 0))

@@ -55,10 +55,27 @@ class Ledger:
 
     def __init__(self, home: Home, key: str, attempt: int) -> None:
         stem = self._stem = f"{home.attempts}/{key}.{attempt}"
-        self.path, self.script, self.result, self.limit, self.stop_sent = (
-            Path(f"{stem}.{suffix}") for suffix in ("ledger", "script", "result", "limit", "stop")
-        )
+        self.path = Path(f"{stem}.ledger")
         self.output_time = f"{stem}.output-time"
+
+    # A pass makes a Ledger for every call about a job, and a Path is slow to build, so these are built on use.
+    @property
+    def script(self) -> Path:
+        return Path(f"{self._stem}.script")
+
+    @property
+    def result(self) -> Path:
+        """The file that the job knows as $JOBTRACKER_RESULT."""
+        return Path(f"{self._stem}.result")
+
+    @property
+    def limit(self) -> Path:
+        return Path(f"{self._stem}.limit")
+
+    @property
+    def stop_sent(self) -> Path:
+        """It exists once the supervisor has been asked to stop the work."""
+        return Path(f"{self._stem}.stop")
 
     def read(self) -> tuple[Entries, bool]:
         """The entries, empty if the attempt is unclaimed, and whether a supervisor holds the lock."""
