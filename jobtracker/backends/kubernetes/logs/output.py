@@ -19,10 +19,9 @@ from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, clock, replace_file
 
-# The raw pods that the cluster still shows, by name.
 PodsByName = dict[str, Json]
 
-# The kubelet keeps the end of a termination message, and then the start of that if the pod's are too long together.
+# The kubelet's limits on a container's termination message, and on those of a pod together, which share it equally.
 _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 * 1024
 _MOST_PROBLEMS = 20
 # How long a flushed line is given to reach the log.
@@ -30,10 +29,12 @@ _FLUSH_DELAY = 3 * SECOND
 
 
 class AttemptOutput:
+    """Each method is about a job's latest attempt. `present` holds those of its pods that are in the cache."""
+
     def __init__(self, api: Api, home: Home, log_cap: int) -> None:
         self._api, self._home = api, home
         self._copier = LogCopier(api, log_cap)
-        # By job: when its logs were last written by this machine's clock, and by the cluster's.
+        # By job: when its logs were last written, by this machine's clock and by the cluster's.
         self._written_at: dict[str, tuple[Millis, Millis]] = {}
 
     def keep_up(self, job: Job, present: PodsByName, *, follow: bool) -> None:
@@ -47,6 +48,7 @@ class AttemptOutput:
         flush = LogReport() if attempt.outcome else self._flush_unfinished_lines(job, present)
         readings = {source: self._copier.read(source) for source in self._sources(job, present)}
         lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
+        # Only its Job's status told of the pod.
         unread = not attempt.pods and attempt.outcome is not None and attempt.outcome.exit_code is not None
         if unread:
             lost.append("its pod was deleted before the log was read")
@@ -71,14 +73,17 @@ class AttemptOutput:
 
     def last_output_at(self, job: Job, present: PodsByName, now: Millis) -> Millis:
         """When the job last printed, by the cluster's clock. It is `now` unless one of its containers is running."""
-        working = [run.started_at or 0 for _, run in _running_containers(job, present)]
-        if not working:
+        starts = [run.started_at or 0 for _, run in _running_containers(job, present)]
+        if not starts:
             return now
         written_at = max((source.log.last_written_at() or 0 for source in self._sources(job, present)), default=0)
-        if self._written_at.get(job.key, (None,))[0] != written_at:
-            self._written_at[job.key] = written_at, min(written_at + now - clock(), now)
+        known_write, by_cluster = self._written_at.get(job.key, (None, 0))
+        if written_at != known_write:
+            # Each write's time is converted once, so that a later jump of this machine's clock does not move it.
+            by_cluster = min(written_at + now - clock(), now)
+            self._written_at[job.key] = written_at, by_cluster
         # An unfinished line shows only at the wrapper's next tick.
-        return max(*working, self._written_at[job.key][1]) + wrapper.tick_interval(job.spec.stall or 0)
+        return max(*starts, by_cluster) + wrapper.tick_interval(job.spec.stall or 0)
 
     def forget(self, job: Job) -> None:
         """Stop following its logs."""

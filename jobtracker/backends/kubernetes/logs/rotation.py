@@ -26,6 +26,7 @@ _ROTATION_SECONDS = 10
 _SILENCE_SECONDS = 5
 # At a rotation the runtime writes to both files for a moment, and for no longer than this.
 _BOTH_FILES_SECONDS = 2
+# A stream whose last stamp is this close to the probed tail counts as up to date: stamps can go backwards.
 _SAME_MOMENT_SECONDS = 0.05
 _RECENT_BYTES, _RECENT_BYTES_IF_IDLE = 2**20, 2**12
 _MOST_STANDBY_STREAMS = 8
@@ -45,12 +46,13 @@ class _LaterFile:
 
     @property
     def head(self) -> bytes:
-        return self.probed_head or b"".join(self.stream.stamps[:1])
+        return self.probed_head or next(iter(self.stream.stamps), b"")
 
     @property
     def follows_directly(self) -> bool:
         """Whether no file was missed before it, and its standby stream was opened on it and not on a later one."""
-        return not self.may_follow_gap and self.stream.stamps[:1] in ([], [self.head])
+        stamps = self.stream.stamps
+        return not self.may_follow_gap and (not stamps or stamps[0] == self.head)
 
 
 class FileEnd(NamedTuple):
@@ -64,8 +66,10 @@ class FileEnd(NamedTuple):
 
 
 class RotationWatch:
-    """Decides which stream to read. The reader reads `stream`, gives each chunk to `take_chunk`, and calls
-    `end_stream` when no more come. After a FileEnd that `has_successor`, it starts again with the new `stream`.
+    """Decides which stream to read.
+
+    The reader reads `stream`, gives each chunk to `take_chunk`, and calls `end_stream` when no more come. After a
+    FileEnd that `has_successor`, it starts again with the new `stream`.
     """
 
     def __init__(self, remote: RemoteLog, stream: Stream, archived: int, undeliverable_stamp: bytes = b"") -> None:
@@ -96,6 +100,7 @@ class RotationWatch:
             data, self._withheld = self._withheld + chunk, b""
             self._bytes_since_probe += len(chunk)
             if not self._probing and self._bytes_since_probe >= BUSY_BYTES:
+                # The first probe must know of this chunk, or it could take the stream's own file for a new one.
                 self._remember(chunk)
                 chunk, self._probing = b"", True
                 self._probe()
@@ -211,10 +216,12 @@ class RotationWatch:
         self._drop_reached(data)
         if not self._later_files or self._later_files[0] is not file:
             return self._find_jump(data) if self._later_files else None
+        # Find the first line that must be from a later file: it opens the next one, or is too new for the current one.
         first_stamps, too_late = file.stream.stamps or [file.head], seconds_of(file.head) + _BOTH_FILES_SECONDS
         line = next((m for m in LINE_STAMP.finditer(data) if m[0] in first_stamps or seconds_of(m[0]) > too_late), None)
         if not line:
             return None
+        # Which file that is shows only once the standby streams have their first lines.
         self._probe()
         for later in self._later_files:
             later.stream.await_opening(_PROBE_SECONDS)
@@ -224,11 +231,14 @@ class RotationWatch:
         for later in self._later_files:
             if line[0] == later.head:
                 return self._switch(text, whole=True)
+            # It is that file's second line. The first came with no stamp, as the rest of a split line.
             if line[0] in later.stream.stamps and text.endswith(later.stream.first_line):
                 return self._switch(text.removesuffix(later.stream.first_line), whole=True)
+        # It is from no known file, so the line before it may be joined from two, and is dropped.
         return self._switch(text[: text.rfind(b"\n", 0, -1) + 1], whole=False)
 
     def _switch(self, text: bytes, whole: bool) -> FileEnd:
+        """Replace the stream with the next file's standby."""
         file = self._later_files.pop(0)
         self.stream.cut()
         self.stream, self._received_at, self.undelivered_stamp = file.stream, time.monotonic(), b""
@@ -247,4 +257,5 @@ class RotationWatch:
         return bool(line) and self._recent.endswith(line) and not self._recent.endswith(self._last_received + line)
 
     def _may_have_all_of(self, file: _LaterFile) -> bool:
+        """Whether the file holds only the rest of a split line, which the stream seems to have delivered."""
         return len(file.stream.stamps) == 1 and self._may_have_joined(file)

@@ -1,9 +1,10 @@
 """What the connection to the API server offers besides plain calls, and replies that are not the server's."""
 
+import json
 import socket
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobtracker.backends.contract import BlockedError
-from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.connection.api import Api, ApiError, BadSelectorError
 from jobtracker.backends.kubernetes.connection.clock import ServerClock
 from tests.support.kubeconfigs import write_kubeconfig
 from tests.support.lab import eventually
@@ -73,10 +74,15 @@ def test_a_websocket_carries_the_credentials_and_raises_a_refusal(cluster, admin
 
 
 @contextmanager
-def gateway(status, content_type, body):
+def answering(*replies):
+    """Yields a server's URL, and a list of the statuses that it has sent. It repeats the last of `replies`."""
+    sent = []
+
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, content_type, body = replies[min(len(sent), len(replies) - 1)]
+            sent.append(status)
             self.send_response(status)
             for header in {"Content-Type": content_type, "Content-Length": len(body), "Location": "/login"}.items():
                 self.send_header(*header)
@@ -87,7 +93,7 @@ def gateway(status, content_type, body):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"http://127.0.0.1:{server.server_port}", sent
         server.shutdown()
 
 
@@ -105,7 +111,7 @@ def gateway(status, content_type, body):
     ],
 )
 def test_a_gateway_s_reply_is_never_taken_for_the_server_s(lab, status, content_type, body):
-    with gateway(status, content_type, body) as url:
+    with answering((status, content_type, body)) as (url, _):
         write_kubeconfig(lab.kubeconfig, {"server": url})
         api = Api(None, None)
         for call in (
@@ -119,6 +125,38 @@ def test_a_gateway_s_reply_is_never_taken_for_the_server_s(lab, status, content_
                 call()
         with pytest.raises((ApiError, BlockedError)):
             api.websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
+
+
+def from_the_server(status):
+    kind = "Pod" if status == 200 else "Status"
+    return status, "application/json", json.dumps({"apiVersion": "v1", "kind": kind}).encode()
+
+
+# The statuses of the replies that a call should get, and the error with which it then ends.
+RETRIES = {
+    "transient failures": ([503, 429, 200], None),
+    "one that lasts": ([500] * 4, ApiError),
+    "a refusal": ([403], ApiError),
+    "a refusal after a failure": ([503, 422], ApiError),
+    "credentials that have been replaced": ([401, 200], None),
+    "credentials that are wrong": ([401, 401], BlockedError),
+}
+
+
+@pytest.mark.parametrize(("statuses", "error"), RETRIES.values(), ids=list(RETRIES))
+def test_a_call_is_retried_only_while_that_may_help(lab, monkeypatch, statuses, error):
+    monkeypatch.setattr("jobtracker.backends.kubernetes.connection.api._RETRY_SECONDS", 600)
+    with answering(*map(from_the_server, statuses)) as (url, sent):
+        write_kubeconfig(lab.kubeconfig, {"server": url})
+        api = Api(None, None)
+        with pytest.raises(error) if error else nullcontext():
+            api.get("pods", "one")
+    assert (sent, api.errors) == (statuses, len(statuses) - statuses.count(200))
+
+
+def test_a_selector_that_the_server_cannot_parse_has_an_error_of_its_own(cluster):
+    with closing(Api(None, None)) as api, pytest.raises(BadSelectorError):
+        api.list_all("jobs", labelSelector="team in vision")
 
 
 def test_a_websocket_that_cannot_connect_is_an_outage(lab):

@@ -1,0 +1,43 @@
+"""The cache's watches, against a fake server."""
+
+import json
+import threading
+from contextlib import closing
+from types import SimpleNamespace
+
+from jobtracker.backends.kubernetes.observing import cache
+from tests.support.lab import eventually
+
+
+def change(kind, version):
+    item = {"metadata": {"uid": "job", "resourceVersion": version}}
+    return json.dumps({"type": kind, "object": item}).encode() + b"\n"
+
+
+def test_a_watch_that_is_cut_short_goes_on_from_its_last_change_until_it_expires(monkeypatch):
+    monkeypatch.setattr(cache, "_SHORTEST_WATCH_SECONDS", 0.01)
+    replies = [[change("ADDED", "2")], [], [change("BOOKMARK", "5")], [change("ERROR", "")]]
+    opened_from, listings, test_is_over = [], [], threading.Event()
+
+    def stream(resource, _name, query, _silence):
+        if resource == "pods" or not replies:
+            test_is_over.wait()
+            raise ConnectionError
+        opened_from.append(query["resourceVersion"])
+        return SimpleNamespace(stream=lambda _: replies.pop(0), close=lambda: None)
+
+    def list_all(resource, **_):
+        listings.append(resource)
+        return [], "1"
+
+    def has_listed_again():
+        objects.refresh()
+        return listings == ["jobs", "pods"] * 2
+
+    objects = cache.ObjectCache(SimpleNamespace(stream=stream, list_all=list_all), "", wake=lambda: None)
+    try:
+        with closing(objects):
+            eventually(has_listed_again)
+    finally:
+        test_is_over.set()
+    assert opened_from == ["1", "2", "2", "5"]
