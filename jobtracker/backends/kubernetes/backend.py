@@ -130,7 +130,7 @@ class KubernetesBackend:
                 gate = f"/spec/schedulingGates/{pod['spec']['schedulingGates'].index(names.GATE)}"
                 self._patch("pods", pod, [_test(gate, names.GATE), {"op": "remove", "path": gate}])
             if observation.job and observation.is_held and not observation.is_queued:
-                # The test makes a release that arrives after a stop do nothing.
+                # The `test` operation makes a release that arrives after a stop do nothing.
                 changes = [
                     _test(_STAGE_PATH, names.HELD),
                     _set(_STAGE_PATH, names.RELEASED),
@@ -152,12 +152,14 @@ class KubernetesBackend:
             for pod in sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
                 if not is_told_to_stop(pod) and not names.is_gated(pod):
                     self._stop_pod(job, pod)
+        # While no pod has started there is no log to lose, and suspending keeps the Job from making new pods.
         if by_suspending or not any(map(has_started, unended)):
             suspend = [_set(_STAGE_PATH, names.STOPPED), _set("/spec/suspend", True)]
             for observation in observations:
                 if observation.job and not observation.is_gated:
                     self._patch("jobs", observation.job, suspend)
         if not self._wake:
+            # With no watch, the cache would not show the effect.
             self._read_again(job)
 
     def tend(self, job: Job) -> None:

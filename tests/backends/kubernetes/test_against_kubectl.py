@@ -166,14 +166,14 @@ SHAPES = {
 }
 
 
-class Ending(NamedTuple):
+class Outcome(NamedTuple):
     reason: str
     exit_code: int | None = 0
     container: str | None = None
 
 
 def wait_for(probe, what):
-    """Many threads wait at once, so each asks seldom."""
+    """Poll slowly, since many threads wait at once."""
     deadline = time.monotonic() + 2 * PATIENCE
     while not (found := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -194,7 +194,7 @@ class Kubectl:
 
 
 class Run:
-    """One shape under one of the two."""
+    """One shape, run under kubectl or under jobtracker."""
 
     def __init__(self, name, deadline, folder, kubectl):
         self.shape, self.deadline, self.name = SHAPES[name], deadline, f"{name}-{deadline}"
@@ -205,9 +205,9 @@ class Run:
         self.submit(self.shape.manifest(self.name, self.folder, self.deadline))
         for step in self.shape.steps:
             getattr(self, step)()
-        ending = wait_for(self.ending, f"the end of {self.name}")
+        outcome = wait_for(self.outcome, f"the end of {self.name}")
         runs = sorted(self.folder.glob("?*.*"))
-        return ending, [run.name for run in runs], {run.name: self.variables(run) for run in runs}
+        return outcome, [run.name for run in runs], {run.name: self.variables(run) for run in runs}
 
     def variables(self, run):
         assert (run / "variables").exists(), f"{run.name} was stopped as it began"
@@ -229,7 +229,7 @@ class Run:
 
     def await_run(self, run):
         def is_running():
-            assert not self.ending(), f"it ended before the run {run}"
+            assert not self.outcome(), f"it ended before the run {run}"
             return (self.folder / run / "variables").exists() and "Running" in (
                 pod["status"]["phase"] for pod in self.pods()
             )
@@ -277,11 +277,11 @@ class UnderKubectl(Run):
     def submit(self, manifest):
         self.kubectl("apply", "-f", "-", stdin=manifest)
 
-    def ending(self):
+    def outcome(self):
         conditions = self.tenant.call("GET", f"jobs/{self.name}")["status"].get("conditions", ())
         reasons = {one["type"]: one.get("reason") for one in conditions if one["status"] == "True"}
         if "Failed" not in reasons:
-            return Ending("SUCCEEDED") if "Complete" in reasons else None
+            return Outcome("SUCCEEDED") if "Complete" in reasons else None
         # The Job says nothing of exit codes, and its pods may be gone, so they come from `kubectl get --watch`.
         *lines, _ = self.watched.read_text().split("\n")
         pods = [json.loads(line) for line in lines if f'"job-name":"{self.name}"' in line]
@@ -295,11 +295,11 @@ class UnderKubectl(Run):
         pod, name, end = max(reversed(own or failures), key=lambda failure: failure[2]["finishedAt"])
         if "DeadlineExceeded" in (reasons["Failed"], pod["status"].get("reason")):
             # No one container is at fault for a deadline.
-            return Ending("TimeLimit", end["exitCode"])
+            return Outcome("TimeLimit", end["exitCode"])
         if own:
-            return Ending("StartError" if end["reason"] == "StartError" else "ExitCode", end["exitCode"], name)
+            return Outcome("StartError" if end["reason"] == "StartError" else "ExitCode", end["exitCode"], name)
         evicted = any(one["type"] == "DisruptionTarget" for one in pod["status"]["conditions"])
-        return Ending("Evicted" if evicted else "Lost", end["exitCode"])
+        return Outcome("Evicted" if evicted else "Lost", end["exitCode"])
 
 
 def failures_in(pod):
@@ -329,22 +329,22 @@ class UnderJobtracker(Run):
     def resume(self):
         self.lab.run("resume", self.id)
 
-    def ending(self):
+    def outcome(self):
         job = self.lab.job(self.id)
         if not job["ended_at"]:
             return None
         if job["reason"] not in ("ExitCode", "StartError"):
-            return Ending(job["reason"] or job["state"], job["exit_code"])
+            return Outcome(job["reason"] or job["state"], job["exit_code"])
         with closing(StoreView(self.lab.home)) as source:
             attempt = attempts_of(source, JobId.parse(self.id))[-1]
-        return Ending(job["reason"], job["exit_code"], attempt.get("container", "work"))
+        return Outcome(job["reason"], job["exit_code"], attempt.get("container", "work"))
 
 
 def compare(plain, tracked):
     with ThreadPoolExecutor(2) as pool:
-        (ending, runs, variables), (our_ending, our_runs, our_variables) = pool.map(Run.play, (plain, tracked))
-    assert ending.reason == plain.shape.ends
-    assert (our_ending, our_runs) == (ending, runs)
+        (outcome, runs, variables), (our_outcome, our_runs, our_variables) = pool.map(Run.play, (plain, tracked))
+    assert outcome.reason == plain.shape.ends
+    assert (our_outcome, our_runs) == (outcome, runs)
     assert our_variables == variables
 
 
@@ -367,7 +367,7 @@ def comparisons(request, admin_kubeconfig, tmp_path_factory):
         # None of the site's defaults may change what a manifest says.
         lab.configure(defaults={"retries": 2, "retry_on": ["ExitCode", "Evicted", "Lost"], "env": {"SITE": "site"}})
         lab.daemon()
-        # It starts the fork server, before there are threads.
+        # The first command starts the fork server, which must happen before there are threads.
         lab.run("--version")
 
         def compare_at(name, deadline):

@@ -161,17 +161,17 @@ def test_no_pod_is_left_when_its_job_is_deleted_without_propagation(cluster, rec
     assert cluster.tenant.leftovers() == []
 
 
-@pytest.mark.parametrize("ending", ["rejected", "cancelled"])
-def test_volumes_made_for_a_job_that_never_was_are_reaped(cluster, proxy, ending):
+@pytest.mark.parametrize("fate", ["rejected", "cancelled"])
+def test_volumes_are_reaped_though_their_job_was_never_created(cluster, proxy, fate):
     data = with_volumes(cluster)
     (data / "precious").write_text("data")
-    proxy.inject("POST .*/jobs", **({"status": 422} if ending == "rejected" else {"status": 409, "reason": "Conflict"}))
+    proxy.inject("POST .*/jobs", **({"status": 422} if fate == "rejected" else {"status": 409, "reason": "Conflict"}))
     job = cluster.sh("true", "--volume", "out")
     cluster.run("reconcile")
     assert any(request.startswith("POST /api/v1/persistentvolumes") for request in proxy.requests)
     cluster.run("cancel", job)
     cluster.settle()
-    assert cluster.outcome(job)[1] == {"rejected": "Rejected", "cancelled": "Requested"}[ending]
+    assert cluster.outcome(job)[1] == {"rejected": "Rejected", "cancelled": "Requested"}[fate]
     assert (cluster.tenant.leftovers(), (data / "precious").read_text()) == ([], "data")
 
 

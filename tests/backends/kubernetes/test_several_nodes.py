@@ -111,9 +111,9 @@ def test_mpi_works_or_fails_with_the_cause_where_a_worker_would_refuse_the_login
         with_files("sshd", {"/usr/sbin": None}),
     )
     assert science.outcome(works)[0] == "SUCCEEDED"
-    for job, cause in zip(fail, ("root is locked", "needs a shell", "has no sshd"), strict=True):
+    for job, words in zip(fail, ("root is locked", "needs a shell", "has no sshd"), strict=True):
         assert science.outcome(job)[0] == "FAILED"
-        assert cause in science.run("why", job).out
+        assert words in science.run("why", job).out
 
 
 def test_pods_on_the_hosts_network_find_the_chief(cluster):

@@ -1,5 +1,6 @@
 """However a log's reads overlap, break or crash, the archive has each line once, or a mark where some are missing."""
 
+import errno
 import itertools
 from contextlib import closing
 
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobtracker.backends.kubernetes.logs import transcript as transcript_module
 from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, UnstampedError
-from jobtracker.files.archive import Log, marker
+from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
+from jobtracker.files.archive import DAMAGED, Log, marker
 from jobtracker.files.home import Home
 
 GAP = marker(ROTATED)
@@ -168,6 +171,70 @@ def test_a_line_that_a_rotation_splits_is_joined_only_if_nothing_came_between(wh
         transcript.end_file(whole=whole)
         transcript.feed(at(12, b"second\n"))
     assert archived(log) == expected
+
+
+def test_a_note_among_many_lines_of_one_chunk_is_taken_out():
+    log = new_log()
+    complete(log, A, B + at(11.5, NOTE + b"exited\n") + C + D)
+    assert archived(log) == b"a\nb\nc\nd\n" and log.path("exited").exists()
+
+
+def test_an_error_message_among_many_lines_of_one_chunk_is_not_archived():
+    log = new_log()
+    with pytest.raises(UnstampedError):
+        complete(log, A, B + b"/var/log/pods: failed to read\n" + C + D)
+    assert archived(log) == b"a\nb\n"
+
+
+def test_a_long_read_saves_its_cursor_as_it_goes(monkeypatch):
+    monkeypatch.setattr(transcript_module, "_SAVE_SECONDS", -1)
+    log = new_log()
+    with closing((transcript := Transcript(log, 2**30)).writer):
+        transcript.feed(A + B)
+    complete(log, B + C, final=True)
+    assert archived(log) == b"a\nb\nc\n"
+
+
+def test_a_crash_after_a_gap_repeats_neither_its_mark_nor_the_lines_after_it():
+    log = new_log()
+    complete(log, A)
+    with closing((transcript := Transcript(log, 2**30)).writer):
+        transcript.feed(C + D)
+    complete(log, C + D, final=True)
+    assert archived(log) == b"a\n" + GAP + b"c\nd\n"
+
+
+def test_the_lines_of_a_write_that_failed_are_read_again():
+    def disk_is_full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    log = new_log()
+    complete(log, A)
+    with closing((transcript := Transcript(log, 2**30)).writer), pytest.raises(OSError, match="No space"):
+        transcript.writer.write = disk_is_full
+        transcript.feed(A + B + C)
+    transcript.save()
+    complete(log, A + B + C + D, final=True)
+    assert archived(log) == b"a\nb\nc\nd\n"
+
+
+def test_an_archive_that_has_changed_is_marked_and_goes_on_from_the_anchor():
+    log = new_log()
+    complete(log, A + B)
+    log.path("0.log").write_bytes(b"a\n?\n")
+    complete(log, A + B + C, final=True)
+    assert archived(log) == b"a\n?\n\n" + marker(DAMAGED) + b"b\nc\n"
+
+
+def test_a_read_has_resumed_only_once_it_is_past_all_that_is_archived():
+    log = new_log()
+    complete(log, A)
+    crashed(log, A + B)
+    transcript, resumed = Transcript(log, 2**30), []
+    for line in (b"", A, B):
+        transcript.feed(line)
+        resumed.append(transcript.has_resumed)
+    assert resumed == [False, False, True]
 
 
 @settings(max_examples=60)

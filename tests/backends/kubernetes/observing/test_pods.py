@@ -3,6 +3,7 @@
 import pytest
 
 from jobtracker.backends.kubernetes.observing.cache import GONE
+from jobtracker.backends.kubernetes.observing.pods import has_started
 from jobtracker.backends.kubernetes.rendering.wrapper import NOT_FOUND
 from jobtracker.domain.facts import ContainerRun, Outlook, PodState
 from tests.backends.kubernetes.observing.shapes import (
@@ -231,6 +232,11 @@ def test_when_a_pods_work_ran(raw, state, start, end):
     view = view_of(raw)
     expected = [None if second is None else ms(second) for second in (start, end)]
     assert [view.pod.state, view.started_at, view.ended_at] == [state, *expected]
+
+
+@pytest.mark.parametrize(("main", "started"), [(None, False), (waiting(), False), (running(), True), (exited(0), True)])
+def test_a_pod_has_started_once_a_container_has_left_the_waiting_state(main, started):
+    assert has_started(pod("Pending", main)) == started
 
 
 def test_the_trackers_own_init_container_is_not_the_work():
