@@ -18,7 +18,7 @@ from jobtracker.domain.job import Job, apply
 from jobtracker.domain.states import NO_TASK, JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.store import replay
-from jobtracker.store.statements import CrossJoin, Query, Statement, current_data, param
+from jobtracker.store.statements import CrossJoin, Param, Query, Statement, current_data
 from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, AttemptRow, EventRow, JobRow
 
 _STATE_CHANGING: dict[str, type[ev.Event]] = {
@@ -45,9 +45,9 @@ class Totals(NamedTuple):
     waits: list[Millis]
 
 
-def _in_stretch(*kinds: type[ev.Event]) -> ColumnElement[bool]:
+def _in_stretch(after: Param, until: Param, *kinds: type[ev.Event]) -> ColumnElement[bool]:
     names = [kind.__name__ for kind in kinds]
-    return and_(EventRow.seq > param("after"), EventRow.seq <= param("until"), col(EventRow.type).in_(names))
+    return and_(EventRow.seq > after, EventRow.seq <= until, col(EventRow.type).in_(names))
 
 
 def _job_id() -> ColumnElement[str]:
@@ -70,38 +70,39 @@ def _of_outcome(field: str) -> ColumnElement[Any]:
 
 
 @Statement
-def _state_changes() -> Query:
+def _state_changes(after: Param, until: Param) -> Query:
     # The data of the others is not needed, and that of `Submitted` can be large.
     data = case((col(EventRow.type) == ev.Finished.__name__, EventRow.data))
     columns = col(EventRow.seq), _job_id(), col(EventRow.type), col(EventRow.format), data
-    return Select(*columns).where(_in_stretch(*_STATE_CHANGING.values()))
+    return Select(*columns).where(_in_stretch(after, until, *_STATE_CHANGING.values()))
 
 
 def state_changes(db: sqlite3.Connection, after: int, until: int) -> list[StateChange]:
     """Oldest first."""
     changes = []
-    for seq, job, name, data_format, data in _state_changes(db, after=after, until=until).fetchall():
+    for seq, job, name, data_format, data in _state_changes.run(db, after, until).fetchall():
         outcome = ev.decode_event(name, data_format, json.loads(data)).outcome if data else None
         changes.append(StateChange(seq, job, _STATE_CHANGING[name], outcome))
     return changes
 
 
 @Statement
-def _to_notify() -> Query:
+def _to_notify(receiver: Param, states: Param, after: Param, until: Param, most: Param) -> Query:
     state = case((col(EventRow.type) == ev.Started.__name__, State.RUNNING.value), else_=_of_outcome("state"))
-    wanted_states = func.json_each(param("states")).table_valued("value")
+    wanted_states = func.json_each(states).table_valued("value")
     submitted = aliased(EventRow)
     receivers = func.json_each(current_data(ev.Submitted, submitted), "$.spec.notify").table_valued("value")
     names_receiver = exists().where(
         col(submitted.stream) == literal("job/").concat(_job_number()),
         col(submitted.version) == 1,
-        receivers.c.value == param("receiver"),
+        receivers.c.value == receiver,
     )
     return (
         select(EventRow.seq, _job_id())
-        .where(_in_stretch(ev.Started, ev.Finished), state.in_(select(wanted_states.c.value)), names_receiver)
+        .where(_in_stretch(after, until, ev.Started, ev.Finished))
+        .where(state.in_(select(wanted_states.c.value)), names_receiver)
         .order_by(col(EventRow.seq))
-        .limit(param("most"))
+        .limit(most)
     )
 
 
@@ -110,18 +111,17 @@ def to_notify(
 ) -> list[tuple[int, str]]:
     """The number and job id of each event by which a job that names the receiver entered one of the states."""
     limit = -1 if most is None else most
-    rows = _to_notify(db, receiver=receiver, states=json.dumps(list(states)), after=after, until=until, most=limit)
-    return rows.fetchall()
+    return _to_notify.run(db, receiver, json.dumps(list(states)), after, until, limit).fetchall()
 
 
 @Statement
-def _place_in_stream() -> Query:
-    return select(EventRow.version, EventRow.at).where(EventRow.seq == param("seq"))
+def _place_in_stream(seq: Param) -> Query:
+    return select(EventRow.version, EventRow.at).where(EventRow.seq == seq)
 
 
 def job_after(db: sqlite3.Connection, job_id: JobId, seq: int) -> tuple[Job, Millis]:
     """The job as it stood just after its event with this number, and the time of that event."""
-    version, at = _place_in_stream(db, seq=seq).fetchone()
+    version, at = _place_in_stream.run(db, seq).fetchone()
     job = replay.read_submission(db, job_id.number).job(job_id.task)
     for recorded in replay.read_stream(db, job_id.stream, job.version):
         if recorded.version <= version:
@@ -130,32 +130,32 @@ def job_after(db: sqlite3.Connection, job_id: JobId, seq: int) -> tuple[Job, Mil
 
 
 @Statement
-def _created() -> Query:
+def _created(after: Param, until: Param) -> Query:
     tasks = CrossJoin(EVENTS, JOBS, col(JobRow.number) == _job_number())
-    return select(func.count()).select_from(tasks).where(_in_stretch(ev.Submitted))
+    return select(func.count()).select_from(tasks).where(_in_stretch(after, until, ev.Submitted))
 
 
 @Statement
-def _finished() -> Query:
+def _finished(after: Param, until: Param) -> Query:
     state, reason = _of_outcome("state").label("state"), func.coalesce(_of_outcome("reason"), "").label("reason")
-    return select(state, reason, func.count()).where(_in_stretch(ev.Finished)).group_by(state, reason)
+    return select(state, reason, func.count()).where(_in_stretch(after, until, ev.Finished)).group_by(state, reason)
 
 
 @Statement
-def _waits() -> Query:
+def _waits(after: Param, until: Param) -> Query:
     of_job = and_(col(AttemptRow.number) == _job_number(), col(AttemptRow.task) == _job_task())
     started_then = col(AttemptRow.started_at) == func.json_extract(current_data(ev.Started), "$.at")
     return (
         select(func.min(AttemptRow.waited))
         .select_from(CrossJoin(EVENTS, ATTEMPTS, of_job))
-        .where(_in_stretch(ev.Started), started_then)
+        .where(_in_stretch(after, until, ev.Started), started_then)
         .group_by(col(EventRow.seq))
     )
 
 
 def totals(db: sqlite3.Connection, after: int, until: int) -> Totals:
     return Totals(
-        created=_created.value(db, after=after, until=until),
-        finished={(state, reason): count for state, reason, count in _finished(db, after=after, until=until)},
-        waits=[waited for (waited,) in _waits(db, after=after, until=until)],
+        created=_created.value(db, after, until),
+        finished={(state, reason): count for state, reason, count in _finished.run(db, after, until)},
+        waits=[waited for (waited,) in _waits.run(db, after, until)],
     )

@@ -10,7 +10,7 @@ from sqlmodel import col, select
 from jobtracker.domain.errors import no_such_job
 from jobtracker.domain.states import NO_TASK, JobId, State
 from jobtracker.domain.units import Millis
-from jobtracker.store.statements import Query, Statement, param, unindexed
+from jobtracker.store.statements import Param, Query, Statement, unindexed
 from jobtracker.store.tables import JOBS, SUBMISSIONS, JobRow, SubmissionRow
 
 
@@ -18,15 +18,13 @@ class _ForJobId:
     """A statement over the jobs that an id names: one task, or every task of a submission."""
 
     def __init__(self, build: Callable[[], Query]) -> None:
-        self._every_task = Statement(lambda: build().where(JOBS.c.number == param("number")))
-        self._one_task = Statement(
-            lambda: build().where(JOBS.c.number == param("number"), JOBS.c.task == param("task"))
-        )
+        self._every_task = Statement(lambda number: build().where(JOBS.c.number == number))
+        self._one_task = Statement(lambda number, task: build().where(JOBS.c.number == number, JOBS.c.task == task))
 
     def __call__(self, db: sqlite3.Connection, job_id: JobId) -> list[Any]:
         """The first column of each row."""
-        statement = self._every_task if job_id.task == NO_TASK else self._one_task
-        return [row[0] for row in statement(db, number=job_id.number, task=job_id.task)]
+        rows = self._every_task.run(db, job_id.number) if job_id.task == NO_TASK else self._one_task.run(db, *job_id)
+        return [row[0] for row in rows]
 
 
 @_ForJobId
@@ -78,16 +76,16 @@ def states(db: sqlite3.Connection, job_id: JobId) -> frozenset[str]:
 
 
 @Statement
-def _version() -> Query:
-    return select(JobRow.version).where(JobRow.number == param("number"), JobRow.task == param("task"))
+def _version(number: Param, task: Param) -> Query:
+    return select(JobRow.version).where(JobRow.number == number, JobRow.task == task)
 
 
 def version_of(db: sqlite3.Connection, job_id: JobId) -> int:
     """The version of the job's newest event. The id must name one job, and not a whole array."""
-    rows = _version(db, number=job_id.number, task=job_id.task).fetchall()
-    if not rows:
+    version: int | None = _version.value(db, *job_id)
+    if version is None:
         raise no_such_job(job_id)
-    return int(rows[0][0])
+    return version
 
 
 @Statement
@@ -101,24 +99,24 @@ def last_number(db: sqlite3.Connection) -> int:
 
 
 @Statement
-def _number_with_key() -> Query:
-    return select(SUBMISSIONS.c.number).where(SUBMISSIONS.c.user == param("user"), SUBMISSIONS.c.key == param("key"))
+def _number_with_key(user: Param, key: Param) -> Query:
+    return select(SUBMISSIONS.c.number).where(SUBMISSIONS.c.user == user, SUBMISSIONS.c.key == key)
 
 
 def number_with_key(db: sqlite3.Connection, user: str, key: str) -> int | None:
     """The submission to which the user gave this idempotency key."""
-    number: int | None = _number_with_key.value(db, user=user, key=key)
+    number: int | None = _number_with_key.value(db, user, key)
     return number
 
 
 @Statement
-def _adopted_as() -> Query:
-    return select(SubmissionRow.number).where(SubmissionRow.adopted_uid == param("uid"))
+def _adopted_as(uid: Param) -> Query:
+    return select(SubmissionRow.number).where(SubmissionRow.adopted_uid == uid)
 
 
 def is_adopted(db: sqlite3.Connection, uid: str) -> bool:
     """Whether the Kubernetes Job with this UID is on record."""
-    return _adopted_as.value(db, uid=uid) is not None
+    return _adopted_as.value(db, uid) is not None
 
 
 class Unfinished(NamedTuple):
@@ -143,4 +141,4 @@ def _unfinished_counts() -> Query:
 
 def unfinished_counts(db: sqlite3.Connection) -> list[Unfinished]:
     """The jobs that the reconciler is not done with, by state and reason."""
-    return list(map(Unfinished._make, _unfinished_counts(db)))
+    return list(map(Unfinished._make, _unfinished_counts.run(db)))

@@ -24,7 +24,7 @@ from jobtracker.files import archive
 from jobtracker.store import replay, streams
 from jobtracker.store.projections import Row, attempt_row, job_row, submission_row
 from jobtracker.store.replay import STORE_STREAM
-from jobtracker.store.statements import Query, Statement, param
+from jobtracker.store.statements import Param, Query, Statement
 from jobtracker.store.tables import (
     ATTEMPTS,
     DAILY_USAGE,
@@ -80,8 +80,8 @@ def _verify_log(store: Store) -> Iterator[str]:
         yield f"The triggers that keep the log append-only were removed, so it may have been edited. {_RESTORE}"
 
 
-def _select_submission(table: Table) -> Query:
-    return table.select().where(table.c.number == param("number"))
+def _select_submission(table: Table, number: Param) -> Query:
+    return table.select().where(table.c.number == number)
 
 
 _ROWS_OF_SUBMISSION = {table: Statement(partial(_select_submission, table)) for table in (SUBMISSIONS, JOBS, ATTEMPTS)}
@@ -95,7 +95,7 @@ def _verify_projections(store: Store) -> Iterator[str]:
         jobs = list(replay.replay_jobs(store.db, submission))
         for table, rows in _rows(submission, jobs).items():
             expected[table] += len(rows)
-            stored = _ROWS_OF_SUBMISSION[table](store.db, number=submission.number)
+            stored = _ROWS_OF_SUBMISSION[table].run(store.db, submission.number)
             if set(stored) != {tuple(row[name] for name in table.columns.keys()) for row in rows}:  # noqa: SIM118
                 yield f"Job {submission.number} in the table {table.name} differs from its events. {_REBUILD}"
         for job in jobs:
@@ -147,7 +147,7 @@ def _derived_usage() -> Query:
 
 
 def _verify_usage(store: Store) -> Iterator[str]:
-    kept, derived = _kept_usage(store.db).fetchall(), _derived_usage(store.db).fetchall()
+    kept, derived = _kept_usage.run(store.db).fetchall(), _derived_usage.run(store.db).fetchall()
     if len(kept) != len(derived) or not all(map(_same_totals, kept, derived)):
         yield f"The table daily_usage differs from the attempts. {_REBUILD}"
 
@@ -182,7 +182,7 @@ def rebuild(store: Store, actor: str, now: Millis) -> int:
     count = 0
     with store.transaction(actor, now) as transaction, closing(streams.all_submissions(store.db)) as submissions:
         for table in PROJECTIONS:
-            Statement(table.delete)(store.db)
+            Statement(table.delete).run(store.db)
         for submission in submissions:
             jobs = list(replay.replay_jobs(store.db, submission))
             count += len(jobs)
@@ -192,17 +192,17 @@ def rebuild(store: Store, actor: str, now: Millis) -> int:
 
 
 @Statement
-def _ended_before() -> Query:
+def _ended_before(before: Param) -> Query:
     return (
         select(JobRow.number, JobRow.task, SubmissionRow.uid)
         .join(SubmissionRow, col(SubmissionRow.number) == JobRow.number)
-        .where(JobRow.ended_at < param("before"))
+        .where(JobRow.ended_at < before)
     )
 
 
 def prune(store: Store, ended_before: Millis, actor: str, now: Millis, *, dry_run: bool) -> Pruned:
     """Remove the log files of the jobs that ended before this time. Their events and rows stay."""
-    ended = _ended_before(store.db, before=ended_before).fetchall()
+    ended = _ended_before.run(store.db, ended_before).fetchall()
     keys = (JobId(number, task).key(uid) for number, task, uid in ended)
     folders = [folder for key in keys if (folder := archive.job_folder(store.home, key)).exists()]
     pruned = Pruned(len(folders), sum(map(_size_of, folders)))

@@ -7,12 +7,13 @@ The first statement that names a column through its class, as in `JobRow.state`,
 takes several milliseconds. So those that `submit` runs name columns through the table, as in `JOBS.c.state`.
 """
 
+import inspect
 import sqlite3
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import BindParameter, ClauseElement, ColumnElement, Join, Select, UnaryExpression, bindparam, case, func
+from sqlalchemy import ClauseElement, ColumnElement, Join, Select, UnaryExpression, case, func, literal_column
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler, SQLiteDialect
 from sqlalchemy.sql.operators import custom_op
 from sqlmodel import col
@@ -22,34 +23,35 @@ from jobtracker.store.tables import EventRow
 
 Query = Select[*tuple[Any, ...]]
 
-_DIALECT = SQLiteDialect(paramstyle="named")
+# Stands in a statement for a value that is given each time the statement is run.
+Param = Any
+
+_DIALECT = SQLiteDialect()
 
 
 class Statement:
-    """Decorates a function that builds a statement. Call it with a connection, and a value for each `param`.
+    """Decorates a function that builds a statement from its `Param`s. It is run with a value for each, in that order.
 
     The rows are plain tuples of what SQLite holds: SQLAlchemy's types convert nothing.
     """
 
-    def __init__(self, build: Callable[[], ClauseElement]) -> None:
+    def __init__(self, build: Callable[..., ClauseElement]) -> None:
         self._build = build
 
     @cached_property
     def sql(self) -> str:
-        return str(_Compiler(_DIALECT, self._build()))
+        # Values bind faster by position than by name. Constants are written into the SQL, and need no binding.
+        count = len(inspect.signature(self._build).parameters)
+        params: list[Param] = [literal_column(f"?{position + 1}") for position in range(count)]
+        return str(_Compiler(_DIALECT, self._build(*params), compile_kwargs={"literal_binds": True}))
 
-    def __call__(self, db: sqlite3.Connection, /, **values: object) -> sqlite3.Cursor:
+    def run(self, db: sqlite3.Connection, *values: object) -> sqlite3.Cursor:
         return db.execute(self.sql, values)
 
-    def value(self, db: sqlite3.Connection, /, **values: object) -> Any:
+    def value(self, db: sqlite3.Connection, *values: object) -> Any:
         """The first column of the first row, or None if there is no row."""
         rows = db.execute(self.sql, values).fetchall()
         return rows[0][0] if rows else None
-
-
-def param(name: str) -> Any:
-    """A value that is given each time the statement is run."""
-    return bindparam(name)
 
 
 def unindexed(column: Any) -> ColumnElement[Any]:
@@ -74,11 +76,6 @@ def current_data(kind: type[ev.Event], row: type[EventRow] = EventRow) -> Column
 
 
 class _Compiler(SQLiteCompiler):
-    def visit_bindparam(self, bindparam: BindParameter[Any], *arguments: Any, **options: Any) -> Any:
-        # Constants are written into the SQL, so that only each `param` is left to bind.
-        options["literal_binds"] = not bindparam.required
-        return super().visit_bindparam(bindparam, *arguments, **options)  # type: ignore[no-untyped-call]
-
     def get_from_hint_text(self, table: object, text: str | None) -> str | None:
         # SQLAlchemy would leave out `with_hint`, which is how a statement says INDEXED BY.
         return text

@@ -9,18 +9,18 @@ from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
 from jobtracker.store.replay import RECORDED_COLUMNS, Recorded, Submission, decode_rows, read_submission
-from jobtracker.store.statements import Query, Statement, param
+from jobtracker.store.statements import Param, Query, Statement
 from jobtracker.store.tables import EVENTS, EventRow
 
 
-def _events_of_stream() -> Query:
+def _events_of_stream(stream: Param) -> Query:
     columns = (getattr(EventRow, name) for name in RECORDED_COLUMNS)
-    return Select(*columns).where(EventRow.stream == param("stream"))
+    return Select(*columns).where(EventRow.stream == stream)
 
 
-def _bounds(kind: str) -> dict[str, str]:
+def _bounds(kind: str) -> tuple[str, str]:
     """The two names between which every stream `kind/NAME` sorts, since "0" is the character after "/"."""
-    return {"after": f"{kind}/", "before": f"{kind}0"}
+    return f"{kind}/", f"{kind}0"
 
 
 @Statement
@@ -34,74 +34,74 @@ def last_seq(db: sqlite3.Connection) -> int:
 
 
 @Statement
-def _last_version() -> Query:
-    return select(func.max(EVENTS.c.version)).where(EVENTS.c.stream == param("stream"))
+def _last_version(stream: Param) -> Query:
+    return select(func.max(EVENTS.c.version)).where(EVENTS.c.stream == stream)
 
 
 def last_version(db: sqlite3.Connection, stream: str) -> int:
     """The version of the stream's newest event, or 0 if there is no such stream."""
-    return int(_last_version.value(db, stream=stream) or 0)
+    return int(_last_version.value(db, stream) or 0)
 
 
 @Statement
-def _last_event() -> Query:
+def _last_event(stream: Param) -> Query:
     other = aliased(EventRow)
-    newest = select(func.max(other.version)).where(other.stream == param("stream")).scalar_subquery()
-    return _events_of_stream().where(col(EventRow.version) == newest)
+    newest = select(func.max(other.version)).where(other.stream == stream).scalar_subquery()
+    return _events_of_stream(stream).where(col(EventRow.version) == newest)
 
 
 def read_last(db: sqlite3.Connection, stream: str) -> Recorded | None:
-    return next(iter(decode_rows(_last_event(db, stream=stream))), None)
+    return next(iter(decode_rows(_last_event.run(db, stream))), None)
 
 
 @Statement
-def _last_actor() -> Query:
-    of_type = select(EventRow.actor).where(EventRow.stream == param("stream"), EventRow.type == param("type"))
+def _last_actor(stream: Param, event_type: Param) -> Query:
+    of_type = select(EventRow.actor).where(EventRow.stream == stream, EventRow.type == event_type)
     return of_type.order_by(col(EventRow.version).desc()).limit(1)
 
 
 def last_actor(db: sqlite3.Connection, stream: str, kind: type[ev.Event]) -> str | None:
     """Who caused the stream's newest event of this kind."""
-    actor: str | None = _last_actor.value(db, stream=stream, type=kind.__name__)
+    actor: str | None = _last_actor.value(db, stream, kind.__name__)
     return actor
 
 
 @Statement
-def _compacted() -> Query:
+def _compacted(stream: Param, after: Param, event_type: Param) -> Query:
     other = aliased(EventRow)
-    of_type = select(other.version).where(other.stream == param("stream"), other.type == param("type"))
+    of_type = select(other.version).where(other.stream == stream, other.type == event_type)
     newest_of_type = of_type.order_by(col(other.version).desc()).limit(1).scalar_subquery()
-    is_kept = or_(EventRow.type != param("type"), col(EventRow.version) == newest_of_type)
-    return _events_of_stream().where(EventRow.version > param("after"), is_kept).order_by(col(EventRow.version))
+    is_kept = or_(EventRow.type != event_type, col(EventRow.version) == newest_of_type)
+    return _events_of_stream(stream).where(EventRow.version > after, is_kept).order_by(col(EventRow.version))
 
 
 def read_compacted(db: sqlite3.Connection, stream: str, after: int, only_last: type[ev.Event]) -> list[Recorded]:
     """The stream's events after this version, leaving out all but the newest of the kind `only_last`."""
-    return decode_rows(_compacted(db, stream=stream, after=after, type=only_last.__name__))
+    return decode_rows(_compacted.run(db, stream, after, only_last.__name__))
 
 
 @Statement
-def _next_stream() -> Query:
-    return select(func.min(EventRow.stream)).where(EventRow.stream > param("after"), EventRow.stream < param("before"))
+def _next_stream(after: Param, before: Param) -> Query:
+    return select(func.min(EventRow.stream)).where(EventRow.stream > after, EventRow.stream < before)
 
 
 def stream_names(db: sqlite3.Connection, kind: str) -> list[str]:
     """The NAME of each stream `kind/NAME`, found without reading their events."""
-    names, bounds = [], _bounds(kind)
-    while stream := _next_stream.value(db, **bounds):
+    names = []
+    stream, before = _bounds(kind)
+    while stream := _next_stream.value(db, stream, before):
         names.append(stream.partition("/")[2])
-        bounds["after"] = stream
     return names
 
 
 @Statement
-def _event_count() -> Query:
-    return select(func.count()).where(EventRow.stream > param("after"), EventRow.stream < param("before"))
+def _event_count(after: Param, before: Param) -> Query:
+    return select(func.count()).where(EventRow.stream > after, EventRow.stream < before)
 
 
 def count_events(db: sqlite3.Connection, kind: str) -> int:
     """How many events the streams `kind/NAME` hold together."""
-    return int(_event_count.value(db, **_bounds(kind)))
+    return int(_event_count.value(db, *_bounds(kind)))
 
 
 @Statement
@@ -111,5 +111,5 @@ def _submission_streams() -> Query:
 
 def all_submissions(db: sqlite3.Connection) -> Generator[Submission, None, None]:
     """Every submission, oldest first, from the log alone."""
-    for (stream,) in _submission_streams(db):
+    for (stream,) in _submission_streams.run(db):
         yield read_submission(db, int(stream.removeprefix("job/")))
