@@ -99,8 +99,6 @@ class _Request(NamedTuple):
 class Api:
     """One cluster and namespace, from `open_cluster`. It is safe to share between threads."""
 
-    _clock: ServerClock | None = None
-
     def __init__(self, namespace: str | None, context: str | None) -> None:
         self._namespace, self._context = namespace, context
         self._session = Session(namespace, context)
@@ -120,7 +118,7 @@ class Api:
 
     def now(self) -> int | None:
         """The server's time in ms: never ahead of it, and about a second behind at most. None before any reply."""
-        return self._clock.at(elapsed_ms()) if self._clock else None
+        return self._clock.at(elapsed_ms())
 
     def get(self, resource: str, name: str) -> Json | None:
         """None only if the API server itself says that there is no such object."""
@@ -268,7 +266,7 @@ class Api:
             if not _is_worth_retrying(error):
                 raise
             retry_after = _retry_after(error)
-        # Nearly every call succeeds at once, so tenacity's own cost is paid only after a failure.
+        # Nearly every call succeeds at once, so tenacity, which adds a tenth to a call's CPU, comes in only now.
         tenacity.nap.sleep(retry_after)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_worth_retrying),
@@ -324,8 +322,7 @@ class Api:
         raise error
 
     def _note_time(self, reply: urllib3.BaseHTTPResponse, sent: float) -> None:
-        if self._clock:
-            self._clock.note(reply.headers.get("Date"), sent, elapsed_ms())
+        self._clock.note(reply.headers.get("Date"), sent, elapsed_ms())
 
     def _reload(self, refused: Session, login: Login) -> None:
         refused.discard(login)
