@@ -2,64 +2,20 @@
 
 import json
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack, cast
 
 from jobtracker.client.connection import Connection
+from jobtracker.client.submitter import from_here
+from jobtracker.client.waiting import LogReader, Waiter
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.states import FINAL_STATES
-from jobtracker.formats.draft import Draft
-from jobtracker.queries.conditions import FILTERS
-from jobtracker.queries.logs import LogChoice
-
-Duration = str | timedelta
-Text = str | os.PathLike[str]
-OneOrMore = str | Sequence[str]
-
-
-class JobOptions(TypedDict, total=False):
-    """The job keys, with the values that a job file takes."""
-
-    name: str
-    account: str
-    profile: str
-    labels: Mapping[str, str]
-    params: Mapping[str, Text]
-    key: str
-    backend: str
-    args: Sequence[Text]
-    script: str
-    env: Mapping[str, Text]
-    workdir: Text
-    cpus: float
-    mem: str | int
-    time: Duration
-    grace: Duration
-    stall: Duration
-    keep: Duration
-    begin: str | datetime
-    retries: int
-    retry_on: OneOrMore
-    array: str
-    dependency: OneOrMore
-    priority: int
-    hold: bool
-    result: str
-    notify: OneOrMore
-    image: str
-    gpus: int
-    shm: str | int
-    nodes: int
-    launcher: str
-    procs_per_node: int
-    volumes: OneOrMore
-    secret_env: Mapping[str, str]
-    node_selector: Mapping[str, str]
-    metadata: Mapping[str, Mapping[str, str]]
-    pod: Mapping[str, Any]
+from jobtracker.domain.filters import FILTERS, whole_number
+from jobtracker.domain.options import JobOptions, OneOrMore, Text
+from jobtracker.domain.requests.history import Listing, LogQuery
+from jobtracker.domain.states import JobId
 
 
 class Filters(TypedDict, total=False):
@@ -123,28 +79,24 @@ class Tracker:
     def submit(self, command: Sequence[Text] = (), **options: Unpack[JobOptions]) -> str:
         """Returns the job's id, once it is durable."""
         keys = _plain({"command": command, **options} if command else options)
-        return str(self._connection.writer.submit([Draft.of(keys).from_here()])["ids"][0])
+        return self._connection.jobs.submit_drafts({"drafts": [from_here(Draft(keys))]})["ids"][0]
 
     def wait(self, job_id: str, timeout: float | None = None) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        try:
-            while (job := self.job(job_id)).state not in FINAL_STATES:
-                if deadline is not None and time.monotonic() >= deadline:
-                    raise TimeoutError(f"Job {job_id} is still {job.state}.")
-                self._connection.wait_or_reconcile()
-        finally:
-            self._connection.done_waiting()
-        return job
+        with Waiter(self._connection) as waiter:
+            try:
+                return _job(waiter.ended_job(JobId.parse(str(job_id)), timeout))
+            finally:
+                waiter.finish()
 
     def job(self, job_id: str) -> Job:
         """For an array's id, the summary of its tasks."""
-        return _job(self._connection.reader.job(str(job_id)))
+        return _job(self._connection.history.show_job(JobId.parse(str(job_id))))
 
     def history(self, **filters: Unpack[Filters]) -> list[Job]:
         """Newest first, with each task of an array by itself. A filter that is an empty list matches no job."""
-        for name in filters.keys() - {*FILTERS, "limit"}:
-            raise UserError(f"{quote(name)} is not a filter. {suggest(name, FILTERS)}")
+        if unknown := [name for name in filters if name not in (*FILTERS, "limit")]:
+            raise UserError(f"{quote(unknown[0])} is not a filter. {suggest(unknown[0], FILTERS)}")
         given = {
             name: value if isinstance(value, list) else [value]
             for name, value in _plain(filters).items()
@@ -152,19 +104,20 @@ class Tracker:
         }
         if [] in given.values():
             return []
-        params = {name: list(map(str, values)) for name, values in given.items()}
-        return [_job(json.loads(line)) for line in self._connection.reader.job_lines(params)]
+        limit = whole_number(str(given.pop("limit", [0])[0]), "a limit")
+        if limit < 0:
+            raise UserError(f"The limit is {limit}. Give the most jobs to list, or 0 for all.")
+        query = cast(Listing, {name: list(map(str, values)) for name, values in given.items()} | {"limit": limit})
+        return [_job(json.loads(line)) for line in self._connection.history.export_jobs(query)]
 
     def logs(self, job_id: str, *, attempt: int | None = None, rank: int | None = None) -> bytes:
         """The log so far, as the program wrote it."""
-        cursor, parts, more = dict[str, int](), list[bytes](), True
-        while more:
-            chunks, cursor, more, *_ = self._connection.reader.logs(str(job_id), LogChoice(attempt, rank), cursor)
-            parts += [chunk.data for chunk in chunks]
-        return b"".join(parts)
+        query = cast(LogQuery, {name: n for name, n in (("attempt", attempt), ("rank", rank)) if n is not None})
+        reader = LogReader(self._connection.history, JobId.parse(str(job_id)), query)
+        return b"".join(chunk.data for chunk in reader.new_chunks())
 
     def cancel(self, *job_ids: str) -> None:
-        self._connection.writer.change("cancel", list(map(str, job_ids)), {})
+        self._connection.jobs.cancel_jobs({"ids": list(map(str, job_ids))})
 
     def close(self) -> None:
         self._connection.close()
@@ -183,6 +136,7 @@ def _job(data: Mapping[str, Any]) -> Job:
 
 
 def _plain(value: Any) -> Any:
+    """With paths, durations and times as the text that a job file would have."""
     match value:
         case os.PathLike():
             return os.fspath(value)

@@ -66,7 +66,7 @@ class Backend(Protocol):
     def stop(self, job: Job) -> None:
         """Tell the work to stop within its grace, and return without waiting. Its logs stay readable."""
 
-    def tend(self, job: Job) -> None:
+    def sync_running(self, job: Job) -> None:
         """Keep up with a running attempt: archive its new output, and pass on any change that it has missed."""
 
     def read_logs(self, job: Job) -> LogReport:

@@ -1,17 +1,20 @@
 """`adopt`, `scan` and `nodes`."""
 
 import sys
-from typing import Any
+from contextlib import closing
+from typing import Unpack
 
 import click
 
 from jobtracker.cli.options import connected, formatted
-from jobtracker.cli.output import Column, local_time, note, print_rows, warn
-from jobtracker.cli.waiting import INTERRUPTED, Progress, deferred_interrupt
+from jobtracker.cli.output import Column, Row, local_time, note, print_rows, warn
+from jobtracker.cli.progress import Progress, deferred_interrupt
+from jobtracker.cli.waiting import INTERRUPTED
 from jobtracker.client.connection import Connection
+from jobtracker.client.waiting import Waiter
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.json import Json
-from jobtracker.queries.conditions import refuse_empty
+from jobtracker.domain.filters import refuse_empty
+from jobtracker.domain.requests.nodes import FAIL, UNCHECKED, NewScan, ScanPlan
 
 _RESULTS = (
     Column("node", "NODE"),
@@ -35,7 +38,7 @@ _selector = click.option("-l", "--selector", metavar="SELECTOR", help="Only thos
 def adopt(connection: Connection, selector: str | None) -> None:
     """Follow Jobs that others made, changing nothing in them, and print their new ids."""
     refuse_empty("--selector", [] if selector is None else [selector])
-    if ids := connection.cluster.adopt(selector or ""):
+    if ids := connection.cluster.adopt_jobs({"selector": selector or ""})["ids"]:
         print("\n".join(ids))
     else:
         note("no Job matches that is not already tracked")
@@ -53,44 +56,45 @@ def adopt(connection: Connection, selector: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would be checked.")
 @formatted
 @connected
-def scan(connection: Connection, more_nodes: tuple[str, ...], label_nodes: bool, form: str, **options: Any) -> None:
+def scan(
+    connection: Connection, more_nodes: tuple[str, ...], label_nodes: bool, form: str, **options: Unpack[NewScan]
+) -> None:
     """Run a check from the config on each node, or on pairs of nodes.
 
     Exits 1 if a node failed. New jobs avoid such a node. Ctrl-C cancels the scan.
     """
     if more_nodes and not options["nodes"]:
         raise UserError(f"`scan` takes one check. To name nodes, write --node {' '.join(more_nodes)}.")
-    cluster, progress = connection.cluster, Progress()
-    with deferred_interrupt() as interrupted:
-        plan = cluster.start_scan(options | {"nodes": [*options["nodes"], *more_nodes]})
-        if options["dry_run"]:
+    service, cancelled = connection.nodes, False
+    with deferred_interrupt() as interrupted, Waiter(connection) as waiter:
+        plan = service.start_scan({**options, "nodes": [*options["nodes"], *more_nodes]})
+        if plan["id"] is None:
             print_rows(_planned(plan), _PLAN, form)
             return
-        number, cancelled = int(plan["id"]), False
+        number = int(plan["id"])
         note(
             f"checking {len(plan['nodes'])} nodes; `jobtracker history --label scan={number}` lists its jobs",
             f"Scan {number}",
         )
-        while (status := cluster.scan(number))["results"] is None:
-            progress.show(status["jobs_ended"], status["jobs"], "checks have ended")
-            if interrupted() and not cancelled:
-                cancelled = True
-                cluster.cancel_scan(number)
-            connection.wait_or_reconcile()
-        progress.close()
-        connection.done_waiting()
-    results = status["results"]
+        with closing(Progress()) as progress:
+            for status in waiter.scan_statuses(number):
+                progress.show(status["jobs_ended"], status["jobs"], "checks have ended")
+                if interrupted() and not cancelled and status["results"] is None:
+                    cancelled = True
+                    service.cancel_scan(number)
+        waiter.finish()
+    results = status["results"] or []
     suspects = [found["node"] for found in results if found.pop("suspect", False)]
     print_rows(results, _RESULTS, form)
     sys.stdout.flush()
-    if unchecked := [found["node"] for found in results if found["result"] == "unchecked"]:
+    if unchecked := [found["node"] for found in results if found["result"] == UNCHECKED]:
         warn(f"not checked: {', '.join(unchecked)}")
     if label_nodes:
-        cluster.label_nodes(number)
-    sys.exit(INTERRUPTED if cancelled else int(bool(suspects) or any(found["result"] == "fail" for found in results)))
+        service.label_nodes(number)
+    sys.exit(INTERRUPTED if cancelled else int(bool(suspects) or any(found["result"] == FAIL for found in results)))
 
 
-def _planned(plan: Json) -> list[Json]:
+def _planned(plan: ScanPlan) -> list[Row]:
     steps = dict.fromkeys(plan["nodes"], "check with a node that has passed")
     for nodes in plan["first_jobs"]:
         steps |= {node: " with ".join(["check", *(other for other in nodes if other != node)]) for node in nodes}
@@ -108,7 +112,7 @@ def nodes() -> None:
 @connected
 def list_nodes(connection: Connection, form: str) -> None:
     """List the nodes whose latest check failed."""
-    print_rows(connection.cluster.avoided_nodes(), _AVOIDED, form)
+    print_rows(connection.nodes.list_avoided_nodes()["nodes"], _AVOIDED, form)
 
 
 @nodes.command()
@@ -116,4 +120,4 @@ def list_nodes(connection: Connection, form: str) -> None:
 @connected
 def clear(connection: Connection, names: tuple[str, ...]) -> None:
     """Let new jobs run on these nodes again."""
-    connection.cluster.clear_nodes(names)
+    connection.nodes.clear_nodes({"nodes": list(names)})

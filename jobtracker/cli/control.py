@@ -2,17 +2,19 @@
 
 import click
 
-from jobtracker.cli.options import Params, connected, filtered, parsed
+from jobtracker.cli.options import connected, filtered, parsed
 from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
-from jobtracker.domain.json import Json
+from jobtracker.domain.filters import FilterTexts
+from jobtracker.domain.requests.jobs import Receipt, Selection
+from jobtracker.domain.states import JobId
 from jobtracker.domain.units import parse_time_limit
 
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 
 
-def _report(receipt: Json, label: str) -> None:
+def _report(receipt: Receipt, label: str) -> None:
     ids = receipt["ids"]
     if ids:
         note(" ".join(ids) if len(ids) <= 10 else plural(len(ids), "job"), label)
@@ -21,9 +23,8 @@ def _report(receipt: Json, label: str) -> None:
     warn(receipt.get("warning"))
 
 
-def _change(connection: Connection, verb: str, ids: tuple[str, ...], filters: Params, force: bool = False) -> None:
-    listed = [text for given in ids for text in given.split(",")]
-    _report(connection.writer.change(verb, listed, filters, force=force), f"Asked to {verb}")
+def _selection(ids: tuple[str, ...], filters: FilterTexts) -> Selection:
+    return {"ids": [text for given in ids for text in given.split(",")], "filters": filters}
 
 
 @click.command()
@@ -31,27 +32,27 @@ def _change(connection: Connection, verb: str, ids: tuple[str, ...], filters: Pa
 @click.option("--force", is_flag=True, help="End it without seeing its work stop: for a node or cluster that is gone.")
 @filtered
 @connected
-def cancel(connection: Connection, ids: tuple[str, ...], filters: Params, force: bool) -> None:
+def cancel(connection: Connection, ids: tuple[str, ...], filters: FilterTexts, force: bool) -> None:
     """Cancel jobs, by id or by filter."""
-    _change(connection, "cancel", ids, filters, force)
+    _report(connection.jobs.cancel_jobs({**_selection(ids, filters), "force": force}), "Asked to cancel")
 
 
 @click.command()
 @_ids
 @filtered
 @connected
-def suspend(connection: Connection, ids: tuple[str, ...], filters: Params) -> None:
+def suspend(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) -> None:
     """Stop jobs' work and hold them, keeping their volumes."""
-    _change(connection, "suspend", ids, filters)
+    _report(connection.jobs.suspend_jobs(_selection(ids, filters)), "Asked to suspend")
 
 
 @click.command()
 @_ids
 @filtered
 @connected
-def resume(connection: Connection, ids: tuple[str, ...], filters: Params) -> None:
+def resume(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) -> None:
     """Let suspended or held jobs start a new attempt."""
-    _change(connection, "resume", ids, filters)
+    _report(connection.jobs.resume_jobs(_selection(ids, filters)), "Asked to resume")
 
 
 @click.command()
@@ -61,4 +62,4 @@ def resume(connection: Connection, ids: tuple[str, ...], filters: Params) -> Non
 def update(connection: Connection, job_id: str, time: str) -> None:
     """Change a job's time limit, also while it runs."""
     parsed("--time", parse_time_limit, time)
-    _report(connection.writer.update(job_id, time), "Time limit changed")
+    _report(connection.jobs.update_job(JobId.parse(job_id), {"time": time}), "Time limit changed")

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Iterator
 from itertools import chain, islice
 
@@ -11,11 +10,11 @@ import click
 from jobtracker.cli.options import connected, formatted
 from jobtracker.cli.output import Column, local_time, note, print_csv, print_table
 from jobtracker.client.connection import Connection
+from jobtracker.client.waiting import event_pages
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.json import Json
+from jobtracker.domain.requests.events import EventJson
 
-_SCREENFUL, _PAGE = 50, 5000
-_POLL_SECONDS = 0.25
+_SCREENFUL = 50
 # Wide enough that the batches of a followed log line up.
 _COLUMNS = (
     Column("seq", "SEQ", "{:>7}".format, right=True),
@@ -46,17 +45,18 @@ def events(
         raise UserError("--follow has no end, so --after with --limit means nothing. Leave one out.")
     is_cut = limit is None and form == "table" and after is None and job_id is None
     most = _SCREENFUL if is_cut else limit
-    pages = _pages(connection, job_id, -most if most and after is None else after or 0, follow)
-    rows: Iterator[Json] = islice(chain.from_iterable(pages), most if most and not follow else None)
+    start = -most if most and after is None else after or 0
+    pages = _flushing(event_pages(connection.history, job_id, start, follow=follow))
+    rows: Iterator[EventJson] = islice(chain.from_iterable(pages), most if most and not follow else None)
     if form == "table":
-        shown: list[Json] = []
+        shown: list[EventJson] = []
         for position, shown in enumerate(pages if follow else [list(rows)]):
             print_table(shown, _COLUMNS, header=not position)
         if is_cut and len(shown) == _SCREENFUL and shown[0]["seq"] > 1:
             sys.stdout.flush()
             note(f"there are more than these {_SCREENFUL}; --limit 0 shows all")
     elif form == "csv":
-        print_csv(rows, ["seq", "stream", "version", "at", "type", "actor", "data"])
+        print_csv(rows, list(EventJson.__annotations__))
     elif form == "jsonl":
         sys.stdout.writelines(f"{json.dumps(row)}\n" for row in rows)
     else:
@@ -67,14 +67,10 @@ def events(
         print("[]" if opening == "[" else "\n]")
 
 
-def _pages(connection: Connection, job_id: str | None, after: int, follow: bool) -> Iterator[list[Json]]:
+def _flushing(pages: Iterator[list[EventJson]]) -> Iterator[list[EventJson]]:
+    """What was printed of one page is written out before the wait for the next."""
     while True:
-        page = connection.reader.events(job_id, after, _PAGE)
-        after = page[-1]["seq"] if page else max(after, 0)
-        if page:
-            yield page
-        if len(page) < _PAGE:
-            if not follow:
-                return
-            sys.stdout.flush()
-            time.sleep(_POLL_SECONDS)
+        sys.stdout.flush()
+        if (page := next(pages, None)) is None:
+            return
+        yield page

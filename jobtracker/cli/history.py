@@ -5,16 +5,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import cast
 
 import click
 
-from jobtracker.cli.options import Params, absolute, connected, filtered, formatted
+from jobtracker.cli.options import absolute, connected, filtered, formatted
 from jobtracker.cli.output import Column, clock_time, local_time, note, print_csv, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.json import Json
-from jobtracker.queries.conditions import column_named, with_ids
-from jobtracker.queries.history import COLUMNS
+from jobtracker.domain.filters import FilterTexts, with_ids
+from jobtracker.domain.requests.history import HistoryRequests, JobSummary, Listing
+from jobtracker.queries.columns import COLUMNS, column_named
 
 _SCREENFUL = 50
 _WATCH_SECONDS = 2
@@ -37,7 +38,7 @@ _SPECIAL = (
     *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus")),
 )
 _BY_KEY = {key: Column(key, key.upper()) for key in COLUMNS} | {column.key: column for column in _SPECIAL}
-# With how readily each goes on a narrow terminal.
+# The default columns, each with its `spare`: on a narrow terminal, the highest is left out first.
 _USUAL = {
     "id": 0,
     "name": 0,
@@ -53,6 +54,7 @@ _USUAL = {
 
 
 def watch(draw: Callable[[], None]) -> None:
+    """Clear the screen and draw it again, until Ctrl-C."""
     try:
         while True:
             print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
@@ -83,7 +85,7 @@ def watch(draw: Callable[[], None]) -> None:
 def history(
     connection: Connection,
     ids: tuple[str, ...],
-    filters: Params,
+    filters: FilterTexts,
     as_of: str | None,
     limit: int | None,
     sort: str | None,
@@ -94,17 +96,18 @@ def history(
     form: str,
 ) -> None:
     """List jobs, newest first, long after the cluster has forgotten them."""
-    params = with_ids(filters, ids) | {"sort": [sort] if sort else []}
-    params |= {} if as_of is None else {"as_of": [absolute("--as-of", as_of)]}
+    query = cast(Listing, {**with_ids(filters, ids), "sort": [sort] if sort else []})
+    if as_of is not None:
+        query["as_of"] = absolute("--as-of", as_of)
     keys = list(dict.fromkeys(column_named(name, COLUMNS) for name in columns.split(","))) if columns else None
 
     def draw() -> None:
         if form == "table":
-            _print_table(connection, params, _SCREENFUL if limit is None else limit, keys, tasks, not no_header)
+            _print_table(connection.history, query, _SCREENFUL if limit is None else limit, keys, tasks, not no_header)
         else:
-            _export(connection.reader.job_lines(params | {"limit": [str(limit or 0)]}), form, keys, not no_header)
+            _export(connection.history.export_jobs({**query, "limit": limit or 0}), form, keys, not no_header)
         sys.stdout.flush()
-        warn(connection.reader.status()["warning"])
+        warn(connection.history.status()["warning"])
 
     if watching and form != "table":
         raise UserError(
@@ -114,13 +117,12 @@ def history(
 
 
 def _print_table(
-    connection: Connection, params: Params, most: int, keys: list[str] | None, tasks: bool, header: bool
+    service: HistoryRequests, query: Listing, most: int, keys: list[str] | None, tasks: bool, header: bool
 ) -> None:
-    params = params | {"limit": [str(most and most + 1)]}
-    by_task = tasks or any("_" in text for text in params["id"])
-    jobs = (
-        list(map(json.loads, connection.reader.job_lines(params))) if by_task else connection.reader.summaries(params)
-    )
+    # One more than is shown tells whether there are more.
+    query = {**query, "limit": most + 1 if most else 0}
+    by_task = tasks or any("_" in text for text in query.get("id", ()))
+    jobs = list(map(json.loads, service.export_jobs(query))) if by_task else service.summarize_jobs(query)["jobs"]
     columns = (
         [_BY_KEY[key] for key in keys]
         if keys
@@ -132,13 +134,13 @@ def _print_table(
         note(f"there are more than these {most}; narrow the filters, or raise --limit")
 
 
-def _at_a_glance(job: Json) -> Json:
+def _at_a_glance(job: JobSummary) -> JobSummary:
     """With the GPUs of all its pods, and an array's tally."""
-    job = job | {"gpus": job["gpus"] * job["nodes"]}
+    job = {**job, "gpus": job["gpus"] * job["nodes"]}
     if not (counts := job.get("task_counts")):
         return job
     tally = ", ".join(f"{count} {state.lower()}" for state, count in counts.items())
-    return job | {"id": f"{job['id']}_[{sum(counts.values())}]", "reason": tally}
+    return {**job, "id": f"{job['id']}_[{sum(counts.values())}]", "reason": tally}
 
 
 def _export(lines: Iterator[str], form: str, keys: list[str] | None, header: bool) -> None:
@@ -147,12 +149,9 @@ def _export(lines: Iterator[str], form: str, keys: list[str] | None, header: boo
         return
     if keys or sys.stdout.isatty():
         lines = (json.dumps({key: job[key] for key in keys or job}) for job in map(json.loads, lines))
-    write, (opening, joint, closing) = (
-        sys.stdout.buffer.write,
-        ("[\n", ",\n", "\n]\n") if form == "json" else ("", "\n", "\n"),
-    )
-    before = opening
+    opening, joint, closing, if_empty = ("[\n", ",\n", "\n]\n", "[]\n") if form == "json" else ("", "\n", "\n", "")
+    write, is_first = sys.stdout.buffer.write, True
     while batch := list(islice(lines, 2000)):
-        write((before + joint.join(batch)).encode())
-        before = joint
-    write(closing.encode() if before is joint else b"[]\n" if form == "json" else b"")
+        write(((opening if is_first else joint) + joint.join(batch)).encode())
+        is_first = False
+    write((if_empty if is_first else closing).encode())

@@ -6,11 +6,12 @@ import click
 
 from jobtracker.cli.options import Command
 from jobtracker.cli.output import note
+from jobtracker.client.submitter import from_here
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 from jobtracker.domain.options import FLAGS, MAP_KEYS, Flag
-from jobtracker.formats.draft import Draft
 from jobtracker.formats.text import read_bytes, source_name, to_text
 
 # Everything after the command's first word is the command's own, with or without `--`.
@@ -62,8 +63,8 @@ def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
         # As with sbatch, what follows a script is its arguments.
         if "command" in flags:
             flags["args"] = [*flags.get("args", ()), *flags.pop("command")]
-    drafts = [draft for path in files for draft in _read_job_file(path, kinds)] or [Draft.of()]
-    drafts = [draft._replace(flags=flags).from_here() for draft in drafts]
+    drafts = [draft for path in files for draft in _read_job_file(path, kinds)] or [Draft()]
+    drafts = [from_here(draft._replace(flags=flags)) for draft in drafts]
     if script and script != "-":
         return [draft._replace(default_name=os.path.basename(script)) for draft in drafts]
     return drafts

@@ -1,46 +1,46 @@
 """`logs`."""
 
 import sys
+from collections.abc import Iterable
 
 import click
 
 from jobtracker.cli.options import connected
 from jobtracker.cli.output import note
 from jobtracker.client.connection import Connection
+from jobtracker.client.waiting import Chunk, LogReader, Waiter
 from jobtracker.domain.errors import UserError
-from jobtracker.formats.terminal import tame
-from jobtracker.queries.conditions import whole_number
-from jobtracker.queries.logs import Chunk, LogChoice, LogPage
+from jobtracker.domain.filters import whole_number
+from jobtracker.domain.requests.history import LogQuery
+from jobtracker.domain.states import JobId
+from jobtracker.formats.terminal import escape_for_terminal
 
 
 class LogPrinter:
-    def __init__(
-        self, connection: Connection, job_id: str, choice: LogChoice, *, from_first_attempt: bool = False
-    ) -> None:
-        self._connection, self._job_id, self._choice = connection, job_id, choice
-        self._cursor = {"attempt": 1} if from_first_attempt else {}
+    """With `with_ranks`, each line starts with its rank."""
+
+    def __init__(self, *, with_ranks: bool = False) -> None:
+        self._with_ranks = with_ranks
         self._last: Chunk | None = None
 
-    def print_new(self) -> LogPage:
-        while True:
-            page = self._connection.reader.logs(self._job_id, self._choice, self._cursor)
-            self._cursor = page.cursor
-            for chunk in page.chunks:
-                self._print(chunk)
-            if not page.more:
-                return page
+    def print(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            self._print(chunk)
 
     def _print(self, chunk: Chunk) -> None:
         last, data, self._last = self._last, chunk.data, chunk
         if last and last.attempt != chunk.attempt:
             note(f"attempt {chunk.attempt}")
-        if self._choice.every_rank:
+        if self._with_ranks:
             prefix = b"[%d] " % chunk.rank
-            start = (
-                prefix if not last or last.data.endswith(b"\n") else b"" if last[:2] == chunk[:2] else b"\n" + prefix
-            )
+            if last is None or last.data.endswith(b"\n"):
+                start = prefix
+            elif (last.attempt, last.rank) == (chunk.attempt, chunk.rank):
+                start = b""
+            else:
+                start = b"\n" + prefix
             data = start + data[:-1].replace(b"\n", b"\n" + prefix) + data[-1:]
-        sys.stdout.buffer.write(tame(data) if sys.stdout.isatty() else data)
+        sys.stdout.buffer.write(escape_for_terminal(data) if sys.stdout.isatty() else data)
         sys.stdout.buffer.flush()
 
 
@@ -64,10 +64,16 @@ def logs(
     """Print a job's log, also after its pods are gone."""
     if every_rank and rank not in (None, "all"):
         raise UserError("--all and --rank ask for different things. Give one of them.")
-    number = None if rank is None or rank == "all" else whole_number(rank, "a rank")
-    printer = LogPrinter(connection, job_id, LogChoice(attempt, number, container, every_rank or rank == "all"))
-    while not (page := printer.print_new()).ended and follow:
-        connection.wait_or_reconcile()
-    connection.done_waiting()
-    if page.note:
-        note(page.note)
+    query: LogQuery = {"every_rank": every_rank or rank == "all"}
+    if attempt is not None:
+        query["attempt"] = attempt
+    if rank is not None and rank != "all":
+        query["rank"] = whole_number(rank, "a rank")
+    if container is not None:
+        query["container"] = container
+    reader = LogReader(connection.history, JobId.parse(job_id), query)
+    with Waiter(connection) as waiter:
+        LogPrinter(with_ranks=query["every_rank"]).print(waiter.log_chunks(reader) if follow else reader.new_chunks())
+        waiter.finish()
+    if reader.note:
+        note(reader.note)

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import click
 
+from jobtracker.cli.output import note
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.filters import refuse_empty
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
-from jobtracker.queries.conditions import refuse_empty
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
-Params = dict[str, list[str]]
 T = TypeVar("T")
 
 _FILTERS = (
@@ -35,6 +35,7 @@ _FILTERS = (
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that applies these, as if they were written one below the other."""
     return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
@@ -46,7 +47,9 @@ def connected(command: Command) -> Command:
     @functools.wraps(command)
     def with_connection(home: str | None, config: str | None, **options: Any) -> None:
         given = click.get_current_context().obj
-        connection = Connection(given["home"] if home is None else home, given["config"] if config is None else config)
+        connection = Connection(
+            given["home"] if home is None else home, given["config"] if config is None else config, on_note=note
+        )
         try:
             command(connection, **options)
         except Exception as error:
@@ -62,7 +65,7 @@ def connected(command: Command) -> Command:
 
 
 def filtered(command: Command) -> Command:
-    """Adds the filters of `history`, and passes them as `filters`."""
+    """Adds the filters of `history`, and passes those that are given as `filters`, a FilterTexts."""
 
     @functools.wraps(command)
     def with_filters(*arguments: Any, **options: Any) -> None:
@@ -79,6 +82,7 @@ def filtered(command: Command) -> Command:
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    """`parse(text)`, with the flag named in its error."""
     try:
         return parse(text)
     except UserError as error:
@@ -86,7 +90,7 @@ def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
 
 
 def absolute(flag: str, time: str) -> str:
-    """A daemon may be in another time zone."""
+    """A time as typed, in UTC. A daemon may be in another time zone, and would read it differently."""
     return format_utc(parsed(flag, lambda text: parse_time(text, clock()), time))
 
 

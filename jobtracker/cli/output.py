@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from jobtracker.domain.json import Json
 from jobtracker.domain.units import SECOND, format_clock, plain_number
 from jobtracker.formats.terminal import cut_to, printable, width_of
+
+Row = Mapping[str, Any]
 
 _GREEN, _RED, _YELLOW, _CYAN, _DIM, _BOLD = "32", "31", "33", "36", "2", "1"
 _COLOURS = {
@@ -25,6 +26,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def plain(value: object) -> str:
+    """A JSON value as a table shows it."""
     if value is None or value == [] or value == {}:
         return "-"
     if isinstance(value, bool):
@@ -41,6 +43,7 @@ def local_time(stamp: str | None) -> str:
 
 
 def clock_time(seconds: float | None) -> str:
+    """A duration in Slurm's form, such as 01:30:00."""
     return "-" if seconds is None else format_clock(round(seconds * SECOND))
 
 
@@ -72,6 +75,7 @@ def paint(text: str, word: str) -> str:
 
 
 def terminal_width() -> int | None:
+    """None if stdout is no terminal, where nothing is cut."""
     if not sys.stdout.isatty():
         return None
     given = os.environ.get("COLUMNS", "")
@@ -82,7 +86,8 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_rows(rows: Sequence[Json], columns: Sequence[Column], form: str, *, header: bool = True) -> None:
+def print_rows(rows: Sequence[Row], columns: Sequence[Column], form: str, *, header: bool = True) -> None:
+    """In any form of `--format`. Only a table is limited to `columns`."""
     if form == "table":
         print_table(rows, columns, header=header)
     elif form == "csv":
@@ -93,9 +98,11 @@ def print_rows(rows: Sequence[Json], columns: Sequence[Column], form: str, *, he
         sys.stdout.writelines(f"{json.dumps(row)}\n" for row in rows)
 
 
-def print_table(rows: Sequence[Json], columns: Sequence[Column], *, header: bool = True, indent: str = "") -> None:
+def print_table(rows: Sequence[Row], columns: Sequence[Column], *, header: bool = True, indent: str = "") -> None:
     cells = {column: [printable(column.show(row.get(column.key))) for row in rows] for column in columns}
-    widths = {column: max(len(column.title) * header, *map(width_of, texts), 1) for column, texts in cells.items()}
+    widths = {
+        column: max(len(column.title) if header else 0, *map(width_of, texts), 1) for column, texts in cells.items()
+    }
     if room := terminal_width():
         widths = _fitted(widths, room - len(indent))
 
@@ -116,6 +123,8 @@ def print_table(rows: Sequence[Json], columns: Sequence[Column], *, header: bool
 
 
 def _fitted(natural: Mapping[Column, int], room: int) -> dict[Column, int]:
+    """The columns that fit in `room`, with their widths."""
+
     def excess(widths: Mapping[Column, int]) -> int:
         return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - room
 
@@ -130,7 +139,7 @@ def _fitted(natural: Mapping[Column, int], room: int) -> dict[Column, int]:
     return widths
 
 
-def print_csv(rows: Iterable[Json], keys: Sequence[str], *, header: bool = True) -> None:
+def print_csv(rows: Iterable[Row], keys: Sequence[str], *, header: bool = True) -> None:
     import csv
 
     writer = csv.writer(sys.stdout, lineterminator="\r\n")

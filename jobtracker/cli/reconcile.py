@@ -31,7 +31,7 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
         raise UserError("--dry-run changes nothing, so it would never become idle. Give one of the two.")
     from jobtracker.store.damage import refuse_if_damaged
 
-    config = connection.config
+    config = connection.checked_config()
     refuse_if_damaged(connection.home)
     connection.require_own_store()
     if not (dry_run or until_idle):
@@ -42,17 +42,17 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
     import logging
 
     from jobtracker.daemon.own_log import log_to_stderr
+    from jobtracker.reconcile import preview
     from jobtracker.reconcile.command_passes import CommandPasses
-    from jobtracker.reconcile.preview import preview
 
     log_to_stderr(as_json=False)
-    # It ends with the same news as an error.
+    # Its warning would only repeat the error below.
     logging.getLogger("jobtracker.reconcile.backend_handle").disabled = True
-    passes = CommandPasses(connection.home, config)
     if dry_run:
-        print("\n".join(preview(passes.runner)) or "nothing to do")
-        passes.runner.close()
+        steps, problem = preview.dry_run(connection.home, config)
+        print("\n".join(steps) or "nothing to do")
     else:
+        passes = CommandPasses(connection.home, config)
         try:
             if until_idle:
                 passes.until_idle()
@@ -60,7 +60,8 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
                 passes.settle()
         finally:
             passes.finish()
-    if problem := passes.runner.problem:
+        problem = passes.problem
+    if problem:
         raise TrackerError(f"Cluster jobs are on hold: {problem}. `jobtracker doctor` checks the set-up.")
 
 
@@ -78,7 +79,7 @@ def web(connection: Connection, listen: str) -> None:
     from jobtracker.web.site import Listener, Site
 
     parsed("--listen", check_address, listen)
-    config = connection.config
+    config = connection.checked_config()
     connection.require_own_store()
     log_to_stderr(as_json=False)
     stops = {signal.SIGINT, signal.SIGTERM}

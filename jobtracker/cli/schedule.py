@@ -61,13 +61,15 @@ def add(connection: Connection, schedule_name: str | None, dry_run: bool, **opti
         zone = get_localzone_name() or "UTC"
     except (KeyError, ValueError):
         zone = "UTC"
-    receipt = connection.writer.add_schedule(str(name), timing, zone, draft, dry_run=dry_run)
+    receipt = connection.schedules.add_schedule(
+        {"name": str(name), "options": timing, "zone": zone, "draft": draft, "dry_run": dry_run}
+    )
     for text in receipt["notes"]:
         note(text)
     if dry_run:
         print_objects(receipt["objects"])
     else:
-        added = next(one for one in connection.writer.schedules() if one["name"] == name)
+        added = next(one for one in connection.schedules.list_schedules()["schedules"] if one["name"] == name)
         note(
             f"{name}; "
             + (f"its first tick is at {local_time(added['next_at'])}" if added["next_at"] else "it is paused"),
@@ -80,7 +82,7 @@ def add(connection: Connection, schedule_name: str | None, dry_run: bool, **opti
 @connected
 def list_schedules(connection: Connection, form: str) -> None:
     """List the schedules, with their next ticks."""
-    print_rows(connection.writer.schedules(), _COLUMNS, form)
+    print_rows(connection.schedules.list_schedules()["schedules"], _COLUMNS, form)
 
 
 @schedule.command()
@@ -88,7 +90,7 @@ def list_schedules(connection: Connection, form: str) -> None:
 @connected
 def pause(connection: Connection, name: str) -> None:
     """Submit nothing until it is resumed."""
-    connection.writer.change_schedule(name, "pause")
+    connection.schedules.change_schedule(name, "pause")
 
 
 @schedule.command()
@@ -96,7 +98,7 @@ def pause(connection: Connection, name: str) -> None:
 @connected
 def resume(connection: Connection, name: str) -> None:
     """Go on from the next tick. Those that came meanwhile are not made up for."""
-    connection.writer.change_schedule(name, "resume")
+    connection.schedules.change_schedule(name, "resume")
 
 
 @schedule.command()
@@ -104,4 +106,4 @@ def resume(connection: Connection, name: str) -> None:
 @connected
 def remove(connection: Connection, name: str) -> None:
     """Remove a schedule. Its jobs go on, and stay in the history."""
-    connection.writer.change_schedule(name, "remove")
+    connection.schedules.change_schedule(name, "remove")

@@ -9,8 +9,9 @@ import click
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.client.connection import Connection
-from jobtracker.domain.json import Json
-from jobtracker.formats.draft import is_passed_on
+from jobtracker.domain.draft import is_passed_on
+from jobtracker.domain.requests.history import JobDetail
+from jobtracker.domain.states import JobId
 from jobtracker.formats.terminal import printable
 
 _ATTEMPTS = (
@@ -32,7 +33,7 @@ _PODS = (
     Column("gpus", "GPUS", right=True),
     Column("name", "POD", spare=1),
 )
-_TOLD_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed")
+_SHOWN_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed")
 
 
 @click.command()
@@ -41,7 +42,7 @@ _TOLD_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "
 @connected
 def show(connection: Connection, job_id: str, as_json: bool) -> None:
     """Show one job in full: its spec, attempts and pods."""
-    job = connection.reader.job(job_id)
+    job = connection.history.show_job(JobId.parse(job_id))
     if as_json:
         print_json(job)
         return
@@ -55,33 +56,39 @@ def show(connection: Connection, job_id: str, as_json: bool) -> None:
         print()
         logs = f"jobtracker logs {job['id']} --attempt"
         print_table(
-            [one | {"log": f"{logs} {one['attempt']}" if one["pods"] else None} for one in attempts],
+            [{**one, "log": f"{logs} {one['attempt']}" if one["pods"] else None} for one in attempts],
             _ATTEMPTS,
             indent="  ",
         )
         if (pods := attempts[-1]["pods"]) and job["backend"] != "local":
             print()
-            print_table([pod | {"role": pod["role"] + " (chief)" * pod["chief"]} for pod in pods], _PODS, indent="  ")
+            print_table(
+                [{**pod, "role": f"{pod['role']} (chief)"} if pod["chief"] else pod for pod in pods], _PODS, indent="  "
+            )
 
 
-def _facts(job: Json) -> Iterator[tuple[str, object]]:
-    spec, last = job["spec"], job["attempts"][-1] if job["attempts"] else {}
+def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
+    """Labels and their values, in the order in which they are shown. Some values are empty."""
+    spec, last = job["spec"], job["attempts"][-1] if job["attempts"] else None
+    pods = last["pods"] if last else []
     for key in ("message", "exit_code", "user", "account", "labels", "backend"):
         yield key.replace("_", " "), plain(job.get(key))
     yield "tasks", ", ".join(f"{count} {state}" for state, count in job.get("task_counts", {}).items())
-    yield from ((key.removesuffix("_at"), local_time(job[key])) for key in ("submitted_at", "started_at", "ended_at"))
+    yield "submitted", local_time(job["submitted_at"])
+    yield "started", local_time(job["started_at"])
+    yield "ended", local_time(job["ended_at"])
     yield "elapsed", job["started_at"] and clock_time(job["elapsed_seconds"])
     if job["gpus"]:
-        requested = last.get("gpus_requested", job["gpus"] * job["nodes"])
-        yield "gpus", f"{requested} requested, {last.get('gpus_allocated', 0)} allocated"
+        requested = last["gpus_requested"] if last else job["gpus"] * job["nodes"]
+        yield "gpus", f"{requested} requested, {last['gpus_allocated'] if last else 0} allocated"
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
-    for key in (key for key in spec if key not in _TOLD_ELSEWHERE):
+    for key in (key for key in spec if key not in _SHOWN_ELSEWHERE):
         yield key.replace("_", " "), _spec_value(key, spec[key])
-    yield from (("digest", run["image_digest"]) for pod in last.get("pods", ())[:1] for run in pod["containers"][-1:])
+    yield from (("digest", run["image_digest"]) for pod in pods[:1] for run in pod["containers"][-1:])
     yield "result", job["result"] and json.dumps(job["result"], ensure_ascii=False)
-    runs = (run for pod in last.get("pods", ()) for run in pod["containers"])
+    runs = (run for pod in pods for run in pod["containers"])
     yield "out of memory", ", ".join(sorted({f"container {run['name']}" for run in runs if run.get("out_of_memory")}))
-    yield from (("log gap", gap) for gap in last.get("log_gaps", ()))
+    yield from (("log gap", gap) for gap in (last["log_gaps"] if last else ()))
     yield from job.get("links", {}).items()
 
 
@@ -106,7 +113,7 @@ def _spec_value(key: str, value: Any) -> object:
 @connected
 def why(connection: Connection, job_id: str, as_json: bool) -> None:
     """Say why a job waits or failed, and what to do next."""
-    answer = connection.reader.why(job_id)
+    answer = connection.history.explain_job(JobId.parse(job_id))
     if as_json:
         print_json(answer)
         return

@@ -33,7 +33,7 @@ def deliveries() -> None:
 @connected
 def list_deliveries(connection: Connection, form: str) -> None:
     """List the messages that wait, and those that were refused and set aside."""
-    print_rows(connection.writer.deliveries(), _DELIVERIES, form)
+    print_rows(connection.deliveries.list_deliveries()["deliveries"], _DELIVERIES, form)
 
 
 @deliveries.command()
@@ -42,7 +42,8 @@ def list_deliveries(connection: Connection, form: str) -> None:
 @connected
 def resend(connection: Connection, receiver: str, ids: tuple[str, ...]) -> None:
     """Queue again what was set aside for a receiver: for these jobs, or for all."""
-    note(str(connection.writer.resend(receiver, ids)), "Queued again")
+    resent = connection.deliveries.resend_deliveries({"receiver": receiver, "jobs": list(ids)})
+    note(str(resent["count"]), "Queued again")
 
 
 @click.group()
@@ -60,7 +61,7 @@ def create(connection: Connection, label: str | None, user: str | None, expires:
     """Print a new token. It is shown only this once; NOTE reminds you what it is for."""
     if expires is not None:
         parsed("--expires", parse_duration, expires)
-    created = connection.writer.create_token(user, label, expires)
+    created = connection.tokens.create_token({"user": user, "note": label, "expires": expires})
     print_json(created) if as_json else print(created["token"])
 
 
@@ -69,7 +70,7 @@ def create(connection: Connection, label: str | None, user: str | None, expires:
 @connected
 def list_tokens(connection: Connection, form: str) -> None:
     """List your tokens, or as an admin everyone's."""
-    print_rows(connection.writer.tokens(), _TOKENS, form)
+    print_rows(connection.tokens.list_tokens()["tokens"], _TOKENS, form)
 
 
 @token.command()
@@ -77,7 +78,7 @@ def list_tokens(connection: Connection, form: str) -> None:
 @connected
 def revoke(connection: Connection, token_id: str) -> None:
     """Revoke a token, by its id or by the token itself."""
-    connection.writer.revoke_token(token_id.split("_")[1] if token_id.startswith("jt_") else token_id)
+    connection.tokens.revoke_token(token_id.split("_")[1] if token_id.startswith("jt_") else token_id)
 
 
 @click.command()

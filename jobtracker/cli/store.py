@@ -29,7 +29,7 @@ def _existing(connection: Connection) -> "Store":
     connection.require_own_store()
     if not os.path.exists(connection.home.database):
         raise UserError(f"There is no store in {connection.home.root}. Name its folder with --home.")
-    return connection.store
+    return connection.context.own_store()
 
 
 @click.group()
@@ -99,5 +99,7 @@ def prune(connection: Connection, older_than: str, dry_run: bool) -> None:
 @connected
 def retarget(connection: Connection, force: bool) -> None:
     """Tie the store to the cluster and namespace that are now configured."""
+    from jobtracker.service.cluster import ClusterService
+
     _existing(connection)
-    print(f"the store belongs to {printable(connection.own_cluster.retarget(force=force))}")
+    print(f"the store belongs to {printable(ClusterService(connection.context).retarget(force=force))}")

@@ -10,17 +10,18 @@ from jobtracker.cli.options import connected
 from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.json import Json
+from jobtracker.domain.requests.jobs import Receipt
+from jobtracker.domain.states import JobId
 
 
-def _print_receipt(receipt: Json) -> None:
+def _print_receipt(receipt: Receipt) -> None:
     for text in receipt["notes"]:
         note(text)
     if "objects" in receipt:
         print_objects(receipt["objects"])
         return
     print("\n".join(receipt["ids"]), flush=True)
-    warn(receipt["warning"])
+    warn(receipt.get("warning"))
 
 
 @click.command(context_settings=SETTINGS)
@@ -35,7 +36,7 @@ def submit(connection: Connection, dry_run: bool, **options: Any) -> None:
     jobtracker submit -f job.yaml
     """
     drafts = drafts_from(options)
-    _print_receipt(connection.writer.submit(drafts, dry_run=dry_run))
+    _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": dry_run}))
 
 
 @click.command(context_settings=SETTINGS)
@@ -46,15 +47,15 @@ def run(connection: Connection, dry_run: bool, **options: Any) -> None:
 
     The code is 124 if it timed out, and never 0 unless it succeeded. Ctrl-C cancels the job.
     """
-    from jobtracker.cli.waiting import attend
+    from jobtracker.cli.waiting import submit_and_follow
 
     drafts = drafts_from(options)
     if len(drafts) > 1:
         raise UserError(f"`run` takes one job, and there are {len(drafts)}. Use `submit`, then `wait`.")
     if dry_run:
-        _print_receipt(connection.writer.submit(drafts, dry_run=True))
+        _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": True}))
     else:
-        sys.exit(attend(connection, lambda: connection.writer.submit(drafts)))
+        sys.exit(submit_and_follow(connection, drafts[0]))
 
 
 @click.command()
@@ -63,4 +64,4 @@ def run(connection: Connection, dry_run: bool, **options: Any) -> None:
 @connected
 def rerun(connection: Connection, job_id: str, failed: bool) -> None:
     """Submit a job again as it was, and print the new id."""
-    _print_receipt(connection.writer.rerun(job_id, failed_only=failed))
+    _print_receipt(connection.jobs.rerun_job(JobId.parse(job_id), {"failed": failed}))

@@ -1,15 +1,21 @@
 """`report` and `top`."""
 
 import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from jobtracker.cli.history import watch
-from jobtracker.cli.options import Params, connected, filtered, formatted
-from jobtracker.cli.output import Column, clock_time, note, print_json, print_rows, print_table, warn
+from jobtracker.cli.options import connected, filtered, formatted
+from jobtracker.cli.output import Column, Row, clock_time, note, print_json, print_rows, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.json import Json
+from jobtracker.domain.filters import FilterTexts
+from jobtracker.domain.requests.history import UsageNow
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.nodes import NodeUsage
 
 _BAR = 16
 _SCREENFUL = 50
@@ -68,7 +74,7 @@ _NODES = (
     Column("gpus", "GPUS", right=True),
     Column("gpus_allocated", "GPUS ALLOCATED", right=True),
 )
-_VIEWS = {"job": ("jobs", _JOBS), "user": ("users", _USERS), "node": ("nodes", _NODES)}
+_VIEWS = {"job": _JOBS, "user": _USERS, "node": _NODES}
 
 
 @click.command()
@@ -79,12 +85,12 @@ _VIEWS = {"job": ("jobs", _JOBS), "user": ("users", _USERS), "node": ("nodes", _
 @click.option("-n", "--no-header", is_flag=True, help="Leave out the heading.")
 @formatted
 @connected
-def report(connection: Connection, by: str, filters: Params, no_header: bool, form: str) -> None:
+def report(connection: Connection, by: str, filters: FilterTexts, no_header: bool, form: str) -> None:
     """Add up usage over a period: jobs, hours, failures, waiting and cost.
 
     Every attempt counts, running ones too, cut to the period from --since to --until.
     """
-    rows = connection.reader.report(by, filters)
+    rows: Sequence[Row] = connection.history.report_usage({**filters, "by": by})["rows"]
     columns = [Column(by, by.upper(), may_cut=True), *_REPORT]
     if any(row["cost"] is not None for row in rows):
         columns.append(Column("cost", "COST", "{:,.2f}".format, right=True))
@@ -92,7 +98,7 @@ def report(connection: Connection, by: str, filters: Params, no_header: bool, fo
         measure = next((key for key in ("gpu_hours", "cpu_hours") if any(row[key] for row in rows)), "jobs")
         most = max((row[measure] for row in rows), default=0) or 1
         title = next(column.title for column in columns if column.key == measure)
-        rows = [row | {"bar": row[measure] / most} for row in rows]
+        rows = [{**row, "bar": row[measure] / most} for row in rows]
         columns.append(Column("bar", title, _bar, may_cut=True))
     print_rows(rows, columns, form, header=not no_header)
     sys.stdout.flush()
@@ -109,18 +115,18 @@ def top(connection: Connection, by: str | None, watching: bool, form: str) -> No
     """Show what runs and waits now, by job, by user and by node."""
 
     def draw() -> None:
-        usage, status = connection.reader.top(), connection.reader.status()
-        if by == "node" or (by is None and status["uses_cluster"] and form in ("table", "json")):
-            usage["nodes"] = connection.cluster.node_usage()
-        if by == "node" and usage["nodes"] is None:
+        usage, status = connection.history.usage_now(), connection.history.status()
+        wants_nodes = by == "node" or (by is None and status["uses_cluster"] and form in ("table", "json"))
+        nodes = connection.nodes.list_nodes()["nodes"] if wants_nodes else None
+        if by == "node" and nodes is None:
             note("the nodes cannot be listed; `jobtracker doctor` says why")
         if form == "table":
-            _print_tables(usage, by)
+            _print_tables(usage, nodes or [], by)
         elif form == "json" and by is None:
-            print_json(usage)
+            print_json({**usage, "nodes": nodes})
         else:
-            key, columns = _VIEWS[by or "job"]
-            print_rows(usage[key] or [], columns, form)
+            rows: dict[str, Sequence[Row]] = {"job": usage["jobs"], "user": usage["users"], "node": nodes or []}
+            print_rows(rows[by or "job"], _VIEWS[by or "job"], form)
         sys.stdout.flush()
         warn(status["warning"])
 
@@ -129,22 +135,23 @@ def top(connection: Connection, by: str | None, watching: bool, form: str) -> No
     watch(draw) if watching else draw()
 
 
-def _print_tables(usage: Json, by: str | None) -> None:
+def _print_tables(usage: UsageNow, nodes: "list[NodeUsage]", by: str | None) -> None:
     jobs = usage["jobs"] if by else usage["jobs"][:_SCREENFUL]
-    tables = {
-        "job": [job | {"gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}"} for job in jobs],
+    tables: dict[str, Sequence[Row]] = {
+        "job": [{**job, "gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}"} for job in jobs],
         "user": usage["users"],
-        "node": [node | {"status": _node_status(node)} for node in usage["nodes"] or ()],
+        "node": [{**node, "status": _node_status(node)} for node in nodes],
     }
     for position, view in enumerate([by] if by else [view for view, rows in tables.items() if rows or view == "job"]):
-        print("\n" * bool(position), end="")
-        print_table(tables[view], _VIEWS[view][1])
+        if position:
+            print()
+        print_table(tables[view], _VIEWS[view])
     if len(jobs) < len(usage["jobs"]):
         sys.stdout.flush()
         note(f"there are more than these {len(jobs)} jobs; --by job shows all")
 
 
-def _node_status(node: Json) -> str:
+def _node_status(node: "NodeUsage") -> str:
     if not node["ready"]:
         return "not ready"
-    return next((word for word in ("cordoned", "avoided") if node[word]), "ready")
+    return "cordoned" if node["cordoned"] else "avoided" if node["avoided"] else "ready"

@@ -1,104 +1,148 @@
 """Decide where requests go: to a team's daemon, to a private daemon, or straight to the store."""
 
 import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from jobtracker.config.files import ConfigFile, read_config
 from jobtracker.domain.errors import UserError
-from jobtracker.files.home import Home, user_name
+from jobtracker.files.home import Home
 
 if TYPE_CHECKING:
-    from jobtracker.client.http import Client
+    from jobtracker.client.http import HttpClient
     from jobtracker.config.model import Config
-    from jobtracker.jobs.access import Caller
-    from jobtracker.reconcile.command_passes import CommandPasses
-    from jobtracker.service.history import Reader
-    from jobtracker.service.jobs import Writer
-    from jobtracker.service.nodes import ClusterDesk
-    from jobtracker.store.writer import Store
-
-_SHORTEST_POLL, _LONGEST_POLL = 0.01, 0.5
+    from jobtracker.domain.requests.cluster import ClusterRequests
+    from jobtracker.domain.requests.deliveries import DeliveryRequests
+    from jobtracker.domain.requests.history import HistoryRequests
+    from jobtracker.domain.requests.jobs import JobRequests
+    from jobtracker.domain.requests.nodes import NodeRequests
+    from jobtracker.domain.requests.schedules import ScheduleRequests
+    from jobtracker.domain.requests.tokens import TokenRequests
+    from jobtracker.service.context import Context
 
 
 class Connection:
-    """Everything here is loaded on first use, because a command's start-up time is mostly its imports."""
+    """Has a property for each noun. Everything is loaded on first use: a command's start-up is mostly its imports."""
 
     def __init__(
-        self, home: str | None = None, config: str | None = None, address: str | None = None, token: str | None = None
+        self,
+        home: str | None = None,
+        config: str | None = None,
+        address: str | None = None,
+        token: str | None = None,
+        on_note: Callable[[str], None] = lambda _: None,
     ) -> None:
         for name, value in (("--home", home), ("--config", config), ("The daemon's address", address)):
-            # The default in its place would be another store, whose jobs have the same ids.
+            # Falling back to the default would mean another store, whose jobs have the same ids.
             if value == "":
                 raise UserError(f"{name} is empty. Give it a value, or leave it out.")
-        self.home = Home(home)
+        self.home, self._on_note = Home(home), on_note
         self.config_name, self._address, self._token = config, address, token
-        self._store: Store | None = None
-        self._passes: CommandPasses | None = None
-        self._waiting_since: float | None = None
+
+    @property
+    def history(self) -> "HistoryRequests":
+        from jobtracker.domain.requests.history import HistoryRequests
+
+        if daemon := self.shared_daemon:
+            return daemon.implementing(HistoryRequests)
+        from jobtracker.service.history import HistoryService
+
+        return HistoryService(self.context)
+
+    @property
+    def jobs(self) -> "JobRequests":
+        from jobtracker.domain.requests.jobs import JobRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(JobRequests)
+        from jobtracker.service.jobs import JobService
+
+        return JobService(self._checked_context())
+
+    @property
+    def schedules(self) -> "ScheduleRequests":
+        from jobtracker.domain.requests.schedules import ScheduleRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(ScheduleRequests)
+        from jobtracker.service.schedules import ScheduleService
+
+        return ScheduleService(self._checked_context())
+
+    @property
+    def tokens(self) -> "TokenRequests":
+        from jobtracker.domain.requests.tokens import TokenRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(TokenRequests)
+        from jobtracker.service.tokens import TokenService
+
+        return TokenService(self._checked_context())
+
+    @property
+    def deliveries(self) -> "DeliveryRequests":
+        from jobtracker.domain.requests.deliveries import DeliveryRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(DeliveryRequests)
+        from jobtracker.service.deliveries import DeliveryService
+
+        return DeliveryService(self._checked_context())
+
+    # These two never go to a private daemon, which may have another kubeconfig than this process.
+    @property
+    def nodes(self) -> "NodeRequests":
+        from jobtracker.domain.requests.nodes import NodeRequests
+
+        if daemon := self.shared_daemon:
+            return daemon.implementing(NodeRequests)
+        from jobtracker.service.nodes import NodeService
+
+        return NodeService(self._checked_context())
+
+    @property
+    def cluster(self) -> "ClusterRequests":
+        from jobtracker.domain.requests.cluster import ClusterRequests
+
+        if daemon := self.shared_daemon:
+            return daemon.implementing(ClusterRequests)
+        from jobtracker.service.cluster import ClusterService
+
+        return ClusterService(self._checked_context())
 
     @cached_property
     def config_file(self) -> ConfigFile:
-        return read_config(self.config_name)
+        file = read_config(self.config_name)
+        for text in file.notes:
+            self._on_note(text)
+        return file
 
     @cached_property
-    def config(self) -> "Config":
-        from jobtracker.config.model import check_config
+    def context(self) -> "Context":
+        """For the requests that this process answers itself."""
+        from jobtracker.service.context import Context
 
-        return check_config(self.config_file)
+        return Context(self.home, self.config_file)
+
+    def checked_config(self) -> "Config":
+        return self.context.config
 
     @cached_property
-    def shared_daemon(self) -> "Client | None":
-        """Where one is named, nothing ever falls back to a private store."""
+    def shared_daemon(self) -> "HttpClient | None":
+        """The daemon that the arguments, environment or config name. If there is one, no private store is used."""
         address = self._address or os.environ.get("JOBTRACKER_URL") or os.environ.get("JOBTRACKER_SOCKET")
         if not (address := address or self.config_file.section("server").get("socket")):
             return None
-        from jobtracker.client.http import Client
+        from jobtracker.client.http import HttpClient
 
         if "://" not in str(address):
-            return Client(os.path.expanduser(str(address)))
+            return HttpClient(os.path.expanduser(str(address)))
         token = (self._token or os.environ.get("JOBTRACKER_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise UserError("A daemon's URL needs a token. Set JOBTRACKER_TOKEN to one from `jobtracker token create`.")
-        return Client(address, token)
-
-    @cached_property
-    def reader(self) -> "Reader | Client":
-        if self.shared_daemon:
-            return self.shared_daemon
-        from jobtracker.queries.view import StoreView
-        from jobtracker.service.history import Reader
-
-        return Reader(StoreView(self.home), self.config_file)
-
-    @property
-    def writer(self) -> "Writer | Client":
-        if daemon := self.shared_daemon or self._private_daemon():
-            return daemon
-        config = self.config
-        from jobtracker.service.jobs import Writer
-
-        return Writer(self.home, self._lend_store, config, self._owner())
-
-    @property
-    def cluster(self) -> "ClusterDesk | Client":
-        return self.shared_daemon or self.own_cluster
-
-    @property
-    def own_cluster(self) -> "ClusterDesk":
-        from jobtracker.service.nodes import ClusterDesk
-
-        return ClusterDesk(self.home, self._lend_store, self.config, self._owner())
-
-    @property
-    def store(self) -> "Store":
-        from jobtracker.store.writer import Store
-
-        self._store = self._store or Store(self.home)
-        return self._store
+        return HttpClient(address, token)
 
     def require_own_store(self) -> None:
         """For the commands that work on the store's files, which on a shared head node only one account can."""
@@ -108,52 +152,23 @@ class Connection:
                 "Run this as the daemon's account, with its --home."
             )
 
-    def wait_or_reconcile(self) -> None:
-        """While waiting for jobs: let some time go by, and make a pass if no other reconciler does."""
-        is_first = self._waiting_since is None
-        self._waiting_since = self._waiting_since or time.monotonic()
-        if self.shared_daemon or self.home.daemon_is_listening():
-            time.sleep(min(max((time.monotonic() - self._waiting_since) / 10, _SHORTEST_POLL), _LONGEST_POLL))
-            return
-        from jobtracker.reconcile.command_passes import CommandPasses
-
-        self._passes = self._passes or CommandPasses(self.home, self.config)
-        if not is_first:
-            self._passes.rest()
-        self._passes.try_pass()
-
-    def done_waiting(self) -> None:
-        passes, self._passes, self._waiting_since = self._passes, None, None
-        if passes:
-            try:
-                passes.settle()
-            finally:
-                passes.finish()
-
     def close(self) -> None:
-        if self._passes:
-            self._passes.runner.close()
-        if self._store:
-            self._store.close()
-        if "reader" in vars(self) and hasattr(self.reader, "close"):
-            self.reader.close()
-        self._passes = self._store = None
+        if "context" in vars(self):
+            self.context.close()
 
-    def _private_daemon(self) -> "Client | None":
-        """It saves loading the libraries that check and write, but only if it would do just what this process would."""
+    def _checked_context(self) -> "Context":
+        """A mistake in the config is then reported, even if the request would not have read that part."""
+        self.checked_config()
+        return self.context
+
+    def _any_daemon(self) -> "HttpClient | None":
+        """A private daemon saves loading the libraries that write, but only with this same version and config."""
+        if self.shared_daemon:
+            return self.shared_daemon
         with suppress(OSError, ValueError):
             if self.home.serving.read_text() == self.config_file.fingerprint:
-                from jobtracker.client.http import Client
+                from jobtracker.client.http import HttpClient
 
-                client = Client(str(self.home.private_socket))
+                client = HttpClient(str(self.home.private_socket))
                 return client if client.is_up() else None
         return None
-
-    @contextmanager
-    def _lend_store(self) -> Iterator["Store"]:
-        yield self.store
-
-    def _owner(self) -> "Caller":
-        from jobtracker.jobs.access import Caller
-
-        return Caller(user_name(), is_owner=True)

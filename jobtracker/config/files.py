@@ -60,7 +60,7 @@ def read_config(named: str | None) -> ConfigFile:
         raise too_deep from None
     except ValueError as error:
         advice = paste_advice(text) or "Correct that line; text needs quotes."
-        raise UserError(f"{path} is not valid TOML: {error}. {advice}") from None
+        raise UserError(f"{path} is not valid TOML: {error}", advice) from None
     if depth_of(data) > MAX_DEPTH:
         raise too_deep
     return ConfigFile(path, text, data, notes)

@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     def reveal(self) -> str:
         """The value as it is now. With a file or a variable, `text` is its prefix."""
         if self.env and self.env not in os.environ:
-            raise TrackerError(f"The variable {self.env} is not set. Set it where the reconciler runs.")
+            raise TrackerError(f"The variable {self.env} is not set", "Set it where the reconciler runs.")
         if self.file:
             return self.text + _read_setting(self.file).text.strip()
         return self.text + (os.environ[self.env].strip() if self.env else "")

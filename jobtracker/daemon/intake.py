@@ -9,15 +9,14 @@ from typing import Any
 
 from jobtracker.config.model import Config
 from jobtracker.config.pipeline import Intake
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError, quote
-from jobtracker.domain.limits import MAX_FILE_BYTES
 from jobtracker.files.home import Home
-from jobtracker.formats.draft import Draft
-from jobtracker.formats.jobfile import read_jobs
-from jobtracker.formats.text import decode
+from jobtracker.formats.jobfile import read_job_file
 from jobtracker.jobs.access import Caller
 from jobtracker.notify.senders import amqp_channel, harmless_cause
-from jobtracker.service.jobs import Writer
+from jobtracker.service.context import Context
+from jobtracker.service.jobs import JobService
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -30,7 +29,10 @@ _PREFETCH = 20
 
 
 def drafts_of(body: bytes, message_id: str | None, intake: Intake) -> list[Draft]:
-    drafts, _ = read_jobs(decode(body, _NAME, MAX_FILE_BYTES), _NAME)
+    """A message's jobs, each with a key, so that a message which comes again submits nothing new."""
+    drafts, notes = read_job_file(body, _NAME)
+    for text in notes:
+        log.info("%s", text)
     key = message_id or f"sha256:{hashlib.sha256(body).hexdigest()}"
     keyed = []
     for place, draft in enumerate(drafts):
@@ -85,11 +87,12 @@ class Consumer(threading.Thread):
 
     def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> str | None:
         """What is wrong with the message. Trouble with the store is raised, so that the message comes again."""
-        writer = Writer(self._home, lambda: nullcontext(store), self._config(), Caller(self.intake.user))
+        caller = Caller(self.intake.user)
+        context = Context(self._home, config=self._config(), caller=caller, lend_store=lambda: nullcontext(store))
         try:
-            writer.submit(
-                drafts_of(body, message_id.hex() if isinstance(message_id, bytes) else message_id, self.intake)
-            )
+            drafts = drafts_of(body, message_id.hex() if isinstance(message_id, bytes) else message_id, self.intake)
+            with closing(context):
+                JobService(context).submit_drafts({"drafts": drafts})
         except (UserError, DeniedError) as error:
             return str(error)
         except (TypeError, ValueError, LookupError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""Make a pass whenever there is news or something falls due, until logged to stop."""
+"""Make a pass whenever there is news or something falls due, until told to stop."""
 
 import logging
 import math

@@ -32,9 +32,11 @@ def log_to_stderr(*, as_json: bool) -> None:
     """Send the program's log to stderr, as a line of text or of JSON for each record."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter(as_json))
-    logger = logging.getLogger("jobtracker")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    # The HTTP server's warnings are about clients, such as one that speaks no HTTP, so anyone could fill the log.
+    for name, level in (("jobtracker", logging.INFO), ("uvicorn", logging.ERROR), ("asyncio", logging.ERROR)):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(level)
 
 
 class StateLog:

@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 
 class TrackerError(Exception):
+    """Its message ends with the remedy. Give that apart from the cause where `doctor` is to show it apart."""
+
     exit_code = 1
+
+    def __init__(self, cause: str = "", remedy: str | None = None) -> None:
+        super().__init__(f"{cause}. {remedy}" if remedy else cause)
+        self.cause, self.remedy = cause, remedy
 
 
 class UserError(TrackerError, ValueError):

@@ -11,6 +11,7 @@ from jobtracker.domain import codec
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.facts import Outcome, Pod, Result, Wait
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests.nodes import NodeResult
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.units import Millis
 from jobtracker.domain.upcasts import current_format, upcast
@@ -214,7 +215,7 @@ class ScanStarted:
     spec: Spec
     in_pairs: bool
     nodes: tuple[str, ...]
-    left_out: tuple[Json, ...]
+    left_out: tuple[NodeResult, ...]
     patience: Millis
     deadline: Millis | None = None
 
@@ -235,7 +236,7 @@ class ScanCancelled:
 
 @dataclass(frozen=True, slots=True)
 class ScanEnded:
-    results: tuple[Json, ...]
+    results: tuple[NodeResult, ...]
 
 
 @dataclass(frozen=True, slots=True)

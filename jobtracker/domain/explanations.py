@@ -3,8 +3,6 @@
 import signal
 from typing import NamedTuple
 
-from jobtracker.domain.last_words import last_traceback as last_traceback
-from jobtracker.domain.last_words import log_lines as log_lines
 from jobtracker.domain.states import Reason
 
 
@@ -13,7 +11,7 @@ class Explanation(NamedTuple):
     remedy: str
 
 
-# `{id}` stands for the job's id.
+# `{id}` stands for the job's id, and `{logs}` for the command that prints its log.
 EXPLANATIONS: dict[str, Explanation] = {
     Reason.QUEUED: Explanation("it is waiting for its turn", "Wait. It starts when a reconciler has room for it."),
     Reason.DEPENDENCY: Explanation("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
@@ -52,9 +50,9 @@ EXPLANATIONS: dict[str, Explanation] = {
         "See the reconciler's log. It is tried again from time to time; `jobtracker cancel {id}` ends that.",
     ),
     Reason.STARTING: Explanation("it is starting", "Wait. A large image can take minutes to pull."),
-    Reason.EXIT_CODE: Explanation("the program failed", "Read `jobtracker logs {id}`, then `jobtracker rerun {id}`."),
+    Reason.EXIT_CODE: Explanation("the program failed", "Read `{logs}`, then `jobtracker rerun {id}`."),
     Reason.OUT_OF_MEMORY: Explanation("it ran out of memory", "Submit it with a larger --mem; /dev/shm counts too."),
-    Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `jobtracker logs {id}`, or raise --stall."),
+    Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `{logs}`, or raise --stall."),
     Reason.REPORTED: Explanation("the program reported a failure", "Read its result in `jobtracker show {id}`."),
     Reason.START_ERROR: Explanation(
         "its command could not be started", "Check the command's name and the working folder."

@@ -88,7 +88,7 @@ class Home:
         self.private_socket = self.root / "api.sock"
         # The fingerprint of the version and config of the daemon behind that socket.
         self.serving = self.root / "serving"
-        self.tallies = self.root / "metrics.json"
+        self.metrics_cache = self.root / "metrics.json"
         self._heartbeat = self.root / "heartbeat.json"
 
     def create(self) -> None:
@@ -139,7 +139,7 @@ class Home:
         heartbeat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
         replace_file(self._heartbeat, json.dumps(heartbeat).encode())
 
-    def last_beat(self) -> dict[str, Any]:
+    def last_heartbeat(self) -> dict[str, Any]:
         """`at` and `problem` of the last heartbeat, with `at` corrected for a jump of the clock. Empty if none."""
         try:
             heartbeat = dict(json.loads(self._heartbeat.read_bytes()))

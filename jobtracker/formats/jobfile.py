@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_FILE_BYTES, MAX_JOBS_AT_ONCE
 from jobtracker.formats.documents import parse_documents
-from jobtracker.formats.draft import Draft
 from jobtracker.formats.scalars import Map, as_kubernetes, as_text, is_null
 from jobtracker.formats.text import to_text
 
@@ -31,7 +31,7 @@ def read_jobs(text: str, name: str, kinds: tuple[str, ...] = JOB_KINDS) -> tuple
             raise UserError(
                 f"{name}: {quote(document)} is not a job. Write keys and values, such as `command: [date]`."
             )
-        draft = Draft.of(origin=name)._replace(lines=dict(_lines(document)))
+        draft = Draft(origin=name, lines=dict(_lines(document)))
         if "kind" not in document and "apiVersion" not in document:
             drafts.append(draft._replace(keys=_job_keys(document)))
             continue

@@ -29,6 +29,6 @@ def cut_to(text: str, width: int) -> str:
     return f"{text}…"
 
 
-def tame(output: bytes) -> bytes:
+def escape_for_terminal(output: bytes) -> bytes:
     """A program's output for a terminal. Colours and what progress bars need stay; other escapes become visible."""
     return re.sub(rb"\x1b(?!\[[0-9;]*[mKAG]|\[\?25[hl])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]", b"^[", output)

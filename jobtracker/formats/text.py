@@ -1,14 +1,12 @@
 """Turn a user's file into text with Unix line endings, and say so if it was not Unicode."""
 
+import json
 import re
 import sys
 from typing import NamedTuple
 
 from jobtracker.domain.errors import UserError
 
-# The library tries utf_16 and utf_32 only after a byte-order mark. Their unmarked forms are left out, because nearly
-# any even number of bytes is valid UTF-16.
-_UNICODE = ("utf_8", "utf_16", "utf_32")
 _LEGACY = {"cp1252": "Windows-1252", "latin_1": "Latin-1"}
 
 
@@ -38,7 +36,7 @@ def read_bytes(path: str, limit: int) -> bytes:
         with open(path, "rb") as file:
             return file.read(limit + 1)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+        raise UserError(f"Cannot read {path}: {error.strerror}", "Check the path and its permissions.") from None
 
 
 def to_text(data: bytes, name: str, limit: int) -> Decoded:
@@ -48,18 +46,11 @@ def to_text(data: bytes, name: str, limit: int) -> Decoded:
             f"{name} is larger than the limit of {(limit + 1) // 1024:,} KiB. Split it, or keep its data on a volume."
         )
     # Plain ASCII does without the library, whose import would slow every command that reads the config.
-    text, notes = Decoded(data.decode()) if data.isascii() else _decode(data, name)
+    text, notes = Decoded(data.decode()) if data.isascii() and b"\0" not in data else _decode(data, name)
     if "\0" in text:
-        raise UserError(
-            f"{name} is not a text file, or is UTF-16 or UTF-32 without its byte-order mark. "
-            "Save it as plain text in UTF-8."
-        )
+        raise UserError(f"{name} is not a text file. Save it as plain text in UTF-8.")
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n")
     return Decoded(text if "\n" in text else text.replace("\r", "\n"), notes)
-
-
-def decode(data: bytes, name: str, limit: int) -> str:
-    return to_text(data, name, limit).text
 
 
 def paste_advice(text: str) -> str | None:
@@ -75,13 +66,13 @@ def paste_advice(text: str) -> str | None:
 def _decode(data: bytes, name: str) -> Decoded:
     from charset_normalizer import from_bytes
 
+    # Nearly any even number of bytes is valid UTF-16, so the library is offered only the Unicode form that fits.
+    unicode = json.detect_encoding(data).removesuffix("-sig")
     # By default the library obeys a `coding:` line, and scores samples by how much they look like prose. Both make it
     # misread valid UTF-8 scripts. With an empty sample, it takes the first encoding in which all the bytes are valid.
-    match = from_bytes(
-        data, cp_isolation=[*_UNICODE, *_LEGACY], steps=1, chunk_size=0, preemptive_behaviour=False
-    ).best()
+    match = from_bytes(data, cp_isolation=[unicode, *_LEGACY], steps=1, chunk_size=0, preemptive_behaviour=False).best()
     assert match is not None, "every byte is valid Latin-1"
-    if match.encoding in _UNICODE:
+    if match.encoding not in _LEGACY:
         return Decoded(str(match))
     note = f"{name} is not Unicode, and is read as {_LEGACY[match.encoding]}; if that is wrong, save it as UTF-8"
     return Decoded(str(match), (note,))

@@ -20,8 +20,8 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.spec import LOCAL, MAIN, Spec
 from jobtracker.files.home import user_name
-from jobtracker.jobs import confinement
-from jobtracker.jobs.confinement import secrets_in, site_template, template_of
+from jobtracker.jobs import pod_security
+from jobtracker.jobs.pod_security import secrets_in, site_template, template_of
 from jobtracker.jobs.resolve import ParsedDraft, site_keys
 
 
@@ -85,7 +85,7 @@ def authorize(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) ->
     ]
     named = (source.partition("/")[0] for source in asked.keys.get("secret_env", {}).values())
     check_secrets(caller, chain(named, *map(secrets_in, pods)), config)
-    spec = confinement.hardened(spec, site)
+    spec = pod_security.hardened(spec, site)
     _check_pods(spec, site, config)
     return _as_submitter(caller, spec) if config.access.run_as_submitter else spec
 
@@ -135,12 +135,12 @@ def _check_pods(spec: Spec, site: Json, config: Config) -> None:
     may_choose_uid = not config.access.run_as_submitter
     # The objects that come with a manifest are applied by name, and so could replace another user's.
     added = [companion["kind"] for companion in (spec.manifest.companions if spec.manifest else ())]
-    added += confinement.added_annotations(spec.metadata, site.get("metadata", {}))
+    added += pod_security.added_annotations(spec.metadata, site.get("metadata", {}))
     removed: list[str] = []
     for role in spec.roles:
         own, given = template_of(spec, role), site_template(site, role.container)
-        added += confinement.added_privileges(own, given, volumes, may_choose_uid=may_choose_uid)
-        removed += confinement.removed_settings(own, given, from_manifest=spec.manifest is not None)
+        added += pod_security.added_privileges(own, given, volumes, may_choose_uid=may_choose_uid)
+        removed += pod_security.removed_settings(own, given, from_manifest=spec.manifest is not None)
         # A manifest's main container that is named like one of the site's sidecars would get that sidecar's privileges.
         removed += ["containers" for item in site_template(site, MAIN).sidecars if item["name"] == role.container]
     if field := closed_field(added + removed, config):

@@ -9,23 +9,21 @@ from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.decide import plan
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError, no_such_job
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import Millis, format_duration, parse_time_limit
 from jobtracker.files.home import clock as wall_clock
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.preparation import check_time_limit, first_attempt, objection_to_start, prepare, reauthorize
+from jobtracker.jobs.preparation import check_time_limit, objection_to_start, reauthorize
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.jobs.submission import add_submission, new_uid
 from jobtracker.store import lookups, streams
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store, Transaction
-
-__all__ = ["first_attempt", "new_uid", "objection_to_start", "prepare", "reauthorize"]
 
 
 class Receipt(NamedTuple):
@@ -63,7 +61,7 @@ class Commands:
 
     def submit(self, drafts: Sequence[Draft], prepared: Sequence[Resolved]) -> Receipt:
         """Store the drafts. `prepared` has what `prepare` made of each."""
-        user, signature = self.caller.name, recheck.signed({}, self.caller)
+        user, signature = self.caller.name, recheck.with_uid({}, self.caller)
         with self.store.transaction(user, self.clock()) as transaction:
             numbers = [
                 add_submission(transaction, ev.Submitted(new_uid(), user, resolved.spec, draft.request | signature))
@@ -89,7 +87,7 @@ class Commands:
             # of the store's owner becomes the caller's, so that an admin does not gain the owner's rights.
             user, request = recheck.submitter_of(original, self.config), original.request
             if user.is_owner or user.name == self.caller.name:
-                user, request = self.caller, recheck.signed(request, self.caller)
+                user, request = self.caller, recheck.with_uid(request, self.caller)
             renewed = reauthorize(spec, request, self.config, user)
             number = add_submission(transaction, ev.Submitted(new_uid(), user.name, renewed, request, str(job_id)))
         dropped = ",".join(str(item) for item in original.spec.dependency if item.on)

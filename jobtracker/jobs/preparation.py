@@ -7,6 +7,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import Lane, limits_of, plan_attempt
 from jobtracker.domain.arrays import parse_array
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.job import Job, apply, begin
 from jobtracker.domain.json import Json
@@ -14,10 +15,9 @@ from jobtracker.domain.limits import MAX_GRACE_UNDER_MAX_TIME
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis, format_duration
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller, authorize
-from jobtracker.jobs.confinement import containers_of, walk
+from jobtracker.jobs.pod_security import containers_of, walk
 from jobtracker.jobs.resolve import Resolved, resolve, site_keys
 from jobtracker.store.writer import Store
 
@@ -31,7 +31,7 @@ def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolv
 
 def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
     """A stored spec that is to run again must pass today's rules."""
-    return _within_limits(recheck.renewed(spec, request, config, caller), caller, config)
+    return _within_limits(recheck.with_todays_pod(spec, request, config, caller), caller, config)
 
 
 def objection_to_start(store: Store, job: Job, config: Config) -> str | None:

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError
 from jobtracker.domain.json import Json
 from jobtracker.domain.options import CLUSTER_ONLY
 from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec, Volume
 from jobtracker.files.home import clock
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs import access
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.confinement import added_privileges, secrets_in, template_of
+from jobtracker.jobs.pod_security import added_privileges, secrets_in, template_of
 from jobtracker.jobs.resolve import resolve
 
 # Kept in a stored request, to tell a user whose account was removed from one who never had any.
@@ -61,7 +61,7 @@ def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller) -
         return spec
     access.check_names(caller, spec, config)
     stored = {"backend": KUBERNETES} | ({} if spec.manifest else {"image": spec.image})
-    draft = Draft.of(request.get("keys"))._replace(
+    draft = Draft(request.get("keys", {}))._replace(
         flags=request.get("flags", {}) | stored, manifests=request.get("manifests", [])
     )
     resolved = resolve(draft, config, clock())
@@ -96,6 +96,3 @@ def _covers(granted: Volume, volume: Volume) -> bool:
         return one.name, one.source, one.persistent_volume
 
     return data(granted) == data(volume) and (volume.read_only or not granted.read_only)
-
-
-signed, unsigned, renewed = with_uid, without_uid, with_todays_pod

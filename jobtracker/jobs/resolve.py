@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
@@ -17,7 +18,6 @@ from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests
 from jobtracker.formats import values as v
-from jobtracker.formats.draft import Draft
 from jobtracker.formats.keys import JobKeys
 from jobtracker.jobs.from_manifest import for_manifest
 
@@ -245,6 +245,3 @@ def _notes(keys: Json) -> list[str]:
         if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
             notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
     return notes
-
-
-Asked, resolve_asked = ParsedDraft, resolve_parsed

@@ -40,7 +40,7 @@ def add_submission(transaction: Transaction, submitted: ev.Submitted) -> int:
 
 def _difference(first: ev.Submitted, repeat: ev.Submitted) -> str | None:
     """What keeps a submission from being a repeat of another. The site's settings may change between the two."""
-    if recheck.unsigned(first.request) != recheck.unsigned(repeat.request):
+    if recheck.without_uid(first.request) != recheck.without_uid(repeat.request):
         return "a different request"
     if first.spec.backend == repeat.spec.backend == LOCAL and first.spec.workdir != repeat.spec.workdir:
         return f"which was submitted to run in {first.spec.workdir}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError, quote, suggest
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests.deliveries import DeliveryJson
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.queries.past_job import job_json
@@ -62,7 +63,7 @@ class Backlog:
         """The deliveries for the events with `after < seq <= until` by which a job entered one of these states."""
         return list(map(Delivery._make, changes.to_notify(self.db, self.name, states, after, until, most)))
 
-    def undelivered(self, states: frozenset[str]) -> list[Json]:
+    def undelivered(self, states: frozenset[str]) -> list[DeliveryJson]:
         """The rows of `deliveries list`, oldest first."""
         fresh = [] if self.cursor is None else self.fresh(states, self.cursor)
         rows = [self._row(delivery, "waiting") for delivery in (*self.deferred.values(), *fresh)]
@@ -71,7 +72,9 @@ class Backlog:
             rows.append(self._row(delivery, "set aside", recorded.event.cause, format_utc(recorded.at)))
         return sorted(rows, key=lambda row: row["seq"])
 
-    def _row(self, delivery: Delivery, status: str, cause: str | None = None, set_aside_at: str | None = None) -> Json:
+    def _row(
+        self, delivery: Delivery, status: str, cause: str | None = None, set_aside_at: str | None = None
+    ) -> DeliveryJson:
         return {
             "receiver": self.name,
             "seq": delivery.seq,

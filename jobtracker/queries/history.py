@@ -1,16 +1,20 @@
-"""Lists of jobs. SQLite builds their JSON, which is the one definition of a job's public shape."""
+"""Lists of jobs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import NamedTuple
 
-from jobtracker.domain.json import Json
-from jobtracker.domain.states import NO_TASK, JobId, State
+from jobtracker.domain.filters import JobFilter
+from jobtracker.domain.requests.history import JobSummary
+from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
 from jobtracker.domain.times import format_utc
-from jobtracker.queries.conditions import ELAPSED, JobQuery
+from jobtracker.domain.units import Millis
+from jobtracker.queries.columns import ELAPSED, JOB_JSON, SORTS, column_named
+from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
-# An array stands at the first of these states that one of its tasks is in.
+# An array's state is the first of these that one of its tasks is in.
 _PRECEDENCE = (
     State.RUNNING,
     State.PENDING,
@@ -23,98 +27,85 @@ _PRECEDENCE = (
 _FEW = 20_000
 
 
-def _time(column: str) -> str:
-    return f"strftime('%Y-%m-%dT%H:%M:%fZ', {column} / 1000.0, 'unixepoch')"
+class SortKey(NamedTuple):
+    expression: str
+    descending: bool
 
-
-def _private(expression: str) -> str:
-    return f"CASE WHEN :viewer IS NULL OR user = :viewer THEN {expression} END"
-
-
-_FIELDS = {
-    "id": "CASE WHEN task < 0 THEN number || '' ELSE number || '_' || task END",
-    "name": "name",
-    "user": "user",
-    "account": "account",
-    "backend": "backend",
-    "labels": "json(labels)",
-    "state": "state",
-    "reason": "reason",
-    "message": _private("message"),
-    "exit_code": "exit_code",
-    "result": f"json({_private('result')})",
-    "submitted_at": _time("submitted_at"),
-    "started_at": _time("started_at"),
-    "ended_at": _time("ended_at"),
-    "elapsed_seconds": f"{ELAPSED} / 1000.0",
-    "attempt_count": "attempt_count",
-    "nodes": "nodes",
-    "cpus": "cpus",
-    "gpus": "gpus",
-    "node_names": "json(node_names)",
-}
-COLUMNS = list(_FIELDS)
-JOB_JSON = "json_object({})".format(", ".join(f"'{name}', {expression}" for name, expression in _FIELDS.items()))
+    @classmethod
+    def parse(cls, text: str) -> "SortKey":
+        """A column's name, with a leading minus for descending order."""
+        return cls(SORTS[column_named(text.lstrip("-+"), list(SORTS))], text.startswith("-"))
 
 
 class History:
-    def __init__(self, view: StoreView, query: JobQuery) -> None:
-        self._view, self._query = view, query
+    """The jobs that match a filter: now, or as they stood at `as_of`. With `after`, only those with lower ids."""
+
+    def __init__(
+        self, view: StoreView, wanted: JobFilter, now: Millis, as_of: Millis | None = None, after: JobId | None = None
+    ) -> None:
+        self._view, self._wanted = view, wanted
+        self._now = now if as_of is None else min(now, as_of)
+        conditions = Conditions(wanted, self._now)
+        self._where = conditions.where
+        if after:
+            self._where += f" AND (number, task) < ({conditions.bind(after.number)}, {conditions.bind(after.task)})"
+        self._values = conditions.values | {"viewer": view.viewer}
         self._table = "jobs"
-        if query.as_of is not None and view.db:
+        if as_of is not None and view.db:
             from jobtracker.store.as_of import view_as_of
 
-            self._table = view_as_of(view.db, query.as_of)
-        query.values["viewer"] = view.viewer
+            self._table = view_as_of(view.db, as_of)
 
-    def lines(self) -> Iterator[str]:
-        """Every job that matches, each task of an array by itself, as JSON text."""
-        query = self._query
-        order = [f"{column} {'DESC' if descending else 'ASC'}" for descending, column in query.sort]
-        order += ["task ASC"] if query.sort[-1:] == [(False, "number")] else ["number DESC", "task DESC"]
-        select = f"SELECT {JOB_JSON} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {query.limit or -1}"
-        return map(itemgetter(0), self._view.stream(select, query.values))
+    def lines(self, sort: Sequence[SortKey] = (), limit: int = 0) -> Iterator[str]:
+        """Each job as JSON text, and each task of an array by itself. A limit of 0 is none."""
+        order = [f"{key.expression} {'DESC' if key.descending else 'ASC'}" for key in sort]
+        oldest_first = bool(sort) and sort[-1] == SortKey("number", descending=False)
+        order += ["task ASC"] if oldest_first else ["number DESC", "task DESC"]
+        select = f"SELECT {JOB_JSON} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {limit or -1:d}"
+        return map(itemgetter(0), self._view.stream(select, self._values))
 
-    def ids(self) -> list[JobId]:
-        rows = self._view.rows(f"SELECT number, task {self._from_where()} ORDER BY number, task", self._query.values)
-        return [JobId(*row) for row in rows]
-
-    def counts(self) -> dict[str, int]:
-        return dict(self._view.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._query.values))
-
-    def summaries(self) -> list[Json]:
+    def summaries(self, sort: Sequence[SortKey] = (), limit: int = 0) -> list[JobSummary]:
         """One entry for each submission, in which an array sums up those of its tasks that match."""
-        query = self._query
-        order = [f"max({column}) DESC" if descending else f"min({column})" for descending, column in query.sort]
-        # To group and then go backwards, SQLite 3.26 would read every job.
+        order = [f"max({key.expression}) DESC" if key.descending else f"min({key.expression})" for key in sort]
+        # With GROUP BY and a descending order, SQLite 3.26 would read every job. DISTINCT lets it stop at the limit.
         grouped = "number {} GROUP BY number" if order else "DISTINCT number {}"
         numbers = (
             f"SELECT {grouped.format(self._from_where())} "
-            f"ORDER BY {', '.join([*order, 'number DESC'])} LIMIT {query.limit or -1}"
+            f"ORDER BY {', '.join([*order, 'number DESC'])} LIMIT {limit or -1:d}"
         )
-        return [self._summary(number) for (number,) in self._view.rows(numbers, query.values)]
+        return [self._summary(number) for (number,) in self._view.rows(numbers, self._values)]
 
-    def one(self, job_id: JobId) -> Json:
+    def counts(self) -> dict[str, int]:
+        """By state."""
+        return dict(self._view.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._values))
+
+    def unfinished_ids(self) -> list[JobId]:
+        select = f"SELECT number, task {self._from_where(unfinished=True)} AND phase IS NOT NULL ORDER BY number, task"
+        return [JobId(*row) for row in self._view.rows(select, self._values)]
+
+    def one(self, job_id: JobId) -> JobSummary:
+        """A job or a task that exists, whether it matches or not."""
         select = f"SELECT {JOB_JSON} FROM {self._table} WHERE number = :number AND task = :task"
-        job: Json = json.loads(self._view.value(select, self._query.values | job_id._asdict()))
+        job: JobSummary = json.loads(self._view.value(select, self._values | job_id._asdict()))
         return job
 
-    def _summary(self, number: int) -> Json:
+    def _summary(self, number: int) -> JobSummary:
         task = self._view.value("SELECT task FROM jobs WHERE number = ? LIMIT 1", [number])
         return self.one(JobId(number)) if task == NO_TASK else self._array(number)
 
-    def _array(self, number: int) -> Json:
+    def _array(self, number: int) -> JobSummary:
         select = (
             f"SELECT state, count(*), min(task), min(started_at), max(ended_at), sum({ELAPSED}), sum(attempt_count) "
-            f"FROM {self._table} j WHERE number = {number} AND {self._query.where} GROUP BY state"
+            f"FROM {self._table} j WHERE number = {number} AND {self._where} GROUP BY state"
         )
-        rows = sorted(self._view.rows(select, self._query.values), key=lambda row: _PRECEDENCE.index(row[0]))
+        rows = sorted(self._view.rows(select, self._values), key=lambda row: _PRECEDENCE.index(row[0]))
         if not rows:
-            # Its tasks moved on between the two queries.
-            return History(self._view, JobQuery({}, self._query.now))._array(number)
+            # Its tasks have changed since they were found to match, so all of them are summed up.
+            return History(self._view, JobFilter(), self._now)._array(number)
         states, counts, tasks, starts, ends, spans, attempts = zip(*rows, strict=True)
         started_at = min(filter(None, starts), default=None)
-        return self.one(JobId(number, tasks[0])) | {
+        return {
+            **self.one(JobId(number, tasks[0])),
             "id": str(number),
             "result": None,
             "started_at": started_at and format_utc(started_at),
@@ -125,25 +116,25 @@ class History:
             "task_counts": dict(zip(states, counts, strict=True)),
         }
 
-    def _from_where(self) -> str:
-        query = self._query
-        if self._table != "jobs" or query.ids:
-            return f"FROM {self._table} j WHERE {query.where}"
-        if query.only_unfinished:
-            return f"FROM jobs j INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {query.where}"
-        if len(query.users) == 1:
-            return f"FROM jobs j INDEXED BY jobs_by_user WHERE {query.where}"
-        where = query.where.replace("user IN", "+user IN", 1)
-        return f"FROM jobs j WHERE number >= {self._oldest_possible()} AND {where}"
+    def _from_where(self, *, unfinished: bool = False) -> str:
+        """With the index that suits the filter. SQLite has no statistics to choose one by."""
+        wanted = self._wanted
+        if self._table != "jobs" or wanted.ids:
+            return f"FROM {self._table} j WHERE {self._where}"
+        if unfinished or (wanted.states and not any(state in FINAL_STATES for state, _ in wanted.states)):
+            return f"FROM jobs j INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {self._where}"
+        if len(wanted.users) == 1:
+            return f"FROM jobs j INDEXED BY jobs_by_user WHERE {self._where}"
+        return f"FROM jobs j WHERE number >= {self._lowest_number()} AND {self._where}"
 
-    def _oldest_possible(self) -> int:
-        """Without this, a short period that holds less than a screenful would mean reading every job."""
-        if self._query.since is None:
+    def _lowest_number(self) -> int:
+        """No job below it can match `since`. Without it, a period with few jobs would mean reading all the others."""
+        if self._wanted.since is None:
             return 0
         select = (
             "SELECT count(*), min(number) FROM (SELECT number FROM jobs WHERE ended_at >= ? "
             f"UNION ALL SELECT number FROM jobs WHERE ended_at IS NULL LIMIT {_FEW})"
         )
-        for count, oldest in self._view.rows(select, [self._query.since]):
-            return 0 if count == _FEW else int(oldest or 2**62)
+        for count, lowest in self._view.rows(select, [self._wanted.since]):
+            return 0 if count == _FEW else int(lowest or 2**62)
         return 0

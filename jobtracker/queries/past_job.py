@@ -9,7 +9,7 @@ import sqlite3
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.units import Millis
-from jobtracker.queries.history import JOB_JSON
+from jobtracker.queries.columns import JOB_JSON
 from jobtracker.store.projections import job_row
 
 

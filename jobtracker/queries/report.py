@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
 from itertools import pairwise
+from typing import cast
 
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests.history import ReportRow
 from jobtracker.domain.times import to_datetime, to_millis
 from jobtracker.domain.units import DAY, GIB, HOUR, Millis
-from jobtracker.queries.conditions import JobQuery, Params
+from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
 DIMENSIONS = ("user", "account", "name", "node", "image", "day")
@@ -39,6 +42,7 @@ class _Group:
         return self.waits[0] is None and not any(self.sums.values())
 
     def add(self, first: str, amounts: Iterable[float]) -> None:
+        """Add the amounts to consecutive sums, from the one named `first` on."""
         for name, amount in zip(_SUMS[_SUMS.index(first) :], amounts, strict=False):
             self.sums[name] += amount
 
@@ -46,14 +50,14 @@ class _Group:
 Groups = dict[str | None, _Group]
 
 
-def report(view: StoreView, by: str, params: Params, rates: Mapping[str, float], now: Millis) -> list[Json]:
+def report(view: StoreView, by: str, wanted: JobFilter, rates: Mapping[str, float], now: Millis) -> list[ReportRow]:
+    """A row for each group. The filter's `since` and `until` are the period, and its other fields choose the jobs."""
     if by not in DIMENSIONS and not (by.startswith("label:") and by != "label:"):
         raise UserError(f"{quote(by)} is not a way to group. {suggest(by, [*DIMENSIONS, 'label:KEY'])}")
-    period = JobQuery({name: params.get(name, ()) for name in ("since", "until")}, now)
-    query = JobQuery({name: values for name, values in params.items() if name not in ("since", "until")}, now)
-    query.values |= {"since": period.since or 0, "until": _END_OF_TIME if period.until is None else period.until}
+    query = Conditions(wanted._replace(since=None, until=None), now)
+    query.values |= {"since": wanted.since or 0, "until": _END_OF_TIME if wanted.until is None else wanted.until}
     query.values["longest"] = view.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
-    if by == "user" and not query.conditions:
+    if by == "user" and query.match_all:
         groups = _by_user(view, query.values)
     elif by == "day":
         groups = {
@@ -66,13 +70,16 @@ def report(view: StoreView, by: str, params: Params, rates: Mapping[str, float],
     else:
         key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
         groups = _grouped(view, key, query, query.values)
-    rows = [{by: key} | _row(group, rates) for key, group in groups.items() if not group.is_empty]
+    rows = {name: _row(group, rates) for name, group in groups.items() if not group.is_empty}
     if by == "node":
-        _mark_suspects(rows)
-    return rows if by == "day" else sorted(rows, key=lambda row: (-row["gpu_hours"], -row["cpu_hours"], row[by] or ""))
+        _mark_suspects(list(rows.values()))
+    names = list(rows)
+    if by != "day":
+        names.sort(key=lambda name: (-rows[name]["gpu_hours"], -rows[name]["cpu_hours"], name or ""))
+    return [cast(ReportRow, {by: name, **rows[name]}) for name in names]
 
 
-def _row(group: _Group, rates: Mapping[str, float]) -> Json:
+def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:
     sums = group.sums
     judged = sums["succeeded"] + sums["failed"]
     hours = {
@@ -85,13 +92,23 @@ def _row(group: _Group, rates: Mapping[str, float]) -> Json:
     cost = sum(hours[f"{name}s"] * rate for name, rate in rates.items())
     median, p95 = (None if wait is None else wait / 1000 for wait in group.waits)
     return {
-        **{name: round(sums[name]) for name in ("jobs", "succeeded", "failed")},
+        "jobs": round(sums["jobs"]),
+        "succeeded": round(sums["succeeded"]),
+        "failed": round(sums["failed"]),
         "success_rate": round(sums["succeeded"] / judged, 6) if judged else None,
-        **{name: round(max(amount, 0.0), 9) for name, amount in hours.items()},
+        "cpu_hours": _rounded(hours["cpu_hours"]),
+        "memory_gib_hours": _rounded(hours["memory_gib_hours"]),
+        "gpu_hours": _rounded(hours["gpu_hours"]),
+        "run_hours": _rounded(hours["run_hours"]),
+        "failed_hours": _rounded(hours["failed_hours"]),
         "median_wait_seconds": median,
         "p95_wait_seconds": p95,
         "cost": round(cost, 6) if rates else None,
     }
+
+
+def _rounded(hours: float) -> float:
+    return round(max(hours, 0.0), 9)
 
 
 def _percentiles(waits: list[int]) -> list[float | None]:
@@ -110,7 +127,7 @@ def _near(table: str, start: str, end: str) -> str:
     return f"({select} >= {start} AND ended_at < {end} UNION ALL {select} IS NULL)"
 
 
-def _attempts_in_period(query: JobQuery, *columns: str) -> str:
+def _attempts_in_period(query: Conditions, *columns: str) -> str:
     return f"""
         SELECT {", ".join(columns)}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus,
             CASE WHEN {_ENDS_INSIDE.format("a")} THEN a.waited END AS wait
@@ -120,7 +137,7 @@ def _attempts_in_period(query: JobQuery, *columns: str) -> str:
     """
 
 
-def _grouped(view: StoreView, key: str, query: JobQuery, values: Mapping[str, object]) -> Groups:
+def _grouped(view: StoreView, key: str, query: Conditions, values: Mapping[str, object]) -> Groups:
     groups: Groups = defaultdict(_Group)
     jobs = f"{_near('jobs', ':since', ':until')} j WHERE {_ENDS_INSIDE.format('j')} AND {query.where}"
     for name, *counts in view.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
@@ -204,7 +221,7 @@ def _add_attempts(
 def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[float | None]:
     if not count:
         return [None, None]
-    # This is tested for every entry that is passed, so it is kept as short as the period allows.
+    # SQLite tests this for every row that OFFSET skips, so it is kept as short as the period allows.
     inside = "ended_at >= :since AND ended_at < :until"
     if values["since"] <= values["now"] < values["until"]:
         inside = f"({inside} OR {_RUNNING})"
@@ -217,7 +234,7 @@ def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[floa
     return [sum(middle) / len(middle) if middle else None, high]
 
 
-def _by_node(view: StoreView, query: JobQuery) -> Groups:
+def _by_node(view: StoreView, query: Conditions) -> Groups:
     """Here each attempt counts as a job on each of its nodes, and its usage is shared among its pods."""
     attempts = _attempts_in_period(query, "a.detail")
     select = f"""
@@ -239,7 +256,7 @@ def _by_node(view: StoreView, query: JobQuery) -> Groups:
     return groups
 
 
-def _mark_suspects(rows: list[Json]) -> None:
+def _mark_suspects(rows: list[ReportRow]) -> None:
     """A node is suspect if it fails at least twice as often as the others, and chance hardly explains that."""
     all_failed, all_judged = sum(row["failed"] for row in rows), sum(row["failed"] + row["succeeded"] for row in rows)
     for row in rows:

@@ -1,17 +1,14 @@
 """What runs and waits now."""
 
 import json
-from collections import Counter
 
-from jobtracker.domain.json import Json
+from jobtracker.domain.requests.history import JobUsage, UsageNow, UserUsage
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.queries.view import StoreView
 
-_USER_TOTALS = ("running", "pending", "suspended", "gpus_requested", "gpus_allocated")
 
-
-def usage_now(view: StoreView, now: Millis) -> Json:
+def usage_now(view: StoreView, now: Millis) -> UsageNow:
     """Tasks of an array that wait in the store share one entry."""
     query = """
         SELECT j.number, min(j.task), count(*), name, j.user, state, reason, j.nodes * j.gpus, a.gpus,
@@ -22,10 +19,9 @@ def usage_now(view: StoreView, now: Millis) -> Json:
         ORDER BY state != 'RUNNING', state, rank, j.number, 2
     """
     jobs = []
-    users: dict[str, Counter[str]] = {}
     for number, task, count, name, user, state, reason, gpus, live_gpus, since, expiry, detail in view.rows(query):
         pods = json.loads(detail)["pods"] if detail else []
-        job = {
+        job: JobUsage = {
             "id": str(JobId(number, task)) if count == 1 else str(number),
             "name": name,
             "user": user,
@@ -41,10 +37,22 @@ def usage_now(view: StoreView, now: Millis) -> Json:
             "pods": [{"node": pod.get("node"), "gpus": pod.get("gpus", 0)} for pod in pods if pod["state"] != "ended"],
         }
         jobs.append(job)
-        totals = users.setdefault(user, Counter(dict.fromkeys(_USER_TOTALS, 0)))
-        totals[state.lower()] += count
-        totals.update(
-            {key: 0 if state == State.SUSPENDED else job[key] for key in ("gpus_requested", "gpus_allocated")}
-        )
-    by_use = sorted(users.items(), key=lambda item: (-item[1]["gpus_allocated"], -item[1]["running"], item[0]))
-    return {"jobs": jobs, "users": [{"user": user, **totals} for user, totals in by_use], "nodes": None}
+    return {"jobs": jobs, "users": _by_user(jobs), "nodes": None}
+
+
+def _by_user(jobs: list[JobUsage]) -> list[UserUsage]:
+    jobs_of: dict[str, list[JobUsage]] = {}
+    for job in jobs:
+        jobs_of.setdefault(job["user"], []).append(job)
+    users: list[UserUsage] = [
+        {
+            "user": user,
+            "running": sum(job["tasks"] for job in own if job["state"] == State.RUNNING),
+            "pending": sum(job["tasks"] for job in own if job["state"] == State.PENDING),
+            "suspended": sum(job["tasks"] for job in own if job["state"] == State.SUSPENDED),
+            "gpus_requested": sum(job["gpus_requested"] for job in own if job["state"] != State.SUSPENDED),
+            "gpus_allocated": sum(job["gpus_allocated"] for job in own if job["state"] != State.SUSPENDED),
+        }
+        for user, own in jobs_of.items()
+    ]
+    return sorted(users, key=lambda user: (-user["gpus_allocated"], -user["running"], user["user"]))

@@ -12,7 +12,8 @@ from jobtracker.store.connection import FORMAT_VERSION, connect, require_usable_
 from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
 
 Values = Mapping[str, object] | Sequence[object]
-# A command that follows a job would otherwise read a deleted file for ever.
+# How often to check that the store's files are still there. A command that follows a job would otherwise
+# read a deleted file for ever.
 _CHECK_SECONDS = 1
 
 
@@ -53,15 +54,18 @@ class StoreView:
         return self.db.execute(query, values).fetchall() if self.db else []
 
     def value(self, query: str, values: Values = ()) -> Any:
+        """The first column of the first row, or None."""
         return next((row[0] for row in self.rows(query, values)), None)
 
     def stream(self, query: str, values: Values) -> Iterator[Any]:
+        """The rows, fetched only as they are wanted."""
         return self.db.execute(query, values) if self.db else iter(())
 
     def may_see(self, owner: str) -> bool:
         return self.viewer in (None, owner)
 
     def owner_of(self, job_id: JobId) -> str:
+        """Raises if there is no such job, task or array."""
         exact = "" if job_id.task == NO_TASK else " AND task = :task"
         owner: str | None = self.value(f"SELECT user FROM jobs WHERE number = :number{exact} LIMIT 1", job_id._asdict())
         if owner is None:
@@ -69,6 +73,7 @@ class StoreView:
         return owner
 
     def require_access(self, job_id: JobId) -> None:
+        """Raises unless the viewer may see the job in full."""
         if not self.may_see(owner := self.owner_of(job_id)):
             raise DeniedError(f"Job {job_id} belongs to {owner}. Only its owner and the site's admins may do this.")
 

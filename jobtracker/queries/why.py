@@ -2,13 +2,16 @@
 
 import json
 
-from jobtracker.domain.explanations import EXPLANATIONS, describe_exit, last_traceback, log_lines
+from jobtracker.domain.explanations import EXPLANATIONS, describe_exit
 from jobtracker.domain.json import Json
+from jobtracker.domain.last_words import last_traceback, log_lines
+from jobtracker.domain.requests.history import JobSummary, Why
 from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import Millis, format_duration
 from jobtracker.queries.detail import attempts_of, summary_of
+from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
-from jobtracker.queries.logs import LogChoice, key_of, logs_of
+from jobtracker.queries.logs import key_of, logs_of
 from jobtracker.queries.view import StoreView
 
 _TAIL_BYTES = 64 * 1024
@@ -26,30 +29,30 @@ _HEADLINES = {
 _REMEDIES = {
     State.RUNNING: "`jobtracker logs -f {id}` follows it.",
     State.SUSPENDED: "`jobtracker resume {id}` starts it.",
-    State.SUCCEEDED: "Nothing. `jobtracker logs {id}` shows its output.",
+    State.SUCCEEDED: "Nothing. `{logs}` shows its output.",
 }
 
 
-def explain(view: StoreView, job_id: JobId, now: Millis) -> Json:
+def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
+    """An array is explained by the first of its tasks that is in the array's own state."""
     job = summary_of(view, job_id, now)
     if counts := job.get("task_counts"):
         task = view.value("SELECT min(task) FROM jobs WHERE number = ? AND state = ?", [job_id.number, job["state"]])
         sample = explain(view, JobId(job_id.number, task or 0), now)
         tally = ", ".join(f"{count} {state}" for state, count in counts.items())
-        return sample | {"id": job["id"], "summary": f"Array {job_id} has {tally}. {sample['summary']}"}
-    state, reason = job["state"], job["reason"]
-    cause = EXPLANATIONS.get(reason)
+        return {**sample, "id": job["id"], "summary": f"Array {job_id} has {tally}. {sample['summary']}"}
+    state, reason = State(job["state"]), job["reason"]
+    explanation = EXPLANATIONS.get(reason or "")
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
     evidence += _how_it_ran(job, attempts) + _place_in_queue(view, job_id)
-    if reason == Reason.REQUESTED:
-        query = "SELECT actor FROM events WHERE stream = ? AND type = 'CancelRequested'"
-        evidence += [f"cancelled by {actor}" for (actor,) in view.rows(query, [job_id.stream])[:1]]
+    if reason == Reason.REQUESTED and (actor := cancelled_by(view, job_id)):
+        evidence.append(f"cancelled by {actor}")
     if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(view, now)):
         evidence.append(warning)
-    troubled = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
-    log = _telling_lines(view, job_id, attempts[-1]) if troubled else []
-    remedy = cause.remedy if cause else _REMEDIES.get(state, "See `jobtracker events {id}`.")
+    has_failed = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
+    log = _last_lines_of_log(view, job_id, attempts[-1]) if has_failed else []
+    remedy = explanation.remedy if explanation else _REMEDIES.get(state, "See `jobtracker events {id}`.")
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
         remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
@@ -59,19 +62,21 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Json:
         "id": job["id"],
         "state": state,
         "reason": reason,
-        "summary": f"Job {job_id} {_HEADLINES[state]}" + (f" ({reason}): {cause.meaning}." if cause else "."),
+        "summary": f"Job {job_id} {_HEADLINES[state]}"
+        + (f" ({reason}): {explanation.meaning}." if explanation else "."),
         "evidence": [fact for fact in dict.fromkeys(evidence) if fact not in map(str.strip, log)],
         "log": log,
-        "remedy": remedy.replace("logs {id}", f"logs {{id}}{_culprits_rank(last)}").format(id=job_id),
+        "remedy": remedy.format(id=job_id, logs=f"jobtracker logs {job_id}{_rank_option(last)}"),
     }
 
 
-def _culprits_rank(attempt: Json) -> str:
+def _rank_option(attempt: Json) -> str:
+    """The option of `logs` that shows the pod which decided the outcome."""
     rank = next((pod.get("rank") for pod in attempt.get("pods", ()) if pod["name"] == attempt.get("pod")), None)
     return f" --rank {rank}" if rank else ""
 
 
-def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
+def _how_it_ran(job: JobSummary, attempts: list[Json]) -> list[str]:
     if not attempts:
         return []
     last, facts = attempts[-1], []
@@ -99,15 +104,14 @@ def _how_it_ran(job: Json, attempts: list[Json]) -> list[str]:
 
 
 def _containers(attempt: Json) -> list[str]:
-    facts = (
-        ["its image has no shell of its own; cluster.tools_image can lend it one"] if attempt.get("no_shell") else []
-    )
-    facts = [] if attempt.get("state") == State.SUCCEEDED else facts
+    facts = []
+    if attempt.get("no_shell") and attempt.get("state") != State.SUCCEEDED:
+        facts.append("its image has no shell of its own; cluster.tools_image can lend it one")
     for pod in attempt["pods"]:
         runs = {run.get("name", "main"): run for run in pod.get("containers", ())}
         place = f" of rank {pod.get('rank', 0)}" if len(attempt["pods"]) > 1 else ""
         for name, run in runs.items():
-            title = f"the {'init ' * run.get('init', False)}container {name}{place}"
+            title = f"the {'init ' if run.get('init') else ''}container {name}{place}"
             if run.get("out_of_memory"):
                 facts.append(f"a process in {title} was killed for running out of memory")
             elif (
@@ -132,9 +136,9 @@ def _place_in_queue(view: StoreView, job_id: JobId) -> list[str]:
     return []
 
 
-def _telling_lines(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:
+def _last_lines_of_log(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:
     rank = next((pod.get("rank", 0) for pod in attempt["pods"] if pod["name"] == attempt.get("pod")), None)
-    logs = list(logs_of(view, key_of(view, job_id), attempt, LogChoice(rank=rank), alone=False))
+    logs = list(logs_of(view, key_of(view, job_id), attempt, {"rank": rank or 0}, one_pod_at_a_time=False))
     lines = log_lines(logs[-1][1].tail(_TAIL_BYTES)) if logs else []
     traceback = last_traceback(lines)
     if len(traceback) > _TRACEBACK_LINES:

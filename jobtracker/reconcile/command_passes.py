@@ -40,7 +40,7 @@ class CommandPasses:
 
     def __init__(self, home: Home, config: Config) -> None:
         self._home = home
-        self._passes = self.runner = Passes(home, config)
+        self._passes = Passes(home, config)
         self._store = self._passes.store
         self._last_result = PassResult()
         self._last_seq, self._last_event_at = -1, time.monotonic()
@@ -112,7 +112,7 @@ class CommandPasses:
     def _activity(self, *, own_pass: bool) -> _Activity:
         """Without `own_pass`, another reconciler has the lock, and only its heartbeat tells of an outage."""
         store, live = self._store, self._live_jobs()
-        outage = self.problem if own_pass else self._home.last_beat().get("problem")
+        outage = self.problem if own_pass else self._home.last_heartbeat().get("problem")
         reachable = [job for job in live if not (outage and BACKENDS[job.spec.backend].traits.remote)]
         if any(map(_will_progress, reachable)):
             return _Activity.PROGRESSING

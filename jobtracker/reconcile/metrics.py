@@ -40,7 +40,7 @@ class Metrics:
         self._home, self._lock = home, threading.Lock()
         self._tally = _nothing_counted()
         with suppress(OSError, ValueError):
-            self._tally |= json.loads(home.tallies.read_bytes())
+            self._tally |= json.loads(home.metrics_cache.read_bytes())
 
     def note_pass(self, seconds: float, api_errors: int) -> None:
         """Count a pass of the reconciler, with how long it took and how many of its calls to Kubernetes failed."""
@@ -55,7 +55,7 @@ class Metrics:
         with self._lock, closing(StoreView(self._home)) as view:
             families = list(self._families(view, config))
             with suppress(OSError):
-                replace_file(self._home.tallies, json.dumps(self._tally).encode())
+                replace_file(self._home.metrics_cache, json.dumps(self._tally).encode())
 
         class Snapshot(Collector):
             def collect(self) -> Iterable["Metric"]:
@@ -93,7 +93,7 @@ class Metrics:
 
         if view.db:
             self._catch_up(view.db)
-        tally, beat = self._tally, self._home.last_beat()
+        tally, beat = self._tally, self._home.last_heartbeat()
         yield Counter("jobtracker_jobs_created", "Jobs submitted; each task of an array is one.", tally["created"])
         finished = Counter("jobtracker_jobs_finished", "Jobs that reached a final state.", labels=["state", "reason"])
         for labels, count in sorted(tally["finished"].items()):

@@ -14,7 +14,7 @@ from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.home import Home, clock, replace_file
-from jobtracker.jobs.commands import objection_to_start
+from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.jobs.scans.progress import Scanner
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.metrics import Metrics

@@ -9,7 +9,7 @@ from jobtracker.domain.admit import admit
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop
 from jobtracker.domain.states import Phase
 from jobtracker.files.home import Home, clock
-from jobtracker.jobs.commands import objection_to_start
+from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.reconcile.admission import PER_ROUND
 from jobtracker.reconcile.passes import Passes
 from jobtracker.schedules import registry
@@ -27,11 +27,11 @@ class DryRun(NamedTuple):
 
 def dry_run(home: Home, config: Config) -> DryRun:
     with closing(Passes(home, config)) as passes:
-        steps = list(preview(passes))
+        steps = list(_steps(passes))
         return DryRun(steps, passes.problem)
 
 
-def preview(passes: Passes) -> Iterator[str]:
+def _steps(passes: Passes) -> Iterator[str]:
     store, policy, now = passes.store, passes.config.policy, clock()
     for schedule in registry.load_all(store.db):
         if not schedule.paused and schedule.cron.latest_between(schedule.settled_until, now, 1):

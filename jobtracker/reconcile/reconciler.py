@@ -290,7 +290,7 @@ class Reconciler:
     def _sync(self, job: Job) -> None:
         try:
             if backend := self._backends[job.spec.backend].current:
-                backend.tend(job)
+                backend.sync_running(job)
         except Exception as error:
             self._report_error(job.id, error)
 

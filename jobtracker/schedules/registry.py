@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, NotFoundError, UserError, quote, suggest
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests.schedules import ScheduleJson
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.formats import values as v
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.schedules.cron import Cron, from_kubernetes
 from jobtracker.store import replay, streams
@@ -136,7 +137,7 @@ def change(transaction: Transaction, name: str, verb: str, restricted_to_user: s
         transaction.append_to(f"schedule/{name}", CHANGES[verb])
 
 
-def describe(schedule: Schedule, viewer: str | None) -> Json:
+def describe(schedule: Schedule, viewer: str | None) -> ScheduleJson:
     """A row of `schedule list`. `viewer` sees why a tick was skipped only if the schedule is theirs; None sees all."""
     added, tick = schedule.added, schedule.last_tick
     next_at = None if schedule.paused else schedule.cron.next_after(schedule.settled_until)
@@ -148,7 +149,7 @@ def describe(schedule: Schedule, viewer: str | None) -> Json:
         "overlap": added.overlap,
         "missed": added.missed,
         "paused": schedule.paused,
-        "next_at": next_at and format_utc(next_at),
+        "next_at": format_utc(next_at) if next_at else None,
         "last_tick_at": format_utc(tick.tick) if tick else None,
         "last_job": str(tick.job) if tick and tick.job else None,
         "skipped": tick.skipped if tick and viewer in (None, added.user) else None,

@@ -1,4 +1,4 @@
-"""Every request that a user can make of a store, with JSON in and out.
+"""Answers every request that `domain/requests/` declares, with one module for each noun.
 
-The command line, the HTTP API and the Python API all come here. `client` has the same methods over HTTP.
+The command line, the Python API, the HTTP API and the intake queue all come here, so the same rules hold for each.
 """

@@ -1,104 +1,121 @@
-"""The requests that only read. Each imports what it needs, since a command makes just one or two."""
+"""The requests that only read jobs. Each imports what it needs, since a command makes just one or two."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Iterator
 
+from jobtracker import __version__
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.json import Json
+from jobtracker.domain.filters import FilterTexts, parse_filters, split_commas
+from jobtracker.domain.requests import history as r
 from jobtracker.domain.states import JobId
+from jobtracker.domain.times import parse_time
 from jobtracker.files.home import clock
-from jobtracker.queries.conditions import JobQuery, Params
 from jobtracker.queries.health import reconciler_warning
-from jobtracker.queries.history import History
-from jobtracker.queries.view import StoreView
-
-if TYPE_CHECKING:
-    from jobtracker.queries.logs import LogChoice, LogPage
+from jobtracker.queries.history import History, SortKey
+from jobtracker.service.context import Service
 
 _RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
 
 
-class Reader:
-    def __init__(self, view: StoreView, config: ConfigFile) -> None:
-        self._view, self._config = view, config
+class HistoryService(Service, r.HistoryRequests):
+    def list_jobs(self, query: r.PageQuery) -> r.JobPage:
+        size = query.get("limit", r.DEFAULT_PAGE)
+        jobs = list(map(json.loads, self._history(query).lines(limit=size + 1)))
+        return {"jobs": jobs[:size], "next": jobs[size - 1]["id"] if len(jobs) > size else None}
 
-    def job_lines(self, params: Params) -> Iterator[str]:
-        return self._history(params).lines()
+    def export_jobs(self, query: r.Listing) -> Iterator[str]:
+        sort = _sort_keys(query)
+        return self._history(query).lines(sort, query.get("limit", 0))
 
-    def summaries(self, params: Params) -> list[Json]:
-        return self._history(params).summaries()
+    def summarize_jobs(self, query: r.Listing) -> r.Summaries:
+        sort = _sort_keys(query)
+        return {"jobs": self._history(query).summaries(sort, query.get("limit", 0))}
 
-    def counts(self, params: Params) -> dict[str, int]:
-        return self._history(params).counts()
+    def count_jobs(self, query: FilterTexts) -> dict[str, int]:
+        now = clock()
+        return History(self.context.view, parse_filters(query, now), now).counts()
 
-    def require(self, job_ids: Sequence[str]) -> None:
-        for job_id in job_ids:
-            self._view.owner_of(JobId.parse(job_id))
-
-    def job(self, job_id: str) -> Json:
+    def show_job(self, id: JobId) -> r.JobDetail:
         from jobtracker.queries.detail import job_in_full
 
-        job = job_in_full(self._view, JobId.parse(job_id), clock())
-        return job | {"links": links} if (links := self._links(job)) else job
+        job = job_in_full(self.context.view, id, clock())
+        links = _links(job, self.context.config_file)
+        return {**job, "links": links} if links else job
 
-    def why(self, job_id: str) -> Json:
+    def explain_job(self, id: JobId) -> r.Why:
         from jobtracker.queries.why import explain
 
-        return explain(self._view, JobId.parse(job_id), clock())
+        return explain(self.context.view, id, clock())
 
-    def logs(self, job_id: str, choice: "LogChoice", cursor: dict[str, int]) -> "LogPage":
-        from jobtracker.queries.logs import read_logs
+    def read_log(self, id: JobId, query: r.LogQuery) -> r.LogPage:
+        from jobtracker.queries.logs import read_log
 
-        return read_logs(self._view, JobId.parse(job_id), choice, cursor)
+        return read_log(self.context.view, id, query)
 
-    def events(self, job_id: str | None, after: int, limit: int) -> list[Json]:
-        from jobtracker.queries.detail import events_after
+    def list_events(self, query: r.EventQuery) -> r.Events:
+        from jobtracker.queries.events import events_after
 
-        return events_after(self._view, None if job_id is None else JobId.parse(job_id), after, limit)
+        job_id = JobId.parse(query["job"]) if "job" in query else None
+        limit = query.get("limit", r.DEFAULT_PAGE)
+        return {"events": events_after(self.context.view, job_id, query.get("after", 0), limit)}
 
-    def report(self, by: str, params: Params) -> list[Json]:
+    def report_usage(self, query: r.ReportQuery) -> r.Report:
         from jobtracker.queries.report import report
 
-        return report(self._view, by, params, self._rates(), clock())
+        now, rates = clock(), _rates(self.context.config_file)
+        return {"rows": report(self.context.view, query.get("by", "user"), parse_filters(query, now), rates, now)}
 
-    def top(self) -> Json:
+    def usage_now(self) -> r.UsageNow:
         from jobtracker.queries.top import usage_now
 
-        return usage_now(self._view, clock())
+        return usage_now(self.context.view, clock())
 
-    def status(self) -> Json:
-        pinned = self._view.rows("SELECT 1 FROM events WHERE stream = 'store' AND type = 'ClusterPinned' LIMIT 1")
-        return {"warning": reconciler_warning(self._view, clock()), "uses_cluster": bool(pinned)}
+    def status(self) -> r.Status:
+        from jobtracker.queries.events import uses_cluster
 
-    def close(self) -> None:
-        self._view.close()
+        return {
+            "user": self.context.caller_name,
+            "admin": self.context.restricted_to_user is None,
+            "version": __version__,
+            "warning": reconciler_warning(self.context.view, clock()),
+            "uses_cluster": uses_cluster(self.context.view),
+        }
 
-    def _history(self, params: Params) -> History:
-        return History(self._view, JobQuery(params, clock()))
+    def _history(self, query: r.PageQuery | r.Listing) -> History:
+        now = clock()
+        as_of = parse_time(query["as_of"], now) if "as_of" in query else None
+        after = JobId.parse(query["after"]) if "after" in query else None
+        return History(self.context.view, parse_filters(query, now), now, as_of, after)
 
-    def _rates(self) -> dict[str, float]:
-        rates = self._config.section("rates")
-        for name, rate in rates.items():
-            if name not in _RATES or not str(rate).replace(".", "", 1).isdecimal():
-                raise UserError(
-                    f"{self._config.path}: rates.{name} is {quote(rate)}. Give numbers for {', '.join(_RATES)}."
-                )
-        return {name: float(rate) for name, rate in rates.items()}
 
-    def _links(self, job: Json) -> dict[str, str]:
-        server, links = self._config.section("server"), {}
-        scheme = "https" if server.get("tls_certificate") else "http"
-        if base := server.get("url") or (server.get("listen") and f"{scheme}://{_reachable(str(server['listen']))}"):
-            links["page"] = f"{str(base).rstrip('/')}/jobs/{job['id']}"
-        if template := server.get("dashboard_url"):
-            from jobtracker.domain.templates import fill_url
+def _sort_keys(query: r.Listing) -> list[SortKey]:
+    return list(map(SortKey.parse, split_commas(query.get("sort", ()))))
 
-            links["dashboard"] = fill_url(str(template), job | {key: job["spec"].get(key) for key in ("params", "key")})
-        return links
+
+def _rates(config: ConfigFile) -> dict[str, float]:
+    rates = config.section("rates")
+    for name, rate in rates.items():
+        if name not in _RATES or not str(rate).replace(".", "", 1).isdecimal():
+            raise UserError(f"{config.path}: rates.{name} is {quote(rate)}. Give numbers for {', '.join(_RATES)}.")
+    return {name: float(rate) for name, rate in rates.items()}
+
+
+def _links(job: r.JobDetail, config: ConfigFile) -> dict[str, str]:
+    server, links = config.section("server"), {}
+    scheme = "https" if server.get("tls_certificate") else "http"
+    if base := server.get("url") or (server.get("listen") and f"{scheme}://{_reachable(str(server['listen']))}"):
+        links["page"] = f"{str(base).rstrip('/')}/jobs/{job['id']}"
+    if template := server.get("dashboard_url"):
+        from jobtracker.domain.templates import fill_url
+
+        fields = {**job, "params": job["spec"].get("params"), "key": job["spec"].get("key")}
+        links["dashboard"] = fill_url(str(template), fields)
+    return links
 
 
 def _reachable(address: str) -> str:
+    """An address to listen on, as one that another machine can connect to."""
     host, _, port = address.rpartition(":")
     if host in ("0.0.0.0", "[::]"):
         import socket

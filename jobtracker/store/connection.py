@@ -24,12 +24,12 @@ def require_usable_sqlite() -> None:
     needed = f"jobtracker needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or newer, with JSON1"
     remedy = "Upgrade the system's SQLite, or install jobtracker with a Python that brings its own, such as conda's."
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-        raise TrackerError(f"{needed}, and this Python has {sqlite3.sqlite_version}. {remedy}")
+        raise TrackerError(f"{needed}, and this Python has {sqlite3.sqlite_version}", remedy)
     with closing(sqlite3.connect(":memory:")) as probe:
         try:
             probe.execute("SELECT json('1')")
         except sqlite3.OperationalError:
-            raise TrackerError(f"{needed}, and this Python's {sqlite3.sqlite_version} lacks JSON1. {remedy}") from None
+            raise TrackerError(f"{needed}, and this Python's {sqlite3.sqlite_version} lacks JSON1", remedy) from None
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -52,11 +52,12 @@ def format_of(connection: sqlite3.Connection, path: Path) -> int:
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
     ).fetchone()
     if application != APPLICATION_ID and tables:
-        raise TrackerError(f"{path} is not a jobtracker store. Move it away, or name another folder with --home.")
+        raise TrackerError(f"{path} is not a jobtracker store", "Move it away, or name another folder with --home.")
     if found > FORMAT_VERSION:
         raise TrackerError(
             f"Cannot open {path}: a newer jobtracker wrote it (format {found}; this version reads up to "
-            f"{FORMAT_VERSION}). Upgrade jobtracker and run the command again."
+            f"{FORMAT_VERSION})",
+            "Upgrade jobtracker and run the command again.",
         )
     return int(found)
 
@@ -74,4 +75,4 @@ def explain(error: sqlite3.Error, path: Path) -> TrackerError:
         remedy = "Check that you may write to it and to its folder, or name another with --home."
     else:
         remedy = "Run `jobtracker store verify`."
-    return TrackerError(f"Cannot use the store {path}: {error}. {remedy}")
+    return TrackerError(f"Cannot use the store {path}: {error}", remedy)

@@ -38,8 +38,8 @@ def refuse_if_damaged(home: Home) -> None:
     if _MAIN in changed and _WAL not in changed and _size(home, _WAL) and _has_held_jobs(home):
         name = home.database.name
         raise TrackerError(
-            f"The store {home.database} was replaced while it was in use, and {name}-wal belongs to the old file. "
-            f"Put the old file back, or delete {name}-wal and {name}-shm to use this one."
+            f"The store {home.database} was replaced while it was in use, and {name}-wal belongs to the old file",
+            f"Put the old file back, or delete {name}-wal and {name}-shm to use this one.",
         )
 
 
@@ -85,8 +85,8 @@ class OpenFiles:
             self._last_seen = seen
         if self._damage:
             raise TrackerError(
-                f"The store {home.database} was {self._damage} while this program had it open. "
-                "Stop the daemon, and restore the store from a backup."
+                f"The store {home.database} was {self._damage} while this program had it open",
+                "Stop the daemon, and restore the store from a backup.",
             )
 
     def note_commit(self, db: sqlite3.Connection) -> None:
@@ -179,12 +179,12 @@ def _changed_since_opened(home: Home) -> list[str]:
 
 
 def _lost(home: Home, state: str) -> TrackerError:
-    return TrackerError(f"The store {home.database} {state}, and its folder shows that it held jobs. {_RESTORE}")
+    return TrackerError(f"The store {home.database} {state}, and its folder shows that it held jobs", _RESTORE)
 
 
 def _replaced(home: Home, suffix: str, holder: str) -> TrackerError:
     path = f"{home.database}{suffix}"
     return TrackerError(
-        f"The store's file {path} was {'replaced' if _stat(path) else 'deleted'} while {holder} had it open. "
-        "Stop the daemon, restore the store from a backup if need be, and start it again."
+        f"The store's file {path} was {'replaced' if _stat(path) else 'deleted'} while {holder} had it open",
+        "Stop the daemon, restore the store from a backup if need be, and start it again.",
     )

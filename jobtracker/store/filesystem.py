@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from jobtracker.domain.errors import TrackerError
+
 MOUNTS = Path("/proc/self/mounts")
 _NETWORK_KINDS = tuple("nfs cifs smb lustre gpfs ceph beegfs afs 9p fuse.sshfs fuse.gluster".split())
 
@@ -22,7 +24,10 @@ def filesystem_under(path: Path) -> str:
     return next((kinds[folder] for folder in (real, *real.parents) if folder in kinds), "unknown")
 
 
-def network_warning(root: Path) -> str | None:
+def network_warning(root: Path) -> TrackerError | None:
+    """What is wrong, if the folder is on a network filesystem. It is shown, and not raised."""
     if (kind := filesystem_under(root)).startswith(_NETWORK_KINDS):
-        return f"The store {root} is on {kind}, where SQLite's locks are not safe. Set JOBTRACKER_HOME to a local disk."
+        return TrackerError(
+            f"The store {root} is on {kind}, where SQLite's locks are not safe", "Set JOBTRACKER_HOME to a local disk."
+        )
     return None

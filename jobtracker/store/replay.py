@@ -64,18 +64,6 @@ def read_stream(connection: sqlite3.Connection, stream: str, after: int = 0) -> 
     return decode_rows(connection.execute(_AFTER_VERSION, (stream, after)))
 
 
-def read_last(connection: sqlite3.Connection, stream: str) -> Recorded | None:
-    from jobtracker.store import streams
-
-    return streams.read_last(connection, stream)
-
-
-def stream_names(connection: sqlite3.Connection, kind: str) -> list[str]:
-    from jobtracker.store import streams
-
-    return streams.stream_names(connection, kind)
-
-
 def pinned_cluster(connection: sqlite3.Connection) -> str | None:
     """The cluster that the store is tied to, if it is to any."""
     events = (recorded.event for recorded in reversed(read_stream(connection, STORE_STREAM)))

@@ -39,14 +39,6 @@ def pinned_cluster(store: Store) -> str | None:
     return replay.pinned_cluster(store.db)
 
 
-def pinned_elsewhere(pinned: str | None, target: str) -> str:
-    """The message for a kubeconfig that names another cluster than the store's."""
-    return (
-        f"this store belongs to {pinned}, but the kubeconfig points at {target}. "
-        "Point it back, or run `jobtracker store retarget`"
-    )
-
-
 def failed_checks(store: Store) -> dict[str, Recorded]:
     """The nodes whose latest check failed and that have not been cleared, with that check."""
     latest = {name: streams.read_last(store.db, f"node/{name}") for name in streams.stream_names(store.db, "node")}

@@ -1,26 +1,25 @@
-"""The Flask application: identity first, then the route, and every failure as one JSON message."""
+"""The application: the routes, the page's files, the limits on a request's size, and the headers of every answer."""
 
-import json
-import logging
-import sqlite3
-from collections.abc import Iterable
-from functools import partial
+from email.utils import formatdate
+from functools import cache
+from pathlib import Path
 from typing import cast
 
-from flask import Flask, Response, request
-from werkzeug.exceptions import HTTPException
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
 from jobtracker.domain.limits import MAX_REQUEST_BYTES
-from jobtracker.store.connection import explain
-from jobtracker.web.openapi import all_routes
-from jobtracker.web.routing import Route
-from jobtracker.web.site import Listener, Site, Visit
+from jobtracker.web.handling import TOO_LARGE, error_response
+from jobtracker.web.routes import api_router
 
-log = logging.getLogger(__name__)
-
-_STATUSES = ((NotFoundError, 404), (UserError, 400), (DeniedError, 403), (TrackerError, 503))
-_PAGES = ("/", "/jobs/<id>", "/usage")
+MAX_HEAD_BYTES = 256 * 1024
+_STATIC = Path(__file__).with_name("static")
+_PAGES = ("/", "/jobs/{id}", "/usage")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -28,55 +27,62 @@ _HEADERS = {
 }
 
 
-def create_app(site: Site, listener: Listener) -> Flask:
-    app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
-    app.url_map.merge_slashes = False
-    for route in all_routes():
-        app.add_url_rule(
-            route.path, route.handler.__name__, partial(_answer, site, listener, route), methods=[route.method]
-        )
-    # The page holds no data: its script asks the routes above, with the reader's token.
+@cache
+def application() -> ASGIApp:
+    """One serves every listener. The server puts the `site`, `listener` and `peer_uid` in each request's state."""
+    app = FastAPI(
+        routes=api_router(describe_answers=False).routes,
+        openapi_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_REQUEST_BYTES,
+        exception_handlers={HTTPException: _no_route},
+        # Traces would hold users' commands and variables.
+        telemetry={"exclude": lambda _: True, "auto_configure": False},
+    )
+    # The page holds no data, so it needs no token: its script asks the routes above, with the reader's own.
     for path in _PAGES:
-        app.add_url_rule(path, path, lambda **_: app.send_static_file("index.html"))
-    app.register_error_handler(Exception, partial(_failure, site))
-    app.after_request(_with_headers)
-    return app
+        app.add_route(path, lambda _: FileResponse(_STATIC / "index.html"))
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    return _Outermost(app)
 
 
-def _answer(site: Site, listener: Listener, route: Route, **path: str) -> Response:
-    visit = Visit(site, listener)
-    try:
-        if listener is Listener.TCP_READ_ONLY and route.method != "GET":
-            raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
-        answer = route.handler(visit, **path, **route.arguments())
-    except BaseException:
-        visit.close()
-        raise
-    body = json.dumps(answer or {}) if route.media_type == "application/json" else cast(Iterable[bytes], answer)
-    response = Response(body, content_type=route.media_type, headers={"Cache-Control": "no-store"})
-    response.call_on_close(visit.close)
-    return response
+async def _no_route(request: Request, error: Exception) -> Response:
+    if cast(HTTPException, error).status_code != 405:
+        return error_response(404, "There is no such route or page. Check the URL against schema/openapi.json.")
+    same_path = (one for one in request.app.routes if isinstance(one, Route) and one.path_regex.match(request.url.path))
+    methods = {method for route in same_path for method in route.methods or ()} or {"GET"}
+    allow = {"Allow": ", ".join(sorted(methods | {"OPTIONS"} | ({"HEAD"} if "GET" in methods else set())))}
+    if request.method == "OPTIONS":
+        return Response(headers=allow)
+    return error_response(405, f"This route does not take {request.method}. Use one of: {allow['Allow']}.", allow)
 
 
-def _failure(site: Site, error: Exception) -> Response:
-    headers = {}
-    if isinstance(error, sqlite3.Error):
-        error = explain(error, site.home.database)
-    if isinstance(error, TrackerError):
-        status, message = next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
-    elif isinstance(error, HTTPException):
-        status, message = error.code or 400, error.description or error.name
-        headers = {name: value for name, value in error.get_headers() if name == "Allow"}
-        headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-        if status == 413:
-            message = f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it."
-    else:
-        log.error("%s %s failed", request.method, request.url_rule, exc_info=error)
-        status, message = 500, "The daemon could not handle this request. Its log has the cause."
-    return Response(json.dumps({"error": message}), status, headers, content_type="application/json")
+class _Outermost:
+    """Refuses a request whose head shows that it is too large, answers HEAD as GET, and adds the common headers."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS | {"Date": formatdate(usegmt=True)})
+                # Only the page's files have an ETag. A browser may keep them, but must ask whether they have changed.
+                headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
+            await send(message)
+
+        # A copy, since the server leaves out the body of an answer to HEAD by looking at its own.
+        as_get = {**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope
+        await (_too_large(scope) or self._app)(as_get, receive, send_with_headers)
 
 
-def _with_headers(response: Response) -> Response:
-    response.headers.update(_HEADERS)
-    return response
+def _too_large(scope: Scope) -> Response | None:
+    head = [scope["raw_path"], scope["query_string"], *(part for header in scope["headers"] for part in header)]
+    if sum(map(len, head)) > MAX_HEAD_BYTES:
+        return error_response(
+            413, f"The URL and headers are longer than {MAX_HEAD_BYTES // 1024} KiB. Send less at once."
+        )
+    if int(Headers(scope=scope).get("content-length", 0)) > MAX_REQUEST_BYTES:
+        return error_response(413, TOO_LARGE, {"Connection": "close"})
+    return None

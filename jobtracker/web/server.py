@@ -1,34 +1,45 @@
-"""Serve the application on a Unix socket or a TCP port, with cheroot, which tells who is at a socket's other end."""
+"""Serve the application with uvicorn, on a Unix socket or a TCP port, from a thread of the calling program."""
 
+import asyncio
 import logging
 import os
+import socket
+import ssl
+import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 
-from cheroot import wsgi
+import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from jobtracker.client.http import Client
+from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
-from jobtracker.web.app import create_app
+from jobtracker.web.app import MAX_HEAD_BYTES, application
 from jobtracker.web.site import Listener, Site
 
 log = logging.getLogger(__name__)
 
-_THREADS = 16
-_LONGEST_HEADERS = 256 * 1024
+_FIRST_REQUEST_SECONDS = 60
+_SHUTDOWN_SECONDS = 2
+# Linux's `struct ucred`: pid, uid and gid.
+_CREDENTIALS = struct.Struct("iII")
 
 
 @contextmanager
 def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
-    if Client(str(path)).is_up():
+    if HttpClient(str(path)).is_up():
         raise TrackerError(f"Another daemon is serving {path}. Stop it, or change server.socket.")
     if path.exists() and not path.is_socket():
         raise UserError(f"server.socket: {path} exists and is not a socket. Name another path.")
-    with _serving(_server(site, str(path), listener), str(path)):
-        path.chmod(0o666 if listener is Listener.SHARED_SOCKET else 0o600)
+    with _binding(str(path)):
+        path.unlink(missing_ok=True)
+        listening = socket.create_server(str(path), family=socket.AF_UNIX)
+    path.chmod(0o666 if listener is Listener.SHARED_SOCKET else 0o600)
+    with _serving(listening, site, listener):
         try:
             yield
         finally:
@@ -39,50 +50,112 @@ def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
 def serve_tcp(site: Site, address: str, settings: Server, listener: Listener) -> Iterator[str]:
     """Yields its URL."""
     host, _, port = address.rpartition(":")
-    server = _server(site, (host.strip("[]"), int(port)), listener)
-    if settings.tls_certificate and settings.tls_key:
-        from cheroot.ssl.builtin import BuiltinSSLAdapter
-
-        try:
-            server.ssl_adapter = BuiltinSSLAdapter(
-                *map(os.path.expanduser, (settings.tls_certificate, settings.tls_key))
-            )
-        except OSError as error:
-            raise UserError(
-                f"server.tls_certificate: cannot use it or its key: {error.strerror}. Give two PEM files."
-            ) from None
-    elif host not in ("127.0.0.1", "localhost", "[::1]"):
+    tls = _tls_context(settings)
+    if tls is None and host not in ("127.0.0.1", "localhost", "[::1]"):
         log.warning("%s has no TLS, so tokens cross the network in the clear; set server.tls_certificate", address)
-    with _serving(server, address):
-        yield f"{'https' if server.ssl_adapter else 'http'}://{host}:{server.bind_addr[1]}"
+    with _binding(address):
+        listening = _listen(host.strip("[]"), int(port))
+    url = f"{'https' if tls else 'http'}://{host}:{listening.getsockname()[1]}"
+    with _serving(listening, site, listener, tls):
+        yield url
 
 
-def _server(site: Site, address: str | tuple[str, int], listener: Listener) -> wsgi.Server:
-    threads = _THREADS // 4 if listener is Listener.PRIVATE_SOCKET else _THREADS
-    server = wsgi.Server(
-        address,
-        create_app(site, listener),
-        threads,
-        request_queue_size=1024,
-        shutdown_timeout=2,
-        peercreds_enabled=isinstance(address, str),
-    )
-    server.max_request_header_size = _LONGEST_HEADERS
-    # Its own way is to print every broken connection to stderr.
-    server.error_log = lambda msg="", level=0, traceback=False: log.debug("%s", msg)  # type: ignore[method-assign]
-    return server
+def _listen(host: str, port: int) -> socket.socket:
+    """On the first of the host's addresses that can be used. `::` takes IPv4 connections too."""
+    failures = []
+    for family, _, _, _, address in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+        try:
+            return socket.create_server(address, family=family, dualstack_ipv6=host == "::")
+        except OSError as error:
+            failures.append(error)
+    raise failures[-1]
+
+
+def _tls_context(settings: Server) -> ssl.SSLContext | None:
+    if not (settings.tls_certificate and settings.tls_key):
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(os.path.expanduser(settings.tls_certificate), os.path.expanduser(settings.tls_key))
+    except OSError as error:
+        raise UserError(
+            f"server.tls_certificate: cannot use it or its key: {error.strerror}. Give two PEM files."
+        ) from None
+    return context
 
 
 @contextmanager
-def _serving(server: wsgi.Server, name: str) -> Iterator[None]:
+def _binding(address: str) -> Iterator[None]:
     try:
-        server.prepare()
+        yield
     except OSError as error:
-        cause = str(error).rpartition("] ")[2].rstrip(")")
-        raise TrackerError(f"Cannot listen on {name}: {cause}. Choose another address, or make its folder.") from None
-    threading.Thread(target=server.serve, daemon=True).start()
+        # `create_server` adds the address to the text of an error, so the plain text is looked up again.
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise TrackerError(
+            f"Cannot listen on {address}: {cause}. Choose another address, or make its folder."
+        ) from None
+
+
+@contextmanager
+def _serving(
+    listening: socket.socket, site: Site, listener: Listener, tls: ssl.SSLContext | None = None
+) -> Iterator[None]:
+    class Protocol(H11Protocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            peer_uid = _peer_uid(transport) if listening.family == socket.AF_UNIX else None
+            self.app_state = {"site": site, "listener": listener, "peer_uid": peer_uid}
+            super().connection_made(transport)
+            # Uvicorn closes a connection that is idle after a request, but not one that never sends any.
+            self._first_request = self.loop.call_later(_FIRST_REQUEST_SECONDS, self._close_if_silent)
+
+        def _close_if_silent(self) -> None:
+            if self.cycle is None:
+                self.transport.close()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._first_request.cancel()
+            super().connection_lost(exc)
+
+    config = uvicorn.Config(
+        application(),
+        http=Protocol,
+        loop="asyncio",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        # Above the limit, so that the application is the one to refuse, with a message.
+        h11_max_incomplete_event_size=4 * MAX_HEAD_BYTES,
+    )
+    config.load()
+    config.ssl = tls
+    server = _Server(config)
+    thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
+    thread.start()
     try:
         yield
     finally:
-        with suppress(OSError):
-            server.stop()
+        server.stop_wanted.set_result(None)
+        thread.join()
+
+
+class _Server(uvicorn.Server):
+    """Sleeps until it is stopped. Uvicorn's own wakes ten times a second, which is more than an idle daemon does."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stop_wanted = Future[None]()
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self.stop_wanted)
+
+
+def _peer_uid(transport: asyncio.Transport) -> int:
+    """From the kernel, so a client cannot claim another."""
+    credentials = transport.get_extra_info("socket").getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+    )
+    return int(_CREDENTIALS.unpack(credentials)[1])

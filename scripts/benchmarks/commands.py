@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
 
-from jobtracker.queries.history import JOB_JSON
+from jobtracker.queries.columns import JOB_JSON
 from scripts.benchmarks.measure import Row, command, compare, megabytes, percent_of_a_core, timed
 from scripts.scratch import PROGRAM, Site, until
 

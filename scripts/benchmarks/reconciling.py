@@ -104,7 +104,7 @@ def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
         os.environ["KUBECONFIG"] = str(site.kubeconfig)
         began = time.perf_counter()
         passes = CommandPasses(site.home, load_config(site.env["JOBTRACKER_CONFIG"]))
-        with closing(passes.runner):
+        with closing(passes):
             passes.try_pass()
             return time.perf_counter() - began
 

@@ -105,6 +105,7 @@ def test_users_text_stays_text_in_csv_and_on_a_terminal(lab):
     assert len(lines) == 6 and max(len(line) + line.count("数") for line in lines) <= 60
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly(lab):
     record(lab, {"array": "0-4999"})
     process = lab.start("history", "--format", "jsonl")

@@ -100,6 +100,7 @@ def test_jobs_that_must_take_turns_never_overlap(lab, keys):
     assert {job["state"] for job in lab.json("history")} == {"SUCCEEDED"}
 
 
+@pytest.mark.slow
 def test_priority_and_begin_decide_the_order(lab):
     lab.configure(local={"cpus": 1})
     later = lab.sh("echo later >> order", "--begin", "now+5s", "--priority", "9")

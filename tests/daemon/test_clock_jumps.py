@@ -57,15 +57,15 @@ def test_a_jump_of_the_daemons_clock_harms_no_job_and_stops_nothing(lab, movable
         eventually(portal.accepted)
         eventually((lab.folder / "metrics").exists)
 
-        last_pass = lab.home.last_beat()["uptime"]
+        last_pass = lab.home.last_heartbeat()["uptime"]
         systemd.setblocking(False)
         with pytest.raises(BlockingIOError):
             while systemd.recv(100):
                 pass
         systemd.settimeout(PATIENCE)
         assert systemd.recv(100) == b"WATCHDOG=1"
-        eventually(lambda: lab.home.last_beat()["uptime"] > last_pass)
-        assert abs(lab.home.last_beat()["at"] - clock()) < HOUR
+        eventually(lambda: lab.home.last_heartbeat()["uptime"] > last_pass)
+        assert abs(lab.home.last_heartbeat()["at"] - clock()) < HOUR
 
 
 @pytest.mark.needs("faketime")

@@ -39,7 +39,7 @@ def test_values_are_read_as_typed():
     [
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
         f"---\n# a comment\n\n{CLEAN}...\n".encode(),
         json.dumps({"name": "café", "command": ["echo"], "labels": {"a": "b"}}, indent="\t").encode("utf-8-sig"),
     ],

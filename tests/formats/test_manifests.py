@@ -11,7 +11,7 @@ from jobtracker.domain.errors import UserError
 from jobtracker.domain.merge import merge
 from jobtracker.formats.jobfile import read_jobs
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import first_attempt
+from jobtracker.jobs.preparation import first_attempt
 from jobtracker.jobs.resolve import resolve
 
 SITE = Config.model_validate({"profile": {"torch-distributed": {"image": "site/torch"}}})

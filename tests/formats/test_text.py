@@ -34,6 +34,12 @@ def test_unicode_is_read_as_written_with_no_note(mark, encoding):
         assert to_text((mark + text).encode(encoding), "fit.sh", LIMIT) == (text, ())
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_file_that_starts_with_ascii_needs_no_byte_order_mark(encoding):
+    for text in ["name: fit", *(f"# {text}" for text in texts(WORLDWIDE))]:
+        assert to_text(text.encode(encoding), "fit.sh", LIMIT) == (text, ())
+
+
 def test_windows_1252_is_read_as_written_with_a_note():
     note = "fit.sh is not Unicode, and is read as Windows-1252; if that is wrong, save it as UTF-8"
     for text in texts(WESTERN):
@@ -50,17 +56,12 @@ REFUSED = {
     "a program": b"\x7fELF\2\1\1\0" + random.Random(0).randbytes(4000),
     "an archive": gzip.compress(b"name: fit\n", mtime=0),
     "UTF-16 that is cut short": "name: café\n".encode("utf-16")[:-1],
-    **{
-        f"{name} in {encoding} with no mark": f"name: {name}\n".encode(encoding)
-        for name in ("fit", "café")
-        for encoding in ("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
-    },
 }
 
 
 @pytest.mark.parametrize("data", REFUSED.values(), ids=list(REFUSED))
 def test_what_is_not_text_is_refused_with_a_remedy(data):
-    with pytest.raises(UserError, match=r"job.yaml is not a text file, or .* byte-order mark. Save it .* in UTF-8"):
+    with pytest.raises(UserError, match=r"job.yaml is not a text file. Save it .* in UTF-8"):
         to_text(data, "job.yaml", LIMIT)
 
 
@@ -73,3 +74,9 @@ def test_a_job_files_notes_start_with_its_encoding():
 def test_submit_prints_the_note(lab, flag, text):
     done = lab.run("submit", "--dry-run", "--image", "busybox", flag, lab.write("old", text.encode("cp1252")))
     assert "old is not Unicode, and is read as Windows-1252" in done.err
+
+
+def test_a_command_that_reads_the_config_prints_its_note(lab):
+    lab.config.write_bytes("# café\n".encode("cp1252"))
+    for command in ("history", "doctor"):
+        assert "config.toml is not Unicode, and is read as Windows-1252" in lab.run(command, code=None).err

@@ -3,9 +3,9 @@
 import pytest
 
 from jobtracker.config.model import Config
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.merge import merge
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs.access import Caller, authorize
 from jobtracker.jobs.resolve import resolve
 
@@ -39,7 +39,7 @@ SITE = {
 def authorized(user, job, **settings):
     """`job` is job keys or a manifest, and `settings` go over SITE."""
     config = Config.model_validate(merge(SITE, settings))
-    resolved = resolve(Draft.of()._replace(manifests=[job]) if "kind" in job else Draft.of(job), config, 0)
+    resolved = resolve(Draft(manifests=[job]) if "kind" in job else Draft(job), config, 0)
     return authorize(Caller.named(user), resolved.asked, resolved.spec, config)
 
 
@@ -156,7 +156,7 @@ def test_a_max_priority_of_0_is_a_limit_and_none_is_not(most, priority, is_allow
 
 
 def test_the_objects_that_come_with_a_manifest_need_their_kind_in_pod_fields():
-    draft = Draft.of()._replace(manifests=[manifest({}), {"kind": "ConfigMap", "metadata": {"name": "settings"}}])
+    draft = Draft(manifests=[manifest({}), {"kind": "ConfigMap", "metadata": {"name": "settings"}}])
     closed, opened = (
         Config.model_validate({"access": {"pod_fields": kinds}}) for kinds in (["Service"], ["ConfigMap"])
     )

@@ -13,7 +13,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.formats.jobfile import read_jobs
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import first_attempt, prepare, reauthorize
+from jobtracker.jobs.preparation import first_attempt, prepare, reauthorize
 
 USER = Caller("games")
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

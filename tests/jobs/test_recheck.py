@@ -6,10 +6,10 @@ import pytest
 
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError
 from jobtracker.domain.merge import merge
 from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs.access import Caller, authorize
 from jobtracker.jobs.recheck import check_may_start, submitter_of, with_todays_pod, with_uid, without_uid
 from jobtracker.jobs.resolve import resolve
@@ -35,7 +35,7 @@ def site(*changes):
 
 
 def submitted(config, caller=ANN):
-    draft = Draft.of()
+    draft = Draft()
     spec, asked, _ = resolve(draft, config, 0)
     return ev.Submitted("uid", caller.name, authorize(caller, asked, spec, config), with_uid(draft.request, caller))
 

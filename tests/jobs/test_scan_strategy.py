@@ -2,14 +2,14 @@ from itertools import combinations
 
 import pytest
 
-from jobtracker.jobs.scans.strategy import FAIL, PASS, next_trials, result_of
+from jobtracker.jobs.scans.strategy import FAIL, PASS, next_trials, result_of_node
 
 
 def scan(count, bad):
     nodes, trials = [f"n{index}" for index in range(count)], []
     while more := next_trials(nodes, trials, in_pairs=True):
-        trials += [trial._replace(verdict=FAIL if bad & set(trial.nodes) else PASS) for trial in more]
-    return {node: result_of(node, trials)["result"] for node in nodes}
+        trials += [trial._replace(result=FAIL if bad & set(trial.nodes) else PASS) for trial in more]
+    return {node: result_of_node(node, trials)["result"] for node in nodes}
 
 
 @pytest.mark.parametrize("count", [4, 5, 8])

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, failure
+from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import JobId
-from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import DAY, GIB, HOUR
 from jobtracker.files.home import Home
-from jobtracker.queries.conditions import JobQuery
 from jobtracker.queries.history import History
 from jobtracker.queries.report import report
 from jobtracker.queries.view import StoreView
@@ -123,6 +122,7 @@ def figures(rows):
 @settings(max_examples=80)
 @example(jobs=[ONLY_A_WAIT], period=[START + HOUR, START + 2 * HOUR])
 @given(st.lists(JOBS, min_size=1, max_size=8), st.tuples(MOMENTS, MOMENTS).map(sorted))
+@pytest.mark.slow
 def test_report_and_as_of(monkeypatch, few, jobs, period):
     monkeypatch.setattr("jobtracker.queries.report._FEW_ATTEMPTS", few)
     since, until = period
@@ -130,7 +130,7 @@ def test_report_and_as_of(monkeypatch, few, jobs, period):
         write(source.home, jobs)
 
         def reported(by, since=since, until=until):
-            rows = report(source, by, {"since": [format_utc(since)], "until": [format_utc(until)]}, {}, NOW)
+            rows = report(source, by, JobFilter(since=since, until=until), {}, NOW)
             return {row[by]: row for row in rows}
 
         for by in ("user", "account"):
@@ -144,7 +144,7 @@ def test_report_and_as_of(monkeypatch, few, jobs, period):
             assert sum(row[name] for part in parts for row in part.values()) == pytest.approx(whole["job"][name])
 
         at = min(since, NOW)
-        then = map(json.loads, History(source, JobQuery({"as_of": [format_utc(at)]}, NOW)).lines())
+        then = map(json.loads, History(source, JobFilter(), NOW, as_of=at).lines())
         assert {f"job/{job['id']}": (job["state"], job["attempt_count"], job["elapsed_seconds"]) for job in then} == {
             stream: (job["state"], len(job["runs"]), sum(run["end"] - run["start"] for run in job["runs"]) / 1000)
             for stream, job in naive_replay(source, at).items()

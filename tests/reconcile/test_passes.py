@@ -35,7 +35,7 @@ def test_a_pass_that_runs_out_of_rounds_asks_for_another_at_once(lab, monkeypatc
 def test_a_pass_that_cannot_open_the_cluster_says_why_and_when_it_will_try_again(lab):
     job, before = lab.submit("--image", "busybox", "true"), clock()
     result = result_of_a_pass(lab)
-    assert result.problem == lab.job(job)["message"] == lab.home.last_beat()["problem"]
+    assert result.problem == lab.job(job)["message"] == lab.home.last_heartbeat()["problem"]
     assert lab.job(job)["reason"] == "ClusterUnreachable" and result.due_at > before
 
 

@@ -19,14 +19,15 @@ from jobtracker.backends.registry import BACKENDS
 from jobtracker.config.model import Config
 from jobtracker.domain import decide
 from jobtracker.domain import events as ev
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.facts import SUCCESS, PodState
 from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.states import JobId, State
 from jobtracker.files.home import Home
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import Commands, prepare
+from jobtracker.jobs.commands import Commands
+from jobtracker.jobs.preparation import prepare
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.reconciler import Reconciler
 from jobtracker.store import maintenance, writer
@@ -118,7 +119,7 @@ class Tracked(RuleBasedStateMachine):
     @rule(retries=st.integers(0, 2), limited=st.booleans(), volume=st.booleans())
     def submit(self, retries, limited, volume):
         keys = {"image": "any", "retries": retries, "time": "20s" if limited else 0, "volumes": ["work"] * volume}
-        draft = Draft.of(keys)
+        draft = Draft(keys)
         self.ids.append(JobId.parse(self.commands.submit([draft], [prepare(draft, CONFIG, OWNER, self.now)]).ids[0]))
 
     @rule(verbs=st.sampled_from(["cancel", "suspend", "resume", "suspend resume"]), which=ANY)

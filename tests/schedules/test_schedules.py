@@ -6,9 +6,9 @@ from freezegun import freeze_time
 
 from jobtracker.client.connection import Connection
 from jobtracker.config.model import Config
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
-from jobtracker.formats.draft import Draft
 from jobtracker.schedules.cron import Cron, from_kubernetes
 from jobtracker.schedules.ticker import Ticker
 from tests.support.lab import eventually
@@ -35,13 +35,15 @@ def frozen_at(time):
 
 def add_hourly(**options):
     with frozen_at("00:10"), closing(Connection()) as connection:
-        connection.writer.add_schedule("s", {"cron": "@hourly"} | options, "UTC", Draft.of({"command": ["true"]}))
+        connection.schedules.add_schedule(
+            {"name": "s", "options": {"cron": "@hourly"} | options, "draft": Draft({"command": ["true"]})}
+        )
 
 
 def states_after_passes(lab, *times):
     for time in times:
         with frozen_at(time), closing(Connection()) as connection:
-            Ticker(connection.store).run(Config(), clock())
+            Ticker(connection.context.own_store()).run(Config(), clock())
     return [job["state"] for job in lab.json("history")]
 
 

@@ -1,8 +1,8 @@
 from contextlib import closing
 
 from jobtracker.client.connection import Connection
+from jobtracker.domain.draft import Draft
 from jobtracker.files.home import Home
-from jobtracker.formats.draft import Draft
 from jobtracker.service.doctor import examine
 from jobtracker.store import filesystem
 
@@ -23,4 +23,12 @@ def test_a_store_on_nfs_is_noticed(lab, monkeypatch):
     found = [one.status for home in homes for one in examine(home, None) if one.check == "filesystem"]
     assert found == ["fail", "ok", "ok"]
     with closing(Connection(homes[0].root)) as connection:
-        assert "is on nfs4" in connection.writer.submit([Draft.of({"command": ["true"]})])["warning"]
+        assert "is on nfs4" in connection.jobs.submit_drafts({"drafts": [Draft({"command": ["true"]})]})["warning"]
+
+
+def test_a_cause_with_a_full_stop_in_it_is_kept_apart_from_the_remedy(lab):
+    home = Home(lab.folder / "Dr. Who")
+    home.create()
+    home.database.write_bytes(b"not a database" * 100)
+    (found,) = (one for one in examine(home, None) if one.check == "store")
+    assert "Dr. Who" in found.detail and found.remedy.startswith("Restore it from a backup")

@@ -10,18 +10,20 @@ import pytest
 from jobtracker.config.model import Config, load_config
 from jobtracker.daemon.intake import drafts_of
 from jobtracker.domain import events as ev
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.merge import merge
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import HOUR
 from jobtracker.files.home import Home, clock, user_name
-from jobtracker.formats.draft import Draft
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import objection_to_start
+from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.reconcile.admission import Admitter
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.service import tokens
-from jobtracker.service.jobs import Writer
+from jobtracker.service.context import Context
+from jobtracker.service.jobs import JobService
+from jobtracker.service.schedules import ScheduleService
 from jobtracker.store.writer import Store
 from tests.support.lab import PROJECT
 
@@ -36,6 +38,20 @@ SETTINGS = {
 }
 
 
+class Services(JobService, ScheduleService, tokens.TokenService):
+    def submit(self, *drafts):
+        return self.submit_drafts({"drafts": list(drafts)})
+
+    def rerun(self, job_id):
+        return self.rerun_job(JobId.parse(job_id), {})
+
+    def add_hourly(self, keys=None, **options):
+        self.add_schedule({"name": "hourly", "options": {"cron": "@hourly"} | options, "draft": Draft(keys or {})})
+
+    def hourly(self):
+        return self.list_schedules()["schedules"][0]
+
+
 class Site:
     """A shared store with no daemon, so that a test can change the config and the accounts between two steps."""
 
@@ -48,10 +64,13 @@ class Site:
         self.config = Config.model_validate(self.settings)
 
     def by(self, user):
-        return Writer(self.store.home, lambda: nullcontext(self.store), self.config, Caller.named(user))
+        caller = user if isinstance(user, Caller) else Caller.named(user)
+        return Services(
+            Context(self.store.home, config=self.config, caller=caller, lend_store=lambda: nullcontext(self.store))
+        )
 
     def submit(self, user, **keys):
-        return self.by(user).submit([Draft.of(keys)])["ids"][0]
+        return self.by(user).submit(Draft(keys))["ids"][0]
 
     def job(self, job_id):
         return self.store.load(JobId.parse(job_id))
@@ -102,17 +121,17 @@ def test_a_job_that_has_lost_a_right_is_held_and_the_next_takes_its_room(site, c
     assert cause in site.job(job).hold_note
     for user in (ANN, ADMIN):
         with pytest.raises(DeniedError, match=cause):
-            site.by(user).change("resume", [job], {})
+            site.by(user).resume_jobs({"ids": [job]})
     site.settings = {}
     site.configure(**SETTINGS)
-    site.by(ANN).change("resume", [job], {})
+    site.by(ANN).resume_jobs({"ids": [job]})
     site.admit()
     assert site.job(job).live
 
 
 def test_a_change_that_takes_no_right_away_holds_nothing_and_an_array_is_judged_once(site):
     manifest = {"kind": "Job", "spec": {"template": {"spec": {"containers": [{"name": "fit", "image": "fit"}]}}}}
-    site.by(ANN).submit([Draft.of()._replace(manifests=[manifest], flags={"profile": "node"})])
+    site.by(ANN).submit(Draft(manifests=[manifest], flags={"profile": "node"}))
     site.submit(PORTAL, profile="node", array="0-49")
     changed = {"image": "other", "cpus": 2, "node_selector": {"pool": "new"}, "metadata": {"labels": {"cost": "a"}}}
     site.configure(defaults=changed, volume={"data": {"mount": "/mnt"}})
@@ -130,45 +149,45 @@ def test_a_request_that_cannot_be_judged_holds_only_its_own_job(site):
 
 def test_a_rerun_and_a_tick_keep_the_program_and_get_todays_pod(site):
     job = site.submit(ANN, profile="node")
-    site.by(ANN).add_schedule("hourly", {"cron": "@hourly"}, "UTC", Draft.of({"profile": "node"}))
+    site.by(ANN).add_hourly({"profile": "node"})
     site.configure(defaults={"image": "other", "pod": {"hostUsers": False}}, profile={"node": {"pod": None}})
-    assert "follow the site's settings" in site.by(ANN).rerun(job, failed_only=False)["notes"][0]
+    assert "follow the site's settings" in site.by(ANN).rerun(job)["notes"][0]
     Ticker(site.store).run(site.config, clock() + HOUR)
     assert [(spec.image, spec.pod) for spec in (site.job("2").spec, site.job("3").spec)] == [
         ("busybox", {"hostUsers": False})
     ] * 2
     site.configure(profile={"node": None})
     with pytest.raises(UserError, match="'node' is not in the config"):
-        site.by(ANN).rerun(job, failed_only=False)
+        site.by(ANN).rerun(job)
 
 
 def test_an_admins_rerun_stays_the_users(site):
     site.configure(access={"run_as_submitter": True, "profiles": {"node": [ANN]}})
     job = site.submit(ANN, profile="node")
     for admin in (ADMIN, user_name()):
-        again = site.job(site.by(admin).rerun(job, failed_only=False)["ids"][0])
+        again = site.job(site.by(admin).rerun(job)["ids"][0])
         assert (again.user, again.spec.pod["securityContext"]["runAsUser"]) == (ANN, pwd.getpwnam(ANN).pw_uid)
     site.configure(access={"profiles": {"node": [ADMIN]}})
     with pytest.raises(DeniedError, match="The profile node is limited"):
-        site.by(ADMIN).rerun(job, failed_only=False)
+        site.by(ADMIN).rerun(job)
 
 
 @pytest.mark.parametrize("name_is_reused", [False, True])
 def test_a_removed_account_loses_its_tokens_jobs_and_schedules(site, accounts, name_is_reused):
-    made = [site.by(by).create_token(user, None, None) for by, user in ((ANN, ANN), (ADMIN, ANN), (ADMIN, PORTAL))]
+    made = [site.by(by).create_token({"user": user}) for by, user in ((ANN, ANN), (ADMIN, ANN), (ADMIN, PORTAL))]
     held, waiting, portals = site.submit(ANN, hold=True), site.submit(ANN), site.submit(PORTAL)
-    site.by(ANN).add_schedule("hourly", {"cron": "@hourly"}, "UTC", Draft.of())
+    site.by(ANN).add_hourly()
     assert [tokens.user_of(site.store.db, one["token"], 0) for one in made] == [ANN, ANN, PORTAL]
     del accounts[ANN]
     accounts |= {ANN: accounts["man"]} if name_is_reused else {}
     assert [tokens.user_of(site.store.db, one["token"], 0) for one in made] == [None, None, PORTAL]
-    for call in (lambda desk: desk.change("resume", [held], {}), lambda desk: desk.rerun(held, failed_only=False)):
+    for call in (lambda by: by.resume_jobs({"ids": [held]}), lambda by: by.rerun(held)):
         with pytest.raises(DeniedError, match="has been removed"):
             call(site.by(ADMIN))
     Ticker(site.store).run(site.config, clock() + HOUR)
     site.admit()
     assert (site.job(waiting).state, site.job(portals).live) == ("SUSPENDED", True)
-    assert "has been removed" in site.by(ADMIN).schedules()[0]["skipped"]
+    assert "has been removed" in site.by(ADMIN).hourly()["skipped"]
 
 
 def test_a_token_that_is_bound_to_no_uid_works_until_its_makers_account_is_removed(site, accounts):
@@ -182,9 +201,7 @@ def test_a_token_that_is_bound_to_no_uid_works_until_its_makers_account_is_remov
 
 def test_the_jobs_of_a_private_store_start_under_an_account_of_another_name(site):
     site.configure(access=None)
-    Writer(site.store.home, lambda: nullcontext(site.store), site.config, Caller("before", is_owner=True)).submit(
-        [Draft.of({"pod": {"hostNetwork": True}})]
-    )
+    site.submit(Caller("before", is_owner=True), pod={"hostNetwork": True})
     site.admit()
     assert site.job("1").live
 
@@ -192,10 +209,10 @@ def test_the_jobs_of_a_private_store_start_under_an_account_of_another_name(site
 @pytest.mark.parametrize("held_by_user", [False, True])
 def test_only_an_admin_resumes_what_an_admin_suspended_or_paused(site, held_by_user):
     job = site.submit(ANN, hold=held_by_user)
-    site.by(ANN).add_schedule("hourly", {"cron": "@hourly", "paused": held_by_user}, "UTC", Draft.of())
+    site.by(ANN).add_hourly(paused=held_by_user)
     for stop, go in (
-        (lambda desk: desk.change("suspend", [job], {}), lambda desk: desk.change("resume", [job], {})),
-        (lambda desk: desk.change_schedule("hourly", "pause"), lambda desk: desk.change_schedule("hourly", "resume")),
+        (lambda by: by.suspend_jobs({"ids": [job]}), lambda by: by.resume_jobs({"ids": [job]})),
+        (lambda by: by.change_schedule("hourly", "pause"), lambda by: by.change_schedule("hourly", "resume")),
     ):
         stop(site.by(ADMIN))
         stop(site.by(ANN))
@@ -204,7 +221,7 @@ def test_only_an_admin_resumes_what_an_admin_suspended_or_paused(site, held_by_u
         go(site.by(ADMIN))
         stop(site.by(ANN))
         go(site.by(ANN))
-    assert (site.job(job).state, site.by(ANN).schedules()[0]["paused"]) == ("PENDING", False)
+    assert (site.job(job).state, site.by(ANN).hourly()["paused"]) == ("PENDING", False)
 
 
 def test_a_parameter_can_be_locked_or_given_a_pattern(site):
@@ -227,7 +244,7 @@ def test_only_the_facilitys_queue_reaches_its_portal_and_it_cannot_loosen_a_pod(
     message = json.loads((PROJECT / "examples/facility/message.json").read_text())
 
     def take(**keys):
-        return site.by("intake").submit(drafts_of(json.dumps(message | keys).encode(), None, site.config.intake))
+        return site.by("intake").submit(*drafts_of(json.dumps(message | keys).encode(), None, site.config.intake))
 
     with pytest.raises(DeniedError, match="The receiver portal is limited to intake"):
         site.submit(ANN, image="busybox", notify="portal", params={"reduction": "90210"})

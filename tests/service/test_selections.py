@@ -6,7 +6,7 @@ import pytest
 import urllib3
 
 from jobtracker import Tracker, TrackerError
-from jobtracker.queries.conditions import FILTERS
+from jobtracker.domain.filters import FILTERS
 
 HELD = {"command": ["true"], "hold": True}
 EMPTY = [
@@ -38,6 +38,7 @@ def test_an_empty_value_is_refused_by_every_command(lab):
     assert lab.events() == before
 
 
+@pytest.mark.slow
 def test_an_empty_value_is_refused_over_http_and_in_python(head_node):
     head_node.daemon()
     head_node.submit_keys(HELD)
@@ -72,6 +73,7 @@ def test_ids_and_the_jobs_filter_must_both_hold(lab):
     assert [job["id"] for job in lab.json("history", "3_0", "1", "-j", "3")] == ["3_0"]
 
 
+@pytest.mark.slow
 def test_a_table_without_a_limit_is_whole_through_a_daemon(head_node):
     head_node.daemon()
     for count in (10_000, 2):

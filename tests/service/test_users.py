@@ -48,8 +48,7 @@ def test_ones_ten_thousand_tasks_do_not_starve_anothers_single_job(head_node, us
     head_node.ended(f"{array}_0")
     single = bob.submit(*IMAGE, "true")
     assert head_node.outcome(single)[0] == "SUCCEEDED"
-    with head_node.reader() as reader:
-        log = [(event["stream"], event["type"]) for event in reader.events(None, 0, 100_000)]
+    log = [(event["stream"], event["type"]) for event in head_node.event_log()]
     submitted, admitted = (log.index((f"job/{single}", kind)) for kind in ("Submitted", "AttemptPlanned"))
     assert [stream for stream, kind in log[submitted:admitted] if kind == "AttemptPlanned"] == []
 

@@ -5,17 +5,15 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from jobtracker.config.files import ConfigFile
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import TrackerError
 from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.metrics import Metrics
-from jobtracker.service.history import Reader
+from jobtracker.service.history import HistoryService
 from jobtracker.store import connection
 from jobtracker.store.writer import Store
 from tests.support.lab import PROJECT
@@ -66,10 +64,10 @@ def test_an_unusable_sqlite_is_refused_by_name(lab, monkeypatch, lack):
 def test_history_and_top_do_not_read_older_jobs(lab):
     def steps():
         taken = []
-        with closing(StoreView(lab.home)) as source:
-            source.db.set_progress_handler(lambda: taken.append(1), 10)
-            reader = Reader(source, ConfigFile(None, "", {}))
-            assert len(reader.summaries({"limit": ["3"]})) == 3 and len(reader.top()["jobs"]) == 1
+        with lab.context() as context:
+            context.view.db.set_progress_handler(lambda: taken.append(1), 10)
+            history = HistoryService(context)
+            assert len(history.summarize_jobs({"limit": 3})["jobs"]) == 3 and len(history.usage_now()["jobs"]) == 1
         return len(taken)
 
     lab.sh("true")
@@ -86,7 +84,7 @@ def test_metrics_count_the_tasks_of_an_array(lab):
 
 def test_a_filter_may_have_more_values_than_an_old_sqlite_can_bind(lab):
     record(lab, {}, {})
-    with closing(StoreView(lab.home)) as source:
-        source.db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
-        counts = Reader(source, ConfigFile(None, "", {})).counts({"id": list(map(str, range(2, 2000)))})
+    with lab.context() as context:
+        context.view.db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        counts = HistoryService(context).count_jobs({"id": list(map(str, range(2, 2000)))})
     assert counts == {"SUCCEEDED": 1}

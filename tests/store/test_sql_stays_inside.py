@@ -11,7 +11,6 @@ PACKAGE = PROJECT / "jobtracker"
 MAY_HOLD_SQL = {
     "store",
     "queries",
-    "service",
 }
 SQL = re.compile(r"\b(SELECT|INSERT (OR \w+ )?INTO|UPDATE \w+ SET|DELETE FROM|PRAGMA|FROM (events|jobs|attempts))\b")
 RUNS_SQL = {"execute", "executemany", "executescript", "exec_driver_sql"}

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import Ledger
-from jobtracker.config.files import ConfigFile
 from jobtracker.domain.merge import merge
+from jobtracker.domain.states import JobId
 from jobtracker.files.home import Home
-from jobtracker.queries.view import StoreView
-from jobtracker.service.history import Reader
+from jobtracker.service.context import Context
+from jobtracker.service.history import HistoryService
 from tests.support.forked import run_forked
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -129,17 +129,22 @@ class Lab:
     def settle(self):
         return self.run("reconcile", "--until-idle")
 
-    def reader(self):
+    def context(self):
         """For polling, where starting a process each time would be slow."""
-        return closing(Reader(StoreView(self.home), ConfigFile(None, "", {})))
+        return closing(Context(self.home))
 
     def job(self, job_id):
-        with self.reader() as reader:
-            return reader.job(job_id)
+        with self.context() as context:
+            return HistoryService(context).show_job(JobId.parse(job_id))
+
+    def event_log(self, job_id=None):
+        with self.context() as context:
+            return HistoryService(context).list_events({"limit": 100_000} | ({"job": job_id} if job_id else {}))[
+                "events"
+            ]
 
     def events(self, job_id=None):
-        with self.reader() as reader:
-            return [event["type"] for event in reader.events(job_id, 0, 100_000)]
+        return [event["type"] for event in self.event_log(job_id)]
 
     def log(self, job_id, *options):
         return self.run("logs", job_id, *options).out

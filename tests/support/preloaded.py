@@ -6,9 +6,9 @@ from importlib import import_module
 from jobtracker.config.model import Config
 from jobtracker.formats.keys import JobKeys
 
-for (
-    name
-) in "cli backends.kubernetes.backend service.nodes reconcile.command_passes formats.jobfile client.http".split():
+MODULES = "cli backends.kubernetes.backend formats.jobfile reconcile.command_passes service.jobs service.nodes"
+
+for name in MODULES.split():
     import_module(f"jobtracker.{name}")
 Config.model_rebuild()
 JobKeys.model_rebuild()

@@ -27,6 +27,7 @@ def call(head_node):
     return call
 
 
+@pytest.mark.slow
 def test_every_route_needs_a_token_that_is_stored_hashed_and_can_be_revoked(head_node, call):
     for path, operations in json.loads((PROJECT / "schema/openapi.json").read_text())["paths"].items():
         for method in operations:
@@ -90,6 +91,7 @@ def test_fifty_clients_submit_ten_thousand_jobs_and_none_is_lost(head_node, call
 
 
 @pytest.mark.parametrize("way", ["store", "socket", "url"])
+@pytest.mark.slow
 def test_the_python_api_is_the_same_over_a_store_or_a_daemon(request, head_node, way):
     where = {"home": head_node.home.root}
     if way != "store":
@@ -113,6 +115,7 @@ def test_the_python_api_is_the_same_over_a_store_or_a_daemon(request, head_node,
             tracker.submit(["true"], tiem="1h")
 
 
+@pytest.mark.slow
 def test_commands_print_the_same_through_a_daemon(head_node, call):
     head_node.run("run", "--array", "1-2", "--", "sh", "-c", "echo hi; exit 1", code=1)
     eventually(lambda: head_node.events().count("Reaped") == 2)
@@ -130,6 +133,7 @@ def test_commands_print_the_same_through_a_daemon(head_node, call):
 
 
 @pytest.mark.needs("openssl")
+@pytest.mark.slow
 def test_the_port_can_use_tls(head_node):
     write_credentials(head_node.folder, 0, "unused")
     head_node.configure(
@@ -149,6 +153,7 @@ def check_with_promtool(text):
 
 
 @pytest.mark.needs("promtool")
+@pytest.mark.slow
 def test_the_daemons_metrics_and_health(head_node, call):
     head_node.run("run", "--array", "1-2", "false", code=1)
     head_node.sh("true", "--begin", "tomorrow")
@@ -161,6 +166,7 @@ def test_the_daemons_metrics_and_health(head_node, call):
 
 
 @pytest.mark.needs("promtool")
+@pytest.mark.slow
 def test_passes_from_cron_keep_a_metrics_file(lab):
     lab.configure(server={"metrics_file": lab.folder / "jobtracker.prom"}, notify={"down": {"url": "unknown://"}})
     for _ in range(2):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.lab import PATIENCE
 from tests.support.past import record
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = [pytest.mark.needs("chromium"), pytest.mark.slow]
 MARKUP = "<script>document.title='owned'</script><img src=x onerror=alert(1)>"
 expect.set_options(timeout=PATIENCE * 1000)
 

@@ -52,7 +52,7 @@ class KubernetesBackend:
     """`Backend` documents the methods.
 
     With `wake`, as in the daemon, it watches the cluster, follows logs, and calls that on each change. Without, each
-    `refresh` lists the cluster and each `tend` polls the logs.
+    `refresh` lists the cluster and each `sync_running` polls the logs.
     """
 
     def __init__(
@@ -146,7 +146,7 @@ class KubernetesBackend:
         # Kubernetes would replace a manifest's pods, so its Job is suspended, which deletes them and their logs.
         by_suspending = job.spec.is_native_job and observations[0].job is not None and not observations[0].is_gated
         if by_suspending and not self._wake:
-            self.tend(job)
+            self.sync_running(job)
         if not by_suspending:
             # Pods with no node go first, or they would take the nodes that the others give up.
             for pod in sorted(unended, key=lambda pod: "nodeName" in pod["spec"]):
@@ -162,7 +162,7 @@ class KubernetesBackend:
             # With no watch, the cache would not show the effect.
             self._read_again(job)
 
-    def tend(self, job: Job) -> None:
+    def sync_running(self, job: Job) -> None:
         with _refusals_as_waits():
             self._output.keep_up(job, self._pods_by_name(job), follow=self._wake is not None)
 
@@ -242,7 +242,7 @@ class KubernetesBackend:
                 if error.wait.reason not in (Reason.QUOTA, Reason.REJECTED, Reason.FORBIDDEN):
                     raise
             with suppress(BlockedError):
-                self.tend(job)
+                self.sync_running(job)
         with _refusals_as_waits():
             return self.api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
 

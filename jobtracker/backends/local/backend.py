@@ -116,7 +116,7 @@ class LocalBackend:
                 ledger.stop_sent.touch()
                 processes.signal_all([entries["supervisor"]], CHECK_FILES)
 
-    def tend(self, job: Job) -> None:
+    def sync_running(self, job: Job) -> None:
         """The supervisor writes the log. This only passes on a time limit whose change did not reach the ledger."""
         ledger = self._ledger(job)
         if ledger.changed_limit(job.spec.time) != job.time_limit:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.job import Job
-from jobtracker.domain.json import Json
 from jobtracker.domain.policy import Policy
+from jobtracker.domain.requests.nodes import FAIL, PASS, NodeResult, ScanStatus
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
-from jobtracker.jobs.commands import cancel_within, new_uid
-from jobtracker.jobs.scans.strategy import FAIL, PASS, Trial, next_trials, result_of, verdict_of
-from jobtracker.store import replay
+from jobtracker.jobs.commands import cancel_within
+from jobtracker.jobs.scans.strategy import Trial, next_trials, result_of_job, result_of_node
+from jobtracker.jobs.submission import new_uid
+from jobtracker.store import replay, streams
 from jobtracker.store.writer import Store, Transaction
 
 
@@ -22,13 +23,13 @@ class Scan(NamedTuple):
     trials: list[Trial]
     unfinished: list[Job]
     cancelled: bool
-    results: tuple[Json, ...] | None
+    results: tuple[NodeResult, ...] | None
 
     @property
     def stream(self) -> str:
         return f"scan/{self.number}"
 
-    def status(self) -> Json:
+    def status(self) -> ScanStatus:
         return {
             "id": str(self.number),
             "check": self.started.check,
@@ -39,7 +40,8 @@ class Scan(NamedTuple):
 
 
 def begin(transaction: Transaction, started: ev.ScanStarted) -> int:
-    number = max(map(int, replay.stream_names(transaction.store.db, "scan")), default=0) + 1
+    """Record a new scan, and return its number. The next pass submits its jobs."""
+    number = max(map(int, streams.stream_names(transaction.store.db, "scan")), default=0) + 1
     transaction.append_to(f"scan/{number}", started)
     return number
 
@@ -49,7 +51,7 @@ def load(store: Store, number: int) -> Scan:
     if not events:
         raise NotFoundError(f"There is no scan {number}. `jobtracker scan CHECK` starts one.")
     jobs = {event: store.load(JobId(event.job)) for event in events if isinstance(event, ev.ScanJobSubmitted)}
-    trials = [Trial(one.nodes, one.judges, one.job, verdict_of(job), _explanation(job)) for one, job in jobs.items()]
+    trials = [Trial(one.nodes, one.judges, one.job, result_of_job(job), _explanation(job)) for one, job in jobs.items()]
     results = next((event.results for event in events if isinstance(event, ev.ScanEnded)), None)
     unfinished = [job for job in jobs.values() if job.outcome is None]
     return Scan(number, events[0], trials, unfinished, ev.ScanCancelled() in events, results)
@@ -62,6 +64,8 @@ def cancel(transaction: Transaction, number: int) -> None:
 
 
 class Scanner:
+    """Submits each scan's next jobs, cancels those that are overdue, and records its results."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._newest = 0
@@ -70,7 +74,7 @@ class Scanner:
     def run(self, policy: Policy, now: Millis) -> bool:
         """Returns whether anything was recorded."""
         store, moved = self._store, False
-        while last := replay.read_last(store.db, f"scan/{self._newest + 1}"):
+        while last := streams.read_last(store.db, f"scan/{self._newest + 1}"):
             self._newest += 1
             if not isinstance(last.event, ev.ScanEnded):
                 self.under_way.add(self._newest)
@@ -116,7 +120,7 @@ def _advance(transaction: Transaction, scan: Scan, policy: Policy) -> None:
         transaction.append_to(scan.stream, ev.ScanJobSubmitted(number, trial.nodes, trial.judges))
     if trials or scan.unfinished:
         return
-    results = [result_of(node, scan.trials) for node in started.nodes]
+    results = [result_of_node(node, scan.trials) for node in started.nodes]
     for found in results:
         if found["result"] in (PASS, FAIL):
             transaction.append_to(

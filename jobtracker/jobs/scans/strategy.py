@@ -6,26 +6,26 @@ from itertools import combinations
 from typing import NamedTuple
 
 from jobtracker.domain.job import Job
-from jobtracker.domain.json import Json
+from jobtracker.domain.requests.nodes import FAIL, PASS, UNCHECKED, NodeResult
 from jobtracker.domain.states import Reason, State
 
-PASS, FAIL, SKIPPED, UNCHECKED = "pass", "fail", "skipped", "unchecked"
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.REPORTED, Reason.OUT_OF_MEMORY, Reason.STALLED, Reason.TIME_LIMIT)
 _COMMAND_MISSING = (126, 127)
 _MOST_PARTNERS = 3
 
 
 class Trial(NamedTuple):
-    """One check job. With `judges`, its outcome is that node's alone. `verdict` is None until it has ended."""
+    """One check job. Its `result` is None until it has ended, and with `judges`, counts for that node alone."""
 
     nodes: tuple[str, ...]
     judges: str | None = None
     job: int = 0
-    verdict: str | None = None
+    result: str | None = None
     message: str | None = None
 
 
-def verdict_of(job: Job) -> str | None:
+def result_of_job(job: Job) -> str | None:
+    """A job that could not run its check says nothing about the node."""
     outcome = job.outcome
     if outcome is None:
         return None
@@ -35,12 +35,13 @@ def verdict_of(job: Job) -> str | None:
 
 
 def next_trials(nodes: Sequence[str], trials: Sequence[Trial], *, in_pairs: bool) -> list[Trial]:
+    """The jobs to submit now. In pairs, each node of a pair that failed is tried again with one that has passed."""
     if not in_pairs:
         return [] if trials else [Trial((node,), node) for node in nodes]
     if not trials:
         return [Trial(pair) for pair in zip(nodes[::2], nodes[1::2], strict=False)]
-    busy = {node for trial in trials if trial.verdict is None for node in trial.nodes}
-    passed = {node for trial in trials if trial.verdict == PASS for node in trial.nodes}
+    busy = {node for trial in trials if trial.result is None for node in trial.nodes}
+    passed = {node for trial in trials if trial.result == PASS for node in trial.nodes}
     if not passed:
         return [] if busy else list(_new_pairs(nodes, trials))
     settled = passed | busy | {trial.judges for trial in trials}
@@ -49,8 +50,8 @@ def next_trials(nodes: Sequence[str], trials: Sequence[Trial], *, in_pairs: bool
 
 
 def _new_pairs(nodes: Sequence[str], trials: Sequence[Trial]) -> Iterator[Trial]:
-    """Every pair so far may have held one bad node. If none could even run, another round would not either."""
-    if not any(trial.verdict == FAIL for trial in trials):
+    """No pair has passed, but each may have held just one bad node, so try others: unless none could even run."""
+    if not any(trial.result == FAIL for trial in trials):
         return
     tried, tries = (
         {frozenset(trial.nodes) for trial in trials},
@@ -63,17 +64,17 @@ def _new_pairs(nodes: Sequence[str], trials: Sequence[Trial]) -> Iterator[Trial]
             yield Trial(pair)
 
 
-def result_of(node: str, trials: Sequence[Trial]) -> Json:
+def result_of_node(node: str, trials: Sequence[Trial]) -> NodeResult:
     own = [trial for trial in trials if node in trial.nodes]
-    decisive = next((trial for trial in own if trial.verdict == PASS or trial.judges == node), None)
-    trial = decisive or next((trial for trial in own if trial.verdict == FAIL), own[-1] if own else None)
+    decisive = next((trial for trial in own if trial.result == PASS or trial.judges == node), None)
+    trial = decisive or next((trial for trial in own if trial.result == FAIL), own[-1] if own else None)
     if trial is None:
-        return result(node, UNCHECKED, "there was no node to pair it with")
-    if decisive is None and trial.verdict == FAIL:
+        return node_result(node, UNCHECKED, "there was no node to pair it with")
+    if decisive is None and trial.result == FAIL:
         message = f"{' and '.join(trial.nodes)} failed together, and neither could be tried with a good node"
-        return result(node, UNCHECKED, message, trial.job) | {"suspect": True}
-    return result(node, trial.verdict or UNCHECKED, trial.message, trial.job)
+        return {**node_result(node, UNCHECKED, message, trial.job), "suspect": True}
+    return node_result(node, trial.result or UNCHECKED, trial.message, trial.job)
 
 
-def result(node: str, verdict: str, message: str | None, job: int | None = None) -> Json:
-    return {"node": node, "result": verdict, "job": job and str(job), "message": message}
+def node_result(node: str, result: str, message: str | None, job: int | None = None) -> NodeResult:
+    return {"node": node, "result": result, "job": str(job) if job else None, "message": message}

@@ -11,28 +11,33 @@ from typing import TYPE_CHECKING
 from jobtracker.config.files import read_config
 from jobtracker.config.model import Config, check_config
 from jobtracker.config.pipeline import Receiver
-from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError, plural
+from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
 from jobtracker.files.home import Home, clock
-from jobtracker.queries.health import QUIET_TOO_LONG, START_ONE, reconciler_warning
+from jobtracker.queries.health import (
+    QUIET_TOO_LONG,
+    START_ONE,
+    has_queued_cluster_jobs,
+    reconciler_warning,
+)
 from jobtracker.queries.view import StoreView
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
-from jobtracker.store import replay, worklist
+from jobtracker.store import lookups, replay
 from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
 
 if TYPE_CHECKING:
-    from jobtracker.client.http import Client
+    from jobtracker.client.http import HttpClient
 
 _LOW_DISK, _NO_DISK = GIB, 50 * MIB
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
-def examine_daemon(daemon: "Client") -> Iterator[Finding]:
+def examine_daemon(daemon: "HttpClient") -> Iterator[Finding]:
     try:
-        status = daemon.status()
+        status = daemon.implementing(HistoryRequests).status()
     except TrackerError as error:
         yield failure("daemon", error)
         return
@@ -51,6 +56,7 @@ def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
         file = read_config(config_name)
         config = check_config(file)
         yield Finding("config", OK, file.path or "none; the defaults apply")
+        yield from (Finding("config", WARN, text) for text in file.notes)
     except TrackerError as error:
         yield failure("config", error)
     yield from _secrets(config)
@@ -59,12 +65,11 @@ def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
     pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
     try:
         with closing(StoreView(home)) as view:
-            count = view.value("SELECT max(number) FROM submissions") or 0
+            count = lookups.last_number(view.db) if view.db else 0
             yield Finding("store", OK, f"{home.database}, {plural(count, 'submission')}")
             yield _reconciler(view)
-            history = replay.read_stream(view.db, worklist.STORE_STREAM) if view.db else []
-            pin = next((one.event.target for one in reversed(history) if isinstance(one.event, ev.ClusterPinned)), None)
-            needs_cluster |= bool(pin or view.rows("SELECT 1 FROM jobs WHERE lane LIKE '[\"kubernetes\"%' LIMIT 1"))
+            pin = replay.pinned_cluster(view.db) if view.db else None
+            needs_cluster |= bool(pin) or has_queued_cluster_jobs(view)
     except (TrackerError, sqlite3.Error) as error:
         yield failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
     yield from examine_cluster(config, pin, needed=needs_cluster)
@@ -76,6 +81,7 @@ def _secrets(config: Config) -> Iterator[Finding]:
         try:
             for value in values:
                 value.reveal()
+                yield from (Finding(name, WARN, text) for text in value.notes())
         except TrackerError as error:
             yield failure(name, error)
 
@@ -104,7 +110,7 @@ def _holds_secret(receiver: Receiver) -> bool:
 def _disk(home: Home) -> Iterator[Finding]:
     folder, kind = nearest_folder(home.root), filesystem_under(home.root)
     if warning := network_warning(home.root):
-        yield failure("filesystem", TrackerError(warning))
+        yield failure("filesystem", warning)
     elif not os.access(folder, os.W_OK):
         yield Finding("filesystem", FAIL, f"you may not write to {folder}", "Name another folder with --home.")
     else:
@@ -117,7 +123,7 @@ def _disk(home: Home) -> Iterator[Finding]:
 
 def _reconciler(view: StoreView) -> Finding:
     home, now = view.home, clock()
-    quiet = now - beat["at"] if (beat := home.last_beat()) else None
+    quiet = now - beat["at"] if (beat := home.last_heartbeat()) else None
     last = (
         "no pass has run"
         if quiet is None
@@ -126,5 +132,5 @@ def _reconciler(view: StoreView) -> Finding:
     if beat.get("problem") and quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", FAIL, f"it reports: {beat['problem']}", "Mend that where the reconciler runs.")
     if quiet is not None and quiet <= QUIET_TOO_LONG:
-        return Finding("reconciler", OK, f"{'a daemon is running; ' * home.daemon_is_listening()}{last}")
+        return Finding("reconciler", OK, f"a daemon is running; {last}" if home.daemon_is_listening() else last)
     return Finding("reconciler", FAIL if reconciler_warning(view, now) else WARN, last, START_ONE)

@@ -9,15 +9,15 @@ from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE, Permission, missing_verbs
 from jobtracker.backends.kubernetes.rendering import render
 from jobtracker.config.model import Config
+from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import container_named
 from jobtracker.domain.spec import LOCAL, MAIN
 from jobtracker.files.home import clock, user_name
-from jobtracker.formats.draft import Draft
 from jobtracker.formats.keys import Metadata
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import first_attempt
+from jobtracker.jobs.preparation import first_attempt
 from jobtracker.jobs.resolve import overlay, resolve
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding
 
@@ -76,7 +76,7 @@ def _job_object(trial: _Trial, config: Config, namespace: str) -> Json:
         update=trial.keys | {"volumes": tuple(plain), "profile": None, "metadata": metadata}
     )
     keys = {"command": ["true"]} | ({} if trial.has_image else {"image": _ANY_IMAGE})
-    spec = resolve(Draft.of(keys), config.model_copy(update={"defaults": layer}), clock()).spec
+    spec = resolve(Draft(keys), config.model_copy(update={"defaults": layer}), clock()).spec
     job = first_attempt(spec, Caller.named(user_name()), config)
     return render.job_object(job, spec.roles[0], namespace, config.pod_settings)
 

@@ -15,5 +15,4 @@ class Finding(NamedTuple):
 
 
 def failure(check: str, error: TrackerError) -> Finding:
-    cause, _, remedy = str(error).rpartition(". ")
-    return Finding(check, FAIL, cause or remedy, remedy if cause else None)
+    return Finding(check, FAIL, error.cause, error.remedy or "Correct that, and run `jobtracker doctor` again.")

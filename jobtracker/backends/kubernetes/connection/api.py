@@ -19,7 +19,6 @@ import urllib3
 
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.clock import ServerClock, elapsed_ms
-from jobtracker.backends.kubernetes.connection.kubeconfig import configured_namespace as configured_namespace
 from jobtracker.backends.kubernetes.connection.session import Login, Session
 from jobtracker.backends.kubernetes.connection.session import unreachable as unreachable
 from jobtracker.domain.facts import Wait

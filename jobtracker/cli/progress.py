@@ -1,0 +1,61 @@
+"""What a command needs while it waits: a progress bar, and Ctrl-C as something to ask about."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+
+_BAR_WIDTH = 30
+# A line that wraps cannot be drawn over.
+_LINE_WIDTH = 79
+
+
+class Progress:
+    """A bar on stderr, if that is a terminal. Close it before other output; the next `show` starts another."""
+
+    def __init__(self) -> None:
+        self._open = ExitStack()
+        self._bar: Any = None
+
+    def show(self, done: int, total: int, detail: str) -> None:
+        self._bar = self._bar or self._open.enter_context(
+            click.progressbar(
+                length=total,
+                hidden=not sys.stderr.isatty(),
+                file=sys.stderr,
+                width=_BAR_WIDTH,
+                bar_template="[%(bar)s] %(info)s",
+                info_sep=" ",
+                show_eta=False,
+                show_pos=True,
+                item_show_func=lambda text: text,
+                update_min_steps=0,
+            )
+        )
+        # A scan adds jobs as it goes, so a bar that was full can stop being so.
+        self._bar.length, self._bar.finished = total, False
+        room = _LINE_WIDTH - _BAR_WIDTH - len(f"[] {done}/{total} ")
+        self._bar.update(done - self._bar.pos, detail[:room])
+
+    def close(self) -> None:
+        self._open.close()
+        self._bar = None
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[Callable[[], bool]]:
+    """Yields a function that says whether Ctrl-C was pressed. A second press interrupts as usual."""
+    pressed = []
+
+    def on_press(*_: object) -> None:
+        pressed.append(True)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    before = signal.signal(signal.SIGINT, on_press)
+    try:
+        yield lambda: bool(pressed)
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,146 @@
+"""Wait for jobs and scans, and follow logs and events. Each loop yields what it sees, for its caller to show."""
+
+import time
+from binascii import a2b_base64
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from jobtracker.client.connection import Connection
+from jobtracker.domain.errors import no_such_job
+from jobtracker.domain.requests.events import EventJson
+from jobtracker.domain.requests.history import EventQuery, HistoryRequests, JobDetail, JobSummary, LogQuery
+from jobtracker.domain.states import FINAL_STATES, JobId
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.nodes import ScanStatus
+    from jobtracker.reconcile.command_passes import CommandPasses
+
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
+_EVENT_PAGE, _EVENT_POLL_SECONDS = 5000, 0.25
+
+
+class Waiter:
+    """Polls, and reconciles between polls if no daemon does. Call `finish` once what was awaited has happened."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._passes: CommandPasses | None = None
+        self._waiting_since: float | None = None
+
+    def state_counts(self, ids: Sequence[JobId], timeout: float | None) -> Iterator[dict[str, int]]:
+        """How many of the jobs are in each state, until all have ended or the timeout has passed."""
+        history, began = self._connection.history, time.monotonic()
+        for job_id in ids:
+            if not history.count_jobs({"id": [str(job_id)]}):
+                raise no_such_job(job_id)
+        while True:
+            yield (counts := history.count_jobs({"id": list(map(str, ids))}))
+            # Even with no time at all, jobs get the chance of one pass.
+            timed_out = timeout is not None and self._waiting_since and time.monotonic() - began >= timeout
+            if counts.keys() <= FINAL_STATES or timed_out:
+                return
+            self.wait_or_reconcile()
+
+    def ended_job(self, job_id: JobId, timeout: float | None) -> JobDetail:
+        """The job once it has ended. Raises TimeoutError after `timeout` seconds."""
+        history, began = self._connection.history, time.monotonic()
+        while (job := history.show_job(job_id))["state"] not in FINAL_STATES:
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise TimeoutError(f"Job {job_id} is still {job['state']}.")
+            self.wait_or_reconcile()
+        return job
+
+    def job_summaries(self, job_id: JobId) -> Iterator[JobSummary]:
+        """The job, or the array as a whole, at each poll. The last one has ended."""
+        history = self._connection.history
+        while True:
+            yield (job := history.summarize_jobs({"id": [str(job_id)]})["jobs"][0])
+            if job["ended_at"]:
+                return
+            self.wait_or_reconcile()
+
+    def scan_statuses(self, number: int) -> Iterator["ScanStatus"]:
+        """The scan at each poll. The last one has its results."""
+        nodes = self._connection.nodes
+        while True:
+            yield (status := nodes.show_scan(number))
+            if status["results"] is not None:
+                return
+            self.wait_or_reconcile()
+
+    def log_chunks(self, reader: "LogReader") -> Iterator["Chunk"]:
+        """The log as it is written, to its end."""
+        yield from reader.new_chunks()
+        while not reader.ended:
+            self.wait_or_reconcile()
+            yield from reader.new_chunks()
+
+    def wait_or_reconcile(self) -> None:
+        """Let some time go by, and make a pass unless a daemon is there to."""
+        is_first = self._waiting_since is None
+        self._waiting_since = self._waiting_since or time.monotonic()
+        if self._connection.shared_daemon or self._connection.home.daemon_is_listening():
+            waited = time.monotonic() - self._waiting_since
+            time.sleep(min(max(waited / 10, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
+            return
+        from jobtracker.reconcile.command_passes import CommandPasses
+
+        self._passes = self._passes or CommandPasses(self._connection.home, self._connection.checked_config())
+        if not is_first:
+            self._passes.rest()
+        self._passes.try_pass()
+
+    def finish(self) -> None:
+        """If this process has reconciled: reap what has just ended, and send its messages."""
+        passes, self._passes = self._passes, None
+        if passes:
+            try:
+                passes.settle()
+            finally:
+                passes.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._passes:
+            self._passes.close()
+
+
+class Chunk(NamedTuple):
+    attempt: int
+    rank: int
+    data: bytes
+
+
+class LogReader:
+    """Reads a job's log from where it last stopped. `ended` and `note` are those of the last page."""
+
+    def __init__(self, history: HistoryRequests, job_id: JobId, query: LogQuery) -> None:
+        self._history, self._job_id, self._query = history, job_id, query
+        self.ended = False
+        self.note: str | None = None
+
+    def new_chunks(self) -> Iterator[Chunk]:
+        """All that can be read now."""
+        while True:
+            page = self._history.read_log(self._job_id, self._query)
+            self._query = {**self._query, "cursor": page["cursor"]}
+            self.ended, self.note = page["ended"], page["note"]
+            yield from (Chunk(one["attempt"], one["rank"], a2b_base64(one["base64"])) for one in page["chunks"])
+            if not page["more"]:
+                return
+
+
+def event_pages(history: HistoryRequests, job: str | None, after: int, *, follow: bool) -> Iterator[list[EventJson]]:
+    """Pages of the events after a seq, none of them empty. With `follow`, they never end."""
+    query: EventQuery = {"limit": _EVENT_PAGE} if job is None else {"limit": _EVENT_PAGE, "job": job}
+    while True:
+        page = history.list_events({**query, "after": after})["events"]
+        after = page[-1]["seq"] if page else max(after, 0)
+        if page:
+            yield page
+        if len(page) < _EVENT_PAGE:
+            if not follow:
+                return
+            time.sleep(_EVENT_POLL_SECONDS)

@@ -1,0 +1,39 @@
+"""A job as its submitter gave it, before any default or check. It is plain JSON, so it can be sent to a daemon."""
+
+# ruff: noqa: RUF012 - a draft is never changed in place, so drafts can share their defaults.
+from typing import Annotated, NamedTuple
+
+from jobtracker.domain.json import Json
+from jobtracker.domain.requests import Schema
+
+_END_OF_YEAR_9999 = 253_402_300_799_000
+
+
+def is_passed_on(variable: str) -> bool:
+    """Whether a local job gets this variable of its submitter's without being asked."""
+    return variable in ("PATH", "LANG", "LANGUAGE") or variable.startswith("LC_")
+
+
+class Draft(NamedTuple):
+    """`keys` come from a job file or the Python API, and `flags` from the command line, which overrides them."""
+
+    keys: Json = {}
+    flags: Json = {}
+    # The manifest of the job itself, followed by the objects that came with it.
+    manifests: list[Json] = []
+    # For error messages: the file, and the line of each dotted key.
+    origin: str = "the job"
+    lines: dict[str, int] = {}
+    # For local jobs: the submitter's folder, PATH and locale. The folder is "" if it has been deleted.
+    folder: str | None = None
+    environment: dict[str, str] = {}
+    # Its `begin`, as read in the submitter's own time zone.
+    begin_at: Annotated[int, Schema(ge=0, le=_END_OF_YEAR_9999)] | None = None
+    # Used unless a key names the job, such as the file name of its script.
+    default_name: str | None = None
+
+    @property
+    def request(self) -> Json:
+        """What was asked for. It is stored beside the resolved spec, and a repeated `key` is compared by it."""
+        parts = {"keys": self.keys, "flags": self.flags, "manifests": self.manifests}
+        return {name: part for name, part in parts.items() if part}

@@ -1,0 +1,278 @@
+"""Requests that only read jobs: lists, one job, its log, events and usage."""
+
+from collections.abc import Iterator
+from typing import Annotated, NotRequired, Protocol, TypedDict
+
+from jobtracker.domain.filters import FilterTexts
+from jobtracker.domain.json import Json
+from jobtracker.domain.requests import Schema, Texts, Time, route
+from jobtracker.domain.requests.events import EventJson
+from jobtracker.domain.states import JobId, State
+
+DEFAULT_PAGE, LARGEST_PAGE = 100, 10_000
+LARGEST_NUMBER = 10**15 - 1
+
+StateName = Annotated[str, Schema(json_schema_extra={"enum": list(map(str, State))})]
+PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, description=f"Default: {DEFAULT_PAGE}.")]
+Count = Annotated[int, Schema(ge=0, le=LARGEST_NUMBER)]
+
+
+class JobJson(TypedDict):
+    """A job, in `history --json` and wherever else one is listed or sent."""
+
+    id: str
+    name: str
+    user: str
+    account: str | None
+    backend: str
+    labels: dict[str, str]
+    state: StateName
+    reason: str | None
+    message: str | None
+    exit_code: int | None
+    result: Json | None
+    submitted_at: Time
+    started_at: Time | None
+    ended_at: Time | None
+    elapsed_seconds: float
+    attempt_count: int
+    nodes: int
+    cpus: float | None
+    gpus: int
+    node_names: list[str]
+
+
+class JobSummary(JobJson):
+    """A job, or with `task_counts`, an array as a whole."""
+
+    task_counts: NotRequired[dict[str, int]]
+
+
+class ContainerJson(TypedDict):
+    name: str
+    run: int
+    started_at: Time | None
+    ended_at: Time | None
+    exit_code: int | None
+    out_of_memory: bool
+    image_digest: str | None
+
+
+class PodJson(TypedDict):
+    name: str
+    role: str
+    rank: int
+    chief: bool
+    state: str
+    node: str | None
+    host_ip: str | None
+    gpus: int
+    containers: list[ContainerJson]
+
+
+class AttemptJson(TypedDict):
+    attempt: int
+    state: StateName
+    reason: str | None
+    message: str | None
+    exit_code: int | None
+    started_at: Time | None
+    ended_at: Time | None
+    elapsed_seconds: float
+    node_names: list[str]
+    gpus_requested: int
+    gpus_allocated: int
+    log_gaps: list[str]
+    pods: list[PodJson]
+
+
+class JobDetail(JobSummary):
+    spec: Json
+    attempts: list[AttemptJson]
+    links: NotRequired[dict[str, str]]
+
+
+class PageQuery(FilterTexts, total=False):
+    as_of: str
+    after: str
+    limit: PageSize
+
+
+class Listing(FilterTexts, total=False):
+    as_of: str
+    after: str
+    sort: Texts
+    limit: Annotated[Count, Schema(description="Default: 0, which is all.")]
+
+
+class JobPage(TypedDict):
+    jobs: list[JobJson]
+    next: str | None
+
+
+class Summaries(TypedDict):
+    jobs: list[JobSummary]
+
+
+class Why(TypedDict):
+    id: str
+    state: StateName
+    reason: str | None
+    summary: str
+    evidence: list[str]
+    log: list[str]
+    remedy: str
+
+
+class LogQuery(TypedDict, total=False):
+    """By default: the latest attempt, the chief, and its main container."""
+
+    attempt: Count
+    rank: Count
+    container: str
+    every_rank: bool
+    cursor: str
+
+
+class LogChunk(TypedDict):
+    attempt: int
+    rank: int
+    base64: str
+
+
+class LogPage(TypedDict):
+    """`more`: another page is ready. `ended`: the job or the chosen attempt is over, and its log is complete."""
+
+    chunks: list[LogChunk]
+    cursor: str
+    more: bool
+    ended: bool
+    note: str | None
+
+
+class EventQuery(TypedDict, total=False):
+    after: Annotated[int, Schema(ge=-LARGEST_PAGE, le=LARGEST_NUMBER)]
+    job: str
+    limit: PageSize
+
+
+class Events(TypedDict):
+    events: list[EventJson]
+
+
+class ReportQuery(FilterTexts, total=False):
+    by: str
+
+
+class ReportRow(TypedDict):
+    """One group's usage. It starts with one more key, which is the value of `by`, and holds the group's name."""
+
+    jobs: int
+    succeeded: int
+    failed: int
+    success_rate: float | None
+    cpu_hours: float
+    memory_gib_hours: float
+    gpu_hours: float
+    run_hours: float
+    failed_hours: float
+    median_wait_seconds: float | None
+    p95_wait_seconds: float | None
+    cost: float | None
+    suspect: NotRequired[Annotated[bool, Schema(description="By node: jobs fail there unusually often.")]]
+
+
+class Report(TypedDict):
+    rows: list[ReportRow]
+
+
+class PodUsage(TypedDict):
+    node: str | None
+    gpus: int
+
+
+class JobUsage(TypedDict):
+    """A job that has not ended, or all the tasks of an array that wait in the store."""
+
+    id: str
+    name: str
+    user: str
+    state: StateName
+    reason: str | None
+    tasks: int
+    gpus_requested: int
+    gpus_allocated: int
+    age_seconds: float
+    time_left_seconds: float | None
+    chief_node: str | None
+    chief_host_ip: str | None
+    pods: list[PodUsage]
+
+
+class UserUsage(TypedDict):
+    user: str
+    running: int
+    pending: int
+    suspended: int
+    gpus_requested: int
+    gpus_allocated: int
+
+
+class UsageNow(TypedDict):
+    jobs: list[JobUsage]
+    users: list[UserUsage]
+    nodes: Annotated[None, Schema(description="GET /v1/nodes has them.")]
+
+
+class Status(TypedDict):
+    user: str
+    admin: bool
+    version: str
+    warning: str | None
+    uses_cluster: bool
+
+
+class HistoryRequests(Protocol):
+    @route("GET /v1/jobs")
+    def list_jobs(self, query: PageQuery) -> JobPage:
+        """A page of jobs, newest first, with the filters of `history`. Pass `next` as `after` for the next page."""
+
+    @route("GET /v1/export", streams=True)
+    def export_jobs(self, query: Listing) -> Iterator[str]:
+        """Every job that matches, one JSON object to a line, streamed."""
+
+    @route("GET /v1/summaries")
+    def summarize_jobs(self, query: Listing) -> Summaries:
+        """The rows of the `history` table, in which an array is one entry with `task_counts`."""
+
+    @route("GET /v1/counts")
+    def count_jobs(self, query: FilterTexts) -> dict[str, int]:
+        """How many of the jobs that match are in each state."""
+
+    @route("GET /v1/jobs/{id}")
+    def show_job(self, id: JobId) -> JobDetail:
+        """One job with its spec and attempts, or the summary of an array."""
+
+    @route("GET /v1/jobs/{id}/why")
+    def explain_job(self, id: JobId) -> Why:
+        """What happened, the evidence, and what to do next."""
+
+    @route("GET /v1/jobs/{id}/logs")
+    def read_log(self, id: JobId, query: LogQuery) -> LogPage:
+        """About 4 MiB of a job's log at most. Pass `cursor` back for what follows, until `ended`."""
+
+    @route("GET /v1/events")
+    def list_events(self, query: EventQuery) -> Events:
+        """The events whose `seq` is above `after`, oldest first. A negative `after` gives that many of the newest."""
+
+    @route("GET /v1/report")
+    def report_usage(self, query: ReportQuery) -> Report:
+        """Usage between `since` and `until`, by user, account, name, node, image, day or label:KEY."""
+
+    @route("GET /v1/top")
+    def usage_now(self) -> UsageNow:
+        """What runs and waits now, by job and by user."""
+
+    @route("GET /v1/status")
+    def status(self) -> Status:
+        """Who the caller is, and what keeps waiting jobs from moving, if anything."""

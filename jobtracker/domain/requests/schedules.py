@@ -1,0 +1,56 @@
+"""Requests about schedules."""
+
+from typing import Annotated, NotRequired, Protocol, TypedDict
+
+from jobtracker.domain.draft import Draft
+from jobtracker.domain.json import Json
+from jobtracker.domain.requests import Schema, Text, Time, route
+
+
+class NewSchedule(TypedDict):
+    name: Text
+    draft: Draft
+    options: NotRequired[Annotated[Json, Schema(description="cron, tz, overlap, missed, missed_within and paused.")]]
+    zone: NotRequired[Annotated[Text, Schema(description="Unless the options or a CronJob name one. Default: UTC.")]]
+    dry_run: NotRequired[bool]
+
+
+class ScheduleReceipt(TypedDict):
+    """A dry run gives the `objects` that each tick would create."""
+
+    notes: list[str]
+    objects: NotRequired[list[Json]]
+
+
+class ScheduleJson(TypedDict):
+    """`skipped` says why the last tick submitted no job, if it did not."""
+
+    name: str
+    user: str
+    cron: str
+    tz: str
+    overlap: str
+    missed: str
+    paused: bool
+    next_at: Time | None
+    last_tick_at: Time | None
+    last_job: str | None
+    skipped: str | None
+
+
+class Schedules(TypedDict):
+    schedules: list[ScheduleJson]
+
+
+class ScheduleRequests(Protocol):
+    @route("GET /v1/schedules")
+    def list_schedules(self) -> Schedules:
+        """Every schedule, with its next tick."""
+
+    @route("POST /v1/schedules")
+    def add_schedule(self, body: NewSchedule) -> ScheduleReceipt:
+        """Add a schedule."""
+
+    @route("POST /v1/schedules/{name}/{verb}")
+    def change_schedule(self, name: str, verb: str) -> None:
+        """Pause, resume or remove a schedule."""

@@ -1,0 +1,52 @@
+"""A job's JSON as SQL, and the names by which users choose and sort its columns."""
+
+from collections.abc import Sequence
+
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.requests.history import JobJson
+
+COLUMNS = list(JobJson.__annotations__)
+ELAPSED = "(elapsed + coalesce(max(:now - running_since, 0), 0))"
+_IF_VISIBLE = "CASE WHEN :viewer IS NULL OR user = :viewer THEN {} END"
+# Every other key is the column of that name in the table `jobs`.
+_EXPRESSIONS = {
+    "id": "CASE WHEN task < 0 THEN number || '' ELSE number || '_' || task END",
+    "labels": "json(labels)",
+    "message": _IF_VISIBLE.format("message"),
+    "result": f"json({_IF_VISIBLE.format('result')})",
+    "elapsed_seconds": f"{ELAPSED} / 1000.0",
+    "node_names": "json(node_names)",
+    **{key: f"strftime('%Y-%m-%dT%H:%M:%fZ', {key} / 1000.0, 'unixepoch')" for key in COLUMNS if key.endswith("_at")},
+}
+# SQLite writes JSON four times as fast as Python. It needs values for :now and :viewer.
+JOB_JSON = "json_object({})".format(", ".join(f"'{key}', {_EXPRESSIONS.get(key, key)}" for key in COLUMNS))
+
+SORTS = {
+    "id": "number",
+    **{name: name for name in ("name", "user", "account", "backend", "state", "reason", "exit_code")},
+    **{name: name for name in ("submitted_at", "started_at", "ended_at", "attempt_count", "nodes", "cpus", "gpus")},
+    "elapsed_seconds": ELAPSED,
+}
+# The short names of the table's headings, and sacct's.
+_ALIASES = {
+    **dict.fromkeys(("jobid", "job"), "id"),
+    "jobname": "name",
+    **dict.fromkeys(("exit", "exitcode"), "exit_code"),
+    **dict.fromkeys(("submit", "submitted"), "submitted_at"),
+    **dict.fromkeys(("start", "started"), "started_at"),
+    **dict.fromkeys(("end", "ended"), "ended_at"),
+    "elapsed": "elapsed_seconds",
+    "attempts": "attempt_count",
+    "nnodes": "nodes",
+    **dict.fromkeys(("ncpus", "reqcpus", "alloccpus"), "cpus"),
+    **dict.fromkeys(("node", "nodelist"), "node_names"),
+}
+
+
+def column_named(text: str, known: Sequence[str]) -> str:
+    """The one of `known` that a user means, in any case, by any alias, and with or without sacct's `%WIDTH`."""
+    name = text.strip().lower().partition("%")[0]
+    name = name if name in known else _ALIASES.get(name, name)
+    if name not in known:
+        raise UserError(f"{quote(text)} is not a column here. {suggest(name, known)}")
+    return name

@@ -1,0 +1,105 @@
+"""What happens around every route: the caller is identified first, and each failure becomes one JSON message."""
+
+import json
+import logging
+import sqlite3
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
+from jobtracker.domain.limits import MAX_DEPTH, MAX_REQUEST_BYTES, depth_of
+from jobtracker.formats.values import dotted
+from jobtracker.store.connection import explain
+from jobtracker.web.site import BadTokenError, Listener
+
+log = logging.getLogger(__name__)
+
+TOO_LARGE = f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it."
+_STATUSES = ((NotFoundError, 404), (UserError, 400), (BadTokenError, 401), (DeniedError, 403), (TrackerError, 503))
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    # As ASCII, since a message can quote text of the user's that UTF-8 cannot encode.
+    return Response(json.dumps(value), status, headers, "application/json")
+
+
+def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    return json_response({"error": message}, status, headers)
+
+
+class AuthenticatedRoute(APIRoute):
+    """Puts the caller's `Context` in `request.state`. A dependency would do so only after the body had been parsed."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def authenticate_and_handle(request: Request) -> Response:
+            state = request.state
+            try:
+                state.context = await run_in_threadpool(
+                    state.site.context_for, state.listener, state.peer_uid, request.headers.get("Authorization", "")
+                )
+                if state.listener is Listener.TCP_READ_ONLY and request.method != "GET":
+                    raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
+                return await handle(_JsonRequest(request) if self.body_field else request)
+            except Exception as error:
+                return self._failure(request, error)
+
+        return authenticate_and_handle
+
+    def _failure(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, sqlite3.Error):
+            error = explain(error, request.state.site.home.database)
+        match error:
+            case TrackerError():
+                status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+                return error_response(status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+            case RequestValidationError():
+                return error_response(400, _describe_invalid(error.errors()[0]))
+            case HTTPException(status_code=413):
+                return error_response(413, TOO_LARGE, {"Connection": "close"})
+            case HTTPException():
+                return error_response(error.status_code, error.detail)
+            case ClientDisconnect():
+                return error_response(400, "The request was cut short. Send it again.")
+        log.error("%s %s failed", request.method, self.path, exc_info=error)
+        return error_response(500, "The daemon could not handle this request. Its log has the cause.")
+
+
+class _JsonRequest(Request):
+    """Its body is JSON whatever its Content-Type says, as `curl -d` calls everything a form. An empty body is `{}`."""
+
+    def __init__(self, request: Request) -> None:
+        request.scope["headers"] = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        super().__init__(request.scope, request.receive)
+
+    async def body(self) -> bytes:
+        return await super().body() or b"{}"
+
+    async def json(self) -> Any:
+        try:
+            value = await super().json()
+        except (ValueError, RecursionError):
+            raise HTTPException(
+                400, "The request's body is not JSON, or is nested too deeply. Send a JSON object."
+            ) from None
+        if depth_of(value) > MAX_DEPTH:
+            raise HTTPException(400, f"The request is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+        if not isinstance(value, dict):
+            raise HTTPException(400, "The request's body is not a JSON object. Send one.")
+        return value
+
+
+def _describe_invalid(error: Mapping[str, Any]) -> str:
+    own_error = error.get("ctx", {}).get("error")
+    problem = "it is missing. Add it." if error["type"] == "missing" else str(own_error or f"{error['msg']}.")
+    # The first part of a location is "query", "path" or "body".
+    place = dotted(tuple(error["loc"][1:]))
+    return f"{place}: {problem}" if place else problem

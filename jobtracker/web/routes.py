@@ -1,0 +1,169 @@
+"""The routes: one for each request that `domain/requests/` declares, and the few that exist only over HTTP."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from inspect import Parameter, Signature, signature
+from itertools import islice
+from typing import Annotated, Any, TypedDict
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.json import Json
+from jobtracker.domain.requests import Route, routes_of
+from jobtracker.domain.requests.cluster import ClusterRequests
+from jobtracker.domain.requests.deliveries import DeliveryRequests
+from jobtracker.domain.requests.history import HistoryRequests
+from jobtracker.domain.requests.jobs import JobRequests, Receipt
+from jobtracker.domain.requests.nodes import NodeRequests
+from jobtracker.domain.requests.schedules import ScheduleRequests
+from jobtracker.domain.requests.tokens import TokenRequests
+from jobtracker.domain.states import JobId
+from jobtracker.files.home import clock
+from jobtracker.formats.jobfile import read_job_file
+from jobtracker.queries.health import QUIET_TOO_LONG
+from jobtracker.reconcile import metrics
+from jobtracker.service.context import Context
+from jobtracker.service.deliveries import DeliveryService
+from jobtracker.service.history import HistoryService
+from jobtracker.service.jobs import JobService
+from jobtracker.service.schedules import ScheduleService
+from jobtracker.service.tokens import TokenService
+from jobtracker.web.handling import AuthenticatedRoute, json_response
+from jobtracker.web.models import Answer, JsonBody, QueryString, annotation_of, given, model_of
+
+_LINES_PER_CHUNK = 1000
+
+
+# These two load the cluster's library, which a daemon that runs only local jobs never needs.
+def _cluster_service(context: Context) -> ClusterRequests:
+    from jobtracker.service.cluster import ClusterService
+
+    return ClusterService(context)
+
+
+def _node_service(context: Context) -> NodeRequests:
+    from jobtracker.service.nodes import NodeService
+
+    return NodeService(context)
+
+
+SERVICES: dict[type, Callable[[Context], object]] = {
+    HistoryRequests: HistoryService,
+    JobRequests: JobService,
+    ScheduleRequests: ScheduleService,
+    TokenRequests: TokenService,
+    DeliveryRequests: DeliveryService,
+    ClusterRequests: _cluster_service,
+    NodeRequests: _node_service,
+}
+
+
+class SubmitQuery(QueryString):
+    dry_run: bool = False
+
+
+class Health(TypedDict):
+    cluster_problem: str | None
+
+
+class _JsonLines(StreamingResponse):
+    media_type = "application/x-ndjson"
+
+
+class _Exposition(Response):
+    media_type = metrics.CONTENT_TYPE.partition(";")[0]
+
+
+def api_router(*, describe_answers: bool) -> APIRouter:
+    """Only the OpenAPI file needs the answers described, which takes time and memory."""
+    router = APIRouter(route_class=AuthenticatedRoute, strict_content_type=False)
+
+    def add(method: str, path: str, endpoint: Callable[..., object], answer: Any, **options: Any) -> None:
+        model = annotation_of(answer or Json, Answer) if describe_answers else None
+        name = endpoint.__name__
+        router.add_api_route(
+            path, endpoint, methods=[method], operation_id=name, responses={200: {"model": model}}, **options
+        )
+
+    for protocol, service in SERVICES.items():
+        for declared, route in routes_of(protocol):
+            endpoint, path = _endpoint(declared, route, service), _with_free_text(route.path, declared)
+            if route.streams:
+                add(route.method, path, endpoint, str, response_class=_JsonLines)
+            else:
+                add(route.method, path, endpoint, signature(declared).return_annotation)
+    job_file = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/JobKeys"}}}, "required": True}
+    add("POST", "/v1/jobs", submit_jobs, Receipt, openapi_extra={"requestBody": job_file})
+    add("GET", "/v1/health", health, Health)
+    add("GET", "/metrics", prometheus_metrics, str, response_class=_Exposition)
+    return router
+
+
+async def submit_jobs(request: Request, query: Annotated[SubmitQuery, Query()]) -> Response:
+    """Submit a job file, in JSON or YAML: job keys, a list of them, or manifests. All are stored, or none."""
+
+    def submit(file: bytes) -> Response:
+        drafts, notes = read_job_file(file, "the request")
+        with closing(request.state.context) as context:
+            receipt = JobService(context).submit_drafts({"drafts": drafts, "dry_run": query.dry_run})
+        return json_response({**receipt, "notes": notes + receipt["notes"]})
+
+    return await run_in_threadpool(submit, await request.body())
+
+
+def health(request: Request, _: Annotated[QueryString, Query()]) -> Response:
+    """200 if a pass has run in the last five minutes, and otherwise 503."""
+    beat = request.state.site.home.last_heartbeat()
+    if clock() - beat.get("at", 0) > QUIET_TOO_LONG:
+        raise TrackerError("No pass has run lately. See the daemon's log.")
+    return json_response(Health(cluster_problem=beat["problem"]))
+
+
+def prometheus_metrics(request: Request, _: Annotated[QueryString, Query()]) -> Response:
+    """Metrics in Prometheus's text format."""
+    text = request.state.site.metrics.exposition(request.state.context.config)
+    return Response(text, media_type=metrics.CONTENT_TYPE)
+
+
+def _endpoint(
+    declared: Callable[..., object], route: Route, service: Callable[[Context], object]
+) -> Callable[..., Response]:
+    """A function for FastAPI, with the parameters of a Protocol's method, that calls that method of the service."""
+    hints = {name: one.annotation for name, one in signature(declared).parameters.items() if name != "self"}
+
+    def endpoint(request: Request, **values: Any) -> Response:
+        values["query"] = given(values["query"])
+        arguments = {name: JobId.parse(values[name]) if hint is JobId else values[name] for name, hint in hints.items()}
+        context: Context = request.state.context
+        answer_to = getattr(service(context), declared.__name__)
+        if route.streams:
+            return _JsonLines(_in_chunks(answer_to(**arguments), context))
+        with closing(context):
+            return json_response(answer_to(**arguments) or {})
+
+    annotations: Json = {"request": Request} | {name: str if hint is JobId else hint for name, hint in hints.items()}
+    query = model_of(hints["query"], QueryString) if "query" in hints else QueryString
+    annotations["query"] = Annotated[query, Query()]
+    if "body" in hints:
+        annotations["body"] = annotation_of(hints["body"], JsonBody)
+    parameters = [Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint) for name, hint in annotations.items()]
+    vars(endpoint)["__signature__"] = Signature(parameters)
+    endpoint.__name__, endpoint.__doc__ = declared.__name__, declared.__doc__
+    return endpoint
+
+
+def _with_free_text(path: str, declared: Callable[..., object]) -> str:
+    """Let a name in the path be empty or hold a slash, so that the service is the one to say what is wrong with it."""
+    for name, parameter in signature(declared).parameters.items():
+        if parameter.annotation is str:
+            path = path.replace(f"{{{name}}}", f"{{{name}:path}}")
+    return path
+
+
+def _in_chunks(lines: Iterator[str], context: Context) -> Iterator[bytes]:
+    with closing(context):
+        while batch := list(islice(lines, _LINES_PER_CHUNK)):
+            yield "\n".join([*batch, ""]).encode()
