@@ -3,14 +3,16 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from typing import Any
+
+import tenacity
 
 from jobtracker.config.model import Config
 from jobtracker.config.pipeline import Intake
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, UserError, quote
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError, quote
 from jobtracker.files.home import Home
 from jobtracker.formats.jobfile import read_job_file
 from jobtracker.jobs.access import Caller
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 CAUSE_HEADER = "x-jobtracker-cause"
 _NAME = "the message"
 _TIMEOUT_SECONDS = 10
-_LONGEST_PAUSE_SECONDS = 15
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 15
 _PREFETCH = 20
 
 
@@ -52,22 +54,38 @@ class Consumer(threading.Thread):
         super().__init__(daemon=True)
         self.intake, self._home, self._config = intake, home, config
         self._stopped = threading.Event()
-        self._complaint, self._pause = "", 0.0
+        self._logged_cause: str | None = None
 
     def stop(self) -> None:
         self._stopped.set()
 
     def run(self) -> None:
-        while not self._stopped.wait(self._pause):
-            try:
-                with closing(Store(self._home)) as store:
-                    self._consume(store)
-            except Exception as error:
-                if (cause := harmless_cause(error)) != self._complaint:
-                    log.warning("cannot take jobs from the queue %s (%s); trying again", self.intake.queue, cause)
-                self._complaint, self._pause = cause, min(2 * self._pause + 0.5, _LONGEST_PAUSE_SECONDS)
+        reconnecting = tenacity.Retrying(
+            wait=tenacity.wait_exponential(multiplier=_SHORTEST_PAUSE_SECONDS, max=_LONGEST_PAUSE_SECONDS),
+            before_sleep=self._log_failure,
+            sleep=self._sleep_unless_stopped,
+        )
+        for attempt in reconnecting:
+            if self._stopped.is_set():
+                return
+            with attempt, closing(Store(self._home)) as store:
+                for _ in self._consume(store):
+                    # The connection works, so the pause after the next failure is the shortest again.
+                    attempt.retry_state.attempt_number, self._logged_cause = 1, None
+                if not self._stopped.is_set():
+                    raise TrackerError("the broker cancelled the subscription")
 
-    def _consume(self, store: Store) -> None:
+    def _sleep_unless_stopped(self, seconds: float) -> None:
+        self._stopped.wait(seconds)
+
+    def _log_failure(self, state: tenacity.RetryCallState) -> None:
+        """A failure that lasts is logged once."""
+        if state.outcome and (error := state.outcome.exception()) and harmless_cause(error) != self._logged_cause:
+            self._logged_cause = harmless_cause(error)
+            log.warning("cannot take jobs from the queue %s (%s); trying again", self.intake.queue, self._logged_cause)
+
+    def _consume(self, store: Store) -> Iterator[None]:
+        """Yields after each message, and twice a second while there is none."""
         queue = self.intake.queue
         dead_letters = self.intake.dead_letter_queue or f"{queue}.dead"
         with amqp_channel(self.intake.url.reveal(), _TIMEOUT_SECONDS, queue, dead_letters) as channel:
@@ -83,7 +101,7 @@ class Consumer(threading.Thread):
                             "", dead_letters, body, _as_dead_letter(properties, cause), mandatory=True
                         )
                     channel.basic_ack(method.delivery_tag)
-                self._complaint, self._pause = "", 0.5
+                yield
 
     def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> str | None:
         """What is wrong with the message. Trouble with the store is raised, so that the message comes again."""
