@@ -80,8 +80,12 @@ class Context:
     @contextmanager
     def transaction(self) -> Iterator["Transaction"]:
         """In the caller's name. A daemon is woken once it is durable."""
-        with self.lend_store() as store, store.transaction(self.caller.name, clock()) as transaction:
-            yield transaction
+        from jobtracker.store.restore import hold_if_restored
+
+        with self.lend_store() as store:
+            hold_if_restored(store, clock())
+            with store.transaction(self.caller.name, clock()) as transaction:
+                yield transaction
         self.home.wake_daemon()
 
     def close(self) -> None:

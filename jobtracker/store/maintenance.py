@@ -24,6 +24,7 @@ from jobtracker.files import archive
 from jobtracker.store import replay, streams
 from jobtracker.store.projections import Row, attempt_row, job_row, submission_row
 from jobtracker.store.replay import STORE_STREAM
+from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.statements import Param, Query, Statement
 from jobtracker.store.tables import (
     ATTEMPTS,
@@ -222,6 +223,7 @@ def prune(store: Store, ended_before: Millis, actor: str, now: Millis, *, dry_ru
 
 
 def _record_pruning(store: Store, ended_before: Millis, actor: str, now: Millis) -> None:
+    hold_if_restored(store, now)
     with store.transaction(actor, now) as transaction:
         transaction.append_to(STORE_STREAM, ev.LogsPruned(min(ended_before, now)))
 

@@ -60,7 +60,10 @@ def note_high_water(store: Store) -> None:
 
 
 def hold_if_restored(store: Store, now: Millis) -> int:
-    """If the store is an older copy, hold its jobs and pause its schedules. Returns how many jobs were held."""
+    """If the store is an older copy, hold its jobs and pause its schedules. Returns how many jobs were held.
+
+    Call it before any other write, since new events would bring the log up to its mark and hide the restore.
+    """
     if not _is_behind_its_mark(store):
         return 0
     with store.transaction(_ACTOR, now) as transaction:

@@ -131,3 +131,18 @@ def test_checkpoints_and_a_vacuum_are_not_taken_for_damage(lab):
             other.execute(statement)
             other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             assert submit(store) == number
+
+
+@pytest.mark.parametrize("write", ["token create", "schedule add s --cron @yearly true", "store prune --older-than 0s"])
+def test_the_first_write_after_a_snapshot_is_restored_holds_its_jobs(lab, write):
+    lab.run("run", "echo", "a log to prune")
+    job = lab.sh("true")
+    with (
+        closing(sqlite3.connect(lab.home.database)) as live,
+        closing(sqlite3.connect(lab.folder / "backup.db")) as copy,
+    ):
+        live.backup(copy)
+    lab.run("wait", job)
+    restore(lab)
+    lab.run(*write.split())
+    assert lab.job(job)["state"] == "SUSPENDED"
