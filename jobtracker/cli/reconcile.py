@@ -71,6 +71,7 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
 def web(connection: Connection, listen: str) -> None:
     """Serve the web page for a private store. It only reads, and asks for a token."""
     import signal
+    from contextlib import closing
 
     from jobtracker.config.team import check_address
     from jobtracker.daemon.own_log import log_to_stderr
@@ -85,7 +86,7 @@ def web(connection: Connection, listen: str) -> None:
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     site = Site(connection.home, connection.config_file, config, Metrics(connection.home))
-    with serve_tcp(site, listen, config.server, Listener.TCP_READ_ONLY) as url:
+    with closing(site), serve_tcp(site, listen, config.server, Listener.TCP_READ_ONLY) as url:
         print(url, flush=True)
         note("sign in with a token from `jobtracker token create`")
         signal.sigwait(stops)

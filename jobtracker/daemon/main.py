@@ -81,7 +81,7 @@ class Daemon:
             stack.callback(self._wake_pipe.remove)
             signal.set_wakeup_fd(self._wake_pipe.descriptor, warn_on_full_buffer=False)
             self._state_log = StateLog(self._passes.store)
-            self._site = Site(home, self._file, self._config, self._passes.metrics)
+            self._site = stack.enter_context(closing(Site(home, self._file, self._config, self._passes.metrics)))
             self._listen(stack)
             self._workers = stack.enter_context(closing(Workers(home, self._config)))
             intervals = {self._wake_pipe.wake: _PASS_SECONDS, self._passes.write_metrics_file: _METRICS_SECONDS}

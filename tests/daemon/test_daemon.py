@@ -78,3 +78,10 @@ def test_it_stops_in_good_order_while_its_passes_fail(lab):
     eventually(lambda: "a pass failed" in lab.daemon_log)
     assert stop(daemon) == 0
     assert "stopping; jobs go on running" in lab.daemon_log
+
+
+def test_it_leaves_the_whole_store_in_one_file_when_it_stops(lab):
+    daemon = lab.daemon()
+    lab.submit("--hold", "true")
+    assert stop(daemon) == 0
+    assert [path.name for path in lab.home.root.glob("jobtracker.db*")] == ["jobtracker.db"]
