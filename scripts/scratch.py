@@ -42,10 +42,10 @@ class Site:
         return self.run("submit", "-f", "-", stdin=json.dumps(jobs)).split()
 
     def start_daemon(self) -> "subprocess.Popen[bytes]":
-        self.home.serving.unlink(missing_ok=True)
+        self.home.daemon_fingerprint.unlink(missing_ok=True)
         with open(self.folder / "daemon.log", "ab") as log:
             daemon = subprocess.Popen([PROGRAM, "daemon"], env=self.env, stderr=log)
-        until(lambda: self.home.serving.exists() or daemon.poll() is not None)
+        until(lambda: self.home.daemon_fingerprint.exists() or daemon.poll() is not None)
         return daemon
 
     @contextmanager

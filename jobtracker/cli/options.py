@@ -9,7 +9,7 @@ import click
 
 from jobtracker.cli.output import note
 from jobtracker.client.connection import Connection
-from jobtracker.domain.errors import UserError
+from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.filters import refuse_empty
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
@@ -52,6 +52,8 @@ def connected(command: Command) -> Command:
         )
         try:
             command(connection, **options)
+        except UnicodeEncodeError as error:
+            raise UserError(f"{quote(error.object)} holds bytes that are not UTF-8. Remove them.") from None
         except Exception as error:
             if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(error, sqlite3.Error):
                 from jobtracker.store.connection import explain

@@ -166,7 +166,7 @@ class Connection:
         if self.shared_daemon:
             return self.shared_daemon
         with suppress(OSError, ValueError):
-            if self.home.serving.read_text() == self.config_file.fingerprint:
+            if self.home.daemon_fingerprint.read_text() == self.config_file.fingerprint:
                 from jobtracker.client.http import HttpClient
 
                 client = HttpClient(str(self.home.private_socket))

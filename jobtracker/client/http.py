@@ -6,7 +6,7 @@ import json
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 from jobtracker.domain.draft import Draft
@@ -59,7 +59,11 @@ class HttpClient:
             target += "?" + urlencode({name: _as_text(value) for name, value in query.items()}, True, errors="replace")
         if route.streams:
             return self._lines(target)
-        body = json.dumps(_as_json(arguments.get("body", {}))).encode() if route.method == "POST" else None
+        body = (
+            json.dumps(_as_json(arguments.get("body", {})), default=_refuse).encode()
+            if route.method == "POST"
+            else None
+        )
         if body and len(body) > MAX_REQUEST_BYTES:
             raise UserError(f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it.")
         with self._request(route.method, target, body) as reply:
@@ -151,3 +155,7 @@ def _as_json(value: object) -> object:
         case list():
             return list(map(_as_json, value))
     return value
+
+
+def _refuse(value: object) -> NoReturn:
+    raise UserError(f"The request holds a value that JSON lacks, of type {type(value).__name__}. Give it as text.")

@@ -107,8 +107,8 @@ class Daemon:
             log.info("serving %s", server.socket)
         elif len(os.fsencode(private)) <= _LONGEST_SOCKET_PATH:
             stack.enter_context(serve_socket(self._site, private, Listener.PRIVATE_SOCKET))
-            stack.callback(self._home.serving.unlink, missing_ok=True)
-            replace_file(self._home.serving, self._file.fingerprint.encode())
+            stack.callback(self._home.daemon_fingerprint.unlink, missing_ok=True)
+            replace_file(self._home.daemon_fingerprint, self._file.fingerprint.encode())
         if server.listen:
             log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Listener.TCP)))
 
@@ -172,8 +172,8 @@ class Daemon:
         self._file, self._config = self._site.settings = file, config
         self._passes.reconfigure(config)
         self._workers.configure(config)
-        if self._home.serving.exists():
-            replace_file(self._home.serving, file.fingerprint.encode())
+        if self._home.daemon_fingerprint.exists():
+            replace_file(self._home.daemon_fingerprint, file.fingerprint.encode())
         log.info("reloaded %s", file.path or "the default config")
 
 

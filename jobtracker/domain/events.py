@@ -335,6 +335,7 @@ _TYPES: dict[str, type] = {kind.__name__: kind for kind in get_args(Event)}
 def encode_event(event: Event) -> tuple[str, int, Json]:
     """The type, format and data to store."""
     name = type(event).__name__
+    assert name in _TYPES, f"{name} is not in the union `Event`, so it could be stored but never read"
     return name, current_format(name), codec.encode(event)
 
 

@@ -23,10 +23,6 @@ def format_utc(at: Millis) -> str:
     return to_datetime(at).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def format_local(at: Millis) -> str:
-    return to_datetime(at).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
 def parse_time(text: str, now: Millis, *, ahead: bool = False) -> Millis:
     """Read a date, a time of day or a duration. A duration counts back from now, or forward if `ahead`."""
     try:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import SECOND, Millis
@@ -67,6 +67,14 @@ def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
         sync_folder(path.parent)
 
 
+class Heartbeat(TypedDict, total=False):
+    """When a pass last ran, by the wall clock and by `uptime`, and why it could not work on cluster jobs."""
+
+    at: Millis
+    uptime: Millis
+    problem: str | None
+
+
 class Home:
     """The paths in a store's folder. Making one touches no file."""
 
@@ -87,7 +95,7 @@ class Home:
         self.expects_store = False
         self.private_socket = self.root / "api.sock"
         # The fingerprint of the version and config of the daemon behind that socket.
-        self.serving = self.root / "serving"
+        self.daemon_fingerprint = self.root / "serving"
         self.metrics_cache = self.root / "metrics.json"
         self._heartbeat = self.root / "heartbeat.json"
 
@@ -136,13 +144,13 @@ class Home:
 
     def write_heartbeat(self, at: Millis, problem: str | None) -> None:
         """Record that a pass ran `at` this time, and why it could not work on cluster jobs, if it could not."""
-        heartbeat = {"at": at, "problem": problem, "uptime": uptime() - (clock() - at)}
+        heartbeat = Heartbeat(at=at, problem=problem, uptime=uptime() - (clock() - at))
         replace_file(self._heartbeat, json.dumps(heartbeat).encode())
 
-    def last_heartbeat(self) -> dict[str, Any]:
-        """`at` and `problem` of the last heartbeat, with `at` corrected for a jump of the clock. Empty if none."""
+    def last_heartbeat(self) -> Heartbeat:
+        """With `at` corrected for a jump of the clock. Empty if none."""
         try:
-            heartbeat = dict(json.loads(self._heartbeat.read_bytes()))
+            heartbeat = cast(Heartbeat, dict(json.loads(self._heartbeat.read_bytes())))
         except (OSError, ValueError, TypeError):
             return {}
         # The writer's wall clock or ours may have jumped. A daemon that still runs has the same uptime as we do.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from jobtracker.backends.time_limit import time_limit_changed
 from jobtracker.config.model import Config
@@ -13,6 +12,7 @@ from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError, no_such_job
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
+from jobtracker.domain.requests.jobs import Receipt
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import Millis, format_duration, parse_time_limit
 from jobtracker.files.home import clock as wall_clock
@@ -24,13 +24,6 @@ from jobtracker.jobs.submission import add_submission, new_uid
 from jobtracker.store import lookups, streams
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store, Transaction
-
-
-class Receipt(NamedTuple):
-    """The jobs that a request made or changed, and notes for whoever asked."""
-
-    ids: list[str]
-    notes: list[str]
 
 
 def admin_behind(store: Store, stream: str, kind: type[ev.Event], user: str, config: Config) -> str | None:
@@ -118,6 +111,7 @@ class Commands:
         return self._change(ids, request)
 
     def resume(self, ids: Iterable[JobId]) -> Receipt:
+        """Lift holds. Only an admin lifts an admin's, and today's rules must allow the job."""
         is_admin, checked = self.caller.is_admin(self.config), set[int]()
 
         def request(job: Job) -> ev.JobEvent | None:
@@ -191,7 +185,7 @@ class Commands:
 
     def _receipt(self, ids: Sequence[object], notes: list[str]) -> Receipt:
         self.store.home.wake_daemon()
-        return Receipt(list(map(str, ids)), list(dict.fromkeys(notes)))
+        return {"ids": list(map(str, ids)), "notes": list(dict.fromkeys(notes))}
 
 
 def _managed(job: Job) -> Job:

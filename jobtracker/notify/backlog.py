@@ -6,7 +6,7 @@ from typing import NamedTuple
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError, quote, suggest
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests.deliveries import DeliveryJson
+from jobtracker.domain.requests.deliveries import SET_ASIDE, WAITING, DeliveryJson
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.queries.past_job import job_json
@@ -66,10 +66,10 @@ class Backlog:
     def undelivered(self, states: frozenset[str]) -> list[DeliveryJson]:
         """The rows of `deliveries list`, oldest first."""
         fresh = [] if self.cursor is None else self.fresh(states, self.cursor)
-        rows = [self._row(delivery, "waiting") for delivery in (*self.deferred.values(), *fresh)]
+        rows = [self._row(delivery, WAITING) for delivery in (*self.deferred.values(), *fresh)]
         for seq, recorded in self.set_aside.items():
             delivery = Delivery(seq, recorded.event.job)
-            rows.append(self._row(delivery, "set aside", recorded.event.cause, format_utc(recorded.at)))
+            rows.append(self._row(delivery, SET_ASIDE, recorded.event.cause, format_utc(recorded.at)))
         return sorted(rows, key=lambda row: row["seq"])
 
     def _row(
@@ -102,4 +102,4 @@ def message_of(db: sqlite3.Connection, delivery: Delivery) -> Json:
     """The job as it stood at that event, so that a repeat says exactly the same."""
     job, at = changes.job_after(db, JobId.parse(delivery.job), delivery.seq)
     extras = {"params": job.spec.params, "key": job.spec.key, "delivery_id": f"{job.uid}-{delivery.seq}"}
-    return job_json(db, job, at) | extras
+    return {**job_json(db, job, at), **extras}

@@ -22,12 +22,13 @@ _PUBLIC_KEYS = frozenset(
 
 def summary_of(view: StoreView, job_id: JobId, now: Millis) -> JobSummary:
     """A job, a task, or an array as a whole."""
-    view.owner_of(job_id)
+    view.require_job(job_id)
     history = History(view, JobFilter(ids=[JobId(job_id.number)]), now)
     return history.summaries()[0] if job_id.task == NO_TASK else history.one(job_id)
 
 
 def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
+    """A job with its spec and attempts, without what the viewer may not see."""
     job = summary_of(view, job_id, now)
     spec = stored_spec(view, job_id.number)
     for (limit,) in view.rows("SELECT time_limit FROM jobs WHERE number = ? AND task = ?", job_id):

@@ -64,7 +64,7 @@ def events_after(view: StoreView, job_id: JobId | None, after: int, limit: int) 
     if job_id is None:
         where, seq = _NOT_A_TOKEN, "seq"
     else:
-        view.owner_of(job_id)
+        view.require_job(job_id)
         # The plus keeps SQLite from reading the whole log in order of `seq`, so that it uses the index of streams.
         where, seq = _streams_of(job_id), "+seq"
     page = f"AND {seq} > :after ORDER BY {seq} LIMIT :limit" if after >= 0 else f"ORDER BY {seq} DESC LIMIT -:after"

@@ -65,12 +65,15 @@ class StoreView:
         return self.viewer in (None, owner)
 
     def owner_of(self, job_id: JobId) -> str:
-        """Raises if there is no such job, task or array."""
         exact = "" if job_id.task == NO_TASK else " AND task = :task"
         owner: str | None = self.value(f"SELECT user FROM jobs WHERE number = :number{exact} LIMIT 1", job_id._asdict())
         if owner is None:
             raise no_such_job(job_id)
         return owner
+
+    def require_job(self, job_id: JobId) -> None:
+        """Raises if there is no such job, task or array."""
+        self.owner_of(job_id)
 
     def require_access(self, job_id: JobId) -> None:
         """Raises unless the viewer may see the job in full."""

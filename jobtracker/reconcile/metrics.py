@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from jobtracker.config.model import Config
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests.deliveries import SET_ASIDE, WAITING
 from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, replace_file
@@ -34,7 +35,7 @@ def _nothing_counted() -> Json:
 
 
 class Metrics:
-    """Safe to share between threads. The file that it keeps is only a cache."""
+    """One thread may record passes while others call `exposition`. The file that it keeps is only a cache."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._lock = home, threading.Lock()
@@ -122,6 +123,6 @@ class Metrics:
         undelivered = Gauge("jobtracker_undelivered_notifications", "Messages not sent.", labels=["receiver", "status"])
         for name, receiver in config.notify.items():
             statuses = [one["status"] for one in Backlog(view.db, name).undelivered(receiver.on)] if view.db else []
-            for status in ("waiting", "set aside"):
+            for status in (WAITING, SET_ASIDE):
                 undelivered.add_metric([name, status], statuses.count(status))
         yield undelivered

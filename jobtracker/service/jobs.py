@@ -12,7 +12,7 @@ from jobtracker.domain.requests import jobs as r
 from jobtracker.domain.spec import LOCAL, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
-from jobtracker.jobs.commands import Commands, Receipt
+from jobtracker.jobs.commands import Commands
 from jobtracker.jobs.preparation import first_attempt, prepare
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.queries.health import reconciler_warning
@@ -54,7 +54,7 @@ class JobService(Service, r.JobRequests):
         except (UserError, DeniedError) as error:
             raise type(error)(f"job {place} of {count}: {error}" if count > 1 else str(error)) from None
 
-    def _change(self, verb: str, body: r.Selection, change: Callable[[Commands, list[JobId]], Receipt]) -> r.Receipt:
+    def _change(self, verb: str, body: r.Selection, change: Callable[[Commands, list[JobId]], r.Receipt]) -> r.Receipt:
         if not body.get("ids") and not body.get("filters"):
             raise UserError(f"Say what to {verb}: give job ids, or filters such as --state PENDING or --user NAME.")
         if ids := self._selected(body):
@@ -73,17 +73,17 @@ class JobService(Service, r.JobRequests):
         if user is not None and not wanted.users:
             wanted = wanted._replace(users=[user])
         for job_id in wanted.ids:
-            self.context.view.owner_of(job_id)
+            self.context.view.require_job(job_id)
         return History(self.context.view, wanted, now).unfinished_ids()
 
-    def _run(self, command: Callable[[Commands], Receipt]) -> r.Receipt:
+    def _run(self, command: Callable[[Commands], r.Receipt]) -> r.Receipt:
         context, config = self.context, self.context.config
         with context.lend_store() as store:
-            ids, notes = command(Commands(store, config, context.caller))
-        # A store's first job is when its user can still move it to another disk with no trouble.
-        on_network = network_warning(context.home.root) if "1" in ids else None
+            receipt = command(Commands(store, config, context.caller))
+        # Warn of a network disk at job 1 only, while the store is still easy to move.
+        on_network = network_warning(context.home.root) if "1" in receipt["ids"] else None
         warning = str(on_network) if on_network else reconciler_warning(context.view, clock())
-        return {"ids": ids, "notes": notes, "warning": warning}
+        return {**receipt, "warning": warning}
 
 
 def dry_run_objects(spec: Spec, context: Context) -> list[Json]:

@@ -1,7 +1,7 @@
 """The routes: one for each request that `domain/requests/` declares, and the few that exist only over HTTP."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from inspect import Parameter, Signature, signature
 from itertools import islice
 from typing import Annotated, Any, TypedDict
@@ -139,10 +139,10 @@ def _endpoint(
         arguments = {name: JobId.parse(values[name]) if hint is JobId else values[name] for name, hint in hints.items()}
         context: Context = request.state.context
         answer_to = getattr(service(context), declared.__name__)
-        if route.streams:
-            return _JsonLines(_in_chunks(answer_to(**arguments), context))
-        with closing(context):
-            return json_response(answer_to(**arguments) or {})
+        with ExitStack() as cleanup:
+            cleanup.callback(context.close)
+            answer = answer_to(**arguments)
+            return _JsonLines(_in_chunks(answer, cleanup.pop_all())) if route.streams else json_response(answer or {})
 
     annotations: Json = {"request": Request} | {name: str if hint is JobId else hint for name, hint in hints.items()}
     query = model_of(hints["query"], QueryString) if "query" in hints else QueryString
@@ -163,7 +163,7 @@ def _with_free_text(path: str, declared: Callable[..., object]) -> str:
     return path
 
 
-def _in_chunks(lines: Iterator[str], context: Context) -> Iterator[bytes]:
-    with closing(context):
+def _in_chunks(lines: Iterator[str], cleanup: ExitStack) -> Iterator[bytes]:
+    with cleanup:
         while batch := list(islice(lines, _LINES_PER_CHUNK)):
             yield "\n".join([*batch, ""]).encode()

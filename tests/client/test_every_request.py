@@ -21,7 +21,6 @@ from jobtracker.web.models import annotation_of
 from jobtracker.web.routes import SERVICES
 from tests.support.serving import on_socket
 
-NOUNS = ("history", "jobs", "schedules", "tokens", "deliveries", "cluster", "nodes")
 DECLARED = {
     method.__name__: (protocol, method, route) for protocol in SERVICES for method, route in routes_of(protocol)
 }
@@ -36,7 +35,9 @@ class Requests:
     """The methods of every noun, which check each answer."""
 
     def __init__(self, connection):
-        self._services = {protocol: getattr(connection, noun) for protocol, noun in zip(SERVICES, NOUNS, strict=True)}
+        self._services = {
+            protocol: getattr(connection, protocol.__module__.rpartition(".")[2]) for protocol in SERVICES
+        }
 
     def __getattr__(self, name):
         protocol, method, route = DECLARED[name]
@@ -85,6 +86,14 @@ def connect(request, monkeypatch):
 
 def test_every_request_is_made_in_this_file():
     assert DECLARED.keys() - set(re.findall(r"\bask\.(\w+)", Path(__file__).read_text())) == set()
+
+
+def test_no_service_inherits_a_requests_empty_body(lab):
+    with lab.context() as context:
+        services = {protocol: type(service(context)) for protocol, service in SERVICES.items()}
+    assert [
+        name for name, (protocol, method, _) in DECLARED.items() if getattr(services[protocol], name) is method
+    ] == []
 
 
 def test_jobs_are_submitted_changed_and_run_again(lab, connect):
@@ -201,6 +210,7 @@ REFUSALS = [
     (UserError, "is not a way to group", lambda ask: ask.report_usage({"by": "moon"})),
     (UserError, "Say what to cancel", lambda ask: ask.cancel_jobs({})),
     (UserError, "job 2 of 2: .*Did you mean 'time'", lambda ask: ask.submit(HELD, {"tiem": "1h"})),
+    (UserError, "a value that JSON lacks", lambda ask: ask.submit({"command": [b"true"]})),
     (UserError, "There is no .check.disk", lambda ask: ask.start_scan({"check": "disk"})),
 ]
 

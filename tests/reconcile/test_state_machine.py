@@ -120,7 +120,7 @@ class Tracked(RuleBasedStateMachine):
     def submit(self, retries, limited, volume):
         keys = {"image": "any", "retries": retries, "time": "20s" if limited else 0, "volumes": ["work"] * volume}
         draft = Draft(keys)
-        self.ids.append(JobId.parse(self.commands.submit([draft], [prepare(draft, CONFIG, OWNER, self.now)]).ids[0]))
+        self.ids.append(JobId.parse(self.commands.submit([draft], [prepare(draft, CONFIG, OWNER, self.now)])["ids"][0]))
 
     @rule(verbs=st.sampled_from(["cancel", "suspend", "resume", "suspend resume"]), which=ANY)
     def ask(self, verbs, which):

@@ -79,3 +79,9 @@ def test_a_table_without_a_limit_is_whole_through_a_daemon(head_node):
     for count in (10_000, 2):
         head_node.submit("-f", "-", stdin=json.dumps([HELD] * count).encode())
     assert len(head_node.run("history", "--limit", "0", "-n", "-o", "id").out.split()) == 10_002
+
+
+def test_a_name_that_is_not_utf_8_is_bad_input(lab):
+    lab.submit_keys(HELD)
+    for words in (("token", "revoke"), ("schedule", "pause")):
+        assert "bytes that are not UTF-8" in lab.run(*words, "a\udcff", code=2).err

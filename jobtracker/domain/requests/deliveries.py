@@ -4,6 +4,8 @@ from typing import NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.requests import Text, Texts, Time, route
 
+WAITING, SET_ASIDE = "waiting", "set aside"
+
 
 class DeliveryJson(TypedDict):
     """`seq` is that of the event that the message tells of. `status` is `waiting` or `set aside`."""

@@ -6,7 +6,6 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from jobtracker.config.files import read_config
 from jobtracker.config.model import Config, check_config
@@ -28,20 +27,18 @@ from jobtracker.store import lookups, replay
 from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
 
-if TYPE_CHECKING:
-    from jobtracker.client.http import HttpClient
-
 _LOW_DISK, _NO_DISK = GIB, 50 * MIB
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
-def examine_daemon(daemon: "HttpClient") -> Iterator[Finding]:
+def examine_daemon(daemon: HistoryRequests, address: str) -> Iterator[Finding]:
+    """Check a shared daemon, as far as one of its users can."""
     try:
-        status = daemon.implementing(HistoryRequests).status()
+        status = daemon.status()
     except TrackerError as error:
         yield failure("daemon", error)
         return
-    yield Finding("daemon", OK, f"{daemon.address} runs {status['version']} and knows you as {status['user']}")
+    yield Finding("daemon", OK, f"{address} runs {status['version']} and knows you as {status['user']}")
     if status["warning"]:
         yield Finding(
             "reconciler", FAIL, status["warning"], "Ask an admin to run `jobtracker doctor` as the daemon's account."
@@ -49,6 +46,7 @@ def examine_daemon(daemon: "HttpClient") -> Iterator[Finding]:
 
 
 def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
+    """Check this machine's config, disk, store and reconciler, and then the cluster."""
     from jobtracker.service.doctor.cluster import examine_cluster
 
     config = Config()
