@@ -13,7 +13,7 @@ from jobtracker.client.waiting import LogReader, Waiter
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.filters import FILTERS, whole_number
-from jobtracker.domain.options import JobOptions, OneOrMore, Text
+from jobtracker.domain.options import JobOptions, OneOrMore, TextOrPath
 from jobtracker.domain.requests.history import Listing, LogQuery
 from jobtracker.domain.states import JobId
 
@@ -67,16 +67,16 @@ class Tracker:
 
     def __init__(
         self,
-        home: Text | None = None,
+        home: TextOrPath | None = None,
         *,
-        config: Text | None = None,
-        socket: Text | None = None,
+        config: TextOrPath | None = None,
+        socket: TextOrPath | None = None,
         url: str | None = None,
         token: str | None = None,
     ) -> None:
         self._connection = Connection(_plain(home), _plain(config), _plain(socket) if url is None else url, token)
 
-    def submit(self, command: Sequence[Text] = (), **options: Unpack[JobOptions]) -> str:
+    def submit(self, command: Sequence[TextOrPath] = (), **options: Unpack[JobOptions]) -> str:
         """Returns the job's id, once it is durable."""
         keys = _plain({"command": command, **options} if command else options)
         return self._connection.jobs.submit_drafts({"drafts": [from_here(Draft(keys))]})["ids"][0]
@@ -117,6 +117,7 @@ class Tracker:
         return b"".join(chunk.data for chunk in reader.new_chunks())
 
     def cancel(self, *job_ids: str) -> None:
+        """Returns once the request is durable, which is before the jobs' work has stopped."""
         self._connection.jobs.cancel_jobs({"ids": list(map(str, job_ids))})
 
     def close(self) -> None:

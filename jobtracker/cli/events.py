@@ -21,7 +21,7 @@ _COLUMNS = (
     Column("at", "AT", local_time),
     Column("stream", "STREAM", "{:12}".format),
     Column("type", "TYPE", "{:16}".format),
-    Column("actor", "ACTOR", "{:10}".format, spare=1),
+    Column("actor", "ACTOR", "{:10}".format, drop_order=1),
     Column("data", "DATA", lambda data: json.dumps(data, ensure_ascii=False) if data else "", may_cut=True),
 )
 

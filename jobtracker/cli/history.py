@@ -38,7 +38,7 @@ _SPECIAL = (
     *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus")),
 )
 _BY_KEY = {key: Column(key, key.upper()) for key in COLUMNS} | {column.key: column for column in _SPECIAL}
-# The default columns, each with its `spare`: on a narrow terminal, the highest is left out first.
+# The default columns, each with its `drop_order`: on a narrow terminal, the highest is left out first.
 _USUAL = {
     "id": 0,
     "name": 0,
@@ -126,7 +126,7 @@ def _print_table(
     columns = (
         [_BY_KEY[key] for key in keys]
         if keys
-        else [_BY_KEY[key]._replace(spare=spare) for key, spare in _USUAL.items()]
+        else [_BY_KEY[key]._replace(drop_order=drop_order) for key, drop_order in _USUAL.items()]
     )
     print_table([job if keys else _at_a_glance(job) for job in jobs[: most or None]], columns, header=header)
     if most and len(jobs) > most:

@@ -53,9 +53,9 @@ class Column(NamedTuple):
     show: Callable[[Any], str] = plain
     right: bool = False
     coloured: bool = False
-    # On a narrow terminal, text that may be cut is cut, and then the columns with the highest `spare` go.
+    # On a narrow terminal, text that may be cut is cut, and then the columns with the highest `drop_order` go.
     may_cut: bool = False
-    spare: int = 0
+    drop_order: int = 0
 
 
 def note(message: str, label: str = "Note") -> None:
@@ -129,7 +129,7 @@ def _fitted(natural: Mapping[Column, int], room: int) -> dict[Column, int]:
         return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - room
 
     widths = {column: min(width, 2 * _NARROWEST) if column.may_cut else width for column, width in natural.items()}
-    for column in sorted((column for column in widths if column.spare), key=lambda column: -column.spare):
+    for column in sorted((column for column in widths if column.drop_order), key=lambda column: -column.drop_order):
         if excess(widths) > 0:
             del widths[column]
     for column in (column for column in widths if column.may_cut):

@@ -1,4 +1,4 @@
-"""What a command needs while it waits: a progress bar, and Ctrl-C as something to ask about."""
+"""For commands that wait: a progress bar, and a Ctrl-C that sets a flag instead of raising."""
 
 import signal
 import sys

@@ -77,7 +77,7 @@ def web(connection: Connection, listen: str) -> None:
     from jobtracker.daemon.own_log import log_to_stderr
     from jobtracker.reconcile.metrics import Metrics
     from jobtracker.web.server import serve_tcp
-    from jobtracker.web.site import Listener, Site
+    from jobtracker.web.state import Listener, ServerState
 
     parsed("--listen", check_address, listen)
     config = connection.checked_config()
@@ -85,8 +85,8 @@ def web(connection: Connection, listen: str) -> None:
     log_to_stderr(as_json=False)
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
-    site = Site(connection.home, connection.config_file, config, Metrics(connection.home))
-    with closing(site), serve_tcp(site, listen, config.server, Listener.TCP_READ_ONLY) as url:
+    server_state = ServerState(connection.home, connection.config_file, config, Metrics(connection.home))
+    with closing(server_state), serve_tcp(server_state, listen, config.server, Listener.TCP_READ_ONLY) as url:
         print(url, flush=True)
         note("sign in with a token from `jobtracker token create`")
         signal.sigwait(stops)

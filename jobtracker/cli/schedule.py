@@ -12,14 +12,14 @@ from jobtracker.domain.errors import UserError
 
 _COLUMNS = (
     Column("name", "NAME"),
-    Column("user", "USER", spare=3),
+    Column("user", "USER", drop_order=3),
     Column("cron", "CRON"),
     Column("tz", "ZONE"),
-    Column("overlap", "OVERLAP", spare=4),
-    Column("missed", "MISSED", spare=5),
+    Column("overlap", "OVERLAP", drop_order=4),
+    Column("missed", "MISSED", drop_order=5),
     Column("next_at", "NEXT", lambda at: local_time(at) if at else "paused"),
     Column("last_job", "LAST JOB", right=True),
-    Column("skipped", "LAST TICK SKIPPED", may_cut=True, spare=1),
+    Column("skipped", "LAST TICK SKIPPED", may_cut=True, drop_order=1),
 )
 _name = click.argument("name")
 

@@ -19,10 +19,10 @@ _ATTEMPTS = (
     Column("state", "STATE", coloured=True),
     Column("reason", "REASON"),
     Column("exit_code", "EXIT", right=True),
-    Column("started_at", "STARTED", local_time, spare=1),
+    Column("started_at", "STARTED", local_time, drop_order=1),
     Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
     Column("node_names", "NODES", may_cut=True),
-    Column("log", "LOG", spare=2),
+    Column("log", "LOG", drop_order=2),
 )
 _PODS = (
     Column("rank", "RANK", right=True),
@@ -31,7 +31,7 @@ _PODS = (
     Column("node", "NODE", may_cut=True),
     Column("host_ip", "HOST IP"),
     Column("gpus", "GPUS", right=True),
-    Column("name", "POD", spare=1),
+    Column("name", "POD", drop_order=1),
 )
 _SHOWN_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed")
 

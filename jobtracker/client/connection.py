@@ -127,6 +127,7 @@ class Connection:
         return Context(self.home, self.config_file)
 
     def checked_config(self) -> "Config":
+        """The whole config, validated. This imports pydantic."""
         return self.context.config
 
     @cached_property
@@ -157,12 +158,12 @@ class Connection:
             self.context.close()
 
     def _checked_context(self) -> "Context":
-        """A mistake in the config is then reported, even if the request would not have read that part."""
+        """The context, after checking the whole config, so that any mistake in it is reported."""
         self.checked_config()
         return self.context
 
     def _any_daemon(self) -> "HttpClient | None":
-        """A private daemon saves loading the libraries that write, but only with this same version and config."""
+        """The shared daemon, or a private one with this version and config: that saves loading the libraries."""
         if self.shared_daemon:
             return self.shared_daemon
         with suppress(OSError, ValueError):

@@ -45,6 +45,7 @@ class HttpClient:
         return cast(Requests, _RemoteService(self, protocol))
 
     def is_up(self) -> bool:
+        """Whether the address accepts a connection. No request is sent."""
         try:
             self._connect().close()
         except TrackerError:

@@ -87,7 +87,7 @@ class Waiter:
 
         self._passes = self._passes or CommandPasses(self._connection.home, self._connection.checked_config())
         if not is_first:
-            self._passes.rest()
+            self._passes.sleep_until_next_pass()
         self._passes.try_pass()
 
     def finish(self) -> None:

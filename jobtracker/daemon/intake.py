@@ -16,7 +16,7 @@ from jobtracker.domain.errors import DeniedError, TrackerError, UserError, quote
 from jobtracker.files.home import Home
 from jobtracker.formats.jobfile import read_job_file
 from jobtracker.jobs.access import Caller
-from jobtracker.notify.senders import amqp_channel, harmless_cause
+from jobtracker.notify.senders import amqp_channel, describe_without_secrets
 from jobtracker.service.context import Context
 from jobtracker.service.jobs import JobService
 from jobtracker.store.writer import Store
@@ -80,8 +80,12 @@ class Consumer(threading.Thread):
 
     def _log_failure(self, state: tenacity.RetryCallState) -> None:
         """A failure that lasts is logged once."""
-        if state.outcome and (error := state.outcome.exception()) and harmless_cause(error) != self._logged_cause:
-            self._logged_cause = harmless_cause(error)
+        if (
+            state.outcome
+            and (error := state.outcome.exception())
+            and describe_without_secrets(error) != self._logged_cause
+        ):
+            self._logged_cause = describe_without_secrets(error)
             log.warning("cannot take jobs from the queue %s (%s); trying again", self.intake.queue, self._logged_cause)
 
     def _consume(self, store: Store) -> Iterator[None]:

@@ -23,7 +23,7 @@ from jobtracker.files.home import Home, clock, replace_file, uptime
 from jobtracker.reconcile.passes import Passes, PassResult
 from jobtracker.store.filesystem import network_warning
 from jobtracker.web.server import serve_socket, serve_tcp
-from jobtracker.web.site import Listener, Site
+from jobtracker.web.state import Listener, ServerState
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,9 @@ class Daemon:
             stack.callback(self._wake_pipe.remove)
             signal.set_wakeup_fd(self._wake_pipe.descriptor, warn_on_full_buffer=False)
             self._state_log = StateLog(self._passes.store)
-            self._site = stack.enter_context(closing(Site(home, self._file, self._config, self._passes.metrics)))
+            self._server_state = stack.enter_context(
+                closing(ServerState(home, self._file, self._config, self._passes.metrics))
+            )
             self._listen(stack)
             self._workers = stack.enter_context(closing(Workers(home, self._config)))
             intervals = {self._wake_pipe.wake: _PASS_SECONDS, self._passes.write_metrics_file: _METRICS_SECONDS}
@@ -103,14 +105,18 @@ class Daemon:
     def _listen(self, stack: ExitStack) -> None:
         server, private = self._config.server, self._home.private_socket
         if server.socket:
-            stack.enter_context(serve_socket(self._site, Path(server.socket).expanduser(), Listener.SHARED_SOCKET))
+            stack.enter_context(
+                serve_socket(self._server_state, Path(server.socket).expanduser(), Listener.SHARED_SOCKET)
+            )
             log.info("serving %s", server.socket)
         elif len(os.fsencode(private)) <= _LONGEST_SOCKET_PATH:
-            stack.enter_context(serve_socket(self._site, private, Listener.PRIVATE_SOCKET))
+            stack.enter_context(serve_socket(self._server_state, private, Listener.PRIVATE_SOCKET))
             stack.callback(self._home.daemon_fingerprint.unlink, missing_ok=True)
             replace_file(self._home.daemon_fingerprint, self._file.fingerprint.encode())
         if server.listen:
-            log.info("serving %s", stack.enter_context(serve_tcp(self._site, server.listen, server, Listener.TCP)))
+            log.info(
+                "serving %s", stack.enter_context(serve_tcp(self._server_state, server.listen, server, Listener.TCP))
+            )
 
     def _reconcile_until_stopped(self) -> None:
         while not self._stopping:
@@ -132,7 +138,7 @@ class Daemon:
             if self._state_log.catch_up():
                 self._workers.wake()
         finally:
-            # The watchdog is there for a daemon that hangs, and one whose pass fails does not.
+            # Even after a failed pass: systemd should restart only a daemon that hangs.
             tell_systemd("WATCHDOG=1")
         self._logged_error = None
         return result
@@ -169,7 +175,7 @@ class Daemon:
         old, new = self._config.server, config.server
         if any(getattr(old, key) != getattr(new, key) for key in ("socket", "listen", "tls_certificate", "tls_key")):
             log.warning("a change of server.socket, listen or the TLS files needs a restart")
-        self._file, self._config = self._site.settings = file, config
+        self._file, self._config = self._server_state.settings = file, config
         self._passes.reconfigure(config)
         self._workers.configure(config)
         if self._home.daemon_fingerprint.exists():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class TrackerError(Exception):
-    """Its message ends with the remedy. Give that apart from the cause where `doctor` is to show it apart."""
+    """Its message ends with the remedy. Pass `remedy` separately if `doctor` should print it on its own line."""
 
     exit_code = 1
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict, cast
 
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.requests import Texts
+from jobtracker.domain.requests import ShortTexts
 from jobtracker.domain.states import JobId, State, parse_reason, parse_state
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
@@ -18,18 +18,18 @@ _LONGEST_VALUE = 2000
 class FilterTexts(TypedDict, total=False):
     """Each filter's values, as they are typed or appear in a URL. Of `since` and `until`, only the first counts."""
 
-    id: Texts
-    user: Texts
-    state: Texts
-    reason: Texts
-    account: Texts
-    name: Texts
-    label: Texts
-    node: Texts
-    image: Texts
-    exit_code: Texts
-    since: Texts
-    until: Texts
+    id: ShortTexts
+    user: ShortTexts
+    state: ShortTexts
+    reason: ShortTexts
+    account: ShortTexts
+    name: ShortTexts
+    label: ShortTexts
+    node: ShortTexts
+    image: ShortTexts
+    exit_code: ShortTexts
+    since: ShortTexts
+    until: ShortTexts
 
 
 FILTERS = tuple(FilterTexts.__annotations__)

@@ -17,7 +17,7 @@ class _PathLike(Protocol):
 
 Duration = str | timedelta
 Size = str | int
-Text = str | _PathLike
+TextOrPath = str | _PathLike
 OneOrMore = str | Sequence[str]
 
 
@@ -40,19 +40,21 @@ class _CommonOptions(TypedDict, total=False):
 
     script: Annotated[str, Flag("--script", "FILE", "A script, stored now and run by its #! line or sh.")]
     args: Annotated[
-        Sequence[Text], Flag("--arg", "WORD", "An argument for the script or the image's entrypoint.", repeatable=True)
+        Sequence[TextOrPath],
+        Flag("--arg", "WORD", "An argument for the script or the image's entrypoint.", repeatable=True),
     ]
     name: Annotated[str, Flag("-J --name --job-name", "TEXT", "Default: the command's name.")]
     account: Annotated[str, Flag("-A --account", "TEXT", "What its usage is charged to.")]
     profile: Annotated[str, Flag("-p --profile", "NAME", "Job keys from the config.")]
     labels: Annotated[Mapping[str, str], Flag("--label", "K=V", "A label for `history` and `report`.", repeatable=True)]
-    params: Annotated[Mapping[str, Text], Flag("--param", "K=V", "Fills {params.K} in volumes.", repeatable=True)]
+    params: Annotated[Mapping[str, TextOrPath], Flag("--param", "K=V", "Fills {params.K} in volumes.", repeatable=True)]
     key: Annotated[str, Flag("--key", "TEXT", "Submitting again with this key gives the same id.")]
     backend: Annotated[str, Flag("--backend", "local|kubernetes", "Default: kubernetes if there is an image.")]
     env: Annotated[
-        Mapping[str, Text], Flag("-e --env", "K[=V]", "A variable; K alone takes its current value.", repeatable=True)
+        Mapping[str, TextOrPath],
+        Flag("-e --env", "K[=V]", "A variable; K alone takes its current value.", repeatable=True),
     ]
-    workdir: Annotated[Text, Flag("--workdir", "DIR", "The working folder.")]
+    workdir: Annotated[TextOrPath, Flag("--workdir", "DIR", "The working folder.")]
     cpus: Annotated[float, Flag("-c --cpus", "N", "CPUs for each pod.")]
     mem: Annotated[Size, Flag("--mem", "SIZE", "Memory for each pod, such as 4G.")]
     time: Annotated[

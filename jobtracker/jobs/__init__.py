@@ -1,1 +1,1 @@
-"""The use cases that change jobs: submit, cancel, suspend, resume, update and rerun."""
+"""What a submission means and who may make it; the commands that change jobs; adoption and scans."""

@@ -26,7 +26,7 @@ from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store, Transaction
 
 
-def admin_behind(store: Store, stream: str, kind: type[ev.Event], user: str, config: Config) -> str | None:
+def admin_who_last_recorded(store: Store, stream: str, kind: type[ev.Event], user: str, config: Config) -> str | None:
     """Who caused the stream's latest event of this kind, if that is an admin other than `user`."""
     actor = streams.last_actor(store.db, stream, kind)
     return actor if actor is not None and actor != user and Caller.named(actor).is_admin(config) else None
@@ -174,7 +174,7 @@ class Commands:
         return self._receipt(changed, notes)
 
     def _held_by_admin(self, job: Job) -> str | None:
-        return admin_behind(self.store, job.id.stream, ev.SuspendRequested, job.user, self.config)
+        return admin_who_last_recorded(self.store, job.id.stream, ev.SuspendRequested, job.user, self.config)
 
     def _check_owner(self, job_id: JobId) -> None:
         if not lookups.exists(self.store.db, job_id):

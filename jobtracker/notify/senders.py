@@ -56,10 +56,10 @@ def send(receiver: Receiver, message: Json) -> None:
     except DeliveryError:
         raise
     except Exception as error:
-        raise DeliveryError(Failure.RECEIVER_DOWN, harmless_cause(error)) from None
+        raise DeliveryError(Failure.RECEIVER_DOWN, describe_without_secrets(error)) from None
 
 
-def harmless_cause(error: BaseException) -> str:
+def describe_without_secrets(error: BaseException) -> str:
     """What went wrong, without a library's own message, which may quote a URL or a password."""
     if isinstance(error, TrackerError):
         return str(error)

@@ -1,1 +1,1 @@
-"""Answers from the store. This path must feel instant, so it imports neither SQLModel, pydantic nor dataclasses."""
+"""Answers from the store. This path must feel instant, so it imports neither SQLModel nor pydantic."""

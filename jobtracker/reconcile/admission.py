@@ -34,7 +34,7 @@ def settle_dependencies(transaction: Transaction) -> bool:
     # For `singleton`: by user and job name, the oldest unfinished job.
     namesakes: dict[tuple[str, str], int] = {}
     known: dict[Dependency, frozenset[str]] = {}
-    for number in worklist.worth_judging(store):
+    for number in worklist.possibly_unblocked(store):
         submitted = store.submission(number).submitted
         states: dict[Dependency, frozenset[str]] = {}
         for dependency in submitted.spec.dependency:
@@ -44,7 +44,7 @@ def settle_dependencies(transaction: Transaction) -> bool:
                 states[dependency] = frozenset(() if is_first else {State.PENDING})
             else:
                 if not known.get(dependency):
-                    known[dependency] = worklist.states_behind(store, dependency)
+                    known[dependency] = worklist.states_of_dependency(store, dependency)
                 states[dependency] = known[dependency]
         if event := decide_dependencies(states, transaction.now):
             settled = True

@@ -70,14 +70,14 @@ class BackendHandle:
         except BlockedError as error:
             if isinstance(error, WrongClusterError):
                 self.close()
-            self.note_outage(error.wait, now)
+            self.record_outage(error.wait, now)
             return None
         if self.outage:
             log.info("the cluster answers again")
         self.outage, self._refreshed = None, True
         return self._backend
 
-    def note_outage(self, wait: Wait, now: Millis) -> None:
+    def record_outage(self, wait: Wait, now: Millis) -> None:
         """Stop using the backend, for as long again as the outage has lasted, within bounds."""
         if self.outage is None:
             self._outage_since = now

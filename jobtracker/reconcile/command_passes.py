@@ -60,7 +60,7 @@ class CommandPasses:
                     self._last_result = self._passes.run_pass()
         return taken
 
-    def rest(self) -> None:
+    def sleep_until_next_pass(self) -> None:
         """Sleep until the next pass. A command is not told of news, so it polls, less often the quieter it is."""
         shortest = max(self._last_result.pause / SECOND, _SHORTEST_POLL_SECONDS)
         time.sleep(min(max(self._quiet_seconds() / 4, shortest), _LONGEST_POLL_SECONDS))
@@ -69,7 +69,7 @@ class CommandPasses:
         """Go on for a few seconds while a job is about to start, stop or be reaped. The next pass may be far off."""
         deadline = time.monotonic() + _SETTLING_SECONDS
         while not self.problem and self._is_settling() and time.monotonic() < deadline:
-            self.rest()
+            self.sleep_until_next_pass()
             if not self.try_pass():
                 return
 
@@ -79,7 +79,7 @@ class CommandPasses:
             activity = self._activity(own_pass=self.try_pass())
             if activity is not _Activity.PROGRESSING and self._quiet_seconds() >= _QUIET_SECONDS[activity]:
                 return
-            self.rest()
+            self.sleep_until_next_pass()
 
     def finish(self) -> None:
         """Make the deliveries and write the metrics file, unless a daemon does; then close.
@@ -123,7 +123,7 @@ class CommandPasses:
         if worklist.due(store, clock()):
             return _Activity.REAPING
         # Another reconciler may not have got round to what is waiting.
-        waiting = not own_pass and (worklist.lanes(store) or worklist.worth_judging(store))
+        waiting = not own_pass and (worklist.lanes(store) or worklist.possibly_unblocked(store))
         return _Activity.STUCK if live or waiting else _Activity.NOTHING
 
 

@@ -43,7 +43,7 @@ class Metrics:
         with suppress(OSError, ValueError):
             self._tally |= json.loads(home.metrics_cache.read_bytes())
 
-    def note_pass(self, seconds: float, api_errors: int) -> None:
+    def record_pass(self, seconds: float, api_errors: int) -> None:
         """Count a pass of the reconciler, with how long it took and how many of its calls to Kubernetes failed."""
         self._observe("pass", [seconds])
         self._tally["api_errors"] += api_errors

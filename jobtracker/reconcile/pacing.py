@@ -52,18 +52,18 @@ class Pace:
     def may_take(self, action: Action, now: Millis) -> bool:
         return action != self.action or not now < self.repeat_at <= now + _LONGEST_DELAY
 
-    def note_news(self) -> None:
+    def record_news(self) -> None:
         """The backend has news of the job, which may be the deletion that reaping waits for."""
         self.check_at = 0
         if isinstance(self.action, Reap):
             self.repeat_at = 0
 
-    def note_action(self, job: Job, action: Action, reply: Reply, now: Millis) -> None:
+    def record_action(self, job: Job, action: Action, reply: Reply, now: Millis) -> None:
         self.repeat_delay = min(2 * self.repeat_delay, _LONGEST_DELAY) if action == self.action else _FIRST_DELAY
         self.action, self.repeat_at = action, now + self.repeat_delay
         self.reply, self.attempt = reply, len(job.attempts)
 
-    def note_check(self, job: Job, now: Millis, *, waiting_to_act: bool, jobs_under_way: int) -> None:
+    def record_check(self, job: Job, now: Millis, *, waiting_to_act: bool, jobs_under_way: int) -> None:
         """Set the next check: after an interval, or sooner if the time limit expires or an action may be repeated."""
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
         unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)

@@ -131,7 +131,7 @@ class Passes:
 
     def _update_metrics(self, pass_seconds: float) -> None:
         before, self._failed_calls = self._failed_calls, sum(handle.failed_calls for handle in self._backends.values())
-        self.metrics.note_pass(pass_seconds, self._failed_calls - before)
+        self.metrics.record_pass(pass_seconds, self._failed_calls - before)
 
     def _write_heartbeat(self, problem: str | None, now: Millis) -> None:
         is_recent = self._heartbeat_at <= now < self._heartbeat_at + _HEARTBEAT_INTERVAL

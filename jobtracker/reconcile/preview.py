@@ -41,7 +41,7 @@ def _steps(passes: Passes) -> Iterator[str]:
         if action:
             steps.append(_ACTIONS[type(action)])
         yield f"job {job.id}: {', '.join(steps)}"
-    for number in worklist.worth_judging(store):
+    for number in worklist.possibly_unblocked(store):
         yield f"job {number}: check its dependencies"
     live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
     usage = worklist.recent_usage(store, now - policy.shares.usage_window, now, policy.shares.cpus_per_gpu)

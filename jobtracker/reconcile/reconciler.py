@@ -21,7 +21,7 @@ from jobtracker.reconcile.admission import Admitter, Objection, settle_dependenc
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.pacing import Pace, Reply
 from jobtracker.store import worklist
-from jobtracker.store.restore import note_high_water
+from jobtracker.store.restore import record_high_water
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
@@ -107,14 +107,14 @@ class Reconciler:
             pace = self._paces[job.id]
             allowed = action is not None and pace.may_take(action, now)
             waiting_to_act = action is not None and not allowed
-            pace.note_check(job, now, waiting_to_act=waiting_to_act, jobs_under_way=len(self._paces))
+            pace.record_check(job, now, waiting_to_act=waiting_to_act, jobs_under_way=len(self._paces))
             if action is None and not job.live:
                 pace.action = None
             self._checked_this_pass[job.id] = job
             if action and allowed:
                 to_take.append((job, action))
         if to_take:
-            note_high_water(self.store)
+            record_high_water(self.store)
             self._act(to_take)
         return log_changed or bool(to_take) or len(decisions) == _CHECKS_PER_ROUND
 
@@ -149,7 +149,7 @@ class Reconciler:
             else:
                 for key in keys:
                     if (job_id := self._ids_by_key.get(key)) and job_id in self._paces:
-                        self._paces[job_id].note_news()
+                        self._paces[job_id].record_news()
 
     def _check(self, job_id: JobId, version: int, now: Millis) -> Decision | None:
         """An error sets only this job aside. None if the job cannot even be loaded."""
@@ -209,7 +209,7 @@ class Reconciler:
             except BlockedError as error:
                 if not error.outage:
                     return Observed(blocked=error.wait)
-                handle.note_outage(error.wait, now)
+                handle.record_outage(error.wait, now)
         # Work that runs goes on running, so an outage is no news about it.
         return None if job.state is State.RUNNING else Observed(blocked=handle.outage)
 
@@ -253,7 +253,7 @@ class Reconciler:
         replies = self._call_all([(job, partial(self._take, job, action)) for job, action in to_take])
         now = self._clock()
         for (job, action), reply in zip(to_take, replies, strict=True):
-            self._paces[job.id].note_action(job, action, reply, now)
+            self._paces[job.id].record_action(job, action, reply, now)
 
     def _call_all(self, calls: list[tuple[Job, Callable[[], T]]]) -> list[T]:
         """Make a call for each job. Those to a remote backend mostly wait, so several are made at once."""
@@ -274,7 +274,7 @@ class Reconciler:
             return _perform(backend, job, action)
         except BlockedError as error:
             if error.outage:
-                handle.note_outage(error.wait, self._clock())
+                handle.record_outage(error.wait, self._clock())
                 return Reply()
             if not job.live:
                 self._report_error(job.id, error)
@@ -303,7 +303,7 @@ class Reconciler:
         for name, handle in self._backends.items():
             # A backend is not opened just for this, unless a creation may still be on its way to it.
             in_use = handle.is_open or handle.outage
-            wanted = in_use or (handle.traits.remote and worklist.ended_uncreated_lately(self.store, now))
+            wanted = in_use or (handle.traits.remote and worklist.creation_may_be_in_flight(self.store, now))
             if wanted and (backend := self._backend(name, now)):
                 try:
                     backend.sweep(self._is_over)

@@ -22,7 +22,7 @@ LendStore = Callable[[], AbstractContextManager["Store"]]
 class Context:
     """By default the store's owner asks, and the config is checked and the store opened only if a request needs them.
 
-    So a command that only reads never loads pydantic or SQLModel. A daemon passes in what it already has.
+    So a command that only reads jobs never loads pydantic or SQLModel. A daemon passes in what it already has.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Context:
         return None if self._caller is None or self._caller.is_admin(self.config) else self._caller.name
 
     def require_admin(self, action: str) -> None:
+        """`action` completes "Only the site's admins may …"."""
         if self.restricted_to_user is not None:
             raise DeniedError(f"Only the site's admins may {action}. Ask one of them.")
 

@@ -6,7 +6,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, NotFoundError, quote
 from jobtracker.domain.requests import schedules as r
 from jobtracker.files.home import clock
-from jobtracker.jobs.commands import admin_behind
+from jobtracker.jobs.commands import admin_who_last_recorded
 from jobtracker.jobs.preparation import prepare
 from jobtracker.jobs.recheck import with_uid
 from jobtracker.schedules import registry
@@ -39,7 +39,7 @@ class ScheduleService(Service, r.ScheduleRequests):
         with context.transaction() as transaction:
             store, stream = transaction.store, f"schedule/{name}"
             if (schedule := registry.load(store.db, name)) and schedule.paused:
-                admin = admin_behind(store, stream, ev.SchedulePaused, schedule.added.user, context.config)
+                admin = admin_who_last_recorded(store, stream, ev.SchedulePaused, schedule.added.user, context.config)
                 if admin and verb == "resume" and not is_admin:
                     raise DeniedError(
                         f"The schedule {name} was paused by {admin}. Only the site's admins may resume it."

@@ -89,7 +89,7 @@ class OpenFiles:
                 "Stop the daemon, and restore the store from a backup.",
             )
 
-    def note_commit(self, db: sqlite3.Connection) -> None:
+    def record_commit(self, db: sqlite3.Connection) -> None:
         """Check that a commit went to the store's own files. Call this before the commit is acknowledged."""
         self.check()
         is_first = self._newest_event is None

@@ -47,7 +47,7 @@ def backup(store: Store, destination: Path, now: Millis) -> None:
         shutil.rmtree(scratch)
 
 
-def note_high_water(store: Store) -> None:
+def record_high_water(store: Store) -> None:
     """Write the number of the newest event to a file beside the store. Call this before acting on that event.
 
     A restore replaces the database and not that file, so a log that ends before the number is an older copy.
@@ -68,7 +68,7 @@ def hold_if_restored(store: Store, now: Millis) -> int:
         return 0
     with store.transaction(_ACTOR, now) as transaction:
         held = _hold_all(transaction) if _is_behind_its_mark(store) else 0
-    note_high_water(store)
+    record_high_water(store)
     return held
 
 

@@ -1,4 +1,4 @@
-"""What the reconciler asks of the store. No query here reads finished jobs, or the whole of a queue."""
+"""What the reconciler asks of the store. No query here reads every job, or the whole of a queue."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -95,7 +95,7 @@ def _ended_without_pods(since: Param) -> Query:
     return select(AttemptRow.number).where(AttemptRow.ended_at > since, *never_started).limit(1)
 
 
-def ended_uncreated_lately(store: Store, now: Millis) -> bool:
+def creation_may_be_in_flight(store: Store, now: Millis) -> bool:
     """Whether a request to create a Job may still be on its way, for an attempt that is over."""
     return pinned_cluster(store) is not None and _ended_without_pods.value(store.db, now - HOUR) is not None
 
@@ -192,12 +192,12 @@ def _possibly_unblocked() -> Query:
     )
 
 
-def worth_judging(store: Store) -> list[int]:
+def possibly_unblocked(store: Store) -> list[int]:
     """The blocked submissions that depend on something that has ended, or on being the only one of their name."""
     return [number for (number,) in _possibly_unblocked.run(store.db)]
 
 
-def states_behind(store: Store, dependency: Dependency) -> frozenset[str]:
+def states_of_dependency(store: Store, dependency: Dependency) -> frozenset[str]:
     """The states of the jobs that a dependency names."""
     return lookups.states(store.db, JobId.parse(dependency.on or ""))
 

@@ -62,7 +62,7 @@ class Store:
                 transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
-            self.files.note_commit(self.db)
+            self.files.record_commit(self.db)
         except BaseException as error:
             # The caches may hold what was just rolled back.
             self._submissions.clear()

@@ -1,1 +1,1 @@
-"""The HTTP API and the web page. Routes only translate; the desk decides."""
+"""The HTTP API and the page. Routes only translate; `service/` decides."""

@@ -29,7 +29,7 @@ _HEADERS = {
 
 @cache
 def application() -> ASGIApp:
-    """One serves every listener. The server puts the `site`, `listener` and `peer_uid` in each request's state."""
+    """All listeners share it. Each puts its `server_state`, `listener` and `peer_uid` in a request's state."""
     app = FastAPI(
         routes=api_router(describe_answers=False).routes,
         openapi_url=None,
@@ -43,7 +43,7 @@ def application() -> ASGIApp:
     for path in _PAGES:
         app.add_route(path, lambda _: FileResponse(_STATIC / "index.html"))
     app.mount("/static", StaticFiles(directory=_STATIC))
-    return _Outermost(app)
+    return _LimitsAndHeaders(app)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
@@ -57,7 +57,7 @@ async def _no_route(request: Request, error: Exception) -> Response:
     return error_response(405, f"This route does not take {request.method}. Use one of: {allow['Allow']}.", allow)
 
 
-class _Outermost:
+class _LimitsAndHeaders:
     """Refuses a request whose head shows that it is too large, answers HEAD as GET, and adds the common headers."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -72,7 +72,7 @@ class _Outermost:
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)
 
-        # A copy, since the server leaves out the body of an answer to HEAD by looking at its own.
+        # The scope is copied, because uvicorn reads the original's method to leave out the body for HEAD.
         as_get = {**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope
         await (_too_large(scope) or self._app)(as_get, receive, send_with_headers)
 

@@ -17,7 +17,7 @@ from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, U
 from jobtracker.domain.limits import MAX_DEPTH, MAX_REQUEST_BYTES, depth_of
 from jobtracker.formats.values import dotted
 from jobtracker.store.connection import explain
-from jobtracker.web.site import BadTokenError, Listener
+from jobtracker.web.state import BadTokenError, Listener
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,10 @@ class AuthenticatedRoute(APIRoute):
             state = request.state
             try:
                 state.context = await run_in_threadpool(
-                    state.site.context_for, state.listener, state.peer_uid, request.headers.get("Authorization", "")
+                    state.server_state.context_for,
+                    state.listener,
+                    state.peer_uid,
+                    request.headers.get("Authorization", ""),
                 )
                 if state.listener is Listener.TCP_READ_ONLY and request.method != "GET":
                     raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
@@ -56,7 +59,7 @@ class AuthenticatedRoute(APIRoute):
 
     def _failure(self, request: Request, error: Exception) -> Response:
         if isinstance(error, sqlite3.Error):
-            error = explain(error, request.state.site.home.database)
+            error = explain(error, request.state.server_state.home.database)
         match error:
             case TrackerError():
                 status = next(status for kind, status in _STATUSES if isinstance(error, kind))

@@ -90,7 +90,7 @@ def api_router(*, describe_answers: bool) -> APIRouter:
 
     for protocol, service in SERVICES.items():
         for declared, route in routes_of(protocol):
-            endpoint, path = _endpoint(declared, route, service), _with_free_text(route.path, declared)
+            endpoint, path = _endpoint(declared, route, service), _allow_slashes_in_names(route.path, declared)
             if route.streams:
                 add(route.method, path, endpoint, str, response_class=_JsonLines)
             else:
@@ -116,7 +116,7 @@ async def submit_jobs(request: Request, query: Annotated[SubmitQuery, Query()]) 
 
 def health(request: Request, _: Annotated[QueryString, Query()]) -> Response:
     """200 if a pass has run in the last five minutes, and otherwise 503."""
-    beat = request.state.site.home.last_heartbeat()
+    beat = request.state.server_state.home.last_heartbeat()
     if clock() - beat.get("at", 0) > QUIET_TOO_LONG:
         raise TrackerError("No pass has run lately. See the daemon's log.")
     return json_response(Health(cluster_problem=beat["problem"]))
@@ -124,7 +124,7 @@ def health(request: Request, _: Annotated[QueryString, Query()]) -> Response:
 
 def prometheus_metrics(request: Request, _: Annotated[QueryString, Query()]) -> Response:
     """Metrics in Prometheus's text format."""
-    text = request.state.site.metrics.exposition(request.state.context.config)
+    text = request.state.server_state.metrics.exposition(request.state.context.config)
     return Response(text, media_type=metrics.CONTENT_TYPE)
 
 
@@ -155,7 +155,7 @@ def _endpoint(
     return endpoint
 
 
-def _with_free_text(path: str, declared: Callable[..., object]) -> str:
+def _allow_slashes_in_names(path: str, declared: Callable[..., object]) -> str:
     """Let a name in the path be empty or hold a slash, so that the service is the one to say what is wrong with it."""
     for name, parameter in signature(declared).parameters.items():
         if parameter.annotation is str:

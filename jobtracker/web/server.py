@@ -19,7 +19,7 @@ from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import MAX_HEAD_BYTES, application
-from jobtracker.web.site import Listener, Site
+from jobtracker.web.state import Listener, ServerState
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,8 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 @contextmanager
-def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
+def serve_socket(server_state: ServerState, path: Path, listener: Listener) -> Iterator[None]:
+    """Serve until the block ends. It replaces a socket file that is stale, and refuses one that is in use."""
     if HttpClient(str(path)).is_up():
         raise TrackerError(f"Another daemon is serving {path}. Stop it, or change server.socket.")
     if path.exists() and not path.is_socket():
@@ -39,7 +40,7 @@ def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
         path.unlink(missing_ok=True)
         listening = socket.create_server(str(path), family=socket.AF_UNIX)
     path.chmod(0o666 if listener is Listener.SHARED_SOCKET else 0o600)
-    with _serving(listening, site, listener):
+    with _serving(listening, server_state, listener):
         try:
             yield
         finally:
@@ -47,8 +48,8 @@ def serve_socket(site: Site, path: Path, listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def serve_tcp(site: Site, address: str, settings: Server, listener: Listener) -> Iterator[str]:
-    """Yields its URL."""
+def serve_tcp(server_state: ServerState, address: str, settings: Server, listener: Listener) -> Iterator[str]:
+    """Serve until the block ends. Yields the URL."""
     host, _, port = address.rpartition(":")
     tls = _tls_context(settings)
     if tls is None and host not in ("127.0.0.1", "localhost", "[::1]"):
@@ -56,7 +57,7 @@ def serve_tcp(site: Site, address: str, settings: Server, listener: Listener) ->
     with _binding(address):
         listening = _listen(host.strip("[]"), int(port))
     url = f"{'https' if tls else 'http'}://{host}:{listening.getsockname()[1]}"
-    with _serving(listening, site, listener, tls):
+    with _serving(listening, server_state, listener, tls):
         yield url
 
 
@@ -98,12 +99,12 @@ def _binding(address: str) -> Iterator[None]:
 
 @contextmanager
 def _serving(
-    listening: socket.socket, site: Site, listener: Listener, tls: ssl.SSLContext | None = None
+    listening: socket.socket, server_state: ServerState, listener: Listener, tls: ssl.SSLContext | None = None
 ) -> Iterator[None]:
     class Protocol(H11Protocol):
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             peer_uid = _peer_uid(transport) if listening.family == socket.AF_UNIX else None
-            self.app_state = {"site": site, "listener": listener, "peer_uid": peer_uid}
+            self.app_state = {"server_state": server_state, "listener": listener, "peer_uid": peer_uid}
             super().connection_made(transport)
             # Uvicorn closes a connection that is idle after a request, but not one that never sends any.
             self._first_request = self.loop.call_later(_FIRST_REQUEST_SECONDS, self._close_if_silent)

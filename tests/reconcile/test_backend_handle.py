@@ -62,7 +62,7 @@ def test_in_an_outage_it_is_tried_less_and_less_often_and_in_the_end_opened_anew
 
 def test_a_clock_that_is_set_back_does_not_prolong_an_outage():
     cluster = Cluster()
-    cluster.handle.note_outage(DOWN, T0)
+    cluster.handle.record_outage(DOWN, T0)
     assert cluster.get_in_a_new_pass(T0 - HOUR) is cluster and cluster.handle.outage is None
 
 

@@ -17,14 +17,14 @@ def test_a_limit_is_checked_when_it_expires_by_the_backends_clock(offset):
     for event in (ev.AttemptPlanned(), ev.AttemptCreated({}), ev.Started(now + offset)):
         job = apply(job, event, 0)
     pace = Pace(clock_offset=offset)
-    pace.note_check(job, now, waiting_to_act=False, jobs_under_way=1)
+    pace.record_check(job, now, waiting_to_act=False, jobs_under_way=1)
     assert now + 3 * SECOND <= pace.check_at <= now + 4 * SECOND
 
 
 def test_the_same_action_is_repeated_less_and_less_often_but_another_is_taken_at_once():
     pace, delays = Pace(), []
     for _ in range(10):
-        pace.note_action(job_after(*RUNNING), Release(), Reply(), T0)
+        pace.record_action(job_after(*RUNNING), Release(), Reply(), T0)
         delays.append(pace.repeat_at - T0)
     assert delays == [50, 100, 200, 400, 800, 1600, 3200, 6400, 8000, 8000]
     assert not pace.may_take(Release(), T0) and pace.may_take(Release(), T0 + 8000) and pace.may_take(Stop(), T0)

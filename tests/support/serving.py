@@ -8,25 +8,28 @@ from jobtracker.config.files import read_config
 from jobtracker.config.model import check_config
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.web.server import serve_socket, serve_tcp
-from jobtracker.web.site import Listener, Site
+from jobtracker.web.state import Listener, ServerState
 
 
-def _site(lab):
+def _server_state(lab):
     file = read_config(str(lab.config))
-    return closing(Site(lab.home, file, check_config(file), Metrics(lab.home)))
+    return closing(ServerState(lab.home, file, check_config(file), Metrics(lab.home)))
 
 
 @contextmanager
 def on_socket(lab):
     """Yields the socket's path, which a test's own folder may be too long for."""
-    with TemporaryDirectory(dir="/tmp") as folder, _site(lab) as site:
+    with TemporaryDirectory(dir="/tmp") as folder, _server_state(lab) as server_state:
         path = Path(folder, "api.sock")
-        with serve_socket(site, path, Listener.SHARED_SOCKET):
+        with serve_socket(server_state, path, Listener.SHARED_SOCKET):
             yield str(path)
 
 
 @contextmanager
 def on_port(lab):
     """Yields the URL."""
-    with _site(lab) as site, serve_tcp(site, "127.0.0.1:0", site.settings[1].server, Listener.TCP) as url:
+    with (
+        _server_state(lab) as server_state,
+        serve_tcp(server_state, "127.0.0.1:0", server_state.settings[1].server, Listener.TCP) as url,
+    ):
         yield url

@@ -8,6 +8,7 @@ has code for any one request. A method's parameters say what travels where:
 - `body` is the JSON body.
 
 A method's name is its operation id in the OpenAPI file, and its docstring is the description. Answers may gain keys.
+Types and `Schema` limits are enforced only over HTTP, so the service checks values and rights itself.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,6 +50,6 @@ class Schema:
 
 
 # A length also makes pydantic refuse text that is not Unicode, which SQLite could not take.
-Text = Annotated[str, Schema(max_length=4096)]
-Texts = Annotated[list[Text], Schema(max_length=MAX_JOBS_AT_ONCE)]
+ShortText = Annotated[str, Schema(max_length=4096)]
+ShortTexts = Annotated[list[ShortText], Schema(max_length=MAX_JOBS_AT_ONCE)]
 Time = Annotated[str, Schema(json_schema_extra={"format": "date-time"})]

@@ -2,11 +2,11 @@
 
 from typing import Protocol, TypedDict
 
-from jobtracker.domain.requests import Text, route
+from jobtracker.domain.requests import ShortText, route
 
 
 class Adopt(TypedDict, total=False):
-    selector: Text
+    selector: ShortText
 
 
 class Adopted(TypedDict):

@@ -2,7 +2,7 @@
 
 from typing import NotRequired, Protocol, TypedDict
 
-from jobtracker.domain.requests import Text, Texts, Time, route
+from jobtracker.domain.requests import ShortText, ShortTexts, Time, route
 
 WAITING, SET_ASIDE = "waiting", "set aside"
 
@@ -23,8 +23,8 @@ class Deliveries(TypedDict):
 
 
 class Resend(TypedDict):
-    receiver: Text
-    jobs: NotRequired[Texts]
+    receiver: ShortText
+    jobs: NotRequired[ShortTexts]
 
 
 class Resent(TypedDict):

@@ -1,4 +1,4 @@
-"""The answer to a request for events."""
+"""One event, as `list_events` in `history.py` gives it."""
 
 from typing import TypedDict
 

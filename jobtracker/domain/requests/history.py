@@ -5,7 +5,7 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, Texts, Time, route
+from jobtracker.domain.requests import Schema, ShortTexts, Time, route
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.states import JobId, State
 
@@ -14,7 +14,7 @@ LARGEST_NUMBER = 10**15 - 1
 
 StateName = Annotated[str, Schema(json_schema_extra={"enum": list(map(str, State))})]
 PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, description=f"Default: {DEFAULT_PAGE}.")]
-Count = Annotated[int, Schema(ge=0, le=LARGEST_NUMBER)]
+WholeNumber = Annotated[int, Schema(ge=0, le=LARGEST_NUMBER)]
 
 
 class JobJson(TypedDict):
@@ -101,8 +101,8 @@ class PageQuery(FilterTexts, total=False):
 class Listing(FilterTexts, total=False):
     as_of: str
     after: str
-    sort: Texts
-    limit: Annotated[Count, Schema(description="Default: 0, which is all.")]
+    sort: ShortTexts
+    limit: Annotated[WholeNumber, Schema(description="Default: 0, which is all.")]
 
 
 class JobPage(TypedDict):
@@ -127,8 +127,8 @@ class Why(TypedDict):
 class LogQuery(TypedDict, total=False):
     """By default: the latest attempt, the chief, and its main container."""
 
-    attempt: Count
-    rank: Count
+    attempt: WholeNumber
+    rank: WholeNumber
     container: str
     every_rank: bool
     cursor: str

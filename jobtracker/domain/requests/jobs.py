@@ -5,7 +5,7 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, Text, Texts, route
+from jobtracker.domain.requests import Schema, ShortText, ShortTexts, route
 from jobtracker.domain.states import JobId
 
 
@@ -19,13 +19,13 @@ class Rerun(TypedDict, total=False):
 
 
 class Update(TypedDict):
-    time: Text
+    time: ShortText
 
 
 class Selection(TypedDict, total=False):
     """Where both ids and filters are given, both must hold."""
 
-    ids: Texts
+    ids: ShortTexts
     filters: FilterTexts
     force: Annotated[bool, Schema(description="For cancel: do not wait to see the work stop.")]
 

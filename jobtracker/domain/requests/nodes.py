@@ -2,7 +2,7 @@
 
 from typing import Annotated, NotRequired, Protocol, Required, TypedDict
 
-from jobtracker.domain.requests import Schema, Text, Texts, Time, route
+from jobtracker.domain.requests import Schema, ShortText, ShortTexts, Time, route
 
 PASS, FAIL, SKIPPED, UNCHECKED = "pass", "fail", "skipped", "unchecked"
 
@@ -32,15 +32,15 @@ class AvoidedNodes(TypedDict):
 
 
 class Nodes(TypedDict):
-    nodes: Texts
+    nodes: ShortTexts
 
 
 class NewScan(TypedDict, total=False):
-    check: Required[Text]
-    machine_type: Text | None
-    nodes: Texts
-    selector: Text | None
-    timeout: Text | None
+    check: Required[ShortText]
+    machine_type: ShortText | None
+    nodes: ShortTexts
+    selector: ShortText | None
+    timeout: ShortText | None
     skip_busy: bool
     dry_run: bool
 

@@ -4,14 +4,16 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, Text, Time, route
+from jobtracker.domain.requests import Schema, ShortText, Time, route
 
 
 class NewSchedule(TypedDict):
-    name: Text
+    name: ShortText
     draft: Draft
     options: NotRequired[Annotated[Json, Schema(description="cron, tz, overlap, missed, missed_within and paused.")]]
-    zone: NotRequired[Annotated[Text, Schema(description="Unless the options or a CronJob name one. Default: UTC.")]]
+    zone: NotRequired[
+        Annotated[ShortText, Schema(description="Unless the options or a CronJob name one. Default: UTC.")]
+    ]
     dry_run: NotRequired[bool]
 
 

@@ -2,13 +2,13 @@
 
 from typing import Protocol, TypedDict
 
-from jobtracker.domain.requests import Text, Time, route
+from jobtracker.domain.requests import ShortText, Time, route
 
 
 class NewToken(TypedDict, total=False):
-    user: Text | None
-    note: Text | None
-    expires: Text | None
+    user: ShortText | None
+    note: ShortText | None
+    expires: ShortText | None
 
 
 class CreatedToken(TypedDict):

@@ -117,7 +117,7 @@ def _advance(transaction: Transaction, scan: Scan, policy: Policy) -> None:
         labels = started.spec.labels | {"scan": str(scan.number)}
         spec = replace(started.spec, nodes=len(trial.nodes), pinned_nodes=trial.nodes, labels=labels)
         number = transaction.submit(ev.Submitted(new_uid(), started.user, spec)).number
-        transaction.append_to(scan.stream, ev.ScanJobSubmitted(number, trial.nodes, trial.judges))
+        transaction.append_to(scan.stream, ev.ScanJobSubmitted(number, trial.nodes, trial.node_under_test))
     if trials or scan.unfinished:
         return
     results = [result_of_node(node, scan.trials) for node in started.nodes]

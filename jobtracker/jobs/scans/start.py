@@ -49,6 +49,7 @@ def check_spec(name: str, config: Config, now: Millis) -> Spec:
 
 
 def plan_scan(api: Api, options: ScanOptions, spec: Spec, config: Config, user: str, now: Millis) -> ev.ScanStarted:
+    """The event that would start the scan. This lists nodes, and stores nothing."""
     check = config.check[options.check]
     nodes = _matching(api, options, spec)
     if (busy := [node for node in nodes if node.gpus_in_use]) and not options.skip_busy:

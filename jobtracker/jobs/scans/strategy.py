@@ -15,10 +15,10 @@ _MOST_PARTNERS = 3
 
 
 class Trial(NamedTuple):
-    """One check job. Its `result` is None until it has ended, and with `judges`, counts for that node alone."""
+    """One check job. Its `result` is None until it ends. With a `node_under_test`, it counts for that node alone."""
 
     nodes: tuple[str, ...]
-    judges: str | None = None
+    node_under_test: str | None = None
     job: int = 0
     result: str | None = None
     message: str | None = None
@@ -44,13 +44,13 @@ def next_trials(nodes: Sequence[str], trials: Sequence[Trial], *, in_pairs: bool
     passed = {node for trial in trials if trial.result == PASS for node in trial.nodes}
     if not passed:
         return [] if busy else list(_new_pairs(nodes, trials))
-    settled = passed | busy | {trial.judges for trial in trials}
+    settled = passed | busy | {trial.node_under_test for trial in trials}
     in_doubt = (node for node in nodes if node not in settled)
     return [Trial((node, partner), node) for node, partner in zip(in_doubt, sorted(passed - busy), strict=False)]
 
 
 def _new_pairs(nodes: Sequence[str], trials: Sequence[Trial]) -> Iterator[Trial]:
-    """No pair has passed, but each may have held just one bad node, so try others: unless none could even run."""
+    """No pair has passed. Each that failed may hold one good node, so pair them anew. With no failure, give up."""
     if not any(trial.result == FAIL for trial in trials):
         return
     tried, tries = (
@@ -65,8 +65,9 @@ def _new_pairs(nodes: Sequence[str], trials: Sequence[Trial]) -> Iterator[Trial]
 
 
 def result_of_node(node: str, trials: Sequence[Trial]) -> NodeResult:
+    """The first trial that the node passed, or that tested it alone, decides. With none, it is unchecked."""
     own = [trial for trial in trials if node in trial.nodes]
-    decisive = next((trial for trial in own if trial.result == PASS or trial.judges == node), None)
+    decisive = next((trial for trial in own if trial.result == PASS or trial.node_under_test == node), None)
     trial = decisive or next((trial for trial in own if trial.result == FAIL), own[-1] if own else None)
     if trial is None:
         return node_result(node, UNCHECKED, "there was no node to pair it with")

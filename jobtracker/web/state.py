@@ -30,7 +30,7 @@ class BadTokenError(TrackerError):
     pass
 
 
-class Site:
+class ServerState:
     def __init__(self, home: Home, file: ConfigFile, config: Config, metrics: Metrics) -> None:
         self.home, self.metrics = home, metrics
         # One attribute, so that a request never sees half of a reload.
