@@ -11,6 +11,7 @@ import click
 _BAR_WIDTH = 30
 # A line that wraps cannot be drawn over.
 _LINE_WIDTH = 79
+_SHOW_CURSOR = "\x1b[?25h"
 
 
 class Progress:
@@ -39,6 +40,9 @@ class Progress:
         self._bar.length, self._bar.finished = total, False
         room = _LINE_WIDTH - _BAR_WIDTH - len(f"[] {done}/{total} ")
         self._bar.update(done - self._bar.pos, detail[:room])
+        # Click hides the cursor, which would stay hidden if the command were killed or stopped.
+        if sys.stderr.isatty():
+            print(_SHOW_CURSOR, end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:
         self._open.close()

@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 from jobtracker.domain.errors import DeniedError, no_such_job
 from jobtracker.domain.states import NO_TASK, JobId
@@ -25,6 +26,7 @@ class StoreView:
         self.viewer = viewer
         self._db: sqlite3.Connection | None = None
         self._checked_at = 0.0
+        self._streams = WeakSet[sqlite3.Cursor]()
 
     @property
     def db(self) -> sqlite3.Connection | None:
@@ -59,7 +61,10 @@ class StoreView:
 
     def stream(self, query: str, values: Values) -> Iterator[Any]:
         """The rows, fetched only as they are wanted."""
-        return self.db.execute(query, values) if self.db else iter(())
+        if not self.db:
+            return iter(())
+        self._streams.add(cursor := self.db.execute(query, values))
+        return cursor
 
     def may_see(self, owner: str) -> bool:
         return self.viewer in (None, owner)
@@ -82,5 +87,8 @@ class StoreView:
 
     def close(self) -> None:
         if self._db:
+            # SQLite keeps the file open for as long as a cursor has rows left.
+            while self._streams:
+                self._streams.pop().close()
             self._db.close()
             self._db = None

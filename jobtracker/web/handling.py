@@ -4,14 +4,17 @@ import json
 import logging
 import sqlite3
 from collections.abc import Callable, Coroutine, Mapping
+from functools import cached_property
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope
 
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
 from jobtracker.domain.limits import MAX_DEPTH, MAX_REQUEST_BYTES, depth_of
@@ -51,7 +54,7 @@ class AuthenticatedRoute(APIRoute):
                 )
                 if state.listener is Listener.TCP_READ_ONLY and request.method != "GET":
                     raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
-                return await handle(_JsonRequest(request) if self.body_field else request)
+                return await handle((_JsonRequest if self.body_field else _Request)(request.scope, request.receive))
             except Exception as error:
                 return self._failure(request, error)
 
@@ -67,7 +70,7 @@ class AuthenticatedRoute(APIRoute):
             case RequestValidationError():
                 return error_response(400, _describe_invalid(error.errors()[0]))
             case HTTPException(status_code=413):
-                return error_response(413, TOO_LARGE, {"Connection": "close"})
+                return error_response(413, TOO_LARGE)
             case HTTPException():
                 return error_response(error.status_code, error.detail)
             case ClientDisconnect():
@@ -76,12 +79,25 @@ class AuthenticatedRoute(APIRoute):
         return error_response(500, "The daemon could not handle this request. Its log has the cause.")
 
 
-class _JsonRequest(Request):
+class _FirstValueWins(QueryParams):
+    def __getitem__(self, name: str) -> str:
+        return self.getlist(name)[0] if name in self else super().__getitem__(name)
+
+
+class _Request(Request):
+    """Of a parameter that takes one value and is repeated, the first counts. In Starlette the last does."""
+
+    @cached_property
+    def query_params(self) -> QueryParams:
+        return _FirstValueWins(self.scope["query_string"])
+
+
+class _JsonRequest(_Request):
     """Its body is JSON whatever its Content-Type says, as `curl -d` calls everything a form. An empty body is `{}`."""
 
-    def __init__(self, request: Request) -> None:
-        request.scope["headers"] = [header for header in request.scope["headers"] if header[0] != b"content-type"]
-        super().__init__(request.scope, request.receive)
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        scope["headers"] = [header for header in scope["headers"] if header[0] != b"content-type"]
+        super().__init__(scope, receive)
 
     async def body(self) -> bytes:
         return await super().body() or b"{}"

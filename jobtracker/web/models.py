@@ -52,7 +52,8 @@ def model_of(kind: type, base: type[BaseModel]) -> type[BaseModel]:
         name: (annotation_of(hint, base), ... if name in required else Field(default_factory=lambda: None))
         for name, hint in get_type_hints(kind, include_extras=True).items()
     }
-    return create_model(kind.__name__.removesuffix("Json"), __base__=base, __doc__=kind.__doc__ or "", **fields)
+    name = "DraftBody" if kind is Draft else kind.__name__.removesuffix("Json")
+    return create_model(name, __base__=base, __doc__=kind.__doc__ or "", **fields)
 
 
 def annotation_of(hint: Any, base: type[BaseModel]) -> Any:

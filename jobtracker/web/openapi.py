@@ -27,6 +27,10 @@ def document() -> Json:
     for operation in (operation for path in api["paths"].values() for operation in path.values()):
         failures = {status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES}
         operation["responses"] = {"200": operation["responses"]["200"]} | failures
+        # They are lists, like every filter, but only their first value counts.
+        for parameter in operation.get("parameters", ()):
+            if parameter["name"] in ("since", "until"):
+                parameter["schema"] = {"type": "string"}
     schemas = {name: schema for name, schema in api["components"]["schemas"].items() if "ValidationError" not in name}
     job_keys = JobKeys.model_json_schema(ref_template="#/components/schemas/{model}")
     error = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypedDict
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
+from starlette.types import Receive, Scope, Send
 
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.json import Json
@@ -70,7 +71,18 @@ class Health(TypedDict):
 
 
 class _JsonLines(StreamingResponse):
+    """Closes the context however the answer ends. A cursor that stayed open would keep the WAL from being reset."""
+
     media_type = "application/x-ndjson"
+
+    def __init__(self, lines: Iterator[str], context: Context, status_code: int = 200) -> None:
+        batches = iter(lambda: list(islice(lines, _LINES_PER_CHUNK)), [])
+        super().__init__(("\n".join([*batch, ""]).encode() for batch in batches), status_code)
+        self._context = context
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with closing(self._context):
+            await super().__call__(scope, receive, send)
 
 
 class _Exposition(Response):
@@ -142,7 +154,10 @@ def _endpoint(
         with ExitStack() as cleanup:
             cleanup.callback(context.close)
             answer = answer_to(**arguments)
-            return _JsonLines(_in_chunks(answer, cleanup.pop_all())) if route.streams else json_response(answer or {})
+            if not route.streams:
+                return json_response(answer or {})
+            cleanup.pop_all()
+            return _JsonLines(answer, context)
 
     annotations: Json = {"request": Request} | {name: str if hint is JobId else hint for name, hint in hints.items()}
     query = model_of(hints["query"], QueryString) if "query" in hints else QueryString
@@ -161,9 +176,3 @@ def _allow_slashes_in_names(path: str, declared: Callable[..., object]) -> str:
         if parameter.annotation is str:
             path = path.replace(f"{{{name}}}", f"{{{name}:path}}")
     return path
-
-
-def _in_chunks(lines: Iterator[str], cleanup: ExitStack) -> Iterator[bytes]:
-    with cleanup:
-        while batch := list(islice(lines, _LINES_PER_CHUNK)):
-            yield "\n".join([*batch, ""]).encode()

@@ -5,28 +5,27 @@ import logging
 import os
 import socket
 import ssl
-import struct
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import MAX_HEAD_BYTES, application
+from jobtracker.web.protocol import IDLE_SECONDS, HttpProtocol
 from jobtracker.web.state import Listener, ServerState
 
 log = logging.getLogger(__name__)
 
-_FIRST_REQUEST_SECONDS = 60
-_SHUTDOWN_SECONDS = 2
-# Linux's `struct ucred`: pid, uid and gid.
-_CREDENTIALS = struct.Struct("iII")
+# For requests that are under way. Those that take longer end with the process.
+_SHUTDOWN_SECONDS = 4
 
 
 @contextmanager
@@ -101,25 +100,9 @@ def _binding(address: str) -> Iterator[None]:
 def _serving(
     listening: socket.socket, server_state: ServerState, listener: Listener, tls: ssl.SSLContext | None = None
 ) -> Iterator[None]:
-    class Protocol(H11Protocol):
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            peer_uid = _peer_uid(transport) if listening.family == socket.AF_UNIX else None
-            self.app_state = {"server_state": server_state, "listener": listener, "peer_uid": peer_uid}
-            super().connection_made(transport)
-            # Uvicorn closes a connection that is idle after a request, but not one that never sends any.
-            self._first_request = self.loop.call_later(_FIRST_REQUEST_SECONDS, self._close_if_silent)
-
-        def _close_if_silent(self) -> None:
-            if self.cycle is None:
-                self.transport.close()
-
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._first_request.cancel()
-            super().connection_lost(exc)
-
     config = uvicorn.Config(
         application(),
-        http=Protocol,
+        http=cast(type[HttpProtocol], partial(HttpProtocol, server_state, listener)),
         loop="asyncio",
         ws="none",
         lifespan="off",
@@ -127,7 +110,7 @@ def _serving(
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_keep_alive=IDLE_SECONDS,
         # Above the limit, so that the application is the one to refuse, with a message.
         h11_max_incomplete_event_size=4 * MAX_HEAD_BYTES,
     )
@@ -140,7 +123,7 @@ def _serving(
         yield
     finally:
         server.stop_wanted.set_result(None)
-        thread.join()
+        thread.join(_SHUTDOWN_SECONDS)
 
 
 class _Server(uvicorn.Server):
@@ -152,11 +135,3 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         await asyncio.wrap_future(self.stop_wanted)
-
-
-def _peer_uid(transport: asyncio.Transport) -> int:
-    """From the kernel, so a client cannot claim another."""
-    credentials = transport.get_extra_info("socket").getsockopt(
-        socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-    )
-    return int(_CREDENTIALS.unpack(credentials)[1])

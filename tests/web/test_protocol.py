@@ -1,16 +1,20 @@
 """What a plain HTTP client meets: methods, bodies, limits, and the shape of every failure."""
 
+import gc
 import json
+import os
 import socket
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import urllib3
 
-from jobtracker.web import server
-from tests.support.lab import PATIENCE
-from tests.support.serving import on_port
+from jobtracker.web import protocol
+from tests.support.lab import PATIENCE, eventually
+from tests.support.serving import on_port, on_socket
 
 
 @pytest.fixture
@@ -20,12 +24,18 @@ def url(lab):
 
 
 @pytest.fixture
-def call(lab, url):
-    token = {"Authorization": f"Bearer {lab.run('token', 'create').out.strip()}"}
+def token(lab):
+    return lab.run("token", "create").out.strip()
+
+
+@pytest.fixture
+def call(lab, url, token):
     lab.submit("--hold", "true")
 
     def call(method, route, body=None, **headers):
-        headers = token | {name.replace("_", "-"): value for name, value in headers.items()}
+        headers = {"Authorization": f"Bearer {token}"} | {
+            name.replace("_", "-"): value for name, value in headers.items()
+        }
         return urllib3.request(method, url + route, body=body, headers=headers, retries=False, timeout=PATIENCE)
 
     return call
@@ -106,7 +116,8 @@ def test_head_and_options_are_answered_and_every_answer_has_the_safety_headers(c
     assert "default-src 'self'" in call("GET", "/nothing").headers["Content-Security-Policy"]
 
 
-def test_idle_clients_hold_up_nobody(url, call):
+def test_idle_clients_hold_up_nobody(url, call, monkeypatch):
+    monkeypatch.setattr(protocol, "IDLE_SECONDS", PATIENCE)
     with ExitStack() as stack:
         idle = [stack.enter_context(connect(url)) for _ in range(200)]
         for connection in idle[::2]:
@@ -117,10 +128,63 @@ def test_idle_clients_hold_up_nobody(url, call):
         assert idle[0].recv(1000).startswith(b"HTTP/1.1 401")
 
 
-def test_a_client_that_never_sends_a_request_is_dropped(url, monkeypatch):
-    monkeypatch.setattr(server, "_FIRST_REQUEST_SECONDS", 0.05)
-    with connect(url) as connection:
+@pytest.mark.parametrize(
+    "sent", ["", "GET /v1/to", "POST /v1/cancel HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n{token}\r\n{{"]
+)
+def test_a_client_that_stalls_is_dropped(url, token, monkeypatch, sent):
+    monkeypatch.setattr(protocol, "IDLE_SECONDS", 0.05)
+    with connect(url) as connection, suppress(ConnectionError):
+        connection.sendall(sent.format(token=f"Authorization: Bearer {token}\r\n").encode())
         assert connection.recv(1) == b""
+
+
+@pytest.mark.parametrize("client", ["leaves", "stops reading"])
+def test_an_export_that_is_abandoned_leaves_no_file_open(lab, monkeypatch, client):
+    def open_files():
+        return sum(os.path.realpath(link).endswith("jobtracker.db-wal") for link in Path("/proc/self/fd").iterdir())
+
+    lab.submit("--hold", "--array", "1-5000", "--name", "n" * 1000, "true")
+    gc.disable()
+    try:
+        with on_socket(lab) as path, socket.socket(socket.AF_UNIX) as connection:
+            before = open_files()
+            monkeypatch.setattr(protocol, "IDLE_SECONDS", 1 if client == "stops reading" else 2 * PATIENCE)
+            connection.connect(path)
+            connection.sendall(b"GET /v1/export HTTP/1.1\r\nHost: a\r\n\r\n")
+            assert connection.recv(12) == b"HTTP/1.1 200"
+            if client == "leaves":
+                connection.close()
+            eventually(lambda: open_files() == before, "the store to be closed")
+    finally:
+        gc.enable()
+
+
+def test_a_client_that_closes_its_side_after_the_request_gets_the_answer(url, token):
+    with connect(url) as connection:
+        connection.sendall(f"GET /v1/top HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.makefile("rb").read().endswith(b'{"jobs": [], "users": [], "nodes": null}')
+
+
+def test_of_a_repeated_parameter_that_takes_one_value_the_first_counts(lab, call):
+    assert call("POST", "/v1/jobs?dry_run=true&dry_run=false", b"image: busybox").json()["ids"] == []
+    assert len(call("GET", "/v1/jobs?limit=1&limit=&state=R&state=S").json()["jobs"]) == 1
+
+
+def test_a_request_that_is_under_way_at_a_stop_is_finished(lab, token):
+    body = b"image: busybox"
+    head = f"POST /v1/jobs HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Length: {len(body)}\r\n"
+    with ThreadPoolExecutor(1) as pool, ExitStack() as serving:
+        url = serving.enter_context(on_port(lab))
+        with connect(url) as busy, connect(url) as idle:
+            busy.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+            assert busy.recv(100).startswith(b"HTTP/1.1 100")
+            stopping = pool.submit(serving.close)
+            with suppress(ConnectionError):
+                idle.recv(1)
+            busy.sendall(body)
+            assert busy.makefile("rb").read().startswith(b"HTTP/1.1 200")
+        stopping.result()
 
 
 def test_a_port_that_is_taken_is_named_with_the_cause(lab, url):

@@ -53,3 +53,4 @@ class Schema:
 ShortText = Annotated[str, Schema(max_length=4096)]
 ShortTexts = Annotated[list[ShortText], Schema(max_length=MAX_JOBS_AT_ONCE)]
 Time = Annotated[str, Schema(json_schema_extra={"format": "date-time"})]
+Switch = Annotated[bool, Schema(json_schema_extra={"default": False})]

@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from jobtracker.domain.json import Json
+from jobtracker.domain.requests import Time
 
 
 class EventJson(TypedDict):
@@ -11,7 +12,7 @@ class EventJson(TypedDict):
     seq: int
     stream: str
     version: int
-    at: str
+    at: Time
     type: str
     actor: str
     data: Json

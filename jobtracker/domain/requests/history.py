@@ -5,7 +5,7 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, ShortTexts, Time, route
+from jobtracker.domain.requests import Schema, ShortTexts, Switch, Time, route
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.states import JobId, State
 
@@ -13,7 +13,7 @@ DEFAULT_PAGE, LARGEST_PAGE = 100, 10_000
 LARGEST_NUMBER = 10**15 - 1
 
 StateName = Annotated[str, Schema(json_schema_extra={"enum": list(map(str, State))})]
-PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, description=f"Default: {DEFAULT_PAGE}.")]
+PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, json_schema_extra={"default": DEFAULT_PAGE})]
 WholeNumber = Annotated[int, Schema(ge=0, le=LARGEST_NUMBER)]
 
 
@@ -130,7 +130,7 @@ class LogQuery(TypedDict, total=False):
     attempt: WholeNumber
     rank: WholeNumber
     container: str
-    every_rank: bool
+    every_rank: Switch
     cursor: str
 
 

@@ -5,17 +5,17 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, ShortText, ShortTexts, route
+from jobtracker.domain.requests import Schema, ShortText, ShortTexts, Switch, route
 from jobtracker.domain.states import JobId
 
 
 class Drafts(TypedDict):
     drafts: list[Draft]
-    dry_run: NotRequired[bool]
+    dry_run: NotRequired[Switch]
 
 
 class Rerun(TypedDict, total=False):
-    failed: bool
+    failed: Switch
 
 
 class Update(TypedDict):
@@ -27,7 +27,7 @@ class Selection(TypedDict, total=False):
 
     ids: ShortTexts
     filters: FilterTexts
-    force: Annotated[bool, Schema(description="For cancel: do not wait to see the work stop.")]
+    force: Annotated[Switch, Schema(description="For cancel: do not wait to see the work stop.")]
 
 
 class Receipt(TypedDict):

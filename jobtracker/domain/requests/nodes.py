@@ -2,7 +2,7 @@
 
 from typing import Annotated, NotRequired, Protocol, Required, TypedDict
 
-from jobtracker.domain.requests import Schema, ShortText, ShortTexts, Time, route
+from jobtracker.domain.requests import Schema, ShortText, ShortTexts, Switch, Time, route
 
 PASS, FAIL, SKIPPED, UNCHECKED = "pass", "fail", "skipped", "unchecked"
 
@@ -41,8 +41,8 @@ class NewScan(TypedDict, total=False):
     nodes: ShortTexts
     selector: ShortText | None
     timeout: ShortText | None
-    skip_busy: bool
-    dry_run: bool
+    skip_busy: Switch
+    dry_run: Switch
 
 
 class NodeResult(TypedDict):

@@ -4,17 +4,19 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests import Schema, ShortText, Time, route
+from jobtracker.domain.requests import Schema, ShortText, Switch, Time, route
+
+_Zone = Annotated[
+    ShortText, Schema(description="Unless the options or a CronJob name one.", json_schema_extra={"default": "UTC"})
+]
 
 
 class NewSchedule(TypedDict):
     name: ShortText
     draft: Draft
     options: NotRequired[Annotated[Json, Schema(description="cron, tz, overlap, missed, missed_within and paused.")]]
-    zone: NotRequired[
-        Annotated[ShortText, Schema(description="Unless the options or a CronJob name one. Default: UTC.")]
-    ]
-    dry_run: NotRequired[bool]
+    zone: NotRequired[_Zone]
+    dry_run: NotRequired[Switch]
 
 
 class ScheduleReceipt(TypedDict):

@@ -1,0 +1,75 @@
+"""One client's connection: uvicorn's, with the peer's uid, a limit on silence, and an answer after a half-close."""
+
+import asyncio
+import socket
+import struct
+from typing import Any
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from jobtracker.web.state import Listener, ServerState
+
+IDLE_SECONDS = 10
+# Linux's `struct ucred`: pid, uid and gid.
+_CREDENTIALS = struct.Struct("iII")
+
+
+class HttpProtocol(H11Protocol):
+    """Uvicorn drops a client that is idle between requests. This also drops one that stalls before or during one."""
+
+    def __init__(self, state: ServerState, listener: Listener, **options: Any) -> None:
+        super().__init__(**options)
+        self.app_state = {"server_state": state, "listener": listener, "peer_uid": None}
+        self._signs_of_life = 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        connection = transport.get_extra_info("socket")
+        if connection.family == socket.AF_UNIX:
+            # From the kernel, so that a client cannot claim another.
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            self.app_state["peer_uid"] = _CREDENTIALS.unpack(credentials)[1]
+        super().connection_made(transport)
+        self._drop_if_stalled(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._next_check.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._signs_of_life += 1
+        super().data_received(data)
+
+    def resume_writing(self) -> None:
+        self._signs_of_life += 1
+        super().resume_writing()
+
+    def on_response_complete(self) -> None:
+        self._signs_of_life += 1
+        super().on_response_complete()
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Whether to stay open. `socat` and `nc -N` close their side once they have sent a request. TLS cannot."""
+        if self.scheme == "https" or self._is_between_requests() or self.cycle.more_body:
+            return False
+        self.cycle.keep_alive = False
+        return True
+
+    def shutdown(self) -> None:
+        # Closing TLS politely would wait for a client that may not be listening.
+        if self._is_between_requests() and not self.transport.get_write_buffer_size():
+            self.transport.abort()
+        else:
+            super().shutdown()
+
+    def _is_between_requests(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
+    def _drop_if_stalled(self, progress_before: tuple[int, int] | None) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        awaits_client = self._is_between_requests() or unsent or (self.cycle.more_body and not self.flow.read_paused)
+        if awaits_client and (self._signs_of_life, unsent) == progress_before:
+            self.transport.abort()
+        else:
+            self._next_check: asyncio.TimerHandle = self.loop.call_later(
+                IDLE_SECONDS, self._drop_if_stalled, (self._signs_of_life, unsent)
+            )
