@@ -39,7 +39,6 @@ _MODULES = {
     name: module for section in COMMANDS.values() for module, names in section.items() for name in names.split()
 }
 _INTERRUPTED = 130
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class _Commands(click.Group):
@@ -112,8 +111,6 @@ def root(context: click.Context, home: str | None, config: str | None) -> None:
 
 
 def main() -> NoReturn:
-    # Most of a command's time goes to imports, which make no garbage to collect, at the start or at the exit.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -121,6 +118,7 @@ def main() -> NoReturn:
         try:
             root(prog_name="jobtracker")
         finally:
+            # Python would otherwise search all that was imported for garbage as it exits.
             gc.freeze()
             if sys.stdout:
                 sys.stdout.flush()

@@ -1,11 +1,13 @@
 """`history`."""
 
+from __future__ import annotations
+
 import json
 import sys
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -14,8 +16,10 @@ from jobtracker.cli.output import Column, clock_time, local_time, note, print_cs
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts, with_ids
-from jobtracker.domain.requests.history import HistoryRequests, JobSummary, Listing
 from jobtracker.queries.columns import COLUMNS, column_named
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import HistoryRequests, JobSummary, Listing
 
 _SCREENFUL = 50
 _WATCH_SECONDS = 2
@@ -96,7 +100,7 @@ def history(
     form: str,
 ) -> None:
     """List jobs, newest first, long after the cluster has forgotten them."""
-    query = cast(Listing, {**with_ids(filters, ids), "sort": [sort] if sort else []})
+    query = cast("Listing", {**with_ids(filters, ids), "sort": [sort] if sort else []})
     if as_of is not None:
         query["as_of"] = absolute("--as-of", as_of)
     keys = list(dict.fromkeys(column_named(name, COLUMNS) for name in columns.split(","))) if columns else None

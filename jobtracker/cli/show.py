@@ -1,18 +1,21 @@
 """`show` and `why`."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.client.connection import Connection
-from jobtracker.domain.draft import is_passed_on
-from jobtracker.domain.requests.history import JobDetail
 from jobtracker.domain.states import JobId
 from jobtracker.formats.terminal import printable
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import JobDetail
 
 _ATTEMPTS = (
     Column("attempt", "ATTEMPT", right=True),
@@ -99,6 +102,8 @@ def _spec_value(key: str, value: Any) -> object:
 
             return shlex.join(value)
         case "env":
+            from jobtracker.domain.draft import is_passed_on
+
             return plain({name: text for name, text in value.items() if not is_passed_on(name)})
         case "volumes":
             return ", ".join(f"{volume['name']} at {volume['mount']}" for volume in value)

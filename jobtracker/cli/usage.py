@@ -1,5 +1,7 @@
 """`report` and `top`."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -12,9 +14,9 @@ from jobtracker.cli.output import Column, Row, clock_time, note, print_json, pri
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts
-from jobtracker.domain.requests.history import UsageNow
 
 if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import UsageNow
     from jobtracker.domain.requests.nodes import NodeUsage
 
 _BAR = 16
@@ -135,7 +137,7 @@ def top(connection: Connection, by: str | None, watching: bool, form: str) -> No
     watch(draw) if watching else draw()
 
 
-def _print_tables(usage: UsageNow, nodes: "list[NodeUsage]", by: str | None) -> None:
+def _print_tables(usage: UsageNow, nodes: list[NodeUsage], by: str | None) -> None:
     jobs = usage["jobs"] if by else usage["jobs"][:_SCREENFUL]
     tables: dict[str, Sequence[Row]] = {
         "job": [{**job, "gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}"} for job in jobs],
@@ -151,7 +153,7 @@ def _print_tables(usage: UsageNow, nodes: "list[NodeUsage]", by: str | None) -> 
         note(f"there are more than these {len(jobs)} jobs; --by job shows all")
 
 
-def _node_status(node: "NodeUsage") -> str:
+def _node_status(node: NodeUsage) -> str:
     if not node["ready"]:
         return "not ready"
     return "cordoned" if node["cordoned"] else "avoided" if node["avoided"] else "ready"

@@ -43,9 +43,9 @@ class Connection:
 
     @property
     def history(self) -> "HistoryRequests":
-        from jobtracker.domain.requests.history import HistoryRequests
-
         if daemon := self.shared_daemon:
+            from jobtracker.domain.requests.history import HistoryRequests
+
             return daemon.implementing(HistoryRequests)
         from jobtracker.service.history import HistoryService
 

@@ -1,7 +1,6 @@
 """Find and parse the config. Commands that only read use this without the full check, which needs pydantic."""
 
 import os
-import zlib
 from typing import Any, NamedTuple
 
 from jobtracker import __version__
@@ -25,6 +24,8 @@ class ConfigFile(NamedTuple):
     @property
     def fingerprint(self) -> str:
         """Equal in two processes that run the same release with the same config."""
+        import zlib
+
         return f"{__version__} {self.path} {len(self.text)} {zlib.crc32(self.text.encode())}"
 
     def section(self, name: str) -> dict[str, Any]:

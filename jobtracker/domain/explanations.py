@@ -1,6 +1,5 @@
 """What each reason and exit code means, and what to do about it."""
 
-import signal
 from typing import NamedTuple
 
 from jobtracker.domain.states import Reason
@@ -87,6 +86,10 @@ _EXIT_HINTS = {126: "command not executable", 127: "command not found"}
 
 
 def describe_exit(code: int) -> str:
-    if code - 128 in list(signal.Signals):
-        return f"exit code {code} (signal {signal.Signals(code - 128).name})"
+    if code > 128:
+        # Imported only here, since it would slow every `why`.
+        from signal import Signals
+
+        if code - 128 in list(Signals):
+            return f"exit code {code} (signal {Signals(code - 128).name})"
     return f"exit code {code} ({_EXIT_HINTS[code]})" if code in _EXIT_HINTS else f"exit code {code}"

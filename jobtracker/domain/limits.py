@@ -14,6 +14,8 @@ MAX_RESULT_BYTES = 256 * KIB
 MAX_VALUES = 250_000
 MAX_DEPTH = 40
 MAX_JOBS_AT_ONCE = 10_000
+DEFAULT_PAGE, LARGEST_PAGE = 100, 10_000
+LARGEST_NUMBER = 10**15 - 1
 
 DEFAULT_GRACE = 30 * SECOND
 # A job runs on through its grace, so a site that limits time also limits that.

@@ -110,6 +110,3 @@ _TYPES = {key: hint.__origin__ if key in FLAGS else hint for key, hint in _HINTS
 
 CLUSTER_ONLY = tuple(_ClusterOptions.__annotations__)
 MAP_KEYS = tuple(key for key, kind in _TYPES.items() if getattr(kind, "__origin__", None) is Mapping)
-# By identity, so that another key that takes text or a number is not mistaken for a size.
-DURATION_KEYS = tuple(key for key, kind in _TYPES.items() if kind is Duration)
-SIZE_KEYS = tuple(key for key, kind in _TYPES.items() if kind is Size)

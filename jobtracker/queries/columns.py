@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.requests.history import JobJson
+from jobtracker.domain.requests.job_json import JobJson
 
 COLUMNS = list(JobJson.__annotations__)
 ELAPSED = "(elapsed + coalesce(max(:now - running_since, 0), 0))"

@@ -1,11 +1,12 @@
 """One job in full."""
 
+from __future__ import annotations
+
 import json
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests.history import AttemptJson, JobDetail, JobSummary, PodJson
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis, format_duration, format_size
@@ -13,6 +14,11 @@ from jobtracker.queries.events import stored_spec
 from jobtracker.queries.history import History
 from jobtracker.queries.view import StoreView
 
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import AttemptJson, JobDetail, JobSummary, PodJson
+
+# Listed here, and checked by a test, because loading `domain/options.py` would slow `show`.
+DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "keep"), ("mem", "shm")
 # What everyone may see of another user's spec.
 _PUBLIC_KEYS = frozenset(
     "name backend account profile labels image cpus mem gpus nodes launcher "
@@ -36,13 +42,11 @@ def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     visible = view.may_see(job["user"])
     shown = {key: value for key, value in present_spec(spec).items() if visible or key in _PUBLIC_KEYS}
     attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(view, job_id)]
-    return cast(JobDetail, {**job, "spec": shown, "attempts": attempts})
+    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts})
 
 
 def present_spec(spec: Json) -> Json:
     """A stored spec, with its values written as in a job file."""
-    from jobtracker.domain.options import DURATION_KEYS, SIZE_KEYS
-
     shown = {key: value for key, value in spec.items() if value is not None}
     for key in shown.keys() & DURATION_KEYS:
         shown[key] = format_duration(shown[key])

@@ -3,16 +3,20 @@
 The SQL is plain text, because commands that only read cannot afford to import SQLModel.
 """
 
+from __future__ import annotations
+
 import json
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.domain.upcasts import upcast
 from jobtracker.queries.view import StoreView, Values
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.events import EventJson
 
 _NOT_A_TOKEN = "stream NOT LIKE 'token/%'"
 

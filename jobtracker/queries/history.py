@@ -1,18 +1,22 @@
 """Lists of jobs."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.filters import JobFilter
-from jobtracker.domain.requests.history import JobSummary
 from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.queries.columns import ELAPSED, JOB_JSON, SORTS, column_named
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import JobSummary
 
 # An array's state is the first of these that one of its tasks is in.
 _PRECEDENCE = (
@@ -32,7 +36,7 @@ class SortKey(NamedTuple):
     descending: bool
 
     @classmethod
-    def parse(cls, text: str) -> "SortKey":
+    def parse(cls, text: str) -> SortKey:
         """A column's name, with a leading minus for descending order."""
         return cls(SORTS[column_named(text.lstrip("-+"), list(SORTS))], text.startswith("-"))
 

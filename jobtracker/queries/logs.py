@@ -1,16 +1,22 @@
 """Read a job's logs a page at a time. The cursor that a page returns makes the next one neither repeat nor skip."""
 
+from __future__ import annotations
+
 import json
 from binascii import b2a_base64
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from jobtracker.domain.errors import NotFoundError, UserError, quote, suggest
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests.history import LARGEST_NUMBER, LogChunk, LogPage, LogQuery
+from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.states import FINAL_STATES, JobId
 from jobtracker.files.archive import Log, attempt_size, job_folder
 from jobtracker.queries.detail import attempts_of
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import LogChunk, LogPage, LogQuery
 
 _PAGE_BYTES = 4 * 2**20
 # A cursor is a JSON object: the offset reached in each log, by its name, and under this key the attempt to start at.
@@ -30,7 +36,8 @@ def read_log(view: StoreView, job_id: JobId, query: LogQuery) -> LogPage:
     _check_choice(job_id, query, attempts, nodes)
     first = cursor[_FIRST_ATTEMPT] = query.get("attempt") or cursor.get(_FIRST_ATTEMPT) or max(len(attempts), 1)
     key, chosen = key_of(view, job_id), attempts[first - 1 : query.get("attempt")]
-    chunks, size = list[LogChunk](), 0
+    chunks: list[LogChunk] = []
+    size = 0
     for attempt in chosen:
         for rank, log in logs_of(view, key, attempt, query, one_pod_at_a_time=nodes == 1):
             for data, offset in log.read(cursor.get(log.name, 0)):

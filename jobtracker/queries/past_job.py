@@ -7,7 +7,7 @@ import json
 import sqlite3
 
 from jobtracker.domain.job import Job
-from jobtracker.domain.requests.history import JobJson
+from jobtracker.domain.requests.job_json import JobJson
 from jobtracker.domain.units import Millis
 from jobtracker.queries.columns import JOB_JSON
 from jobtracker.store.projections import job_row

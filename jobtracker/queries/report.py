@@ -1,21 +1,25 @@
 """Usage over a period. Hours are cut to the period; jobs and waits count in the period in which they end, or now."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
 from itertools import pairwise
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.json import Json
-from jobtracker.domain.requests.history import ReportRow
 from jobtracker.domain.times import to_datetime, to_millis
 from jobtracker.domain.units import DAY, GIB, HOUR, Millis
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import ReportRow
 
 DIMENSIONS = ("user", "account", "name", "node", "image", "day")
 _SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time")
@@ -76,7 +80,7 @@ def report(view: StoreView, by: str, wanted: JobFilter, rates: Mapping[str, floa
     names = list(rows)
     if by != "day":
         names.sort(key=lambda name: (-rows[name]["gpu_hours"], -rows[name]["cpu_hours"], name or ""))
-    return [cast(ReportRow, {by: name, **rows[name]}) for name in names]
+    return [cast("ReportRow", {by: name, **rows[name]}) for name in names]
 
 
 def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:

@@ -1,11 +1,16 @@
 """What runs and waits now."""
 
-import json
+from __future__ import annotations
 
-from jobtracker.domain.requests.history import JobUsage, UsageNow, UserUsage
+import json
+from typing import TYPE_CHECKING
+
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import JobUsage, UsageNow, UserUsage
 
 
 def usage_now(view: StoreView, now: Millis) -> UsageNow:

@@ -1,11 +1,13 @@
 """Why a job stands where it does: what happened, the evidence, and what to do next."""
 
+from __future__ import annotations
+
 import json
+from typing import TYPE_CHECKING
 
 from jobtracker.domain.explanations import EXPLANATIONS, describe_exit
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_traceback, log_lines
-from jobtracker.domain.requests.history import JobSummary, Why
 from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import Millis, format_duration
 from jobtracker.queries.detail import attempts_of, summary_of
@@ -13,6 +15,9 @@ from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import JobSummary, Why
 
 _TAIL_BYTES = 64 * 1024
 _LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8

@@ -1,13 +1,16 @@
 """The requests that only read jobs. Each imports what it needs, since a command makes just one or two."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from jobtracker import __version__
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.filters import FilterTexts, parse_filters, split_commas
-from jobtracker.domain.requests import history as r
+from jobtracker.domain.limits import DEFAULT_PAGE
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import parse_time
 from jobtracker.files.home import clock
@@ -15,12 +18,17 @@ from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.history import History, SortKey
 from jobtracker.service.context import Service
 
+if TYPE_CHECKING:
+    from jobtracker.domain.requests import history as r
+
 _RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
 
 
-class HistoryService(Service, r.HistoryRequests):
+class HistoryService(Service):
+    """Implements `HistoryRequests` without inheriting it, since loading its types would slow every such command."""
+
     def list_jobs(self, query: r.PageQuery) -> r.JobPage:
-        size = query.get("limit", r.DEFAULT_PAGE)
+        size = query.get("limit", DEFAULT_PAGE)
         jobs = list(map(json.loads, self._history(query).lines(limit=size + 1)))
         return {"jobs": jobs[:size], "next": jobs[size - 1]["id"] if len(jobs) > size else None}
 
@@ -57,7 +65,7 @@ class HistoryService(Service, r.HistoryRequests):
         from jobtracker.queries.events import events_after
 
         job_id = JobId.parse(query["job"]) if "job" in query else None
-        limit = query.get("limit", r.DEFAULT_PAGE)
+        limit = query.get("limit", DEFAULT_PAGE)
         return {"events": events_after(self.context.view, job_id, query.get("after", 0), limit)}
 
     def report_usage(self, query: r.ReportQuery) -> r.Report:

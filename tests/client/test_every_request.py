@@ -15,7 +15,7 @@ from jobtracker.client.submitter import from_here
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import NotFoundError, UserError
 from jobtracker.domain.requests import routes_of
-from jobtracker.domain.requests.history import JobJson
+from jobtracker.domain.requests.job_json import JobJson
 from jobtracker.domain.states import JobId
 from jobtracker.web.models import annotation_of
 from jobtracker.web.routes import SERVICES

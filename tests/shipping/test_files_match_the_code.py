@@ -12,11 +12,12 @@ import jobtracker
 from jobtracker.backends.kubernetes.connection.permissions import NEEDS
 from jobtracker.cli import root
 from jobtracker.config.model import Config, load_config
-from jobtracker.domain.options import DURATION_KEYS, SIZE_KEYS, JobOptions
+from jobtracker.domain.options import JobOptions
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import Reason
 from jobtracker.formats import values
 from jobtracker.formats.keys import JobKeys
+from jobtracker.queries.detail import DURATION_KEYS, SIZE_KEYS
 from tests.support.lab import PROJECT
 
 PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/**/*.md")]

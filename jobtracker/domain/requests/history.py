@@ -5,41 +5,14 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
+from jobtracker.domain.limits import DEFAULT_PAGE, LARGEST_NUMBER, LARGEST_PAGE
 from jobtracker.domain.requests import Schema, ShortTexts, Switch, Time, route
 from jobtracker.domain.requests.events import EventJson
-from jobtracker.domain.states import JobId, State
+from jobtracker.domain.requests.job_json import JobJson, StateName
+from jobtracker.domain.states import JobId
 
-DEFAULT_PAGE, LARGEST_PAGE = 100, 10_000
-LARGEST_NUMBER = 10**15 - 1
-
-StateName = Annotated[str, Schema(json_schema_extra={"enum": list(map(str, State))})]
 PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, json_schema_extra={"default": DEFAULT_PAGE})]
 WholeNumber = Annotated[int, Schema(ge=0, le=LARGEST_NUMBER)]
-
-
-class JobJson(TypedDict):
-    """A job, in `history --json` and wherever else one is listed or sent."""
-
-    id: str
-    name: str
-    user: str
-    account: str | None
-    backend: str
-    labels: dict[str, str]
-    state: StateName
-    reason: str | None
-    message: str | None
-    exit_code: int | None
-    result: Json | None
-    submitted_at: Time
-    started_at: Time | None
-    ended_at: Time | None
-    elapsed_seconds: float
-    attempt_count: int
-    nodes: int
-    cpus: float | None
-    gpus: int
-    node_names: list[str]
 
 
 class JobSummary(JobJson):
