@@ -228,7 +228,9 @@ def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[floa
     # SQLite tests this for every row that OFFSET skips, so it is kept as short as the period allows.
     inside = "ended_at >= :since AND ended_at < :until"
     if values["since"] <= values["now"] < values["until"]:
-        inside = f"({inside} OR {_RUNNING})"
+        # The index of waits lacks `started_at`, and naming that here would make SQLite fetch every row that it skips.
+        running = f"SELECT number, task, attempt FROM attempts INDEXED BY attempts_by_end WHERE {_RUNNING}"
+        inside = f"({inside} OR (ended_at IS NULL AND (number, task, attempt) IN ({running})))"
     waits = (
         "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
         f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"

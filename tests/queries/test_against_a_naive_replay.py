@@ -17,7 +17,7 @@ from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import DAY, GIB, HOUR
-from jobtracker.files.home import Home
+from jobtracker.files.home import Home, clock
 from jobtracker.queries.history import History
 from jobtracker.queries.report import report
 from jobtracker.queries.view import StoreView
@@ -149,3 +149,16 @@ def test_report_and_as_of(monkeypatch, few, jobs, period):
             stream: (job["state"], len(job["runs"]), sum(run["end"] - run["start"] for run in job["runs"]) / 1000)
             for stream, job in naive_replay(source, at).items()
         }
+
+
+def test_a_long_report_by_user_reads_attempts_from_indexes_alone(lab, monkeypatch):
+    monkeypatch.setattr("jobtracker.queries.report._FEW_ATTEMPTS", 0)
+    lab.run("run", "true")
+    statements = []
+    with closing(StoreView(lab.home)) as view:
+        view.db.set_trace_callback(statements.append)
+        report(view, "user", JobFilter(), {}, clock())
+        view.db.set_trace_callback(None)
+        steps = [row[3] for statement in statements for row in view.rows(f"EXPLAIN QUERY PLAN {statement}")]
+    assert any("attempts_by_wait" in step for step in steps)
+    assert [step for step in steps if "attempts_by" in step and "COVERING" not in step] == []
