@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict, cast
 
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.requests import ShortTexts
 from jobtracker.domain.states import JobId, State, parse_reason, parse_state
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
@@ -18,18 +17,18 @@ _LONGEST_VALUE = 2000
 class FilterTexts(TypedDict, total=False):
     """Each filter's values, as they are typed or appear in a URL. Of `since` and `until`, only the first counts."""
 
-    id: ShortTexts
-    user: ShortTexts
-    state: ShortTexts
-    reason: ShortTexts
-    account: ShortTexts
-    name: ShortTexts
-    label: ShortTexts
-    node: ShortTexts
-    image: ShortTexts
-    exit_code: ShortTexts
-    since: ShortTexts
-    until: ShortTexts
+    id: list[str]
+    user: list[str]
+    state: list[str]
+    reason: list[str]
+    account: list[str]
+    name: list[str]
+    label: list[str]
+    node: list[str]
+    image: list[str]
+    exit_code: list[str]
+    since: list[str]
+    until: list[str]
 
 
 FILTERS = tuple(FilterTexts.__annotations__)

@@ -98,7 +98,7 @@ class HistoryService(Service):
 
 
 def _sort_keys(query: r.Listing) -> list[SortKey]:
-    return list(map(SortKey.parse, split_commas(query.get("sort", ()))))
+    return list(dict.fromkeys(map(SortKey.parse, split_commas(query.get("sort", ())))))
 
 
 def _rates(config: ConfigFile) -> dict[str, float]:

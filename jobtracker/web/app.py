@@ -72,17 +72,26 @@ class _LimitsAndHeaders:
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)
 
+        if problem := _size_problem(scope):
+            await _refuse_as_too_large(problem, receive, send_with_headers)
+            return
         # The scope is copied, because uvicorn reads the original's method to leave out the body for HEAD.
         as_get = {**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope
-        await (_too_large(scope) or self._app)(as_get, receive, send_with_headers)
+        await self._app(as_get, receive, send_with_headers)
 
 
-def _too_large(scope: Scope) -> Response | None:
+def _size_problem(scope: Scope) -> str | None:
     head = [scope["raw_path"], scope["query_string"], *(part for header in scope["headers"] for part in header)]
     if sum(map(len, head)) > MAX_HEAD_BYTES:
-        return error_response(
-            413, f"The URL and headers are longer than {MAX_HEAD_BYTES // 1024} KiB. Send less at once."
-        )
-    if int(Headers(scope=scope).get("content-length", 0)) > MAX_REQUEST_BYTES:
-        return error_response(413, TOO_LARGE, {"Connection": "close"})
-    return None
+        return f"The URL and headers are longer than {MAX_HEAD_BYTES // 1024} KiB. Send less at once."
+    return TOO_LARGE if int(Headers(scope=scope).get("content-length", 0)) > MAX_REQUEST_BYTES else None
+
+
+async def _refuse_as_too_large(problem: str, receive: Receive, send: Send) -> None:
+    """Answers at once, but discards the body before closing. A client that was still sending would get only a reset."""
+    refusal = error_response(413, problem, {"Connection": "close"})
+    await send({"type": "http.response.start", "status": refusal.status_code, "headers": refusal.raw_headers})
+    await send({"type": "http.response.body", "body": refusal.body, "more_body": True})
+    while (await receive()).get("more_body"):
+        pass
+    await send({"type": "http.response.body"})

@@ -1,6 +1,7 @@
 """One client's connection: uvicorn's, with the peer's uid, a limit on silence, and an answer after a half-close."""
 
 import asyncio
+import json
 import socket
 import struct
 from typing import Any
@@ -60,6 +61,14 @@ class HttpProtocol(H11Protocol):
             self.transport.abort()
         else:
             super().shutdown()
+
+    def send_400_response(self, msg: str) -> None:
+        """In the shape of every other failure."""
+        body = json.dumps({"error": "The request is not valid HTTP, or its head is too long. Check the client."})
+        head = f"HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n"
+        if self._is_between_requests() or not self.cycle.response_started:
+            self.transport.write(f"{head}Connection: close\r\n\r\n{body}".encode())
+        self.transport.close()
 
     def _is_between_requests(self) -> bool:
         return self.cycle is None or self.cycle.response_complete

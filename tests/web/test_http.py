@@ -73,8 +73,11 @@ def test_schemathesis_finds_no_5xx_and_no_answer_unlike_the_openapi_file(head_no
     command = [Path(sys.executable).with_name("schemathesis"), "run", PROJECT / "schema/openapi.json"]
     command += ["--url", head_node.url, "--header", f"Authorization: Bearer {token}", "--checks", checks]
     command += ["--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing", "--suppress-health-check", "all"]
+    # It would find its own token in the list, revoke it, and be refused everything after that.
+    command += ["--exclude-operation-id", "revoke_token"]
     done = subprocess.run(command, cwd=head_node.folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:]
+    assert call("GET", "/v1/status", token=token).status == 200
 
 
 @pytest.mark.heavy

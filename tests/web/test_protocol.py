@@ -5,7 +5,8 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -82,6 +83,13 @@ def test_each_failure_is_one_json_message_and_changes_nothing(lab, call):
     assert lab.events() == ["Submitted"]
 
 
+def test_what_is_not_http_gets_the_same_shape_of_failure(url):
+    with connect(url) as connection:
+        connection.sendall(b"hello\r\n\r\n")
+        head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 400") and "not valid HTTP" in json.loads(body)["error"]
+
+
 def test_a_caller_without_a_token_is_refused_before_the_body_is_read(url):
     with connect(url) as connection:
         connection.sendall(b"POST /v1/cancel HTTP/1.1\r\nHost: a\r\nContent-Length: 1000\r\n\r\n")
@@ -92,6 +100,13 @@ def test_a_caller_without_a_token_is_refused_before_the_body_is_read(url):
 def test_a_body_over_the_limit_is_refused_even_if_its_length_is_not_declared(call, route):
     reply = call("POST", route, iter([b" " * 2**20] * 16 + [b" "]))
     assert reply.status == 413 and "16 MiB" in reply.json()["error"]
+
+
+def test_a_client_that_sends_all_of_a_body_over_the_limit_can_still_read_the_refusal(url):
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE)) as connection:
+        connection.request("POST", "/v1/cancel", b" " * 40 * 2**20)
+        reply = connection.getresponse()
+        assert reply.status == 413 and "16 MiB" in json.load(reply)["error"]
 
 
 def test_a_body_is_json_whatever_it_is_called_and_an_empty_one_has_the_defaults(call):

@@ -6,7 +6,7 @@ from typing import Annotated, NotRequired, Protocol, TypedDict
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_PAGE, LARGEST_NUMBER, LARGEST_PAGE
-from jobtracker.domain.requests import Schema, ShortTexts, Switch, Time, route
+from jobtracker.domain.requests import Schema, Switch, Time, route
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.job_json import JobJson, StateName
 from jobtracker.domain.states import JobId
@@ -74,7 +74,7 @@ class PageQuery(FilterTexts, total=False):
 class Listing(FilterTexts, total=False):
     as_of: str
     after: str
-    sort: ShortTexts
+    sort: list[str]
     limit: Annotated[WholeNumber, Schema(description="Default: 0, which is all.")]
 
 
