@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
-from jobtracker.domain.limits import MAX_REQUEST_BYTES
+from jobtracker.domain.limits import MAX_REQUEST_BYTES, REQUEST_TOO_LARGE
 from jobtracker.domain.requests import Route
 
 Requests = TypeVar("Requests")
@@ -66,7 +66,7 @@ class HttpClient:
             else None
         )
         if body and len(body) > MAX_REQUEST_BYTES:
-            raise UserError(f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it.")
+            raise UserError(REQUEST_TOO_LARGE)
         with self._request(route.method, target, body) as reply:
             return json.load(reply)
 

@@ -6,6 +6,7 @@ KIB = 1024
 
 MAX_FILE_BYTES = 8 * KIB * KIB
 MAX_REQUEST_BYTES = 16 * KIB * KIB
+REQUEST_TOO_LARGE = f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it."
 MAX_CONFIG_BYTES = KIB * KIB
 MAX_JOB_BYTES = 512 * KIB
 # Linux refuses to start a program with a longer argument or variable.

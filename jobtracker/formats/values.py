@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
@@ -54,12 +54,16 @@ def validate(model: type[M], data: object, place: Callable[[Location], str]) -> 
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
-        error = invalid.errors(include_url=False)[0]
-        location, cause = error["loc"], error.get("ctx", {}).get("error")
-        if isinstance(cause, KeyedError):
-            location = (*location, cause.key)
-        problem = "it is missing. Add it." if error["type"] == "missing" else cause or f"{error['msg']}."
+        location, problem = describe(invalid.errors(include_url=False)[0])
         raise UserError(f"{place(location)}: {problem}") from None
+
+
+def describe(error: Mapping[str, Any]) -> tuple[Location, str]:
+    """Where one of pydantic's errors is, and what is wrong there."""
+    location, cause = error["loc"], error.get("ctx", {}).get("error")
+    if isinstance(cause, KeyedError):
+        location = (*location, cause.key)
+    return location, "it is missing. Add it." if error["type"] == "missing" else str(cause or f"{error['msg']}.")
 
 
 def dotted(location: Location) -> str:

@@ -40,11 +40,6 @@ def _select(view: StoreView, where: str, values: Values = ()) -> list[_StoredEve
     return list(map(_StoredEvent._make, view.rows(query, values)))
 
 
-def last_seq(view: StoreView) -> int:
-    """The number of the newest event, or 0 if there is none."""
-    return int(view.value("SELECT max(seq) FROM events") or 0)
-
-
 def stored_spec(view: StoreView, number: int) -> Json:
     """The spec of a submission that exists, without the fields that have their default."""
     (submitted,) = _select(view, "stream = ? AND version = 1", [JobId(number).stream])

@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobtracker.domain.limits import MAX_REQUEST_BYTES
-from jobtracker.web.handling import TOO_LARGE, error_response
+from jobtracker.domain.limits import MAX_REQUEST_BYTES, REQUEST_TOO_LARGE
+from jobtracker.web.handling import error_response
 from jobtracker.web.routes import api_router
 
 MAX_HEAD_BYTES = 256 * 1024
@@ -84,7 +84,7 @@ def _size_problem(scope: Scope) -> str | None:
     head = [scope["raw_path"], scope["query_string"], *(part for header in scope["headers"] for part in header)]
     if sum(map(len, head)) > MAX_HEAD_BYTES:
         return f"The URL and headers are longer than {MAX_HEAD_BYTES // 1024} KiB. Send less at once."
-    return TOO_LARGE if int(Headers(scope=scope).get("content-length", 0)) > MAX_REQUEST_BYTES else None
+    return REQUEST_TOO_LARGE if int(Headers(scope=scope).get("content-length", 0)) > MAX_REQUEST_BYTES else None
 
 
 async def _refuse_as_too_large(problem: str, receive: Receive, send: Send) -> None:

@@ -17,14 +17,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
-from jobtracker.domain.limits import MAX_DEPTH, MAX_REQUEST_BYTES, depth_of
-from jobtracker.formats.values import dotted
+from jobtracker.domain.limits import MAX_DEPTH, REQUEST_TOO_LARGE, depth_of
+from jobtracker.formats.values import describe, dotted
 from jobtracker.store.connection import explain
 from jobtracker.web.state import BadTokenError, Listener
 
 log = logging.getLogger(__name__)
 
-TOO_LARGE = f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MiB. Split it."
 _STATUSES = ((NotFoundError, 404), (UserError, 400), (BadTokenError, 401), (DeniedError, 403), (TrackerError, 503))
 
 
@@ -70,7 +69,7 @@ class AuthenticatedRoute(APIRoute):
             case RequestValidationError():
                 return error_response(400, _describe_invalid(error.errors()[0]))
             case HTTPException(status_code=413):
-                return error_response(413, TOO_LARGE)
+                return error_response(413, REQUEST_TOO_LARGE)
             case HTTPException():
                 return error_response(error.status_code, error.detail)
             case ClientDisconnect():
@@ -117,8 +116,7 @@ class _JsonRequest(_Request):
 
 
 def _describe_invalid(error: Mapping[str, Any]) -> str:
-    own_error = error.get("ctx", {}).get("error")
-    problem = "it is missing. Add it." if error["type"] == "missing" else str(own_error or f"{error['msg']}.")
+    location, problem = describe(error)
     # The first part of a location is "query", "path" or "body".
-    place = dotted(tuple(error["loc"][1:]))
+    place = dotted(location[1:])
     return f"{place}: {problem}" if place else problem
