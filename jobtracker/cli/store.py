@@ -87,10 +87,10 @@ def backup(connection: Connection, file: Path) -> None:
 @connected
 def prune(connection: Connection, older_than: str, dry_run: bool) -> None:
     """Remove the logs of old jobs. Their history stays."""
-    from jobtracker.store import maintenance
+    from jobtracker.store.prune import prune as prune_logs
 
     before = parsed("--older-than", lambda text: parse_time(text, clock()), older_than)
-    jobs, size = maintenance.prune(_existing(connection), before, user_name(), clock(), dry_run=dry_run)
+    jobs, size = prune_logs(_existing(connection), before, user_name(), clock(), dry_run=dry_run)
     print(f"{'would remove' if dry_run else 'removed'} the logs of {plural(jobs, 'job')}, {size / MIB:,.1f} MiB")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import Lane, admit, plan_attempt
@@ -26,6 +27,16 @@ _USAGE_LIFETIME = 2 * SECOND
 
 # Says why the site's rules, as they stand now, do not let a job start. None if they do.
 Objection = Callable[[Job], str | None]
+
+
+class Conditions(NamedTuple):
+    """What admission depends on besides the event log. A backend that is still being opened is in neither map."""
+
+    policy: Policy
+    # The backends that can be used now, each with its cluster if it has one.
+    targets: Mapping[str, str | None]
+    # Why each of the others cannot.
+    outages: Mapping[str, Wait]
 
 
 def settle_dependencies(transaction: Transaction) -> bool:
@@ -61,8 +72,30 @@ class Admitter:
         self._store, self._objection = store, objection
         self._usage: dict[str, float] = {}
         self._usage_at = 0
+        self._settled: tuple[int, Conditions] | None = None
 
-    def admit(
+    def backends_wanted(self) -> set[str]:
+        """Those for which jobs are queued."""
+        return {lane.backend for lane in worklist.lanes(self._store)}
+
+    def is_due(self, conditions: Conditions, now: Millis) -> bool:
+        """Whether `run` may have something to record. This takes no lock."""
+        return self._settled != (self._store.last_seq(), conditions)
+
+    def run(self, transaction: Transaction, conditions: Conditions) -> bool:
+        """Called in each of the reconciler's transactions, after its events. Returns whether work is left over."""
+        if not self.is_due(conditions, transaction.now):
+            return False
+        again = settle_dependencies(transaction) | self._admit(transaction, *conditions)
+        transaction.flush()
+        self._settled = None if again else (self._store.last_seq(), conditions)
+        return again
+
+    def forget(self) -> None:
+        """The transaction was rolled back."""
+        self._settled = None
+
+    def _admit(
         self, transaction: Transaction, policy: Policy, targets: Mapping[str, str | None], outages: Mapping[str, Wait]
     ) -> bool:
         """`targets` has the backends that can be used now, `outages` the others. Returns whether more may fit."""

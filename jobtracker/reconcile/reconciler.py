@@ -17,7 +17,7 @@ from jobtracker.domain.job import Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId, Phase, Reason, State
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.reconcile.admission import Admitter, Objection, settle_dependencies
+from jobtracker.reconcile.admission import Admitter, Conditions, Objection
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.pacing import Pace, Reply
 from jobtracker.store import worklist
@@ -32,8 +32,6 @@ ACTOR = "reconciler"
 _ROUNDS_PER_PASS = 10
 _CHECKS_PER_ROUND = 1000
 _SWEEP_INTERVAL = _PAUSE_AFTER_ERROR = 5 * SECOND
-# After one of these, a waiting job may be able to start.
-_QUEUE_CHANGES = (ev.Finished, ev.Requeued, ev.Reaped, ev.StraysGone, ev.DelayOver)
 
 
 class Decision(NamedTuple):
@@ -42,15 +40,6 @@ class Decision(NamedTuple):
     job: Job
     events: list[ev.JobEvent]
     action: Action | None
-
-
-class _AdmissionInputs(NamedTuple):
-    """All that admission depends on. While this stays the same, admitting again would change nothing."""
-
-    last_seq: int
-    targets: dict[str, str | None]
-    outages: dict[str, Wait]
-    policy: Policy
 
 
 class Reconciler:
@@ -66,12 +55,13 @@ class Reconciler:
         objection: Objection = lambda _: None,
     ) -> None:
         self.store, self.policy = store, policy
+        # Why no job may start on any backend.
+        self.hold: Wait | None = None
         self._backends, self._clock, self._pool = backends, clock, pool
         self._admitter = Admitter(store, objection)
         # One for each job that is under way: live, or due for reaping or for the end of a delay.
         self._paces: dict[JobId, Pace] = {}
         self._ids_by_key: dict[str, JobId] = {}
-        self._last_admission: _AdmissionInputs | None = None
         self._checked_this_pass: dict[JobId, Job] = {}
         self._swept_at = 0
         self._logged_errors: dict[JobId, str] = {}
@@ -221,33 +211,35 @@ class Reconciler:
         """
         store = self.store
         # Opening a backend can be slow, so it happens before the write lock is taken.
-        inputs = self._admission_inputs(now)
-        if inputs == self._last_admission and not any(decision.events for decision in decisions):
+        conditions = self._conditions(now)
+        if not any(decision.events for decision in decisions) and not self._admitter.is_due(conditions, now):
             return False, decisions
         standing = []
-        with store.transaction(ACTOR, now) as transaction:
-            inputs = inputs._replace(last_seq=store.last_seq())
-            for decision in decisions:
-                job, events, action = decision
-                if store.version_of(job.id) == job.version:
-                    standing.append(Decision(transaction.append(job, events), events, action) if events else decision)
-            transaction.flush()
-            frees_room = any(isinstance(event, _QUEUE_CHANGES) for decision in decisions for event in decision.events)
-            admit_again = False
-            if frees_room or inputs != self._last_admission:
-                admit_again = settle_dependencies(transaction)
-                admit_again |= self._admitter.admit(transaction, self.policy, inputs.targets, inputs.outages)
+        try:
+            with store.transaction(ACTOR, now) as transaction:
+                seq_before = store.last_seq()
+                for decision in decisions:
+                    job, events, action = decision
+                    if store.version_of(job.id) == job.version:
+                        standing.append(
+                            Decision(transaction.append(job, events), events, action) if events else decision
+                        )
                 transaction.flush()
-            last_seq = store.last_seq()
-        self._last_admission = None if admit_again else inputs._replace(last_seq=last_seq)
-        return last_seq > inputs.last_seq or len(standing) < len(decisions), standing
+                more_to_admit = self._admitter.run(transaction, conditions)
+                log_changed = store.last_seq() > seq_before
+        except BaseException:
+            self._admitter.forget()
+            raise
+        return log_changed or more_to_admit or len(standing) < len(decisions), standing
 
-    def _admission_inputs(self, now: Millis) -> _AdmissionInputs:
+    def _conditions(self, now: Millis) -> Conditions:
         """Only the backends for which jobs are queued are opened."""
-        wanted = {name: self._backend(name, now) for name in {lane.backend for lane in worklist.lanes(self.store)}}
-        targets = {name: backend.target() for name, backend in wanted.items() if backend}
-        outages = {name: outage for name in wanted if (outage := self._backends[name].outage)}
-        return _AdmissionInputs(self.store.last_seq(), targets, outages, self.policy)
+        names = self._admitter.backends_wanted()
+        if self.hold:
+            return Conditions(self.policy, {}, dict.fromkeys(names, self.hold))
+        targets = {name: backend.target() for name in names if (backend := self._backend(name, now))}
+        outages = {name: outage for name in names if (outage := self._backends[name].outage)}
+        return Conditions(self.policy, targets, outages)
 
     def _act(self, to_take: list[tuple[Job, Action]]) -> None:
         replies = self._call_all([(job, partial(self._take, job, action)) for job, action in to_take])
