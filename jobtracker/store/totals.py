@@ -1,0 +1,59 @@
+"""The tables that triggers keep from `jobs` and `attempts`, and the rows that each of them should hold."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Table, func
+from sqlmodel import col
+
+from jobtracker.domain.states import State
+from jobtracker.domain.units import DAY
+from jobtracker.store.statements import Query, Statement
+from jobtracker.store.tables import DAILY_USAGE, AttemptRow, JobRow
+
+
+class Totals(NamedTuple):
+    """`derived` works out the table's rows afresh, with its columns and in the order of its key."""
+
+    table: Table
+    derived: Statement
+
+
+def _usage_row(**values: Any) -> Query:
+    """A SELECT with the columns of `daily_usage`, of which those that are not given are 0."""
+    zero = sa.literal(0)
+    return sa.select(*(sa.label(column.name, values.get(column.name, zero)) for column in DAILY_USAGE.columns))
+
+
+@Statement
+def _derived_usage() -> Query:
+    """What the triggers should have put in `daily_usage`."""
+    of_jobs = _usage_row(
+        user=col(JobRow.user),
+        day=col(JobRow.ended_at) // DAY,
+        jobs=sa.literal(1),
+        succeeded=col(JobRow.state) == State.SUCCEEDED,
+        failed=col(JobRow.state).in_([State.FAILED, State.TIMEOUT]),
+    ).where(col(JobRow.ended_at).is_not(None))
+    ran = col(AttemptRow.ended_at) - AttemptRow.started_at
+    of_attempts = _usage_row(
+        user=col(AttemptRow.user),
+        day=col(AttemptRow.ended_at) // DAY,
+        attempts=sa.literal(1),
+        longest=ran,
+        run_time=ran,
+        failed_time=ran * AttemptRow.failed,
+        cpu_time=ran * AttemptRow.cpus,
+        # As integers, bytes times milliseconds can overflow.
+        mem_time=ran * sa.cast(AttemptRow.mem, sa.Float),
+        gpu_time=ran * AttemptRow.gpus,
+    ).where(ran.is_not(None))
+    each = sa.union_all(of_jobs, of_attempts).subquery().c
+    counts = map(func.sum, (each.jobs, each.succeeded, each.failed, each.attempts))
+    times = func.max(each.longest), func.sum(each.run_time), func.sum(each.failed_time)
+    resources = map(func.total, (each.cpu_time, each.mem_time, each.gpu_time))
+    key = each.user, each.day
+    return sa.select(*key, *counts, *times, *resources).group_by(*key).order_by(*key)
+
+
+TOTALS = (Totals(DAILY_USAGE, _derived_usage),)
