@@ -25,6 +25,7 @@ from jobtracker.store.damage import OpenFiles, refuse_if_damaged
 from jobtracker.store.migrations import prepare
 from jobtracker.store.projections import Row, attempt_row, job_row, submission_row, to_json
 from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, SUBMISSIONS
+from jobtracker.store.turns import Turns
 
 _CACHED = 2000
 _BATCH = 5000
@@ -46,30 +47,39 @@ class Store:
             raise explain(error, home.database) from None
         self.files = OpenFiles(home)
         self.files.publish()
+        self._turns = Turns(home.root)
         self._submissions: dict[int, replay.Submission] = {}
         self._jobs: OrderedDict[JobId, Job] = OrderedDict()
 
     def close(self) -> None:
         self.db.close()
+        self._turns.close()
 
     @contextmanager
     def transaction(self, actor: str, now: Millis) -> Iterator["Transaction"]:
         """Holds the write lock, so what is loaded inside stays true. It is durable once the block has ended."""
         self.files.check()
         try:
+            self._turns.start_waiting()
             with _WRITING, self.db:
                 self.db.execute("BEGIN IMMEDIATE")
+                self._turns.stop_waiting()
                 transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
             self.files.record_commit(self.db)
         except BaseException as error:
+            self._turns.stop_waiting()
             # The caches may hold what was just rolled back.
             self._submissions.clear()
             self._jobs.clear()
             if isinstance(error, sqlite3.Error):
                 raise explain(error, self.home.database) from error
             raise
+
+    def give_way(self) -> None:
+        """Let in every writer that is waiting. A long change calls this between its transactions."""
+        self._turns.give_way()
 
     def last_seq(self) -> int:
         """The number of the log's newest event, or 0 if there is none."""
