@@ -29,7 +29,7 @@ _HEADERS = {
 
 @cache
 def application() -> ASGIApp:
-    """All listeners share it. Each puts its `server_state`, `listener` and `peer_uid` in a request's state."""
+    """All listeners share it. Each puts its `server_state`, `listener`, `turns` and `peer_uid` in a request's state."""
     app = FastAPI(
         routes=api_router(describe_answers=False).routes,
         openapi_url=None,

@@ -17,10 +17,12 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
+from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_DEPTH, REQUEST_TOO_LARGE, depth_of
 from jobtracker.formats.values import describe, dotted
 from jobtracker.store.connection import explain
 from jobtracker.web.state import BadTokenError, Listener
+from jobtracker.web.turns import LARGE_BODY_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +47,21 @@ class AuthenticatedRoute(APIRoute):
         async def authenticate_and_handle(request: Request) -> Response:
             state = request.state
             try:
-                state.context = await run_in_threadpool(
-                    state.server_state.context_for,
-                    state.listener,
-                    state.peer_uid,
-                    request.headers.get("Authorization", ""),
-                )
+                async with state.turns.to_identify:
+                    state.context = await run_in_threadpool(
+                        state.server_state.context_for,
+                        state.listener,
+                        state.peer_uid,
+                        request.headers.get("Authorization", ""),
+                    )
                 if state.listener is Listener.TCP_READ_ONLY and request.method != "GET":
                     raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
-                return await handle((_JsonRequest if self.body_field else _Request)(request.scope, request.receive))
+                request = (_JsonRequest if self.body_field else _Request)(request.scope, request.receive)
+                # The body is read first, so that a client that is slow to send it takes up no turn.
+                body = await request.body() if request.method == "POST" else b""
+                state.turn = state.turns.to_answer(state.context.caller_name, self.name, body)
+                async with state.turn:
+                    return await handle(request)
             except Exception as error:
                 return self._failure(request, error)
 
@@ -102,17 +110,22 @@ class _JsonRequest(_Request):
         return await super().body() or b"{}"
 
     async def json(self) -> Any:
-        try:
-            value = await super().json()
-        except (ValueError, RecursionError):
-            raise HTTPException(
-                400, "The request's body is not JSON, or is nested too deeply. Send a JSON object."
-            ) from None
-        if depth_of(value) > MAX_DEPTH:
-            raise HTTPException(400, f"The request is nested more than {MAX_DEPTH} levels deep. Flatten it.")
-        if not isinstance(value, dict):
-            raise HTTPException(400, "The request's body is not a JSON object. Send one.")
-        return value
+        body = await self.body()
+        return _json_object(body) if len(body) <= LARGE_BODY_BYTES else await run_in_threadpool(_json_object, body)
+
+
+def _json_object(body: bytes) -> Json:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        raise HTTPException(
+            400, "The request's body is not JSON, or is nested too deeply. Send a JSON object."
+        ) from None
+    if depth_of(value) > MAX_DEPTH:
+        raise HTTPException(400, f"The request is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    if not isinstance(value, dict):
+        raise HTTPException(400, "The request's body is not a JSON object. Send one.")
+    return value
 
 
 def _describe_invalid(error: Mapping[str, Any]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from jobtracker.web.state import Listener, ServerState
+from jobtracker.web.turns import Turns
 
 IDLE_SECONDS = 10
 # Linux's `struct ucred`: pid, uid and gid.
@@ -18,9 +19,9 @@ _CREDENTIALS = struct.Struct("iII")
 class HttpProtocol(H11Protocol):
     """Uvicorn drops a client that is idle between requests. This also drops one that stalls before or during one."""
 
-    def __init__(self, state: ServerState, listener: Listener, **options: Any) -> None:
+    def __init__(self, state: ServerState, listener: Listener, turns: Turns, **options: Any) -> None:
         super().__init__(**options)
-        self.app_state = {"server_state": state, "listener": listener, "peer_uid": None}
+        self.app_state = {"server_state": state, "listener": listener, "turns": turns, "peer_uid": None}
         self._signs_of_life = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

@@ -1,6 +1,7 @@
 """The routes: one for each request that `domain/requests/` declares, and the few that exist only over HTTP."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, closing
 from inspect import Parameter, Signature, signature
 from itertools import islice
@@ -75,10 +76,19 @@ class _JsonLines(StreamingResponse):
 
     media_type = "application/x-ndjson"
 
-    def __init__(self, lines: Iterator[str], context: Context, status_code: int = 200) -> None:
-        batches = iter(lambda: list(islice(lines, _LINES_PER_CHUNK)), [])
-        super().__init__(("\n".join([*batch, ""]).encode() for batch in batches), status_code)
-        self._context = context
+    def __init__(self, lines: Iterator[str], request: Request, status_code: int = 200) -> None:
+        super().__init__(self._chunks(lines, request.state.turn), status_code)
+        self._context: Context = request.state.context
+
+    @staticmethod
+    async def _chunks(lines: Iterator[str], turn: asyncio.Semaphore) -> AsyncIterator[bytes]:
+        """Each takes a turn of its own, so that a client that does not read takes up none."""
+        while True:
+            async with turn:
+                chunk = await run_in_threadpool(lambda: "\n".join([*islice(lines, _LINES_PER_CHUNK), ""]).encode())
+            if not chunk:
+                return
+            yield chunk
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with closing(self._context):
@@ -157,7 +167,7 @@ def _endpoint(
             if not route.streams:
                 return json_response(answer or {})
             cleanup.pop_all()
-            return _JsonLines(answer, context)
+            return _JsonLines(answer, request)
 
     annotations: Json = {"request": Request} | {name: str if hint is JobId else hint for name, hint in hints.items()}
     query = model_of(hints["query"], QueryString) if "query" in hints else QueryString

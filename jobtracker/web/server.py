@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import ssl
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import cast
 
 import uvicorn
+from anyio.to_thread import current_default_thread_limiter
 
 from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
@@ -21,6 +23,7 @@ from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import MAX_HEAD_BYTES, application
 from jobtracker.web.protocol import IDLE_SECONDS, HttpProtocol
 from jobtracker.web.state import Listener, ServerState
+from jobtracker.web.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +105,7 @@ def _serving(
 ) -> Iterator[None]:
     config = uvicorn.Config(
         application(),
-        http=cast(type[HttpProtocol], partial(HttpProtocol, server_state, listener)),
+        http=cast(type[HttpProtocol], partial(HttpProtocol, server_state, listener, Turns())),
         loop="asyncio",
         ws="none",
         lifespan="off",
@@ -132,6 +135,11 @@ class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config) -> None:
         super().__init__(config)
         self.stop_wanted = Future[None]()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # `Turns` limits the threads instead. This one limit is shared by all requests, so slow ones could use it up.
+        current_default_thread_limiter().total_tokens = math.inf
+        await super().startup(sockets)
 
     async def main_loop(self) -> None:
         await asyncio.wrap_future(self.stop_wanted)

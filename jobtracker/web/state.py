@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from enum import Enum, auto
 
 from jobtracker.config.files import ConfigFile
@@ -11,11 +11,13 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError, TrackerError
 from jobtracker.files.home import Home, clock, user_name
 from jobtracker.jobs.access import Caller
-from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.service import tokens
 from jobtracker.service.context import Context
 from jobtracker.store.writer import Store
+
+# Each has a cache of pages and jobs, so those that a burst of requests opened are not all kept.
+_IDLE_STORES = 2
 
 
 class Listener(Enum):
@@ -35,8 +37,9 @@ class ServerState:
         self.home, self.metrics = home, metrics
         # One attribute, so that a request never sees half of a reload.
         self.settings = file, config
-        self._store = Store(home)
-        self._store_lock = threading.Lock()
+        self._idle_stores = [Store(home)]
+        self._files = self._idle_stores[0].files
+        self._stores_lock, self._closed = threading.Lock(), False
 
     def context_for(self, listener: Listener, peer_uid: int | None, authorization: str) -> Context:
         """For one request, whose caller is known by the token on TCP, and by the peer's uid on a socket."""
@@ -46,18 +49,39 @@ class ServerState:
         return Context(self.home, file, config=config, caller=caller, lend_store=self._lend_store, by_token=by_token)
 
     def close(self) -> None:
-        with self._store_lock:
-            self._store.close()
+        """A store that is lent out is closed when it comes back."""
+        with self._stores_lock:
+            self._closed = True
+            while self._idle_stores:
+                self._idle_stores.pop().close()
 
     @contextmanager
     def _lend_store(self) -> Iterator[Store]:
-        with self._store_lock:
-            yield self._store
+        """Each request has a store to itself, so it waits for others only while one of them is in a transaction."""
+        with self._stores_lock:
+            idle = self._idle_stores.pop() if self._idle_stores else None
+        store = idle or self._open_store()
+        try:
+            yield store
+        finally:
+            with self._stores_lock:
+                if is_kept := not self._closed and len(self._idle_stores) < _IDLE_STORES:
+                    self._idle_stores.append(store)
+            if not is_kept:
+                store.close()
+
+    def _open_store(self) -> Store:
+        # A new connection could not tell that the files have been overwritten since the server started.
+        self._files.check()
+        store = Store(self.home)
+        store.files = self._files
+        return store
 
     def _caller_by_token(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
-        with closing(StoreView(self.home)) as view:
-            user = tokens.user_of(view.db, token.strip(), clock()) if view.db and scheme.lower() == "bearer" else None
+        self._files.check()
+        with self._lend_store() as store:
+            user = tokens.user_of(store.db, token.strip(), clock()) if scheme.lower() == "bearer" else None
         if user is None:
             raise BadTokenError(
                 "The token is missing, wrong, expired or revoked, or its account is gone. "
