@@ -1,12 +1,13 @@
 """The one place that writes: events, and in the same transaction the rows that follow from them.
 
-BEGIN IMMEDIATE is plain SQL, because SQLAlchemy has no statement for it.
+BEGIN IMMEDIATE is plain SQL, because SQLAlchemy has no statement for it. So are the statements that copy to an array's
+tasks, whose lists of values vary in length.
 """
 
 import sqlite3
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from operator import itemgetter
@@ -140,8 +141,7 @@ class Transaction:
         if tasks == [NO_TASK]:
             self._jobs[first.id] = first
         else:
-            row = job_row(first)
-            self.insert(JOBS, (row | {"task": task} for task in tasks))
+            self._copy_row(job_row(first), tasks)
         return submission
 
     def append(self, job: Job, events: Iterable[ev.JobEvent]) -> Job:
@@ -154,6 +154,22 @@ class Transaction:
         if len(self._events) > _BATCH:
             self.flush()
         return self.store.remember(job)
+
+    def append_alike(self, job: Job, tasks: Sequence[int], events: Sequence[ev.JobEvent]) -> None:
+        """Append the events to each of these tasks of the job's array. All must have its history, and no attempt."""
+        if len(tasks) == 1:
+            self.append(job, events)
+            return
+        self.flush()
+        values: list[object] = []
+        for event in events:
+            job = apply(job, event, self.now)
+            kind, data_format, data = ev.encode_event(event)
+            values += job.version, kind, data_format, to_json(data)
+        assert not job.attempts, "the rows of attempts are not copied"
+        prefix = f"{JobId(job.id.number).stream}_"
+        self.store.db.execute(_copy_events(len(events)), [prefix, self.now, self.actor, to_json(tasks), *values])
+        self._copy_row(job_row(job), tasks)
 
     def append_to(self, stream: str, event: ev.Event) -> None:
         """Append to a stream that is not a job's."""
@@ -178,6 +194,14 @@ class Transaction:
     def insert(self, table: Table, rows: Iterable[Row]) -> None:
         statement, values_of = _inserter(table)
         self.store.db.executemany(statement, map(values_of, rows))
+
+    def _copy_row(self, row: Row, tasks: Sequence[int]) -> None:
+        shared = {name: value for name, value in row.items() if name != "task"}
+        self.store.db.execute(
+            f"INSERT OR REPLACE INTO jobs (task, {', '.join(shared)}) "
+            f"SELECT value{', ?' * len(shared)} FROM json_each(?)",
+            [*shared.values(), to_json(tasks)],
+        )
 
     def _open_receiver(self, stream: str) -> None:
         if not streams.last_version(self.store.db, stream):
@@ -204,3 +228,12 @@ def _inserter(table: Table) -> tuple[str, "itemgetter[tuple[object, ...]]"]:
     """A table's INSERT, and what turns a row into its values. Tuples bind several times faster than dicts."""
     statement = insert(table).prefix_with("OR REPLACE") if table in (JOBS, ATTEMPTS) else insert(table)
     return str(statement.compile(dialect=sqlite.dialect())), itemgetter(*table.columns.keys())
+
+
+def _copy_events(count: int) -> str:
+    """CROSS JOIN makes the tasks the outer loop, so that each task's events follow each other in the log."""
+    return (
+        "INSERT INTO events (stream, at, actor, version, type, format, data) "
+        "SELECT ? || task.value, ?, ?, event.* FROM json_each(?) AS task "
+        f"CROSS JOIN (VALUES {', '.join(['(?, ?, ?, ?)'] * count)}) AS event"
+    )
