@@ -1,7 +1,8 @@
 """Frozen dataclasses to and from JSON values, leaving out the fields that have their default."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, fields, is_dataclass
+from copy import copy
+from dataclasses import MISSING, fields, is_dataclass, make_dataclass
 from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
@@ -28,11 +29,8 @@ def encode(value: object) -> dict[str, Any]:
 
 
 def decode(kind: type[T], data: dict[str, Any]) -> T:
-    values = dict(data)
-    for name, convert in _decoders_of(kind):  # type: ignore[arg-type]
-        if values.get(name) is not None:
-            values[name] = convert(values[name])
-    return kind(**values)
+    value: T = _decoder_of(cast(type, kind))(data)
+    return value
 
 
 @cache
@@ -44,8 +42,31 @@ def _fields_of(kind: type) -> list[_Field]:
 
 
 @cache
-def _decoders_of(kind: type) -> list[tuple[str, Convert]]:
-    return [(f.name, f.decode) for f in _fields_of(kind) if f.decode]
+def _decoder_of(kind: type) -> Convert:
+    """A frozen dataclass sets each field through a call, which is most of the cost of reading an event.
+
+    So a value is made as an instance of a twin class that is not frozen, and is then given its own class.
+    """
+    assert not hasattr(kind, "__post_init__"), f"{kind.__name__}.__post_init__ would not run"
+    twin = make_dataclass(
+        kind.__name__,
+        [(f.name, f.type, copy(f)) for f in fields(kind)],
+        namespace={"__doc__": "Not frozen."},
+        repr=False,
+        eq=False,
+        slots="__slots__" in vars(kind),
+    )
+    converters = [(f.name, f.decode) for f in _fields_of(kind) if f.decode]
+
+    def decoder(data: dict[str, Any]) -> Any:
+        value = twin(**data)
+        for name, convert in converters:
+            if (item := data.get(name)) is not None:
+                setattr(value, name, convert(item))
+        value.__class__ = kind
+        return value
+
+    return decoder
 
 
 def _converters(kind: Any) -> tuple[Convert | None, Convert | None]:
@@ -58,7 +79,8 @@ def _converters(kind: Any) -> tuple[Convert | None, Convert | None]:
             return list, tuple
         return (lambda items: list(map(encode_item, items))), (lambda items: tuple(map(decode_item, items)))
     if isinstance(kind, type) and is_dataclass(kind):
-        return encode, lambda data: decode(kind, data)
+        return encode, lambda data: _decoder_of(kind)(data)
     if isinstance(kind, type) and issubclass(kind, Enum):
-        return str, kind
+        members = {member.value: member for member in kind}
+        return str, lambda value: members.get(value) or kind(value)
     return None, None

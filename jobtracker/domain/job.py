@@ -1,6 +1,8 @@
 """A job's state: a pure fold over its events."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeVar, assert_never
 
 from jobtracker.domain import events as ev
@@ -13,6 +15,7 @@ from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 
 _RESTORED = "held because the store was restored: it may have run since the backup, or be running"
+_RANK = attrgetter("rank")
 
 
 @dataclass(frozen=True)
@@ -248,64 +251,93 @@ def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
 
 def apply(job: Job, event: ev.JobEvent, at: Millis) -> Job:
     """The job after one more event, which was recorded `at` that time."""
-    return _changed(job, version=job.version + 1, changed_at=at, **_job_changes(job, event, at))
+    return apply_all(job, ((event, at),))
 
 
-def _job_changes(job: Job, event: ev.JobEvent, at: Millis) -> dict[str, Any]:
-    def attempt_with(**changes: Any) -> dict[str, Any]:
-        return {"attempts": (*job.attempts[:-1], _changed(job.attempt, **changes))} if job.attempts else {}
+def apply_all(job: Job, events: Iterable[tuple[ev.JobEvent, Millis]]) -> Job:
+    """The job after these events, each with the time at which it was recorded.
 
+    The job and its latest attempt are copied once, and the copies are changed in place before anyone sees them.
+    """
+    job = _copy(job)
+    fields = vars(job)
+    if job.attempts:
+        fields["attempts"] = (*job.attempts[:-1], _copy(job.attempt))
+    for event, at in events:
+        _change(job, event, at)
+        fields["version"] += 1
+        fields["changed_at"] = at
+    return job
+
+
+def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
+    # A job that has had no attempt can finish too, and what that says of an attempt is dropped.
+    set_job, set_attempt = job.__dict__.update, (job.attempts[-1].__dict__ if job.attempts else {}).update
+    # The commonest events come first. Patterns that capture fields would double the time that this takes.
     match event:
+        case ev.PodsChanged():
+            attempt = job.attempt
+            merged = {pod.name: pod for pod in (*attempt.pods, *event.pods)}
+            placed_at = attempt.placed_at or (at if any(pod.node for pod in event.pods) else None)
+            set_attempt(pods=tuple(sorted(merged.values(), key=_RANK)), placed_at=placed_at)
         case ev.AttemptPlanned():
-            return {"attempts": _with_new_attempt(job, event, at), "wait": None}
-        case ev.AttemptCreated(handles):
-            return attempt_with(handles=handles) | {"wait": None}
-        case ev.PodsChanged(pods):
-            merged = {pod.name: pod for pod in (*job.attempt.pods, *pods)}
-            placed_at = job.attempt.placed_at or (at if any(pod.node for pod in pods) else None)
-            return attempt_with(pods=tuple(sorted(merged.values(), key=lambda pod: pod.rank)), placed_at=placed_at)
-        case ev.Started(started_at):
-            return attempt_with(started_at=started_at, running_since=started_at) | {"wait": None}
-        case ev.SuspendedInCluster(suspended_at):
-            return attempt_with(running_since=None, ran_before=job.attempt.ran_until(suspended_at))
-        case ev.ResumedInCluster(resumed_at):
-            return attempt_with(running_since=resumed_at) | {"wait": None}
-        case ev.BackedUp():
-            doubt = attempt_with(in_doubt_since=job.attempt.in_doubt_since or at) if job.is_launched else {}
-            return doubt | {"may_have_strays": True}
-        case ev.FoundAfterRestore():
-            return attempt_with(in_doubt_since=None) | {"may_have_strays": False}
-        case ev.StraysGone():
-            return {"may_have_strays": False, "wait": None}
-        case ev.WorkEnded(ended_at, outcome, unconfirmed):
-            ended = attempt_with(ended_at=ended_at, outcome=outcome, unconfirmed=unconfirmed, end_noticed_at=at)
-            return ended | {"wait": None}
-        case ev.LogsArchived(gaps, last_words, result, size, own_outcome):
-            before = own_outcome or job.attempt.outcome
-            amended = amend_outcome(before, last_words, result) if before else None
-            return attempt_with(archived=True, log_gaps=gaps, log_bytes=size, result=result, outcome=amended)
-        case ev.Finished(ended_at, outcome):
-            return attempt_with(concluded=True) | {"outcome": outcome, "ended_at": ended_at, "wait": None}
-        case ev.Reaped(volumes):
-            return attempt_with(reaped=True) | {"volumes_reaped": volumes, "wait": None}
-        case ev.Waiting(wait):
-            return {"wait": wait, "wait_at": at} | (attempt_with(**_stuck(job.attempt, wait, at)) if job.live else {})
-        case ev.StopRequested():
-            return {} if job.attempt.stop else attempt_with(stop=event, stop_at=at) | {"wait": None}
-        case ev.Requeued(not_before):
-            return attempt_with(concluded=True) | {"not_before": not_before, "queued_at": at, "wait": None}
+            set_job(attempts=_with_new_attempt(job, event, at), wait=None)
+        case ev.AttemptCreated():
+            set_attempt(handles=event.handles)
+            set_job(wait=None)
+        case ev.Started():
+            set_attempt(started_at=event.at, running_since=event.at)
+            set_job(wait=None)
+        case ev.WorkEnded():
+            set_attempt(ended_at=event.at, outcome=event.outcome, unconfirmed=event.unconfirmed, end_noticed_at=at)
+            set_job(wait=None)
+        case ev.LogsArchived():
+            before = event.own_outcome or job.attempt.outcome
+            amended = amend_outcome(before, event.last_words, event.result) if before else None
+            set_attempt(archived=True, log_gaps=event.gaps, log_bytes=event.size, result=event.result, outcome=amended)
+        case ev.Finished():
+            set_attempt(concluded=True)
+            set_job(outcome=event.outcome, ended_at=event.at, wait=None)
+        case ev.Reaped():
+            set_attempt(reaped=True)
+            set_job(volumes_reaped=event.volumes, wait=None)
+        case ev.Waiting():
+            if job.live:
+                set_attempt(_stuck(job.attempt, event.wait, at))
+            set_job(wait=event.wait, wait_at=at)
         case ev.CancelRequested():
-            return {"cancel": event}
-        case ev.SuspendRequested(note):
-            return {"held": True, "hold_note": note}
-        case ev.Resumed():
-            return {"held": False, "hold_note": None, "queued_at": at}
-        case ev.TimeLimitChanged(limit):
-            return {"time_limit": limit}
+            set_job(cancel=event)
+        case ev.StopRequested():
+            if not job.attempt.stop:
+                set_attempt(stop=event, stop_at=at)
+                set_job(wait=None)
+        case ev.Requeued():
+            set_attempt(concluded=True)
+            set_job(not_before=event.not_before, queued_at=at, wait=None)
         case ev.DependenciesMet():
-            return {"blocked": False, "queued_at": at}
+            set_job(blocked=False, queued_at=at)
         case ev.DelayOver():
-            return {"not_before": None, "queued_at": max(job.queued_at, job.not_before or 0)}
+            set_job(not_before=None, queued_at=max(job.queued_at, job.not_before or 0))
+        case ev.SuspendRequested():
+            set_job(held=True, hold_note=event.note)
+        case ev.Resumed():
+            set_job(held=False, hold_note=None, queued_at=at)
+        case ev.TimeLimitChanged():
+            set_job(time_limit=event.limit)
+        case ev.SuspendedInCluster():
+            set_attempt(running_since=None, ran_before=job.attempt.ran_until(event.at))
+        case ev.ResumedInCluster():
+            set_attempt(running_since=event.at)
+            set_job(wait=None)
+        case ev.BackedUp():
+            if job.is_launched:
+                set_attempt(in_doubt_since=job.attempt.in_doubt_since or at)
+            set_job(may_have_strays=True)
+        case ev.FoundAfterRestore():
+            set_attempt(in_doubt_since=None)
+            set_job(may_have_strays=False)
+        case ev.StraysGone():
+            set_job(may_have_strays=False, wait=None)
         case _:
             assert_never(event)
 
@@ -330,8 +362,8 @@ def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:
 _Folded = TypeVar("_Folded", Job, Attempt)
 
 
-def _changed(value: _Folded, **changes: Any) -> _Folded:
-    # dataclasses.replace is several times slower, and this runs for every event of a replay.
+def _copy(value: _Folded) -> _Folded:
+    # copy.copy is several times slower, and this runs for every event that is recorded.
     copy = object.__new__(type(value))
-    copy.__dict__.update(value.__dict__, **changes)
+    copy.__dict__.update(value.__dict__)
     return copy

@@ -6,12 +6,13 @@ The SQL is plain text, because `history --as-of` replays jobs and cannot afford 
 import json
 import sqlite3
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.errors import no_such_job
-from jobtracker.domain.job import Job, apply, begin
+from jobtracker.domain.job import Job, apply_all, begin
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 
@@ -79,11 +80,9 @@ def read_submission(connection: sqlite3.Connection, number: int) -> Submission:
 
 def catch_up(connection: sqlite3.Connection, job: Job, until: Millis = END_OF_TIME) -> Job:
     """The job after the events that it has not seen yet, up to the time `until`."""
-    for recorded in read_stream(connection, job.id.stream, job.version):
-        if recorded.at > until:
-            break
-        job = apply(job, recorded.event, recorded.at)
-    return job
+    unseen = takewhile(lambda recorded: recorded.at <= until, read_stream(connection, job.id.stream, job.version))
+    events = [(recorded.event, recorded.at) for recorded in unseen]
+    return apply_all(job, events) if events else job
 
 
 def replay_jobs(connection: sqlite3.Connection, submission: Submission) -> Iterator[Job]:
