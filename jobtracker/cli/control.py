@@ -1,5 +1,7 @@
 """`cancel`, `suspend`, `resume` and `update`."""
 
+from collections.abc import Callable
+
 import click
 
 from jobtracker.cli.options import connected, filtered, parsed
@@ -14,7 +16,12 @@ from jobtracker.domain.units import parse_time_limit
 _ids = click.argument("ids", metavar="[ID]...", nargs=-1)
 
 
-def _report(receipt: Receipt, label: str) -> None:
+def _change(request: Callable[[], Receipt], label: str) -> None:
+    try:
+        receipt = request()
+    except KeyboardInterrupt:
+        warn("Interrupted, and some of the jobs may have been changed. The same command goes on with the rest.")
+        raise
     ids = receipt["ids"]
     if ids:
         note(" ".join(ids) if len(ids) <= 10 else plural(len(ids), "job"), label)
@@ -34,7 +41,7 @@ def _selection(ids: tuple[str, ...], filters: FilterTexts) -> Selection:
 @connected
 def cancel(connection: Connection, ids: tuple[str, ...], filters: FilterTexts, force: bool) -> None:
     """Cancel jobs, by id or by filter."""
-    _report(connection.jobs.cancel_jobs({**_selection(ids, filters), "force": force}), "Asked to cancel")
+    _change(lambda: connection.jobs.cancel_jobs({**_selection(ids, filters), "force": force}), "Asked to cancel")
 
 
 @click.command()
@@ -43,7 +50,7 @@ def cancel(connection: Connection, ids: tuple[str, ...], filters: FilterTexts, f
 @connected
 def suspend(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) -> None:
     """Stop jobs' work and hold them, keeping their volumes."""
-    _report(connection.jobs.suspend_jobs(_selection(ids, filters)), "Asked to suspend")
+    _change(lambda: connection.jobs.suspend_jobs(_selection(ids, filters)), "Asked to suspend")
 
 
 @click.command()
@@ -52,7 +59,7 @@ def suspend(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) 
 @connected
 def resume(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) -> None:
     """Let suspended or held jobs start a new attempt."""
-    _report(connection.jobs.resume_jobs(_selection(ids, filters)), "Asked to resume")
+    _change(lambda: connection.jobs.resume_jobs(_selection(ids, filters)), "Asked to resume")
 
 
 @click.command()
@@ -62,4 +69,4 @@ def resume(connection: Connection, ids: tuple[str, ...], filters: FilterTexts) -
 def update(connection: Connection, job_id: str, time: str) -> None:
     """Change a job's time limit, also while it runs."""
     parsed("--time", parse_time_limit, time)
-    _report(connection.jobs.update_job(JobId.parse(job_id), {"time": time}), "Time limit changed")
+    _change(lambda: connection.jobs.update_job(JobId.parse(job_id), {"time": time}), "Time limit changed")

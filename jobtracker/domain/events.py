@@ -167,7 +167,10 @@ class ClusterPinned:
 
 @dataclass(frozen=True, slots=True)
 class LogsPruned:
+    """The logs of the jobs that ended before this time were removed: of all, or only of `jobs`."""
+
     ended_before: Millis
+    jobs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

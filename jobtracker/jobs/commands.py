@@ -1,48 +1,37 @@
-"""Requests about jobs. Each is one transaction: all of it is stored, durably, or none."""
+"""Requests about jobs. Each is one transaction, unless it changes so many jobs that it is made in batches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from jobtracker.backends.time_limit import time_limit_changed
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import format_array, throttle_of
-from jobtracker.domain.decide import plan
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, UserError, no_such_job
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural
 from jobtracker.domain.job import Job
-from jobtracker.domain.policy import Policy
 from jobtracker.domain.requests.jobs import Receipt
-from jobtracker.domain.states import JobId
+from jobtracker.domain.states import NO_TASK, JobId, Phase
 from jobtracker.domain.units import Millis, format_duration, parse_time_limit
 from jobtracker.files.home import clock as wall_clock
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller
+from jobtracker.jobs.batches import Order, Request, in_batches, record
 from jobtracker.jobs.preparation import check_time_limit, objection_to_start, reauthorize
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.jobs.submission import add_submission, new_uid
-from jobtracker.store import lookups, streams
+from jobtracker.store import bulk, lookups, streams
+from jobtracker.store.bulk import Alike
 from jobtracker.store.restore import hold_if_restored
-from jobtracker.store.writer import Store, Transaction
+from jobtracker.store.writer import Store
 
 
 def admin_who_last_recorded(store: Store, stream: str, kind: type[ev.Event], user: str, config: Config) -> str | None:
     """Who caused the stream's latest event of this kind, if that is an admin other than `user`."""
     actor = streams.last_actor(store.db, stream, kind)
     return actor if actor is not None and actor != user and Caller.named(actor).is_admin(config) else None
-
-
-def cancel_within(transaction: Transaction, ids: Iterable[JobId], policy: Policy) -> None:
-    """Cancel jobs that the tracker itself submitted, for a schedule or a scan. Nobody's rights are checked."""
-    for job in map(transaction.store.load, ids):
-        if not job.cancel:
-            _request(transaction, job, ev.CancelRequested(), policy)
-
-
-def _request(transaction: Transaction, job: Job, event: ev.JobEvent, policy: Policy) -> None:
-    job = transaction.append(job, [event])
-    # What has not been launched needs no reconciler in order to end.
-    transaction.append(job, plan(job, None, transaction.now, policy)[0])
 
 
 class Commands:
@@ -55,11 +44,12 @@ class Commands:
     def submit(self, drafts: Sequence[Draft], prepared: Sequence[Resolved]) -> Receipt:
         """Store the drafts. `prepared` has what `prepare` made of each."""
         user, signature = self.caller.name, recheck.with_uid({}, self.caller)
+        events = [
+            ev.Submitted(new_uid(), user, resolved.spec, draft.request | signature)
+            for draft, resolved in zip(drafts, prepared, strict=True)
+        ]
         with self.store.transaction(user, self.clock()) as transaction:
-            numbers = [
-                add_submission(transaction, ev.Submitted(new_uid(), user, resolved.spec, draft.request | signature))
-                for draft, resolved in zip(drafts, prepared, strict=True)
-            ]
+            numbers = [add_submission(transaction, submitted) for submitted in events]
         return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
 
     def rerun(self, job_id: JobId, *, failed_only: bool = False) -> Receipt:
@@ -91,7 +81,7 @@ class Commands:
             notes.append("its pod and volumes follow the site's settings as they are now")
         return self._receipt([number], notes)
 
-    def cancel(self, ids: Iterable[JobId], *, force: bool = False) -> Receipt:
+    def cancel(self, ids: Sequence[JobId], *, force: bool = False) -> Receipt:
         """With `force`, a job ends even if its work cannot be seen to stop. One that has ended only gets a note."""
 
         def request(job: Job) -> ev.JobEvent | None:
@@ -99,18 +89,18 @@ class Commands:
                 raise UserError(f"Job {job.id} was adopted, and is never changed. `cancel --force` stops following it.")
             return None if job.cancel and (job.cancel.force or not force) else ev.CancelRequested(force)
 
-        return self._change(ids, request, ended_is_error=False)
+        return self._change(ids, request, Order.STOPPING, ended_is_error=False)
 
-    def suspend(self, ids: Iterable[JobId]) -> Receipt:
+    def suspend(self, ids: Sequence[JobId], *, ended_is_error: bool = True) -> Receipt:
         def request(job: Job) -> ev.JobEvent | None:
             # An admin takes over a hold that the job's user could otherwise lift.
             if _managed(job).held and (job.user == self.caller.name or self._held_by_admin(job)):
                 return None
             return ev.SuspendRequested(job.hold_note)
 
-        return self._change(ids, request)
+        return self._change(ids, request, Order.STOPPING, ended_is_error=ended_is_error)
 
-    def resume(self, ids: Iterable[JobId]) -> Receipt:
+    def resume(self, ids: Sequence[JobId], *, ended_is_error: bool = True) -> Receipt:
         """Lift holds. Only an admin lifts an admin's, and today's rules must allow the job."""
         is_admin, checked = self.caller.is_admin(self.config), set[int]()
 
@@ -124,13 +114,12 @@ class Commands:
             checked.add(job.id.number)
             return ev.Resumed()
 
-        return self._change(ids, request)
+        return self._change(ids, request, Order.SOONEST, ended_is_error=ended_is_error)
 
     def update(self, job_id: JobId, time: str) -> Receipt:
         """Change the time limit."""
         limit = parse_time_limit(time)
         check_time_limit(limit, self.config.limits.max_time)
-        live: list[JobId] = []
 
         def request(job: Job) -> ev.JobEvent:
             attempt = job.attempt if _managed(job).live else None
@@ -141,37 +130,70 @@ class Commands:
                     f"--time: job {job.id} can be given at most {format_duration(attempt.ceiling)}, as its pod's "
                     "deadline is fixed (cluster.max_extension). Ask for that, or suspend it first."
                 )
-            if attempt:
-                live.append(job.id)
             return ev.TimeLimitChanged(limit or None)
 
-        receipt = self._change([job_id], request)
-        for job in map(self.store.load, live):
-            time_limit_changed(self.store.home, job)
-        return receipt
+        tell_live = partial(time_limit_changed, self.store.home)
+        return self._change([job_id], request, Order.SOONEST, ended_is_error=True, tell_live=tell_live)
 
     def _change(
-        self, ids: Iterable[JobId], request: Callable[[Job], ev.JobEvent | None], *, ended_is_error: bool = True
+        self,
+        ids: Sequence[JobId],
+        request: Request,
+        order: Order,
+        *,
+        ended_is_error: bool,
+        tell_live: Callable[[Job], None] | None = None,
     ) -> Receipt:
-        """Append to each unfinished job the event that `request` returns for it, if it returns one."""
-        changed, notes = [], []
-        with self.store.transaction(self.caller.name, self.clock()) as transaction:
-            unfinished: dict[JobId, None] = {}
-            for job_id in ids:
-                self._check_owner(job_id)
-                found = lookups.unfinished_tasks(self.store.db, job_id)
-                if not found and ended_is_error:
-                    raise UserError(f"Job {job_id} has already ended. `jobtracker rerun {job_id}` submits it again.")
-                if not found:
-                    notes.append(f"job {job_id} has already ended")
-                unfinished |= dict.fromkeys(found)
-            for job in map(self.store.load, unfinished):
-                if event := request(job):
-                    _request(transaction, job, event, self.config.policy)
-                    changed.append(job.id)
+        """Append to each unfinished job the event that `request` returns for it, if it returns one.
+
+        `tell_live` is called for each live job that is changed, once that is durable.
+        """
+        groups, notes = self._select(ids, request, ended_is_error=ended_is_error)
+        changed: dict[int, set[int]] = {}
+        for place, batch in enumerate(in_batches(groups, order)):
+            if place:
+                self.store.home.wake_daemon()
+                self.store.give_way()
+            with (
+                _saying_how_far(sum(map(len, changed.values()))),
+                self.store.transaction(self.caller.name, self.clock()) as transaction,
+            ):
+                done = record(transaction, batch, request, self.config.policy)
+            for group in done:
+                changed.setdefault(group.number, set()).update(group.tasks)
+                if tell_live and group.phase == Phase.LIVE:
+                    tell_live(self.store.load(JobId(group.number, group.tasks[0])))
+        if groups and not changed:
+            # They may have ended since they were read.
+            _, notes = self._select(ids, request, ended_is_error=ended_is_error)
         if not changed and not notes:
             notes.append("nothing needed changing")
-        return self._receipt(changed, notes)
+        return self._receipt(_names(ids, changed), notes)
+
+    def _select(self, ids: Sequence[JobId], request: Request, *, ended_is_error: bool) -> tuple[list[Alike], list[str]]:
+        """The jobs that need changing, and notes on the ids that have ended. It refuses before anything is stored."""
+        wanted: dict[int, list[int]] = {}
+        for number, task in dict.fromkeys(ids):
+            wanted.setdefault(number, []).append(task)
+        groups, notes = [], []
+        with self.store.snapshot():
+            for number, tasks in wanted.items():
+                self._check_owner(JobId(number, tasks[0]))
+                is_whole = NO_TASK in tasks
+                found = (
+                    bulk.unfinished(self.store, JobId(number)) if is_whole else bulk.among(self.store, number, tasks)
+                )
+                unfinished = {NO_TASK}.union(*(group.tasks for group in found)) if found else set()
+                for job_id in (JobId(number, task) for task in tasks if task not in unfinished):
+                    if not lookups.exists(self.store.db, job_id):
+                        raise no_such_job(job_id)
+                    if ended_is_error:
+                        raise UserError(
+                            f"Job {job_id} has already ended. `jobtracker rerun {job_id}` submits it again."
+                        )
+                    notes.append(f"job {job_id} has already ended")
+                groups += [group for group in found if request(group.load(self.store))]
+        return groups, notes
 
     def _held_by_admin(self, job: Job) -> str | None:
         return admin_who_last_recorded(self.store, job.id.stream, ev.SuspendRequested, job.user, self.config)
@@ -192,3 +214,28 @@ def _managed(job: Job) -> Job:
     if not job.spec.managed:
         raise UserError(f"Job {job.id} was adopted, and is never changed. Use kubectl.")
     return job
+
+
+@contextmanager
+def _saying_how_far(changed: int) -> Iterator[None]:
+    """An error must not pass for a refusal of the whole request once some jobs have been changed."""
+    try:
+        yield
+    except TrackerError as error:
+        if not changed:
+            raise
+        raise TrackerError(
+            f"Stopped after changing {plural(changed, 'job')}; the same command goes on with the rest. {error}"
+        ) from error
+
+
+def _names(ids: Sequence[JobId], changed: dict[int, set[int]]) -> list[str]:
+    """The changed jobs, in the order in which `ids` names them."""
+    names: list[str] = []
+    for job_id in ids:
+        tasks = changed.get(job_id.number, set())
+        if job_id.task in tasks:
+            names.append(str(job_id))
+        elif job_id.task == NO_TASK:
+            names += (f"{job_id.number}_{task}" for task in sorted(tasks))
+    return list(dict.fromkeys(names))

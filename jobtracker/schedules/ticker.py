@@ -8,7 +8,7 @@ from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import MINUTE, Millis
 from jobtracker.jobs.access import Caller
-from jobtracker.jobs.commands import cancel_within
+from jobtracker.jobs.batches import cancel_within
 from jobtracker.jobs.preparation import reauthorize
 from jobtracker.jobs.submission import new_uid
 from jobtracker.schedules import registry
@@ -41,13 +41,22 @@ class Ticker:
         for schedule in registry.load_all(db):
             next_at = None if schedule.paused else _next_tick(schedule)
             if next_at is not None and next_at <= now:
-                with self._store.transaction("schedule", now) as transaction:
-                    # It may have been paused or removed a moment ago.
-                    if registry.load(db, schedule.name) == schedule:
-                        _catch_up(transaction, schedule, config)
+                self._tick(schedule, config, now)
                 next_at = schedule.cron.next_after(now)
             upcoming.append(next_at)
         self._events_seen, self.next_at = count, min(filter(None, upcoming), default=None)
+
+    def _tick(self, schedule: Schedule, config: Config, now: Millis) -> None:
+        """One transaction, unless the job that is to be replaced is too big to cancel in one."""
+        store, name = self._store, schedule.name
+        expected: Schedule | None = schedule
+        while expected:
+            with store.transaction("schedule", now) as transaction:
+                # It may have been paused or removed a moment ago.
+                if registry.load(store.db, name) != expected or _catch_up(transaction, expected, config):
+                    return
+                expected = registry.load(store.db, name)
+            store.give_way()
 
 
 def _next_tick(schedule: Schedule) -> Millis | None:
@@ -58,7 +67,8 @@ def _next_tick(schedule: Schedule) -> Millis | None:
         return None
 
 
-def _catch_up(transaction: Transaction, schedule: Schedule, config: Config) -> None:
+def _catch_up(transaction: Transaction, schedule: Schedule, config: Config) -> bool:
+    """Returns whether every tick that is due has been dealt with."""
     added, now = schedule.added, transaction.now
     ticks = schedule.cron.latest_between(schedule.settled_until, now, MOST_CAUGHT_UP if added.missed == "all" else 1)
     latest_allowed = ON_TIME if added.missed_within is None and added.missed == "skip" else added.missed_within
@@ -66,26 +76,34 @@ def _catch_up(transaction: Transaction, schedule: Schedule, config: Config) -> N
     for tick in ticks:
         if latest_allowed is not None and now - tick > latest_allowed:
             skipped: str | None = "no reconciler ran in time"
+        elif settled := _submit(transaction, schedule, job, config):
+            job, skipped = settled
         else:
-            job, skipped = _submit(transaction, schedule, job, config)
+            return False
         if skipped:
             log.warning("schedule %s skipped a tick: %s", schedule.name, skipped)
         transaction.append_to(f"tick/{schedule.name}", ev.ScheduleTicked(tick, job, skipped))
+    return True
 
 
 def _submit(
     transaction: Transaction, schedule: Schedule, previous: int | None, config: Config
-) -> tuple[int | None, str | None]:
-    """Returns the new job's number and None. If the tick is skipped, returns the previous job's, and why."""
+) -> tuple[int | None, str | None] | None:
+    """Returns the new job's number and None. If the tick is skipped, returns the previous job's, and why.
+
+    Returns None while there is more of the previous job to cancel.
+    """
     added = schedule.added
     db = transaction.store.db
-    running = lookups.unfinished_tasks(db, JobId(previous)) if previous and added.overlap != "allow" else []
+    last = JobId(previous) if previous and added.overlap != "allow" else None
+    running = [last] if last and lookups.is_unfinished(db, last) else []
     if running and added.overlap == "skip":
         return previous, f"job {previous} had not ended"
     try:
         spec = reauthorize(added.spec, added.request, config, Caller.named(added.user))
     except (UserError, DeniedError) as error:
         return previous, str(error)
-    cancel_within(transaction, running, config.policy)
+    if not cancel_within(transaction, running, config.policy):
+        return None
     submission = transaction.submit(ev.Submitted(new_uid(), added.user, spec, added.request, schedule=schedule.name))
     return submission.number, None

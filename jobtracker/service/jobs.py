@@ -1,6 +1,7 @@
 """The requests that submit and change jobs."""
 
 from collections.abc import Callable
+from functools import partial
 
 from jobtracker.domain import codec
 from jobtracker.domain.draft import Draft
@@ -43,10 +44,10 @@ class JobService(Service, r.JobRequests):
         return self._change("cancel", body, lambda commands, ids: commands.cancel(ids, force=body.get("force", False)))
 
     def suspend_jobs(self, body: r.Selection) -> r.Receipt:
-        return self._change("suspend", body, Commands.suspend)
+        return self._change("suspend", body, partial(Commands.suspend, ended_is_error=_names_its_jobs(body)))
 
     def resume_jobs(self, body: r.Selection) -> r.Receipt:
-        return self._change("resume", body, Commands.resume)
+        return self._change("resume", body, partial(Commands.resume, ended_is_error=_names_its_jobs(body)))
 
     def _prepare(self, draft: Draft, place: int, count: int) -> Resolved:
         try:
@@ -84,6 +85,11 @@ class JobService(Service, r.JobRequests):
         on_network = network_warning(context.home.root) if "1" in receipt["ids"] else None
         warning = str(on_network) if on_network else reconciler_warning(context.view, clock())
         return {**receipt, "warning": warning}
+
+
+def _names_its_jobs(body: r.Selection) -> bool:
+    """A job that a filter matched may end before it is changed, which is no fault of the request."""
+    return not body.get("filters")
 
 
 def dry_run_objects(spec: Spec, context: Context) -> list[Json]:

@@ -70,6 +70,22 @@ def among(store: Store, number: int, tasks: Sequence[int]) -> list[Alike]:
 
 
 @Statement
+def _changed_since(number: Param, first: Param, last: Param, version: Param) -> Query:
+    span = JobRow.number == number, col(JobRow.task).between(first, last)
+    return select(JobRow.task).where(*span, JobRow.version != version).limit(1)
+
+
+def refreshed(store: Store, group: Alike) -> list[Alike]:
+    """The group's jobs that have still not ended, grouped again if any has had an event since it was read."""
+    first, last = group.tasks[0], group.tasks[-1]
+    # The check is quick only where no other task lies between them.
+    is_unbroken = last - first == len(group.tasks) - 1
+    if is_unbroken and _changed_since.value(store.db, group.number, first, last, group.version) is None:
+        return [group]
+    return among(store, group.number, group.tasks)
+
+
+@Statement
 def _unfinished(number: Param) -> Query:
     return _grouped(select(JobRow.task).where(JobRow.number == number, unindexed(JobRow.phase).is_not(None)))
 

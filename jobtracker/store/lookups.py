@@ -47,12 +47,12 @@ def tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
 
 
 @_ForJobId
-def _unfinished_tasks() -> Query:
-    return select(JobRow.task).where(unindexed(JobRow.phase).is_not(None))
+def _any_unfinished_task() -> Query:
+    return select(JobRow.task).where(unindexed(JobRow.phase).is_not(None)).limit(1)
 
 
-def unfinished_tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
-    return [JobId(job_id.number, task) for task in _unfinished_tasks(db, job_id)]
+def is_unfinished(db: sqlite3.Connection, job_id: JobId) -> bool:
+    return bool(_any_unfinished_task(db, job_id))
 
 
 @_ForJobId
@@ -117,6 +117,17 @@ def _adopted_as(uid: Param) -> Query:
 def is_adopted(db: sqlite3.Connection, uid: str) -> bool:
     """Whether the Kubernetes Job with this UID is on record."""
     return _adopted_as.value(db, uid) is not None
+
+
+@Statement
+def _unfinished_numbers() -> Query:
+    numbers = select(JobRow.number).with_hint(JobRow, "INDEXED BY jobs_by_phase").distinct()
+    return numbers.where(col(JobRow.phase).is_not(None))
+
+
+def unfinished_numbers(db: sqlite3.Connection) -> list[int]:
+    """The submissions with a job that has not ended, oldest first."""
+    return sorted(number for (number,) in _unfinished_numbers.run(db))
 
 
 class Unfinished(NamedTuple):

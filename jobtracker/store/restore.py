@@ -9,16 +9,18 @@ import shutil
 import sqlite3
 import tempfile
 from contextlib import closing, suppress
+from functools import reduce
 from pathlib import Path
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.decide import plan
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.job import apply
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.states import Phase
+from jobtracker.domain.states import JobId
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, sync_folder
-from jobtracker.store import streams, worklist
+from jobtracker.store import bulk, lookups, streams
 from jobtracker.store.writer import Store, Transaction
 
 _ACTOR = "restore"
@@ -79,17 +81,20 @@ def _is_behind_its_mark(store: Store) -> bool:
 
 
 def _hold_all(transaction: Transaction) -> int:
-    store, held = transaction.store, 0
-    unfinished = [pair for phase in Phase for pair in worklist.in_phase(store, phase).items()]
-    for job in (store.load(job_id, version) for job_id, version in unfinished):
-        if not job.spec.managed:
-            continue
-        # Whether a launched job is held depends on whether its work is still there.
-        holds = not job.held and not job.is_launched
-        job = transaction.append(job, [ev.BackedUp(), ev.SuspendRequested()] if holds else [ev.BackedUp()])
-        transaction.append(job, plan(job, None, transaction.now, Policy())[0])
-        if holds:
-            held += 1
+    """In one transaction, since the first to be committed may bring the log up to its mark."""
+    store, now, held = transaction.store, transaction.now, 0
+    for number in lookups.unfinished_numbers(store.db):
+        for group in bulk.unfinished(store, JobId(number)):
+            job = group.load(store)
+            if not job.spec.managed:
+                continue
+            # Whether a launched job is held depends on whether its work is still there.
+            holds = not job.held and not job.is_launched
+            events: list[ev.JobEvent] = [ev.BackedUp(), ev.SuspendRequested()] if holds else [ev.BackedUp()]
+            after = reduce(lambda job, event: apply(job, event, now), events, job)
+            transaction.append_alike(job, group.tasks, events + plan(after, None, now, Policy())[0])
+            if holds:
+                held += len(group.tasks)
     for name in streams.stream_names(store.db, "schedule"):
         last = streams.read_last(store.db, f"schedule/{name}")
         if last and isinstance(last.event, ev.ScheduleAdded | ev.ScheduleResumed):

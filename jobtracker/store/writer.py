@@ -78,6 +78,17 @@ class Store:
                 raise explain(error, self.home.database) from error
             raise
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """What is read inside is the store as it stood at one moment. Nobody waits for it."""
+        self.files.check()
+        try:
+            with self.db:
+                self.db.execute("BEGIN")
+                yield
+        except sqlite3.Error as error:
+            raise explain(error, self.home.database) from error
+
     def give_way(self) -> None:
         """Let in every writer that is waiting. A long change calls this between its transactions."""
         self._turns.give_way()

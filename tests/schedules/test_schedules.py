@@ -11,6 +11,8 @@ from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
 from jobtracker.schedules.cron import Cron, from_kubernetes
 from jobtracker.schedules.ticker import Ticker
+from jobtracker.store import bulk
+from jobtracker.store.writer import Store
 from tests.support.lab import eventually
 
 TICKS = {
@@ -145,3 +147,16 @@ def test_an_interval_counts_from_when_it_was_added(lab):
     assert states_after_passes(lab, "01:39") == []
     assert len(states_after_passes(lab, "01:40", "01:41", "06:15")) == 4
     assert lab.json("schedule", "list")[0]["next_at"].startswith("2026-03-01T07:40:00")
+
+
+def test_a_big_array_is_replaced_in_batches_and_only_once(lab, monkeypatch):
+    with frozen_at("00:10"), closing(Connection()) as connection:
+        options, draft = {"cron": "@hourly", "overlap": "replace"}, Draft({"command": ["true"], "array": "1-250"})
+        connection.schedules.add_schedule({"name": "s", "options": options, "draft": draft})
+    seen = []
+    count = "SELECT count(*), count(ended_at) FROM jobs"
+    monkeypatch.setattr(bulk, "BATCH", 100)
+    monkeypatch.setattr(Store, "give_way", lambda store: seen.append(store.db.execute(count).fetchone()))
+    states_after_passes(lab, "01:00", "02:00", "02:01")
+    with closing(Store(lab.home)) as store:
+        assert [*seen, store.db.execute(count).fetchone()] == [(250, 100), (250, 200), (500, 250)]

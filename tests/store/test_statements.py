@@ -16,7 +16,7 @@ PLANS = {
     "the head of a queue": (lambda store: worklist.head_of(store, LANE, 1), "INDEX jobs_queue"),
     "the oldest of each name": (worklist.oldest_namesakes, "INDEX jobs_by_phase"),
     "unfinished jobs": (lambda store: lookups.unfinished_counts(store.db), "INDEX jobs_by_phase"),
-    "an array's unfinished tasks": (lambda store: lookups.unfinished_tasks(store.db, JobId(1)), "PRIMARY KEY (number"),
+    "an array's unfinished tasks": (lambda store: lookups.is_unfinished(store.db, JobId(1)), "PRIMARY KEY (number"),
     "an idempotency key": (lambda store: lookups.number_with_key(store.db, "ann", "k"), "INDEX submissions_by_key"),
     "the totals of new events": (lambda store: changes.totals(store.db, 0, 9), "INTEGER PRIMARY KEY (rowid>"),
 }

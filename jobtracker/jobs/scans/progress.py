@@ -10,7 +10,7 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.requests.nodes import FAIL, PASS, NodeResult, ScanStatus
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
-from jobtracker.jobs.commands import cancel_within
+from jobtracker.jobs.batches import cancel_within
 from jobtracker.jobs.scans.strategy import Trial, next_trials, result_of_job, result_of_node
 from jobtracker.jobs.submission import new_uid
 from jobtracker.store import replay, streams
