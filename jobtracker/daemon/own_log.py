@@ -9,10 +9,13 @@ from jobtracker.domain.facts import Outcome
 from jobtracker.domain.states import FINAL_STATES, JobId, State
 from jobtracker.domain.times import format_utc
 from jobtracker.formats.terminal import printable
-from jobtracker.store.changes import StateChange, state_changes
+from jobtracker.store.changes import StateChange, fold_to, state_changes
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
+
+# The log is written between passes. This many events take a few hundredths of a second.
+_EVENTS_AT_ONCE = 1000
 
 
 class _Formatter(logging.Formatter):
@@ -46,10 +49,14 @@ class StateLog:
         self._store = store
         self._seq = store.last_seq()
         self._states: dict[str, str] = {}
+        # There is more to log, so `catch_up` should be called again soon.
+        self.is_behind = False
 
     def catch_up(self) -> bool:
-        """Log what has changed since the last call. Returns whether any job has started or ended."""
-        after, self._seq = self._seq, self._store.last_seq()
+        """Log the next of the changes. Returns whether any job may have started or ended."""
+        after, newest = self._seq, self._store.last_seq()
+        self._seq = min(newest, after + _EVENTS_AT_ONCE)
+        self.is_behind = self._seq < newest
         changes = state_changes(self._store.db, after, self._seq) if after != self._seq else []
         for change in changes:
             outcome = change.outcome or Outcome(self._state_after(change))
@@ -60,15 +67,16 @@ class StateLog:
                 self._states.pop(change.job, None)
             elif change.kind is not ev.Submitted:
                 self._states[change.job] = outcome.state
-        return any(change.kind in (ev.Started, ev.Finished) for change in changes)
+        return self.is_behind or any(change.kind in (ev.Started, ev.Finished) for change in changes)
 
     def _state_after(self, change: StateChange) -> State:
         if change.kind is ev.Started:
             return State.RUNNING
         job_id = JobId.parse(change.job)
+        submission = self._store.submission(job_id.number)
         if change.kind is ev.Submitted:
-            return State.SUSPENDED if self._store.submission(job_id.number).submitted.spec.hold else State.PENDING
-        job = self._store.load(job_id)
+            return State.SUSPENDED if submission.submitted.spec.hold else State.PENDING
+        job = fold_to(self._store.db, submission.job(job_id.task), change.version)
         if change.kind is not ev.Requeued and job.state is State.RUNNING:
             return State.RUNNING
         return State.SUSPENDED if job.held and change.kind is not ev.Resumed else State.PENDING

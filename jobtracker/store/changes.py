@@ -6,10 +6,12 @@ A stretch is the events with `after < seq <= until`.
 import json
 import sqlite3
 from collections.abc import Iterable
+from contextlib import closing
+from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Integer, Select, and_, case, cast, exists, func, literal
-from sqlalchemy.orm import aliased
+from sqlalchemy import ColumnElement, Integer, Select, and_, case, cast, exists, func
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
@@ -32,6 +34,7 @@ class StateChange(NamedTuple):
 
     seq: int
     job: str
+    version: int
     kind: type[ev.Event]
     outcome: Outcome | None
 
@@ -73,45 +76,55 @@ def _of_outcome(field: str) -> ColumnElement[Any]:
 def _state_changes(after: Param, until: Param) -> Query:
     # The data of the others is not needed, and that of `Submitted` can be large.
     data = case((col(EventRow.type) == ev.Finished.__name__, EventRow.data))
-    columns = col(EventRow.seq), _job_id(), col(EventRow.type), col(EventRow.format), data
+    columns = col(EventRow.seq), _job_id(), col(EventRow.version), col(EventRow.type), col(EventRow.format), data
     return Select(*columns).where(_in_stretch(after, until, *_STATE_CHANGING.values()))
 
 
 def state_changes(db: sqlite3.Connection, after: int, until: int) -> list[StateChange]:
     """Oldest first."""
-    changes = []
-    for seq, job, name, data_format, data in _state_changes.run(db, after, until).fetchall():
-        outcome = ev.decode_event(name, data_format, json.loads(data)).outcome if data else None
-        changes.append(StateChange(seq, job, _STATE_CHANGING[name], outcome))
-    return changes
+
+    # The tasks of an array that were ended together have the same data.
+    @cache
+    def outcome_in(data_format: int, data: str) -> Outcome:
+        finished: ev.Finished = ev.decode_event(ev.Finished.__name__, data_format, json.loads(data))
+        return finished.outcome
+
+    return [
+        StateChange(seq, job, version, _STATE_CHANGING[name], outcome_in(data_format, data) if data else None)
+        for seq, job, version, name, data_format, data in _state_changes.run(db, after, until).fetchall()
+    ]
 
 
 @Statement
-def _to_notify(receiver: Param, states: Param, after: Param, until: Param, most: Param) -> Query:
+def _entered(states: Param, after: Param, until: Param) -> Query:
     state = case((col(EventRow.type) == ev.Started.__name__, State.RUNNING.value), else_=_of_outcome("state"))
     wanted_states = func.json_each(states).table_valued("value")
-    submitted = aliased(EventRow)
-    receivers = func.json_each(current_data(ev.Submitted, submitted), "$.spec.notify").table_valued("value")
-    names_receiver = exists().where(
-        col(submitted.stream) == literal("job/").concat(_job_number()),
-        col(submitted.version) == 1,
-        receivers.c.value == receiver,
-    )
     return (
-        select(EventRow.seq, _job_id())
-        .where(_in_stretch(after, until, ev.Started, ev.Finished))
-        .where(state.in_(select(wanted_states.c.value)), names_receiver)
+        select(EventRow.seq, _job_id(), _job_number())
+        .where(_in_stretch(after, until, ev.Started, ev.Finished), state.in_(select(wanted_states.c.value)))
         .order_by(col(EventRow.seq))
-        .limit(most)
     )
+
+
+@Statement
+def _names_receiver(stream: Param, receiver: Param) -> Query:
+    receivers = func.json_each(current_data(ev.Submitted), "$.spec.notify").table_valued("value")
+    submitted = col(EventRow.stream) == stream, col(EventRow.version) == 1
+    return select(exists().where(*submitted, receivers.c.value == receiver))
 
 
 def to_notify(
     db: sqlite3.Connection, receiver: str, states: Iterable[str], after: int, until: int, most: int | None
 ) -> list[tuple[int, str]]:
     """The number and job id of each event by which a job that names the receiver entered one of the states."""
-    limit = -1 if most is None else most
-    return _to_notify.run(db, receiver, json.dumps(list(states)), after, until, limit).fetchall()
+
+    # A submission can be large, so it is read once for all its tasks.
+    @cache
+    def names_receiver(number: int) -> bool:
+        return bool(_names_receiver.value(db, JobId(number).stream, receiver))
+
+    with closing(_entered.run(db, json.dumps(list(states)), after, until)) as rows:
+        return list(islice(((seq, job) for seq, job, number in rows if names_receiver(number)), most))
 
 
 @Statement
@@ -122,11 +135,15 @@ def _place_in_stream(seq: Param) -> Query:
 def job_after(db: sqlite3.Connection, job_id: JobId, seq: int) -> tuple[Job, Millis]:
     """The job as it stood just after its event with this number, and the time of that event."""
     version, at = _place_in_stream.run(db, seq).fetchone()
-    job = replay.read_submission(db, job_id.number).job(job_id.task)
-    for recorded in replay.read_stream(db, job_id.stream, job.version):
+    return fold_to(db, replay.read_submission(db, job_id.number).job(job_id.task), version), at
+
+
+def fold_to(db: sqlite3.Connection, job: Job, version: int) -> Job:
+    """The job as it stood at this later version."""
+    for recorded in replay.read_stream(db, job.id.stream, job.version):
         if recorded.version <= version:
             job = apply(job, recorded.event, recorded.at)
-    return job, at
+    return job
 
 
 @Statement

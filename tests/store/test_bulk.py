@@ -13,7 +13,7 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.spec import LOCAL, Dependency, Spec
 from jobtracker.domain.states import JobId, Phase
 from jobtracker.files.home import Home
-from jobtracker.store import bulk, lookups
+from jobtracker.store import bulk, changes, lookups
 from jobtracker.store.tables import PROJECTIONS
 from jobtracker.store.writer import Store
 from tests.support.jobs import T0
@@ -105,3 +105,15 @@ def test_batches_take_each_task_once(store, monkeypatch, from_the_end, first):
     lots = [[task for group in batch for task in group.tasks] for batch in batches]
     assert lots[0] == first and list(map(len, lots)) == [4, 4, 2]
     assert sorted(JobId(1, task) for lot in lots for task in lot) == lookups.tasks(store.db, JobId(1))
+
+
+def test_a_submission_is_read_once_to_find_its_tasks_receivers(store):
+    with store.transaction("ann", T0) as transaction:
+        transaction.submit(ev.Submitted("uid", "ann", Spec("job", LOCAL, array="0-9", notify=("portal",))))
+        for number in (1, 2):
+            together(transaction, number, list(range(10)), lambda job: [ev.Finished(T0, CANCELLATION)])
+    queries = []
+    store.db.set_trace_callback(queries.append)
+    found = changes.to_notify(store.db, "portal", ["CANCELLED"], 0, store.last_seq(), 4)
+    assert [job for _, job in found] == ["2_0", "2_1", "2_2", "2_3"]
+    assert len([query for query in queries if "spec.notify" in query]) == 2
