@@ -47,6 +47,11 @@ class Logs(v.Section):
     patience: v.Duration = _DEFAULT.log_patience
 
 
+class StoreSection(v.Section):
+    # The free space below which no job starts. By default it follows the size of the disk.
+    reserve: v.Size | None = None
+
+
 class Retry(v.Section):
     delay: v.Duration = _DEFAULT.retry_delay
     max_delay: v.Duration = _DEFAULT.max_retry_delay
@@ -74,6 +79,7 @@ class Config(v.Section):
     cluster: Cluster = Field(default_factory=Cluster)
     local: Local = Field(default_factory=Local)
     logs: Logs = Field(default_factory=Logs)
+    store: StoreSection = Field(default_factory=StoreSection)
     retry: Retry = Field(default_factory=Retry)
     results: Results = Field(default_factory=Results)
     rates: Rates | None = None

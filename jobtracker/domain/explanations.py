@@ -19,6 +19,10 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.RETRY_DELAY: Explanation(
         "it will be tried again shortly", "Wait, or stop it with `jobtracker cancel {id}`."
     ),
+    Reason.DISK_FULL: Explanation(
+        "the tracker is short of disk space",
+        "Wait. It starts once room is made; `jobtracker doctor`, run where the reconciler runs, says how.",
+    ),
     Reason.QUOTA: Explanation(
         "the namespace's quota does not admit it",
         "Wait for other jobs to end, ask for what the quota requires, or have the quota raised.",

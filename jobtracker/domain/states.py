@@ -58,6 +58,7 @@ class Reason(StrEnum):
     BEGIN_TIME = "BeginTime"
     LIMIT = "Limit"
     RETRY_DELAY = "RetryDelay"
+    DISK_FULL = "DiskFull"
     QUOTA = "Quota"
     UNSCHEDULABLE = "Unschedulable"
     IMAGE_PULL = "ImagePull"

@@ -3,21 +3,28 @@
 A log is a series of segments, `NAME.INDEX.log` while one is being written and `NAME.INDEX.log.gz` after. Every
 segment but the last holds exactly `SEGMENT` bytes, so an offset stays valid when the middle of a long log is dropped.
 `NAME.capped` says that this has been done. A writer that finds its segment changed leaves `NAME.INDEX.damaged`, and
-goes on in the next one. Readers show each such gap as a marker, a line `[jobtracker: ...]`, and never fail on one.
+goes on in the next one. `NAME.cut` says that there was no room for the end, not even for a marker, and `NAME.owed`
+that the rest is still to be copied from the cluster.
+
+Readers show each such gap as a marker, a line `[jobtracker: ...]`, and never fail on one.
 """
 
 import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from jobtracker.domain.errors import TrackerError
+from jobtracker.files.disk import is_no_room
 from jobtracker.files.home import Home, replace_file, sync_folder
 
 SEGMENT = 2**20
 DAMAGED = "a file of this log was damaged or removed; lines may be missing or wrong"
+_CUT = "the rest of the output was left out: the disk was full"
+_MOST_SEARCHED = 5000
 _GZIP = 16 + zlib.MAX_WBITS
 _MARKER_START = "[jobtracker: "
 
@@ -55,6 +62,32 @@ def attempt_size(home: Home, key: str, attempt: int) -> int:
     return sum(sizes.values())
 
 
+def folder_size(folder: Path) -> int:
+    """The bytes in a job's folder, whose files may come and go meanwhile."""
+    size = 0
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for entry in list(os.scandir(folder)):
+            with suppress(FileNotFoundError):
+                size += entry.stat().st_size
+    return size
+
+
+def largest_logs(home: Home, most: int) -> list[tuple[int, str]]:
+    """The size and job id of the largest folders, among the few thousand that were made last."""
+    folders: list[Path] = []
+    for group in sorted(home.logs.glob("[0-9]*"), key=lambda group: -group.stat().st_mtime):
+        folders += islice(group.glob("[0-9]*-*"), _MOST_SEARCHED - len(folders))
+        if len(folders) == _MOST_SEARCHED:
+            break
+    sizes = ((folder_size(folder), folder.name.rpartition("-")[0].replace("-", "_")) for folder in folders)
+    return sorted(sizes, reverse=True)[:most]
+
+
+def is_owed(home: Home, key: str) -> bool:
+    """Whether a log of the job is still to be copied from the cluster."""
+    return any(job_folder(home, key).glob("*.owed"))
+
+
 def faults(folder: Path) -> Iterator[str]:
     """What is wrong with the files in a job's folder, each with its remedy."""
     for path in sorted(folder.glob("*.log.gz")):
@@ -81,7 +114,7 @@ class Log:
     """The archived output of one run of one container. It may be read while it is being written."""
 
     def __init__(self, home: Home, key: str, attempt: int, pod: str, container: str, run: int = 0) -> None:
-        self.folder = job_folder(home, key)
+        self.home, self.folder = home, job_folder(home, key)
         self.name = f"{attempt}.{pod}.{container}.{run}"
 
     def path(self, suffix: str) -> Path:
@@ -93,8 +126,12 @@ class Log:
 
     def read(self, offset: int = 0) -> Iterator[tuple[bytes, int]]:
         """What lies past `offset`, in pieces, each with the offset that follows it."""
-        for piece in self._pieces(offset, self._listing()):
+        # Looked at first: nothing is written once it exists.
+        is_cut, listing = self.path("cut").exists(), self._listing()
+        for piece in self._pieces(offset, listing):
             yield piece.data, piece.next_offset
+        if is_cut and offset < (beyond := (max(listing, default=0) + 2) * SEGMENT):
+            yield b"\n" + marker(_CUT), beyond
 
     def end(self, size: int) -> LogEnd:
         """Up to `size` bytes, from the last two segments."""
@@ -118,6 +155,11 @@ class Log:
         """Record that a segment is damaged."""
         self.folder.mkdir(parents=True, exist_ok=True)
         replace_file(self.path(f"{index}.damaged"), b"", durable=True)
+
+    def flag_cut(self) -> None:
+        """Record that the end is missing. This takes an inode, and no room."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.path("cut").touch()
 
     def last_written_at(self) -> int | None:
         """By the file's own time, in milliseconds."""
@@ -191,6 +233,8 @@ class LogWriter:
         self._descriptor: int | None = None
         # `checksum` covers the last segment only, since a sealed one has its own.
         self.size = self.checksum = 0
+        # The bytes that this writer has written, even by a call that then failed.
+        self.written = 0
         if indexes := log.indexes():
             index = indexes[-1]
             data, intact = log.segment(index)
@@ -222,12 +266,14 @@ class LogWriter:
             written = os.write(self._descriptor, data[: SEGMENT - used])
             self.checksum = zlib.crc32(data[:written], self.checksum if used else 0)
             self.size, data = self.size + written, data[written:]
+            self.written += written
             if used + written == SEGMENT:
                 self.seal()
                 if index >= 2 * self._half:
                     # Over the cap: drop the oldest segment of the half that is kept at the end.
                     self._log.path("capped").touch()
-                    self._log.path(f"{index - self._half}.log.gz").unlink(missing_ok=True)
+                    for suffix in ("log.gz", "log"):
+                        self._log.path(f"{index - self._half}.{suffix}").unlink(missing_ok=True)
 
     def mark(self, text: str) -> None:
         """Append a marker on a line of its own. Repeating the call, as after a crash, adds nothing."""
@@ -237,7 +283,7 @@ class LogWriter:
             self.write(line if tail[-1:] in (b"", b"\n") else b"\n" + line)
 
     def seal(self) -> None:
-        """Compress the segments that are still plain. When this returns, the whole log is on disk."""
+        """Compress the segments that are still plain, if there is room. When this returns, the whole log is on disk."""
         self.close()
         indexes, last = self._log.indexes(), (self.size - 1) // SEGMENT
         if self.size and last not in indexes:
@@ -248,8 +294,7 @@ class LogWriter:
                 data = plain.read_bytes()
                 if index == last and (index * SEGMENT + len(data), zlib.crc32(data)) != (self.size, self.checksum):
                     self._abandon(index)
-                replace_file(self._log.path(f"{index}.log.gz"), zlib.compress(data, 3, _GZIP), durable=True)
-                plain.unlink()
+                self._compress(index, data)
                 if index == 0:
                     # The job's folder may be new.
                     sync_folder(self._log.folder.parent)
@@ -258,6 +303,19 @@ class LogWriter:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+    def _compress(self, index: int, data: bytes) -> None:
+        plain = self._log.path(f"{index}.log")
+        try:
+            replace_file(self._log.path(f"{index}.log.gz"), zlib.compress(data, 3, _GZIP), durable=True)
+        except OSError as error:
+            if not is_no_room(error):
+                raise
+            with open(plain, "rb") as file:
+                os.fsync(file.fileno())
+            sync_folder(self._log.folder)
+        else:
+            plain.unlink()
 
     def _abandon(self, index: int) -> None:
         """Flag a segment as damaged, and go on in the next."""

@@ -97,6 +97,8 @@ class Home:
         # The fingerprint of the version and config of the daemon behind that socket.
         self.daemon_fingerprint = self.root / "serving"
         self.metrics_cache = self.root / "metrics.json"
+        # Room that is held for a full disk, and the reserve that is in force. See `disk.py`.
+        self.ballast = self.root / "reserve/ballast"
         self._heartbeat = self.root / "heartbeat.json"
 
     def create(self) -> None:

@@ -1,14 +1,39 @@
-"""Whether anything is looking after the jobs."""
+"""Whether anything is looking after the jobs, and has the room to."""
 
-from jobtracker.domain.units import MINUTE, Millis, format_duration
+from jobtracker.domain.units import MIB, MINUTE, Millis, format_duration
+from jobtracker.files import disk
+from jobtracker.files.archive import largest_logs
+from jobtracker.files.home import Home
 from jobtracker.queries.view import StoreView
 
 QUIET_TOO_LONG = 5 * MINUTE
 START_ONE = "Start `jobtracker daemon`, or run `jobtracker reconcile` from cron."
 
 
+def disk_warning(home: Home) -> str | None:
+    """What is wrong, if the disk is down to its reserve."""
+    cause = disk.shortage(home)
+    return cause and f"No job starts and logs may be cut short: {cause}. {disk.REMEDY}"
+
+
+def pruning_advice(home: Home) -> str:
+    """Which logs to remove for the most room. Empty if none is worth it."""
+    if not (largest := [(size, job) for size, job in largest_logs(home, 3) if size >= MIB]):
+        return ""
+    sizes = ", ".join(f"job {job} ({size / MIB:,.1f} MiB)" for size, job in largest)
+    return (
+        f"The largest recent logs: {sizes}. `jobtracker store prune {largest[0][1]}` removes one whose job has ended."
+    )
+
+
 def reconciler_warning(view: StoreView, now: Millis) -> str | None:
-    """What is wrong, if jobs wait and nothing is likely to move them."""
+    """What is wrong, if the disk is short, or if jobs wait and nothing is likely to move them."""
+    # On a full disk the heartbeat cannot be written, so its age says nothing.
+    return disk_warning(view.home) or idle_warning(view, now)
+
+
+def idle_warning(view: StoreView, now: Millis) -> str | None:
+    """What is wrong, if jobs wait and no reconciler is at work on them."""
     beat = view.home.last_heartbeat()
     if beat and not beat["problem"] and now - beat["at"] <= QUIET_TOO_LONG:
         return None

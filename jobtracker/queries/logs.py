@@ -11,7 +11,7 @@ from jobtracker.domain.errors import NotFoundError, UserError, quote, suggest
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.states import FINAL_STATES, JobId
-from jobtracker.files.archive import Log, attempt_size, job_folder
+from jobtracker.files.archive import Log, attempt_size, is_owed, job_folder
 from jobtracker.queries.detail import attempts_of
 from jobtracker.queries.view import StoreView
 
@@ -79,6 +79,8 @@ def _what_is_missing(view: StoreView, job_id: JobId, key: str, attempts: list[Js
         return f"The logs of job {job_id} were pruned, or were not restored with the store."
     if any(attempt_size(view.home, key, one["attempt"]) < (one.get("log_bytes") or 0) for one in attempts):
         return f"Part of the logs of job {job_id} is damaged or was removed; see `jobtracker store verify`."
+    if ended and any(attempt.get("log_gaps") for attempt in attempts) and is_owed(view.home, key):
+        return f"The rest of the log of job {job_id} is copied from the cluster once the store's disk has room."
     if not any(attempt["pods"] for attempt in attempts):
         return f"Job {job_id} has no log{'' if ended else ' yet'}; see `jobtracker why {job_id}`."
     return None

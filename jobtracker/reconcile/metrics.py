@@ -14,6 +14,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.requests.deliveries import SET_ASIDE, WAITING
 from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND
+from jobtracker.files import disk
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.notify.backlog import Backlog
 from jobtracker.queries.view import StoreView
@@ -87,6 +88,20 @@ class Metrics:
             tally["finished"][labels] = tally["finished"].get(labels, 0) + count
         self._observe("wait", (waited / SECOND for waited in new.waits))
 
+    def _disk_families(self, config: Config) -> Iterator["Metric"]:
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+
+        home, reserve = self._home, config.store.reserve or 0
+        is_short = bool(disk.shortage(home, reserve))
+        yield Gauge("jobtracker_disk_full", "1 while lack of room keeps jobs from starting.", is_short)
+        free = Gauge("jobtracker_disk_free_bytes", "Free space on the disk.", labels=["holds"])
+        kept = Gauge("jobtracker_disk_reserve_bytes", "The free space below which no job starts.", labels=["holds"])
+        for holds, folder in (("store", home.root), ("logs", home.logs)):
+            if (space := disk.space_at(folder, reserve)).reserve:
+                free.add_metric([holds], space.free)
+                kept.add_metric([holds], space.reserve)
+        yield from (free, kept)
+
     def _families(self, view: StoreView, config: Config) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily as Counter
         from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -120,6 +135,7 @@ class Metrics:
             yield Histogram(name, meaning, buckets, tally[key]["sum"])
         yield Counter("jobtracker_api_errors", "Calls to Kubernetes that failed.", tally["api_errors"])
         yield Gauge("jobtracker_last_pass_timestamp_seconds", "When a pass last ran.", beat.get("at", 0) / SECOND)
+        yield from self._disk_families(config)
         undelivered = Gauge("jobtracker_undelivered_notifications", "Messages not sent.", labels=["receiver", "status"])
         for name, receiver in config.notify.items():
             statuses = [one["status"] for one in Backlog(view.db, name).undelivered(receiver.on)] if view.db else []

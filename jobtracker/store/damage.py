@@ -12,6 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from jobtracker.domain.errors import TrackerError
+from jobtracker.files import disk
 from jobtracker.files.home import Home, replace_file
 from jobtracker.store.connection import connect, explain, format_of
 
@@ -24,7 +25,12 @@ _NUMBERED = "SELECT seq, stream, at FROM events WHERE seq = ?"
 
 
 def refuse_if_damaged(home: Home) -> None:
-    """Call before connecting: SQLite would make a missing file, and delete the WAL of an empty one."""
+    """Call before connecting: SQLite would make a missing file, and delete the WAL of an empty one.
+
+    Even reading takes a little room, for SQLite's shared memory, so on a full disk this also makes that room.
+    """
+    if not _size(home, _SHM) and _stat(home.ballast):
+        disk.make_room(home, to_open=True)
     # The size is read again because another process may have made the store, and its first job, meanwhile.
     if _is_empty(home) and _has_held_jobs(home) and _is_empty(home):
         raise _lost(home, "is empty" if _stat(home.database) else "is missing")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
@@ -14,12 +13,14 @@ from jobtracker.domain.errors import TrackerError, plural
 from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
+from jobtracker.files import disk
 from jobtracker.files.home import Home, clock
 from jobtracker.queries.health import (
     QUIET_TOO_LONG,
     START_ONE,
     has_queued_cluster_jobs,
-    reconciler_warning,
+    idle_warning,
+    pruning_advice,
 )
 from jobtracker.queries.view import StoreView
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
@@ -27,7 +28,6 @@ from jobtracker.store import lookups, replay
 from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
 
-_LOW_DISK, _NO_DISK = GIB, 50 * MIB
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
@@ -59,7 +59,8 @@ def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
         yield failure("config", error)
     yield from _secrets(config)
     yield from _open_receivers(config)
-    yield from _disk(home)
+    yield from _filesystem(home)
+    yield _disk_space(home, config.store.reserve or 0)
     pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
     try:
         with closing(StoreView(home)) as view:
@@ -105,7 +106,7 @@ def _holds_secret(receiver: Receiver) -> bool:
     return any(name.lower() not in _PLAIN_HEADERS for name in receiver.headers)
 
 
-def _disk(home: Home) -> Iterator[Finding]:
+def _filesystem(home: Home) -> Iterator[Finding]:
     folder, kind = nearest_folder(home.root), filesystem_under(home.root)
     if warning := network_warning(home.root):
         yield failure("filesystem", warning)
@@ -113,10 +114,23 @@ def _disk(home: Home) -> Iterator[Finding]:
         yield Finding("filesystem", FAIL, f"you may not write to {folder}", "Name another folder with --home.")
     else:
         yield Finding("filesystem", OK, f"{kind}, which is local")
-    free = shutil.disk_usage(folder).free
-    status = OK if free >= _LOW_DISK else WARN if free >= _NO_DISK else FAIL
-    remedy = None if status == OK else "Make room; `jobtracker store prune` removes old logs."
-    yield Finding("disk space", status, f"{free / GIB:.1f} GiB free", remedy)
+
+
+def _disk_space(home: Home, reserve: int) -> Finding:
+    spaces = [disk.space_at(nearest_folder(folder), reserve) for folder in (home.root, home.logs)]
+    space = min(spaces, key=lambda space: space.free - space.reserve)
+    figures = f"{_size(space.free)} free, of which {_size(space.reserve)} is the reserve"
+    cause = disk.shortage(home, reserve)
+    if not cause and not any(space.lack(2) for space in spaces):
+        return Finding("disk space", OK, figures)
+    remedy = f"Make room, or lower store.reserve. {pruning_advice(home)}".strip()
+    if cause:
+        return Finding("disk space", FAIL, f"no job starts and logs may be cut short: {cause}; {figures}", remedy)
+    return Finding("disk space", WARN, figures, remedy)
+
+
+def _size(size: int) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.1f} MiB"
 
 
 def _reconciler(view: StoreView) -> Finding:
@@ -131,4 +145,4 @@ def _reconciler(view: StoreView) -> Finding:
         return Finding("reconciler", FAIL, f"it reports: {beat['problem']}", "Mend that where the reconciler runs.")
     if quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", OK, f"a daemon is running; {last}" if home.daemon_is_listening() else last)
-    return Finding("reconciler", FAIL if reconciler_warning(view, now) else WARN, last, START_ONE)
+    return Finding("reconciler", FAIL if idle_warning(view, now) else WARN, last, START_ONE)
