@@ -2,7 +2,8 @@
 
 import json
 import time
-from contextlib import suppress
+from collections import Counter
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,13 +12,22 @@ import urllib3
 
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.logs import notes
+from jobtracker.backends.kubernetes.logs.ending import Ending, read_ending
 from jobtracker.backends.kubernetes.logs.follower import Follower
-from jobtracker.backends.kubernetes.logs.streams import CHUNK, RemoteLog
+from jobtracker.backends.kubernetes.logs.streams import CHUNK, READ_ERRORS, RemoteLog
 from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, UnstampedError
-from jobtracker.files.archive import Log
+from jobtracker.files import disk
+from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import replace_file
 
 _REFOLLOW_SECONDS = 5
+# How much of an ended container's log is copied out of the disk's reserve, so that short logs need not wait.
+_FROM_RESERVE = 2 * CHUNK
+_TRIES_FOR_OWED = 5
+_NO_ROOM = "the disk has no room for it"
+_OWED = "the disk was nearly full at its end, so the rest is copied later if the cluster still has it"
+_NOT_KEPT = "the disk had no room for the rest"
 _REMOVED = "its container was removed before the log was read to its end"
 _DROPPED = "the container runtime dropped the last of the output"
 
@@ -51,25 +61,90 @@ class Reading(NamedTuple):
     lost: str | None = None
     # The end of the log may be missing, so its last line may not be the work's last.
     cut: bool = False
+    # It was left unread for lack of room on the disk.
+    no_room: bool = False
+    # How it ends, if that is known although the archive lacks it.
+    ending: Ending | None = None
+
+
+class _NoRoomError(Exception):
+    """The disk is down to its reserve."""
 
 
 class LogCopier:
     def __init__(self, api: Api, cap: int) -> None:
         self._api, self._cap = api, cap
         self._followers: dict[tuple[str, str], Follower] = {}
+        # For each log that is owed, how often it could not be read although there was room.
+        self._tries = Counter[tuple[str, str]]()
 
     def keep_up(self, source: Source, *, follow: bool) -> None:
         """With `follow`, make sure that a running container's log has a follower. Otherwise read it once."""
         if source.ended or source.gone or not follow:
-            self.read(source)
+            self._copy(source)
             return
         follower = self._followers.get(_key(source))
         if follower is None or (not follower.is_alive() and time.monotonic() > follower.active_at + _REFOLLOW_SECONDS):
-            follower = Follower(self._remote(source), partial(self._transcript, source))
+            has_room = partial(disk.logs_have_room, source.log.home)
+            if not has_room():
+                return
+            follower = Follower(self._remote(source), partial(self._transcript, source), has_room)
             self._followers[_key(source)] = follower
             follower.start()
 
     def read(self, source: Source) -> Reading:
+        """Bring the archive up to date. If there is no room for an ended run's log, it is flagged as owed."""
+        reading = self._copy(source)
+        if not (reading.no_room and (source.ended or source.gone)):
+            return reading
+        if source.gone:
+            return Reading(lost=_REMOVED, cut=True)
+        try:
+            ending = read_ending(self._remote(source))
+        except READ_ERRORS:
+            return reading
+        try:
+            disk.make_room(source.log.home)
+            source.log.folder.mkdir(parents=True, exist_ok=True)
+            source.log.path("owed").touch()
+            lost = _OWED
+        except OSError:
+            lost = _NOT_KEPT
+        lacks_end = source.closed_by_wrapper and notes.END not in ending.notes
+        return Reading(lost=lost, cut=lacks_end or not ending.has_whole_last_line, ending=ending)
+
+    def copy_owed(self, source: Source) -> bool:
+        """Copy the rest of a log that is owed. Returns False if that has to wait."""
+        owed = source.log.path("owed")
+        if not owed.exists():
+            return True
+        if not disk.logs_have_room(source.log.home):
+            return False
+        reading = self._copy(source)
+        if reading.no_room:
+            return False
+        if reading.unreadable:
+            self._tries[_key(source)] += 1
+            if self._tries[_key(source)] < _TRIES_FOR_OWED:
+                return False
+            with closing(LogWriter(source.log, self._cap)) as writer:
+                writer.mark(f"the log may end early: {reading.unreadable}")
+                writer.seal()
+        del self._tries[_key(source)]
+        owed.unlink(missing_ok=True)
+        return True
+
+    def _copy(self, source: Source) -> Reading:
+        try:
+            return self._copy_while_there_is_room(source)
+        except _NoRoomError:
+            pass
+        except OSError as error:
+            if not disk.is_no_room(error):
+                raise
+        return Reading(unreadable=_NO_ROOM, cut=True, no_room=True)
+
+    def _copy_while_there_is_room(self, source: Source) -> Reading:
         """Bring the archive up to date, taking over from any follower.
 
         Once the run has ended, the log is sealed, and a file `done` beside it holds the Reading for later calls.
@@ -125,9 +200,21 @@ class LogCopier:
         vanished = Reading(lost=None if followed_to_end else _REMOVED)
         if source.gone:
             return vanished
+        home = source.log.home
+
+        def may_write(size: int) -> bool:
+            is_short = source.ended and transcript.writer.size + size <= _FROM_RESERVE
+            return disk.logs_have_room(home) or (is_short and disk.can_spare(home, size, for_logs=True))
+
+        if not may_write(0):
+            raise _NoRoomError
         try:
             reply = self._remote(source).open(transcript.since)
             for chunk in reply.stream(CHUNK):
+                if not may_write(len(chunk)):
+                    reply.close()
+                    transcript.save()
+                    raise _NoRoomError
                 transcript.feed(chunk)
             reply.release_conn()
             transcript.finish(final=source.ended, followed_to_end=followed_to_end)

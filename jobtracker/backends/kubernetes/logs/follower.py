@@ -20,9 +20,11 @@ _END_SECONDS = 2.5
 class Follower(threading.Thread):
     """A log has one writer at a time, so `hand_over` must succeed before anything else reads into it."""
 
-    def __init__(self, remote: RemoteLog, open_transcript: Callable[[], Transcript]) -> None:
+    def __init__(
+        self, remote: RemoteLog, open_transcript: Callable[[], Transcript], has_room: Callable[[], bool] = lambda: True
+    ) -> None:
         super().__init__(daemon=True)
-        self._remote, self._open_transcript = remote, open_transcript
+        self._remote, self._open_transcript, self._has_room = remote, open_transcript, has_room
         self._aborted = threading.Event()
         self._writing = threading.Lock()
         self._rotation: RotationWatch | None = None
@@ -125,8 +127,11 @@ class Follower(threading.Thread):
         return False
 
     def _write(self, text: bytes, file_end: FileEnd | None = None) -> bool:
-        """Returns False, having written nothing, once the follower has been aborted."""
+        """Returns False, having written nothing, once the follower has been aborted or the disk is short."""
         with self._writing:
+            if not self._has_room():
+                # The rest stays with the kubelet, and a later follower goes on from the cursor.
+                self._aborted.set()
             if self._aborted.is_set():
                 return False
             self._unsaved = True

@@ -6,16 +6,19 @@ from dataclasses import replace
 from jobtracker.backends.contract import BlockedError, describe_logs
 from jobtracker.backends.kubernetes.connection import exec
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
-from jobtracker.backends.kubernetes.logs.copier import LogCopier, Source
+from jobtracker.backends.kubernetes.logs import notes
+from jobtracker.backends.kubernetes.logs.copier import LogCopier, Reading, Source
 from jobtracker.backends.kubernetes.observing.cache import GONE
 from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars, statuses
 from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
+from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.podspec import container_named
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
+from jobtracker.files import disk
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, clock, replace_file
 
@@ -45,6 +48,8 @@ class AttemptOutput:
     def read(self, job: Job, present: PodsByName) -> LogReport:
         """Bring every log up to date. Once the attempt has an outcome, the report also has its result."""
         attempt = job.attempt
+        if not attempt.outcome and not disk.logs_have_room(self._home):
+            return LogReport(unreadable=("the disk has no room for its log",))
         flush = LogReport() if attempt.outcome else self._flush_unfinished_lines(job, present)
         readings = {source: self._copier.read(source) for source in self._sources(job, present)}
         lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
@@ -63,12 +68,17 @@ class AttemptOutput:
             unflushed=flush.unflushed,
             end_cut=unread or report.end_cut,
         )
+        report = _with_unarchived_end(report, job, readings)
         if not attempt.outcome or not (chief := job.chief) or not (run := chief.main_run) or not run.started_at:
             return report
         log = self._log(job, chief, run)
         found = next(found for source, found in readings.items() if source.log.name == log.name)
-        ended_first = attempt.stop is not None and not job.spec.is_gang and log.path("exited").exists()
+        unarchived = found.ending.notes if found.ending else {}
+        exited = notes.EXITED in unarchived or log.path("exited").exists()
+        ended_first = attempt.stop is not None and not job.spec.is_gang and exited
         report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
+        if whole := unarchived.get(notes.RESULT):
+            return replace(report, result_file=whole)
         return _with_result(report, job, log, present.get(chief.name), chief)
 
     def last_output_at(self, job: Job, present: PodsByName, now: Millis) -> Millis:
@@ -84,6 +94,12 @@ class AttemptOutput:
             self._written_at[job.key] = written_at, by_cluster
         # An unfinished line shows only at the wrapper's next tick.
         return max(*starts, by_cluster) + wrapper.tick_interval(job.spec.stall or 0)
+
+    def copy_owed(self, job: Job, present: PodsByName) -> bool:
+        """Copy what a full disk has kept out of the archive. Returns False if the pods are still needed for that."""
+        if not job.attempt.log_gaps:
+            return True
+        return all([self._copier.copy_owed(source) for source in self._sources(job, present)])  # noqa: C419
 
     def forget(self, job: Job) -> None:
         """Stop following its logs."""
@@ -181,6 +197,21 @@ def _may_have_run_unseen(job: Job, present: PodsByName) -> list[Pod]:
         name for name, raw in present.items() if GONE not in raw and "deletionTimestamp" not in raw["metadata"]
     }
     return [pod for pod in attempt.pods if pod.node and not pod.containers and pod.name not in undeleted]
+
+
+def _with_unarchived_end(report: LogReport, job: Job, readings: dict[Source, Reading]) -> LogReport:
+    """If the archive lacks the end of the log that decided the outcome, take the last words from the cluster's copy."""
+    outcome, pods = job.attempt.outcome, job.attempt.pods
+    if outcome is None or not pods:
+        return report
+    pod = next((pod for pod in pods if pod.name == outcome.pod), job.chief or pods[0])
+    deciding = pod.name, outcome.container or pod.main
+    found = next((readings[one] for one in reversed(readings) if (one.pod, one.container) == deciding), Reading())
+    if found.ending is None:
+        return replace(report, last_words=None) if found.no_room else report
+    tail = found.ending.tail
+    last_line = tail.rstrip().rpartition(b"\n")[2].rpartition(b"\r")[2]
+    return replace(report, last_words=last_words(log_lines(tail)), last_line=last_line, end_cut=found.cut)
 
 
 def _with_result(report: LogReport, job: Job, log: Log, raw: Json | None, chief: Pod) -> LogReport:
