@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import CHECK_FILES, CONTAINER, POD, Instructions, Ledger, append
-from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, uptime
+from jobtracker.files.rationed_log import RationedLog
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _WAKE_DAEMON_AFTER_SECONDS = 0.01
@@ -25,13 +26,11 @@ class Supervisor:
         self.home = Home(instructions["home"])
         key, attempt = instructions["key"], instructions["attempt"]
         self.ledger = Ledger(self.home, key, attempt)
-        self.log = LogWriter(Log(self.home, key, attempt, POD, CONTAINER), instructions["log_cap"])
+        self.log = RationedLog(self.home, Log(self.home, key, attempt, POD, CONTAINER), instructions["log_cap"])
         # The entries of the ledger's last line, as far as they are known.
         self.end_entries: dict[str, object] = {}
         # What first asked for a stop. It is recorded only if the command was still running then.
         self.stopped_by: str | None = None
-        # Why some output is missing from the log.
-        self.gap: str | None = None
         self._boot_ns = 0
         self._output_time: int | None = None
 
@@ -75,6 +74,9 @@ class Supervisor:
     def _start(self, ledger: int) -> "subprocess.Popen[bytes] | None":
         self._boot_ns = -time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
         start = {"started_at": self._now(), "uptime": uptime()}
+        if self.instructions.get("may_stall"):
+            # Its file is made now, as the disk may be full by the first output.
+            self._note_output()
         argv = self.instructions["argv"]
         try:
             work = subprocess.Popen(
@@ -113,6 +115,7 @@ class Supervisor:
         while self._collect_children(work.pid):
             now = time.monotonic()
             if now >= check_at:
+                self.log.write()
                 if self.ledger.stop_sent.exists():
                     self.stopped_by = self.stopped_by or "request"
                 limit = self.ledger.changed_limit(limit)
@@ -155,11 +158,7 @@ class Supervisor:
     def _copy(self, output: int) -> bool:
         """Archive one read of the output. Returns False at its end."""
         data = os.read(output, 2**16)
-        try:
-            self.log.write(data)
-        except OSError as error:
-            # The work is worth more than its log, so it is not held up.
-            self.gap = f"some output could not be written: {error.strerror}"
+        self.log.write(data)
         if data:
             self._note_output()
         return bool(data)
@@ -177,10 +176,8 @@ class Supervisor:
             os.close(self._output_time)
         while self.ledger.path.exists():
             try:
-                if self.gap:
-                    self.log.mark(self.gap)
-                self.log.seal()
-                append(ledger, **self.end_entries, gap=self.gap, log_size=self.log.size)
+                self.log.finish()
+                append(ledger, **self.end_entries, gap=self.log.gap, end_cut=self.log.end_cut, log_size=self.log.size)
                 self.home.wake_daemon()
                 os.fdatasync(ledger)
                 break
