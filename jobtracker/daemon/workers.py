@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from jobtracker.config.model import Config
+from jobtracker.config.pipeline import Receiver
 from jobtracker.daemon.intake import Consumer
 from jobtracker.daemon.restarting import restart_on_error, traceback_if_bug
 from jobtracker.files.home import Home
@@ -36,12 +37,13 @@ class DeliveryWorker(threading.Thread):
         if self.stopped.is_set():
             return
         with closing(Store(self._home)) as store:
-            deliverer = Deliverer(store, self._receiver)
+            deliverer = Deliverer(store, self._receiver, self.news)
             while not self.stopped.is_set():
                 self.news.clear()
-                if receiver := self._config().notify.get(self._receiver):
-                    deliverer.deliver(receiver, lambda: not self.stopped.is_set())
-                self.news.wait(min(deliverer.pause() or _IDLE_SECONDS, _IDLE_SECONDS))
+                self.news.wait(min(deliverer.deliver(self._settings), _IDLE_SECONDS))
+
+    def _settings(self) -> Receiver | None:
+        return None if self.stopped.is_set() else self._config().notify.get(self._receiver)
 
 
 class Workers:

@@ -277,6 +277,13 @@ class DeliveriesMade:
 
 
 @dataclass(frozen=True, slots=True)
+class DeliveryMade:
+    """It was made while an earlier one had not been tried."""
+
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
 class DeliverySetAside:
     seq: int
     job: str
@@ -328,7 +335,8 @@ JobEvent = (
 StoreEvent = ClusterPinned | LogsPruned
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
 ScanEvent = ScanStarted | ScanJobSubmitted | ScanCancelled | ScanEnded | NodeChecked | NodeCleared
-ReceiverEvent = ReceiverAdded | DeliveriesMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade
+DeliveryOutcome = DeliveryMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade
+ReceiverEvent = ReceiverAdded | DeliveriesMade | DeliveryOutcome
 TokenEvent = TokenCreated | TokenRevoked
 Event = Submitted | JobEvent | StoreEvent | ScheduleEvent | ScanEvent | ReceiverEvent | TokenEvent
 

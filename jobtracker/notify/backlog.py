@@ -1,6 +1,8 @@
 """What a receiver has not been sent yet."""
 
 import sqlite3
+from collections import OrderedDict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobtracker.domain import events as ev
@@ -14,8 +16,6 @@ from jobtracker.store import changes, streams
 from jobtracker.store.replay import Recorded
 from jobtracker.store.writer import Transaction
 
-_END_OF_LOG = 2**62
-
 
 class Delivery(NamedTuple):
     """One message to send: that `job` started or finished, as the event numbered `seq` records."""
@@ -23,50 +23,78 @@ class Delivery(NamedTuple):
     seq: int
     job: str
 
+    @property
+    def number(self) -> int:
+        return int(self.job.partition("_")[0])
+
 
 class Backlog:
-    """One receiver's position in the log, and the deliveries before that position that have not been made.
+    """One receiver's position in the log, and the deliveries that it has not had.
 
-    A *fresh* delivery lies after the cursor. A *deferred* one failed, and is tried again apart from the fresh ones.
-    One that is *set aside* was refused, and waits for `deliveries resend`.
+    A *fresh* delivery has not been tried, and holds the cursor back. A *deferred* one failed, or waits for one of its
+    job's that did. One that is *set aside* was refused, and waits for `deliveries resend`.
     """
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
         self.db, self.name, self.stream = db, name, f"receiver/{name}"
-        self._version = 0
         # None until a job has named this receiver, so that it is never sent the past.
         self.cursor: int | None = None
+        self.fresh: OrderedDict[int, Delivery] = OrderedDict()
         self.deferred: dict[int, Delivery] = {}
         self.set_aside: dict[int, Recorded] = {}
-        self.refresh()
+        self._states: frozenset[str] = frozenset()
+        self._version = self._read_until = 0
 
-    def refresh(self) -> None:
-        """Take in what has been recorded for this receiver since the last call."""
-        # Nearly all of a long stream is moves of the cursor, of which only the last matters.
-        for recorded in streams.read_compacted(self.db, self.stream, self._version, only_last=ev.DeliveriesMade):
-            self._version = recorded.version
-            match recorded.event:
+    def refresh(self, states: frozenset[str]) -> list[Delivery]:
+        """Take in what has been recorded since the last call. Returns the deliveries that this adds, oldest first.
+
+        There is one for each event by which a job entered one of these states.
+        """
+        if states != self._states:
+            self._states, self._version, self._read_until = states, 0, 0
+            self.fresh.clear()
+        end, settled, added = streams.last_seq(self.db), set[int](), set[int]()
+        for recorded in changes.of_receiver(self.db, self.stream, self._version):
+            self._version, event = recorded.version, recorded.event
+            match event:
                 case ev.ReceiverAdded(seq) | ev.DeliveriesMade(seq):
                     self.cursor = seq
-                case ev.DeliveryDeferred(seq, job):
-                    self.set_aside.pop(seq, None)
-                    self.deferred[seq] = Delivery(seq, job)
-                case ev.DeliverySetAside(seq):
-                    self.deferred.pop(seq, None)
-                    self.set_aside[seq] = recorded
-                case ev.DeferredDeliveryMade(seq):
-                    self.deferred.pop(seq, None)
+                    while self.fresh and next(iter(self.fresh)) <= seq:
+                        self.fresh.popitem(last=False)
+                    continue
+            settled.add(event.seq)
+            for status in self.fresh, self.deferred, self.set_aside:
+                status.pop(event.seq, None)
+            if isinstance(event, ev.DeliveryDeferred):
+                self.deferred[event.seq] = Delivery(event.seq, event.job)
+                added.add(event.seq)
+            elif isinstance(event, ev.DeliverySetAside):
+                self.set_aside[event.seq] = recorded
+        if self.cursor is None:
+            return []
+        found = changes.to_notify(self.db, self.name, states, max(self.cursor, self._read_until), end) if states else []
+        fresh = {seq: Delivery(seq, job) for seq, job in found if seq not in settled}
+        self.fresh |= fresh
+        self._read_until = end
+        return sorted([*fresh.values(), *(self.deferred[seq] for seq in added if seq in self.deferred)])
 
-    def fresh(
-        self, states: frozenset[str], after: int, until: int = _END_OF_LOG, most: int | None = None
-    ) -> list[Delivery]:
-        """The deliveries for the events with `after < seq <= until` by which a job entered one of these states."""
-        return list(map(Delivery._make, changes.to_notify(self.db, self.name, states, after, until, most)))
+    def settled_through(self, besides: Sequence[int] = ()) -> int:
+        """How far the cursor could move, if these deliveries were not fresh."""
+        return next((seq - 1 for seq in self.fresh if seq not in besides), self._read_until)
+
+    def record(self, transaction: Transaction, events: Sequence[ev.DeliveryOutcome]) -> None:
+        """Append the events, and move the cursor as far as they allow. `refresh` must come before and after."""
+        through = self.settled_through([event.seq for event in events])
+        for event in events:
+            if not (isinstance(event, ev.DeliveryMade) and event.seq <= through):
+                transaction.append_to(self.stream, event)
+        if through > (self.cursor or 0):
+            transaction.append_to(self.stream, ev.DeliveriesMade(through))
 
     def undelivered(self, states: frozenset[str]) -> list[DeliveryJson]:
         """The rows of `deliveries list`, oldest first."""
-        fresh = [] if self.cursor is None else self.fresh(states, self.cursor)
-        rows = [self._row(delivery, WAITING) for delivery in (*self.deferred.values(), *fresh)]
+        self.refresh(states)
+        rows = [self._row(delivery, WAITING) for delivery in (*self.deferred.values(), *self.fresh.values())]
         for seq, recorded in self.set_aside.items():
             delivery = Delivery(seq, recorded.event.job)
             rows.append(self._row(delivery, SET_ASIDE, recorded.event.cause, format_utc(recorded.at)))
@@ -91,6 +119,7 @@ def resend(transaction: Transaction, name: str, jobs: list[str]) -> int:
     if name not in (known := streams.stream_names(db, "receiver")):
         raise NotFoundError(f"No job has named the receiver {quote(name)}. {suggest(name, known)}")
     backlog = Backlog(db, name)
+    backlog.refresh(frozenset())
     events = [record.event for record in backlog.set_aside.values()]
     chosen = [event for event in events if not jobs or event.job in jobs or str(JobId.parse(event.job).number) in jobs]
     for event in chosen:

@@ -1,159 +1,127 @@
-"""Work through one receiver's backlog, backing off while deliveries fail."""
+"""Send one receiver its messages, and record what came of each."""
 
 import logging
+import math
+import random
 import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from jobtracker.config.pipeline import Receiver
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.json import Json
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, uptime
 from jobtracker.notify.backlog import Backlog, Delivery, message_of
+from jobtracker.notify.outbox import Outbox
 from jobtracker.notify.senders import DeliveryError, Failure, send
 from jobtracker.store.writer import Store
 
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
-
 log = logging.getLogger(__name__)
 
-_BATCH = 100
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
 # After this many events with nothing to send, the cursor is moved anyway, or each pass from cron would read them again.
 _MOST_IDLE_EVENTS = 10_000
 _ONE_SHOT_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 5.0
 
 
 def _seconds() -> float:
     return uptime() / SECOND
 
 
-class _BackOff:
-    """When to try again. Tenacity works out each pause but does not sleep it, as other deliveries go on meanwhile."""
-
-    def __init__(self) -> None:
-        self.until = 0.0
-        self._tries: RetryCallState | None = None
-
-    @property
-    def is_over(self) -> bool:
-        return _seconds() >= self.until
-
-    def reset(self) -> None:
-        self.until, self._tries = 0.0, None
-
-    def failed(self) -> None:
-        # Imported here, so that a pass in which nothing fails does not load it.
-        from tenacity import RetryCallState, Retrying, wait_exponential
-
-        retrying = Retrying(wait=wait_exponential(_FIRST_PAUSE, _LONGEST_PAUSE))
-        self._tries = self._tries or RetryCallState(retrying, fn=None, args=(), kwargs={})
-        self.until = _seconds() + retrying.wait(self._tries)
-        self._tries.prepare_for_next_attempt()
-
-
 class Deliverer:
-    """Sends one receiver its messages, each job's in order. Fresh and deferred ones back off separately."""
+    """Each call is made by a thread of its own, which touches nothing but `_answers` and `news`.
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store = store
-        self._backlog = Backlog(store.db, name)
-        self._read_until = 0
-        self._fresh, self._deferred = _BackOff(), _BackOff()
+    Set `news` when the log may hold new messages.
+    """
+
+    def __init__(self, store: Store, name: str, news: threading.Event) -> None:
+        self._store, self._news = store, news
+        self._backlog, self._outbox = Backlog(store.db, name), Outbox()
+        self._answers: deque[tuple[Delivery, DeliveryError | None]] = deque()
+        self._states: frozenset[str] = frozenset()
         self._last_error = ""
 
-    def pause(self) -> float | None:
-        """Seconds until a retry is due."""
-        now = _seconds()
-        return min((one.until - now for one in (self._fresh, self._deferred) if one.until > now), default=None)
+    def deliver(self, current: Callable[[], Receiver | None]) -> float:
+        """Send what is due, unless another process is sending to this receiver. Returns the seconds until more is.
 
-    def deliver(self, receiver: Receiver, keep_going: Callable[[], bool]) -> None:
-        """Send what is due while `keep_going` is true, unless another process is sending to this receiver."""
+        `current` gives the receiver's settings, or None to begin no more calls. Every call has ended when this returns.
+        """
         self._store.files.check()
         with self._store.home.lock(f"receiver-{zlib.crc32(self._backlog.name.encode())}") as taken:
-            self._backlog.refresh()
-            if taken and self._backlog.cursor is not None:
-                self._send_deferred(receiver, keep_going)
-                while self._fresh.is_over and keep_going() and self._send_batch(receiver, keep_going):
-                    pass
+            while taken:
+                self._news.clear()
+                while self._answers:
+                    self._settle(*self._answers.popleft())
+                receiver = current()
+                pause = self._call_next(receiver) if receiver else math.inf
+                if self._outbox.is_calling:
+                    self._news.wait(min(pause, _LONGEST_WAIT_SECONDS))
+                elif pause:
+                    return pause
+        return math.inf
 
-    def _send_batch(self, receiver: Receiver, keep_going: Callable[[], bool]) -> bool:
-        """Returns whether there may be more."""
-        backlog, end = self._backlog, self._store.last_seq()
-        batch = backlog.fresh(receiver.on, max(backlog.cursor or 0, self._read_until), end, _BATCH)
-        for delivery in batch:
-            if not (self._fresh.is_over and keep_going() and self._send_fresh(receiver, delivery)):
-                return False
-        if len(batch) < _BATCH:
-            self._read_until = end
-            if end - (backlog.cursor or 0) > _MOST_IDLE_EVENTS:
-                self._record(ev.DeliveriesMade(end))
-        return len(batch) == _BATCH
-
-    def _send_fresh(self, receiver: Receiver, delivery: Delivery) -> bool:
-        """Returns whether the cursor has moved past it."""
-        moved = ev.DeliveriesMade(delivery.seq)
-        if any(earlier.job == delivery.job for earlier in self._backlog.deferred.values()):
-            self._record(ev.DeliveryDeferred(*delivery), moved)
-            return True
-        error = self._send(receiver, delivery)
-        if error is None or error.failure is Failure.REFUSED:
-            self._fresh.reset()
+    def _call_next(self, receiver: Receiver) -> float:
+        """Begin a call if one is due. Returns the seconds until the next may be."""
+        backlog, now, self._states = self._backlog, _seconds(), receiver.on
+        self._catch_up()
+        if backlog.cursor is not None and backlog.settled_through() - backlog.cursor > _MOST_IDLE_EVENTS:
+            self._record()
+        taken = self._outbox.take(now)
+        if not isinstance(taken, Delivery):
+            return taken - now
+        if taken.seq in backlog.fresh or taken.seq in backlog.deferred:
+            message = message_of(self._store.db, taken)
+            threading.Thread(target=self._call, args=(receiver, taken, message), daemon=True).start()
         else:
-            self._fresh.failed()
-        if error is None:
-            self._record(moved)
-        elif error.failure is Failure.REFUSED:
-            self._record(ev.DeliverySetAside(*delivery, str(error)), moved)
-        elif error.failure is Failure.MESSAGE_FAILED:
-            self._deferred.failed()
-            self._record(ev.DeliveryDeferred(*delivery), moved)
-        return error is None or error.failure is not Failure.RECEIVER_DOWN
+            # Another process has sent it, or the receiver no longer asks for it.
+            self._outbox.forget(taken)
+        return 0
 
-    def _send_deferred(self, receiver: Receiver, keep_going: Callable[[], bool]) -> None:
-        if not self._deferred.is_over or not self._backlog.deferred:
-            return
-        stuck: set[str] = set()
-        for delivery in sorted(self._backlog.deferred.values()):
-            if delivery.job in stuck or not keep_going():
-                continue
-            error = self._send(receiver, delivery)
-            if error is None:
-                self._record(ev.DeferredDeliveryMade(delivery.seq))
-            elif error.failure is Failure.REFUSED:
-                self._record(ev.DeliverySetAside(*delivery, str(error)))
-            else:
-                stuck.add(delivery.job)
-                if error.failure is Failure.RECEIVER_DOWN:
-                    break
-        if stuck:
-            self._deferred.failed()
-        else:
-            self._deferred.reset()
+    def _catch_up(self) -> None:
+        added, deferred = self._backlog.refresh(self._states), self._backlog.deferred
+        # A pass from cron gives up after a run of failures, so it must not always begin with the same ones.
+        failed = deque(delivery for delivery in added if delivery.seq in deferred)
+        failed.rotate(random.randint(0, len(failed)))
+        for delivery in (*failed, *(delivery for delivery in added if delivery.seq not in deferred)):
+            self._outbox.add(delivery, has_failed=delivery.seq in deferred)
 
-    def _send(self, receiver: Receiver, delivery: Delivery) -> DeliveryError | None:
+    def _call(self, receiver: Receiver, delivery: Delivery, message: Json) -> None:
         try:
-            send(receiver, message_of(self._store.db, delivery))
+            send(receiver, message)
         except DeliveryError as error:
-            refused = error.failure is Failure.REFUSED
-            # While a receiver keeps failing in the same way, one line in the log is enough.
-            if refused or str(error) != self._last_error:
-                then = "set aside; see `jobtracker deliveries list`" if refused else "it will be tried again"
-                log.warning("could not tell %s of job %s (%s): %s", self._backlog.name, delivery.job, error, then)
-            self._last_error = str(error)
-            return error
-        self._last_error = ""
-        return None
+            self._answers.append((delivery, error))
+        else:
+            self._answers.append((delivery, None))
+        self._news.set()
 
-    def _record(self, *events: ev.Event) -> None:
+    def _settle(self, delivery: Delivery, error: DeliveryError | None) -> None:
+        backlog = self._backlog
+        if error is None:
+            was_deferred = delivery.seq in backlog.deferred
+            self._record((ev.DeferredDeliveryMade if was_deferred else ev.DeliveryMade)(delivery.seq))
+        elif error.failure is Failure.REFUSED:
+            self._record(ev.DeliverySetAside(*delivery, str(error)))
+        elif held := [one for one in (delivery, *self._outbox.behind(delivery)) if one.seq in backlog.fresh]:
+            self._record(*(ev.DeliveryDeferred(*one) for one in held))
+        self._outbox.settle(delivery, error.failure if error else None, _seconds())
+        self._log(delivery, error)
+
+    def _log(self, delivery: Delivery, error: DeliveryError | None) -> None:
+        refused = error is not None and error.failure is Failure.REFUSED
+        # While a receiver keeps failing in the same way, one line in the log is enough.
+        if error and (refused or str(error) != self._last_error):
+            then = "set aside; see `jobtracker deliveries list`" if refused else "it will be tried again"
+            log.warning("could not tell %s of job %s (%s): %s", self._backlog.name, delivery.job, error, then)
+        self._last_error = str(error or "")
+
+    def _record(self, *events: ev.DeliveryOutcome) -> None:
         with self._store.transaction("notify", clock()) as transaction:
-            for event in events:
-                transaction.append_to(self._backlog.stream, event)
-        self._backlog.refresh()
+            self._backlog.record(transaction, events)
+        self._catch_up()
 
 
 def deliver_once(home: Home, receivers: Mapping[str, Receiver]) -> None:
@@ -163,7 +131,8 @@ def deliver_once(home: Home, receivers: Mapping[str, Receiver]) -> None:
     def deliver(name: str) -> None:
         try:
             with closing(Store(home)) as store:
-                Deliverer(store, name).deliver(receivers[name], lambda: _seconds() < deadline)
+                deliverer = Deliverer(store, name, threading.Event())
+                deliverer.deliver(lambda: receivers[name] if _seconds() < deadline else None)
         except (TrackerError, OSError) as error:
             log.error("deliveries to %s are on hold: %s", name, error)
 

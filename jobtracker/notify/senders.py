@@ -14,8 +14,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.templates import fill, fill_text, fill_url
 from jobtracker.domain.units import SECOND
 
-# Statuses that any other message would get too.
-_RECEIVER_DOWN_STATUSES = (401, 407, 408, 425, 429, 502, 503, 504)
+_UNAVAILABLE_STATUSES = (401, 407, 408, 425, 429, 502, 503, 504)
 _CHAT_TEXT = "{state} {reason} {message}"
 
 # These libraries log URLs and message bodies.
@@ -24,13 +23,13 @@ for _library in ("apprise", "pika"):
 
 
 class Failure(Enum):
-    """Why a message was not delivered, which decides what happens to it and to those behind it."""
+    """Why a message was not delivered."""
 
-    # Every message waits.
-    RECEIVER_DOWN = auto()
-    # This one is tried again later, and those of other jobs go on.
-    MESSAGE_FAILED = auto()
-    # This one is set aside.
+    # There was no answer, or one that says to come back later.
+    UNAVAILABLE = auto()
+    # The receiver took it, and failed.
+    ERROR = auto()
+    # It is set aside, since the receiver would say the same again.
     REFUSED = auto()
 
 
@@ -56,7 +55,7 @@ def send(receiver: Receiver, message: Json) -> None:
     except DeliveryError:
         raise
     except Exception as error:
-        raise DeliveryError(Failure.RECEIVER_DOWN, describe_without_secrets(error)) from None
+        raise DeliveryError(Failure.UNAVAILABLE, describe_without_secrets(error)) from None
 
 
 def describe_without_secrets(error: BaseException) -> str:
@@ -97,10 +96,10 @@ def _send_http(receiver: Receiver, url: str, message: Json) -> None:
         request = {"body": _body(receiver, message), "headers": headers, "redirect": False, "preload_content": False}
         with closing(pool.request(receiver.method, url, **request)) as reply:  # type: ignore[arg-type]
             status = reply.status
-    if status in _RECEIVER_DOWN_STATUSES:
-        raise DeliveryError(Failure.RECEIVER_DOWN, f"HTTP status {status}")
+    if status in _UNAVAILABLE_STATUSES:
+        raise DeliveryError(Failure.UNAVAILABLE, f"HTTP status {status}")
     if status >= 300:
-        raise DeliveryError(Failure.MESSAGE_FAILED if status >= 500 else Failure.REFUSED, f"HTTP status {status}")
+        raise DeliveryError(Failure.ERROR if status >= 500 else Failure.REFUSED, f"HTTP status {status}")
 
 
 @contextmanager
@@ -145,4 +144,4 @@ def _send_chat(receiver: Receiver, url: str, message: Json) -> None:
     title = " ".join(fill_text("Job {id} ({name}): {state}", message).split())
     text = fill_text(receiver.body if isinstance(receiver.body, str) else _CHAT_TEXT, message).strip()
     if not service.notify(title=title, body=text or title, body_format=apprise.NotifyFormat.TEXT):
-        raise DeliveryError(Failure.MESSAGE_FAILED, "Apprise could not send it")
+        raise DeliveryError(Failure.ERROR, "Apprise could not send it")

@@ -6,12 +6,11 @@ A stretch is the events with `after < seq <= until`.
 import json
 import sqlite3
 from collections.abc import Iterable
-from contextlib import closing
 from functools import cache
-from itertools import islice
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, Select, and_, case, cast, exists, func
+from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
@@ -114,7 +113,7 @@ def _names_receiver(stream: Param, receiver: Param) -> Query:
 
 
 def to_notify(
-    db: sqlite3.Connection, receiver: str, states: Iterable[str], after: int, until: int, most: int | None
+    db: sqlite3.Connection, receiver: str, states: Iterable[str], after: int, until: int
 ) -> list[tuple[int, str]]:
     """The number and job id of each event by which a job that names the receiver entered one of the states."""
 
@@ -123,8 +122,28 @@ def to_notify(
     def names_receiver(number: int) -> bool:
         return bool(_names_receiver.value(db, JobId(number).stream, receiver))
 
-    with closing(_entered.run(db, json.dumps(list(states)), after, until)) as rows:
-        return list(islice(((seq, job) for seq, job, number in rows if names_receiver(number)), most))
+    rows = _entered.run(db, json.dumps(list(states)), after, until)
+    return [(seq, job) for seq, job, number in rows if names_receiver(number)]
+
+
+@Statement
+def _of_receiver(stream: Param, after: Param) -> Query:
+    other = aliased(EventRow)
+    moves = select(func.json_extract(current_data(ev.DeliveriesMade, other), "$.through")).where(
+        other.stream == stream, other.version > after, other.type == ev.DeliveriesMade.__name__
+    )
+    cursor = func.coalesce(moves.order_by(col(other.version).desc()).limit(1).scalar_subquery(), 0)
+    is_routine = col(EventRow.type).in_([ev.DeliveriesMade.__name__, ev.DeliveryMade.__name__])
+    return (
+        Select(*(getattr(EventRow, name) for name in replay.RECORDED_COLUMNS))
+        .where(EventRow.stream == stream, EventRow.version > after, ~is_routine | (col(EventRow.seq) > cursor))
+        .order_by(col(EventRow.version))
+    )
+
+
+def of_receiver(db: sqlite3.Connection, stream: str, after: int) -> list[replay.Recorded]:
+    """A receiver's events after this version, without the successes that its cursor has passed: nearly all of them."""
+    return replay.decode_rows(_of_receiver.run(db, stream, after))
 
 
 @Statement

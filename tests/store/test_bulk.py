@@ -114,6 +114,6 @@ def test_a_submission_is_read_once_to_find_its_tasks_receivers(store):
             together(transaction, number, list(range(10)), lambda job: [ev.Finished(T0, CANCELLATION)])
     queries = []
     store.db.set_trace_callback(queries.append)
-    found = changes.to_notify(store.db, "portal", ["CANCELLED"], 0, store.last_seq(), 4)
-    assert [job for _, job in found] == ["2_0", "2_1", "2_2", "2_3"]
+    found = changes.to_notify(store.db, "portal", ["CANCELLED"], 0, store.last_seq())
+    assert [job for _, job in found] == [f"2_{task}" for task in range(10)]
     assert len([query for query in queries if "spec.notify" in query]) == 2
