@@ -3,15 +3,19 @@
 import secrets
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId
+from jobtracker.files import disk
 from jobtracker.jobs import recheck
 from jobtracker.store import lookups
 from jobtracker.store.writer import Transaction
 
 _UID_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
 _MOST_TASKS_AT_ONCE = 1_000_000
+# What a waiting job adds to the database and to its WAL, roughly.
+_BYTES_PER_TASK = 600
 
 
 def new_uid() -> str:
@@ -32,6 +36,8 @@ def add_submission(transaction: Transaction, submitted: ev.Submitted) -> int:
     for target in (JobId.parse(item.on) for item in spec.dependency if item.on):
         if not lookups.exists(store.db, target):
             raise UserError(f"dependency: there is no job {target}. `jobtracker history` lists the jobs.")
+    tasks = len(parse_array(spec.array).indexes) if spec.array else 1
+    disk.require_room(store.home, (transaction.jobs_added + tasks) * _BYTES_PER_TASK + len(spec.script or ""))
     submission = transaction.submit(submitted)
     if transaction.jobs_added > _MOST_TASKS_AT_ONCE:
         raise UserError(f"These arrays have more than {_MOST_TASKS_AT_ONCE:,} tasks together. Submit fewer at once.")

@@ -19,6 +19,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
+from jobtracker.files import disk
 from jobtracker.files.home import Home
 from jobtracker.store import lookups, replay, streams
 from jobtracker.store.connection import connect, explain
@@ -65,6 +66,7 @@ class Store:
             with _WRITING, self.db:
                 self.db.execute("BEGIN IMMEDIATE")
                 self._turns.stop_waiting()
+                disk.make_room_to_commit(self.home)
                 transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
@@ -75,6 +77,8 @@ class Store:
             self._submissions.clear()
             self._jobs.clear()
             if isinstance(error, sqlite3.Error):
+                if getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+                    disk.note_failed_write(self.home)
                 raise explain(error, self.home.database) from error
             raise
 
