@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ import click
 _BAR_WIDTH = 30
 # A line that wraps cannot be drawn over.
 _LINE_WIDTH = 79
+_SECONDS_BETWEEN_LINES = 10
 _SHOW_CURSOR = "\x1b[?25h"
 
 
@@ -22,22 +24,23 @@ class Progress:
         self._bar: Any = None
 
     def show(self, done: int, total: int, detail: str) -> None:
+        """A `total` of 0 is one that is not known yet."""
         self._bar = self._bar or self._open.enter_context(
             click.progressbar(
-                length=total,
+                length=total or 1,
                 hidden=not sys.stderr.isatty(),
                 file=sys.stderr,
                 width=_BAR_WIDTH,
                 bar_template="[%(bar)s] %(info)s",
                 info_sep=" ",
                 show_eta=False,
-                show_pos=True,
+                show_percent=False,
                 item_show_func=lambda text: text,
                 update_min_steps=0,
             )
         )
         # A scan adds jobs as it goes, so a bar that was full can stop being so.
-        self._bar.length, self._bar.finished = total, False
+        self._bar.length, self._bar.finished, self._bar.show_pos = total or 1, False, bool(total)
         room = _LINE_WIDTH - _BAR_WIDTH - len(f"[] {done}/{total} ")
         self._bar.update(done - self._bar.pos, detail[:room])
         # Click hides the cursor, which would stay hidden if the command were killed or stopped.
@@ -47,6 +50,21 @@ class Progress:
     def close(self) -> None:
         self._open.close()
         self._bar = None
+
+
+class LoggedProgress(Progress):
+    """Where stderr is not a terminal, it gets a line now and then. Work that is soon done prints nothing there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_line_at = time.monotonic()
+
+    def show(self, done: int, total: int, detail: str) -> None:
+        if sys.stderr.isatty():
+            super().show(done, total, detail)
+        elif time.monotonic() >= self._last_line_at + _SECONDS_BETWEEN_LINES:
+            self._last_line_at = time.monotonic()
+            print(f"{done}/{total} {detail}" if total else detail, file=sys.stderr, flush=True)
 
 
 @contextmanager

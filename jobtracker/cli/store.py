@@ -2,13 +2,15 @@
 
 import os
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from jobtracker.cli.options import as_json, connected, parsed
-from jobtracker.cli.output import print_json
+from jobtracker.cli.output import note, print_json
+from jobtracker.cli.progress import LoggedProgress
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError, plural
 from jobtracker.domain.times import parse_time
@@ -18,8 +20,6 @@ from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
     from jobtracker.store.writer import Store
-
-_MOST_PROBLEMS = 100
 
 
 def _existing(connection: Connection) -> "Store":
@@ -45,13 +45,10 @@ def verify(connection: Connection, as_json: bool) -> None:
 
     Exits 1 if something is wrong.
     """
-    from contextlib import closing
-    from itertools import islice
+    from jobtracker.store.verify import verify
 
-    from jobtracker.store import maintenance
-
-    with closing(maintenance.verify(_existing(connection))) as found:
-        problems = list(islice(found, _MOST_PROBLEMS))
+    with closing(LoggedProgress()) as progress:
+        problems = verify(_existing(connection), progress.show)
     if as_json:
         print_json({"ok": not problems, "problems": problems})
     else:
@@ -62,10 +59,17 @@ def verify(connection: Connection, as_json: bool) -> None:
 @store.command()
 @connected
 def rebuild(connection: Connection) -> None:
-    """Make every table again from the event log."""
-    from jobtracker.store import maintenance
+    """Make every table agree with the event log, while the store stays in use."""
+    from jobtracker.store.rebuild import rebuild
 
-    print(f"rebuilt {plural(maintenance.rebuild(_existing(connection), user_name(), clock()), 'job')}")
+    existing = _existing(connection)
+    try:
+        with closing(LoggedProgress()) as progress:
+            jobs = rebuild(existing, user_name(), clock(), progress.show)
+    except KeyboardInterrupt:
+        print("The rebuild is not complete. What it has mended stays mended: run it again.", file=sys.stderr)
+        raise
+    print(f"rebuilt {plural(jobs, 'job')}")
 
 
 @store.command()
@@ -80,18 +84,25 @@ def backup(connection: Connection, file: Path) -> None:
 
 
 @store.command()
-@click.option(
-    "--older-than", metavar="TIME", default="90d", show_default=True, help="Jobs that ended before: an age or a date."
-)
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--older-than", metavar="TIME", help="Jobs that ended before: an age or a date. Without ids, 90d.")
 @click.option("--dry-run", is_flag=True, help="Only say how much would go.")
 @connected
-def prune(connection: Connection, older_than: str, dry_run: bool) -> None:
-    """Remove the logs of old jobs. Their history stays."""
+def prune(connection: Connection, ids: tuple[str, ...], older_than: str | None, dry_run: bool) -> None:
+    """Remove the logs of old jobs, or of these. Their history stays."""
+    from jobtracker.domain.states import JobId
+    from jobtracker.queries.health import disk_warning, pruning_advice
     from jobtracker.store.prune import prune as prune_logs
 
+    chosen = list(map(JobId.parse, ids))
+    if older_than is None:
+        older_than = "now" if chosen else "90d"
     before = parsed("--older-than", lambda text: parse_time(text, clock()), older_than)
-    jobs, size = prune_logs(_existing(connection), before, user_name(), clock(), dry_run=dry_run)
+    jobs, size = prune_logs(_existing(connection), before, user_name(), clock(), dry_run=dry_run, jobs=chosen)
     print(f"{'would remove' if dry_run else 'removed'} the logs of {plural(jobs, 'job')}, {size / MIB:,.1f} MiB")
+    if not dry_run and disk_warning(connection.home):
+        advice = pruning_advice(connection.home) or "No recent log is large, so look for other files."
+        note(f"The disk is still short of room. {advice}")
 
 
 @store.command()

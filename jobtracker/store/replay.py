@@ -5,8 +5,8 @@ The SQL is plain text, because `history --as-of` replays jobs and cannot afford 
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from jobtracker.domain import events as ev
@@ -23,6 +23,14 @@ RECORDED_COLUMNS = ("stream", "version", "at", "actor", "type", "format", "data"
 _OF_STREAM = f"SELECT {', '.join(RECORDED_COLUMNS)} FROM events WHERE stream = ?"
 _AFTER_VERSION = f"{_OF_STREAM} AND version > ? ORDER BY version"
 _FIRST_VERSION = f"{_OF_STREAM} AND version = 1"
+_OF_STREAMS = """
+    SELECT stream, version, at, type, format, data FROM events
+    WHERE stream IN (SELECT value FROM json_each(?)) ORDER BY stream, version
+"""
+# An event that has not been decoded, with the columns of that query.
+Stored = tuple[str, int, Millis, str, int, str]
+
+_raw_decode = json.JSONDecoder().raw_decode
 
 
 class Recorded(NamedTuple):
@@ -55,7 +63,7 @@ class Submission(NamedTuple):
 def decode_rows(rows: sqlite3.Cursor) -> list[Recorded]:
     """The events in rows that have the `RECORDED_COLUMNS`, upcast."""
     return [
-        Recorded(stream, version, at, ev.decode_event(kind, data_format, json.loads(data)), actor)
+        Recorded(stream, version, at, ev.decode_event(kind, data_format, _parse(data)), actor)
         for stream, version, at, actor, kind, data_format, data in rows.fetchall()
     ]
 
@@ -85,6 +93,34 @@ def catch_up(connection: sqlite3.Connection, job: Job, until: Millis = END_OF_TI
     return apply_all(job, events) if events else job
 
 
-def replay_jobs(connection: sqlite3.Connection, submission: Submission) -> Iterator[Job]:
-    """Each job of a submission, from the log alone."""
-    return (catch_up(connection, submission.job(task)) for task in submission.tasks)
+def read_streams(connection: sqlite3.Connection, streams: list[str]) -> dict[str, list[Stored]]:
+    """The events of many streams, oldest first, in one sweep of the index. A stream that has none is left out."""
+    rows = connection.execute(_OF_STREAMS, (json.dumps(streams),))
+    return {stream: list(events) for stream, events in groupby(rows, itemgetter(0))}
+
+
+def submission_in(number: int, stream: list[Stored]) -> Submission:
+    """The submission with which a stream opens."""
+    _, version, at, kind, data_format, data = stream[0]
+    if version != 1 or kind != ev.Submitted.__name__:
+        raise ValueError(f"job/{number} does not open with its submission")
+    return Submission(number, at, ev.decode_event(kind, data_format, _parse(data)))
+
+
+def fold(job: Job, stream: list[Stored]) -> Job:
+    """The job after those events of its stream that it has not seen yet."""
+    events = [
+        (ev.decode_event(kind, data_format, _parse(data)), at)
+        for _, version, at, kind, data_format, data in stream
+        if version > job.version
+    ]
+    return apply_all(job, events) if events else job
+
+
+def _parse(data: str) -> Any:
+    # `json.loads` spends half of its time on looking for white space at both ends, which no event is written with.
+    try:
+        value, end = _raw_decode(data)
+    except (ValueError, TypeError):
+        return json.loads(data)
+    return value if end == len(data) else json.loads(data)

@@ -1,15 +1,16 @@
 """Questions about the log's streams that need no replay of a job."""
 
 import sqlite3
-from collections.abc import Generator
+from collections.abc import Iterator
+from typing import Any
 
-from sqlalchemy import Select, func, or_
+from sqlalchemy import ColumnElement, Integer, Select, case, cast, func, or_
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
-from jobtracker.store.replay import RECORDED_COLUMNS, Recorded, Submission, decode_rows, read_submission
-from jobtracker.store.statements import Param, Query, Statement
+from jobtracker.store.replay import RECORDED_COLUMNS, Recorded, decode_rows
+from jobtracker.store.statements import Param, Query, Statement, current_data
 from jobtracker.store.tables import EVENTS, EventRow
 
 
@@ -104,12 +105,29 @@ def count_events(db: sqlite3.Connection, kind: str) -> int:
     return int(_event_count.value(db, *_bounds(kind)))
 
 
+def _number_of(stream: Any) -> ColumnElement[int]:
+    """The submission's number in the name of a job's stream. The cast stops at a task's underscore."""
+    return cast(func.substr(stream, len("job/") + 1), Integer)
+
+
 @Statement
-def _submission_streams() -> Query:
-    return select(EventRow.stream).where(EventRow.type == ev.Submitted.__name__).order_by(col(EventRow.seq))
+def _submissions() -> Query:
+    number = _number_of(EventRow.stream)
+    array = case((func.json_valid(EventRow.data) == 1, func.json_extract(current_data(ev.Submitted), "$.spec.array")))
+    return select(number, array).where(EventRow.type == ev.Submitted.__name__).order_by(number)
 
 
-def all_submissions(db: sqlite3.Connection) -> Generator[Submission, None, None]:
-    """Every submission, oldest first, from the log alone."""
-    for (stream,) in _submission_streams.run(db):
-        yield read_submission(db, int(stream.removeprefix("job/")))
+def all_submissions(db: sqlite3.Connection) -> Iterator[tuple[int, str | None]]:
+    """The number and the array expression of every submission, in order, from the log alone."""
+    return _submissions.run(db)
+
+
+@Statement
+def _event_of_jobs(after: Param, first: Param, last: Param) -> Query:
+    is_of_them = col(EventRow.stream).like("job/%") & _number_of(EventRow.stream).between(first, last)
+    return select(EventRow.seq).where(EventRow.seq > after, is_of_them).limit(1)
+
+
+def have_changed(db: sqlite3.Connection, first: int, last: int, after: int) -> bool:
+    """Whether a job of the submissions from `first` to `last` has an event after the one numbered `after`."""
+    return _event_of_jobs.value(db, after, first, last) is not None

@@ -15,7 +15,7 @@ from jobtracker.notify.delivery import deliver_once
 from jobtracker.queries.events import events_after, stored_spec
 from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.metrics import Metrics
-from jobtracker.store import maintenance
+from jobtracker.store.verify import verify
 from jobtracker.store.writer import Store
 from tests.support.past import record
 
@@ -88,7 +88,7 @@ def test_the_daemon_logs_events_of_both_formats(lab, caplog, record_two_jobs):
 def test_a_replay_of_both_formats_gives_the_stored_rows(lab, record_two_jobs):
     record_two_jobs()
     with closing(Store(lab.home)) as store:
-        assert list(maintenance.verify(store)) == []
+        assert verify(store) == []
 
 
 def test_each_upcast_from_the_stored_format_on_is_applied_in_turn(monkeypatch):
