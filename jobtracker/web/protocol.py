@@ -22,7 +22,14 @@ class HttpProtocol(H11Protocol):
     def __init__(self, state: ServerState, listener: Listener, turns: Turns, **options: Any) -> None:
         super().__init__(**options)
         self.app_state = {"server_state": state, "listener": listener, "turns": turns, "peer_uid": None}
-        self._signs_of_life = 0
+        self._signs_of_life, self._answered_at = 0, self.loop.time()
+        self.is_connected, self.is_lost = False, asyncio.Event()
+
+    def has_owed_a_request_since(self, moment: float) -> bool:
+        """Whether no whole request has come since then, by the loop's clock, and no answer is left to send."""
+        if self.is_connected and (self.transport.is_closing() or self.transport.get_write_buffer_size()):
+            return False
+        return self._answered_at <= moment and self._awaits_request()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         connection = transport.get_extra_info("socket")
@@ -31,10 +38,13 @@ class HttpProtocol(H11Protocol):
             credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
             self.app_state["peer_uid"] = _CREDENTIALS.unpack(credentials)[1]
         super().connection_made(transport)
+        self.is_connected = True
         self._drop_if_stalled(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._next_check.cancel()
+        self.is_connected = False
+        self.is_lost.set()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -47,6 +57,7 @@ class HttpProtocol(H11Protocol):
 
     def on_response_complete(self) -> None:
         self._signs_of_life += 1
+        self._answered_at = self.loop.time()
         super().on_response_complete()
 
     def eof_received(self) -> bool:  # type: ignore[override]
@@ -74,10 +85,12 @@ class HttpProtocol(H11Protocol):
     def _is_between_requests(self) -> bool:
         return self.cycle is None or self.cycle.response_complete
 
+    def _awaits_request(self) -> bool:
+        return self._is_between_requests() or (self.cycle.more_body and not self.flow.read_paused)
+
     def _drop_if_stalled(self, progress_before: tuple[int, int] | None) -> None:
         unsent = self.transport.get_write_buffer_size()
-        awaits_client = self._is_between_requests() or unsent or (self.cycle.more_body and not self.flow.read_paused)
-        if awaits_client and (self._signs_of_life, unsent) == progress_before:
+        if (unsent or self._awaits_request()) and (self._signs_of_life, unsent) == progress_before:
             self.transport.abort()
         else:
             self._next_check: asyncio.TimerHandle = self.loop.call_later(

@@ -7,12 +7,11 @@ import os
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import uvicorn
 from anyio.to_thread import current_default_thread_limiter
@@ -21,6 +20,7 @@ from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.web.app import MAX_HEAD_BYTES, application
+from jobtracker.web.connections import Connections
 from jobtracker.web.protocol import IDLE_SECONDS, HttpProtocol
 from jobtracker.web.state import Listener, ServerState
 from jobtracker.web.turns import Turns
@@ -105,7 +105,7 @@ def _serving(
 ) -> Iterator[None]:
     config = uvicorn.Config(
         application(),
-        http=cast(type[HttpProtocol], partial(HttpProtocol, server_state, listener, Turns())),
+        http="h11",
         loop="asyncio",
         ws="none",
         lifespan="off",
@@ -118,9 +118,9 @@ def _serving(
         h11_max_incomplete_event_size=4 * MAX_HEAD_BYTES,
     )
     config.load()
-    config.ssl = tls
-    server = _Server(config)
-    thread = threading.Thread(target=server.run, args=[[listening]], daemon=True)
+    server = _Server(config, listening, tls, partial(HttpProtocol, server_state, listener, Turns()))
+    # Uvicorn is given no socket, since `Connections` does the accepting.
+    thread = threading.Thread(target=server.run, args=[[]], daemon=True)
     thread.start()
     try:
         yield
@@ -132,14 +132,21 @@ def _serving(
 class _Server(uvicorn.Server):
     """Sleeps until it is stopped. Uvicorn's own wakes ten times a second, which is more than an idle daemon does."""
 
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        protocol: Callable[..., HttpProtocol],
+    ) -> None:
         super().__init__(config)
+        self._listening, self._tls = listening, tls
+        self._new_protocol = partial(protocol, config=config, server_state=self.server_state, app_state={})
         self.stop_wanted = Future[None]()
 
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+    async def main_loop(self) -> None:
         # `Turns` limits the threads instead. This one limit is shared by all requests, so slow ones could use it up.
         current_default_thread_limiter().total_tokens = math.inf
-        await super().startup(sockets)
-
-    async def main_loop(self) -> None:
+        connections = Connections(self._listening, self._tls, self._new_protocol)
         await asyncio.wrap_future(self.stop_wanted)
+        connections.stop_accepting()

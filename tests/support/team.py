@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.cluster.control import free_port
+from scripts.cluster.control import free_port, write_credentials
 from tests.support.lab import Done, Lab
 
 
@@ -61,6 +61,17 @@ def head_node():
         lab.url = f"http://{address}"
         lab.configure(server={"socket": lab.folder / "api.sock", "listen": address}, access={"admins": ["@news"]})
         yield lab
+
+
+def use_tls(head_node):
+    """Have the port use TLS. Returns the environment of a client of it."""
+    certificate, key = head_node.folder / "tls.crt", head_node.folder / "tls.key"
+    write_credentials(head_node.folder, 0, "unused")
+    head_node.kubeconfig.unlink()
+    head_node.configure(server={"tls_certificate": certificate, "tls_key": key})
+    head_node.url = head_node.url.replace("http:", "https:")
+    token = head_node.run("--config", os.devnull, "token", "create").out.strip()
+    return {"JOBTRACKER_URL": head_node.url, "JOBTRACKER_TOKEN": token, "SSL_CERT_FILE": str(certificate)}
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The API on TCP, the Python API over it, and the metrics."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,8 @@ import pytest
 import urllib3
 
 from jobtracker import Tracker, TrackerError
-from scripts.cluster.control import write_credentials
 from tests.support.lab import PROJECT, eventually
+from tests.support.team import use_tls
 
 
 @pytest.fixture
@@ -138,15 +139,14 @@ def test_commands_print_the_same_through_a_daemon(head_node, call):
 @pytest.mark.needs("openssl")
 @pytest.mark.slow
 def test_the_port_can_use_tls(head_node):
-    write_credentials(head_node.folder, 0, "unused")
-    head_node.configure(
-        server={"tls_certificate": head_node.folder / "tls.crt", "tls_key": head_node.folder / "tls.key"}
-    )
+    remote = use_tls(head_node)
     head_node.daemon()
-    token = head_node.run("token", "create").out.strip()
-    remote = {"JOBTRACKER_URL": head_node.url.replace("http", "https"), "JOBTRACKER_TOKEN": token}
-    assert "certificate" in head_node.run("history", env=remote, code=1).err
-    assert head_node.json("history", env=remote | {"SSL_CERT_FILE": str(head_node.folder / "tls.crt")}) == []
+    assert "certificate" in head_node.run("history", env=remote | {"SSL_CERT_FILE": os.devnull}, code=1).err
+    assert head_node.json("history", env=remote) == []
+    # Many times the size of a connection's buffer, in each direction.
+    value = "v" * 100_000
+    job = head_node.submit("--hold", "--env", f"LARGE={value}", "true", env=remote)
+    assert value in head_node.run("show", job, "--json", env=remote).out
 
 
 def check_with_promtool(text):
