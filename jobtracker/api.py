@@ -1,6 +1,7 @@
 """The Python API. It is exported from `jobtracker`, and described in docs/api.md."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -84,6 +85,7 @@ class Tracker:
     def wait(self, job_id: str, timeout: float | None = None) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
         with Waiter(self._connection) as waiter:
+            waiter.patience.on_note = logging.getLogger("jobtracker").warning
             try:
                 return _job(waiter.ended_job(JobId.parse(str(job_id)), timeout))
             finally:

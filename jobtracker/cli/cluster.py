@@ -1,15 +1,14 @@
 """`adopt`, `scan` and `nodes`."""
 
 import sys
-from contextlib import closing
 from typing import Unpack
 
 import click
 
+from jobtracker.cli.following import INTERRUPTED, Cancelling, progress_of
 from jobtracker.cli.options import connected, formatted
 from jobtracker.cli.output import Column, Row, local_time, note, print_rows, warn
-from jobtracker.cli.progress import Progress, deferred_interrupt
-from jobtracker.cli.waiting import INTERRUPTED
+from jobtracker.cli.progress import deferred_interrupt
 from jobtracker.client.connection import Connection
 from jobtracker.client.waiting import Waiter
 from jobtracker.domain.errors import UserError
@@ -65,7 +64,7 @@ def scan(
     """
     if more_nodes and not options["nodes"]:
         raise UserError(f"`scan` takes one check. To name nodes, write --node {' '.join(more_nodes)}.")
-    service, cancelled = connection.nodes, False
+    service = connection.nodes
     with deferred_interrupt() as interrupted, Waiter(connection) as waiter:
         plan = service.start_scan({**options, "nodes": [*options["nodes"], *more_nodes]})
         if plan["id"] is None:
@@ -76,12 +75,13 @@ def scan(
             f"checking {len(plan['nodes'])} nodes; `jobtracker history --label scan={number}` lists its jobs",
             f"Scan {number}",
         )
-        with closing(Progress()) as progress:
+        remedy = f"`jobtracker history --label scan={number}` says how its jobs stand."
+        cancelling = Cancelling(waiter, interrupted, f"scan {number}", lambda: service.cancel_scan(number), remedy)
+        with cancelling, progress_of(waiter) as progress:
             for status in waiter.scan_statuses(number):
                 progress.show(status["jobs_ended"], status["jobs"], "checks have ended")
-                if interrupted() and not cancelled and status["results"] is None:
-                    cancelled = True
-                    service.cancel_scan(number)
+                if status["results"] is None:
+                    cancelling.cancel_if_interrupted()
         waiter.finish()
     results = status["results"] or []
     suspects = [found["node"] for found in results if found.pop("suspect", False)]
@@ -90,8 +90,11 @@ def scan(
     if unchecked := [found["node"] for found in results if found["result"] == UNCHECKED]:
         warn(f"not checked: {', '.join(unchecked)}")
     if label_nodes:
-        service.label_nodes(number)
-    sys.exit(INTERRUPTED if cancelled else int(bool(suspects) or any(found["result"] == FAIL for found in results)))
+        with Waiter(connection) as waiter:
+            waiter.insist(lambda: service.label_nodes(number))
+    sys.exit(
+        INTERRUPTED if cancelling.is_done else int(bool(suspects) or any(found["result"] == FAIL for found in results))
+    )
 
 
 def _planned(plan: ScanPlan) -> list[Row]:

@@ -48,9 +48,15 @@ def events(
     start = -most if most and after is None else after or 0
     pages = _flushing(event_pages(connection.history, job_id, start, follow=follow))
     rows: Iterator[EventJson] = islice(chain.from_iterable(pages), most if most and not follow else None)
+    with connection.outlasting_restarts():
+        _print(rows, pages if follow else None, form, is_cut=is_cut)
+
+
+def _print(rows: Iterator[EventJson], pages: Iterator[list[EventJson]] | None, form: str, *, is_cut: bool) -> None:
+    """With `pages`, a table is printed a page at a time."""
     if form == "table":
         shown: list[EventJson] = []
-        for position, shown in enumerate(pages if follow else [list(rows)]):
+        for position, shown in enumerate(pages or [list(rows)]):
             print_table(shown, _COLUMNS, header=not position)
         if is_cut and len(shown) == _SCREENFUL and shown[0]["seq"] > 1:
             sys.stdout.flush()

@@ -57,14 +57,15 @@ _USUAL = {
 }
 
 
-def watch(draw: Callable[[], None]) -> None:
+def watch(connection: Connection, draw: Callable[[], None]) -> None:
     """Clear the screen and draw it again, until Ctrl-C."""
     try:
-        while True:
-            print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
-            draw()
-            sys.stdout.flush()
-            time.sleep(_WATCH_SECONDS)
+        with connection.outlasting_restarts():
+            while True:
+                print("\x1b[H\x1b[2J" if sys.stdout.isatty() else "", end="")
+                draw()
+                sys.stdout.flush()
+                time.sleep(_WATCH_SECONDS)
     except KeyboardInterrupt:
         return
 
@@ -117,7 +118,7 @@ def history(
         raise UserError(
             "--watch draws a table. For a stream of changes, use `jobtracker events --follow --format jsonl`."
         )
-    watch(draw) if watching else draw()
+    watch(connection, draw) if watching else draw()
 
 
 def _print_table(

@@ -1,6 +1,8 @@
 """`submit`, `run` and `rerun`."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -14,13 +16,29 @@ from jobtracker.domain.requests.jobs import Receipt
 from jobtracker.domain.states import JobId
 
 
+@contextmanager
+def owning_up_if_interrupted() -> Iterator[None]:
+    """Around a submission. Whoever presses Ctrl-C would otherwise take it that there is no job."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        warn("Interrupted, and the job may have been stored. See `jobtracker history` before you submit it again.")
+        raise
+
+
 def _print_receipt(receipt: Receipt) -> None:
     for text in receipt["notes"]:
         note(text)
     if "objects" in receipt:
         print_objects(receipt["objects"])
         return
-    print("\n".join(receipt["ids"]), flush=True)
+    try:
+        print("\n".join(receipt["ids"]), flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError:
+        note(f"{' '.join(receipt['ids'])}, although that could not be printed", "Stored")
+        raise
     warn(receipt.get("warning"))
 
 
@@ -36,7 +54,8 @@ def submit(connection: Connection, dry_run: bool, **options: Any) -> None:
     jobtracker submit -f job.yaml
     """
     drafts = drafts_from(options)
-    _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": dry_run}))
+    with nullcontext() if dry_run else owning_up_if_interrupted():
+        _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": dry_run}))
 
 
 @click.command(context_settings=SETTINGS)
@@ -64,4 +83,5 @@ def run(connection: Connection, dry_run: bool, **options: Any) -> None:
 @connected
 def rerun(connection: Connection, job_id: str, failed: bool) -> None:
     """Submit a job again as it was, and print the new id."""
-    _print_receipt(connection.jobs.rerun_job(JobId.parse(job_id), {"failed": failed}))
+    with owning_up_if_interrupted():
+        _print_receipt(connection.jobs.rerun_job(JobId.parse(job_id), {"failed": failed}))

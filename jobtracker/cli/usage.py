@@ -134,7 +134,7 @@ def top(connection: Connection, by: str | None, watching: bool, form: str) -> No
 
     if watching and form != "table":
         raise UserError("--watch draws tables. Leave out --json and --format.")
-    watch(draw) if watching else draw()
+    watch(connection, draw) if watching else draw()
 
 
 def _print_tables(usage: UsageNow, nodes: list[NodeUsage], by: str | None) -> None:

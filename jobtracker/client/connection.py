@@ -1,8 +1,8 @@
 """Decide where requests go: to a team's daemon, to a private daemon, or straight to the store."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from jobtracker.files.home import Home
 
 if TYPE_CHECKING:
     from jobtracker.client.http import HttpClient
+    from jobtracker.client.patience import Patience
     from jobtracker.config.model import Config
     from jobtracker.domain.requests.cluster import ClusterRequests
     from jobtracker.domain.requests.deliveries import DeliveryRequests
@@ -144,6 +145,20 @@ class Connection:
         if not (token.isascii() and token.isprintable() and token):
             raise UserError("A daemon's URL needs a token. Set JOBTRACKER_TOKEN to one from `jobtracker token create`.")
         return HttpClient(address, token)
+
+    @contextmanager
+    def outlasting_restarts(self) -> Iterator["Patience"]:
+        """Inside the block, a read of a shared daemon that has answered before is repeated while the daemon is away."""
+        from jobtracker.client.patience import Patience
+
+        patience, daemon = Patience(self._on_note), self.shared_daemon
+        if daemon:
+            daemon.patience = patience
+        try:
+            yield patience
+        finally:
+            if daemon:
+                daemon.patience = None
 
     def require_own_store(self) -> None:
         """For the commands that work on the store's files, which on a shared head node only one account can."""

@@ -4,40 +4,57 @@ import http.client
 import inspect
 import json
 import socket
+import ssl
+import struct
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
+from jobtracker.client.patience import Answer, Patience
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
+from jobtracker.domain.errors import DaemonAwayError, DeniedError, NotFoundError, TrackerError, UserError
 from jobtracker.domain.limits import MAX_REQUEST_BYTES, REQUEST_TOO_LARGE
 from jobtracker.domain.requests import Route
 
 Requests = TypeVar("Requests")
 
 _TIMEOUT_SECONDS = 300
+# A request that is made just before a deadline still gets this long.
+_SHORTEST_TIMEOUT_SECONDS = 5
 _SPOOL_IN_MEMORY_BYTES = 8 * 2**20
 _ERRORS = {400: UserError, 401: DeniedError, 403: DeniedError, 404: NotFoundError, 413: UserError, 414: UserError}
+_ONLY_FROM_PROXIES = (502, 504)
+# By the noun in a route's path, the command that shows whether a write was done. For any other, `history` does.
+_LISTINGS = {
+    "schedules": "schedule list",
+    "tokens": "token list",
+    "deliveries": "deliveries list",
+    "nodes": "nodes list",
+}
 
 
 class _UnixConnection(http.client.HTTPConnection):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, seconds: float) -> None:
         super().__init__("localhost")
-        self._path = path
+        self._path, self._seconds = path, seconds
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
-        # With a timeout already set, a full queue of connections would be an error instead of a wait.
+        # With Python's own timeout, a full queue of connections would be an error instead of a wait.
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", int(self._seconds), 0))
         self.sock.connect(self._path)
-        self.sock.settimeout(_TIMEOUT_SECONDS)
+        self.sock.settimeout(self._seconds)
 
 
 class HttpClient:
-    """`address` is a socket's path or an http(s) URL."""
+    """`address` is a socket's path or an http(s) URL. While it has `patience`, reads outlast a restart."""
 
     def __init__(self, address: str, token: str | None = None) -> None:
         self.address = address
+        self.patience: Patience | None = None
+        self.has_answered = False
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
 
     def implementing(self, protocol: Callable[..., Requests]) -> Requests:
@@ -60,65 +77,109 @@ class HttpClient:
             target += "?" + urlencode({name: _as_text(value) for name, value in query.items()}, True, errors="replace")
         if route.streams:
             return self._lines(target)
-        body = (
-            json.dumps(_as_json(arguments.get("body", {})), default=_refuse).encode()
-            if route.method == "POST"
-            else None
-        )
-        if body and len(body) > MAX_REQUEST_BYTES:
+        if route.method == "GET":
+            return self._read(lambda: self._json("GET", target))
+        body = json.dumps(_as_json(arguments.get("body", {})), default=_refuse).encode()
+        if len(body) > MAX_REQUEST_BYTES:
             raise UserError(REQUEST_TOO_LARGE)
-        with self._request(route.method, target, body) as reply:
+        return self._json(route.method, target, body)
+
+    def _read(self, fetch: Callable[[], Answer]) -> Answer:
+        # A daemon that has never answered is more likely a wrong address than a restart.
+        return self.patience.outlast(fetch) if self.patience and self.has_answered else fetch()
+
+    def _json(self, method: str, target: str, body: bytes | None = None) -> Any:
+        with self._request(method, target, body) as reply:
             return json.load(reply)
 
     def _lines(self, target: str) -> Iterator[str]:
         import shutil
         import tempfile
 
-        # The whole answer is fetched first, so that a pager at the end of the pipe does not tie up the daemon.
-        with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES) as spool:
+        def fetch() -> None:
+            spool.seek(0)
+            spool.truncate()
             with self._request("GET", target) as reply:
                 shutil.copyfileobj(reply, spool)
+                # Only a chunked reply raises by itself when it is cut off, and a proxy may send another kind.
+                spool.seek(max(spool.tell() - 1, 0))
+                if reply.length or spool.read(1) not in (b"", b"\n"):
+                    raise http.client.IncompleteRead(b"")
+
+        # The whole answer is fetched first, so that a pager at the end of the pipe does not tie up the daemon.
+        with tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES) as spool:
+            self._read(fetch)
             spool.seek(0)
             yield from (line[:-1].decode() for line in spool)
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self, then: str = "") -> http.client.HTTPConnection:
+        """`then` is added to the cause, if it fails."""
+        left = self.patience.deadline - time.monotonic() if self.patience and self.has_answered else _TIMEOUT_SECONDS
+        timeout = min(max(left, _SHORTEST_TIMEOUT_SECONDS), _TIMEOUT_SECONDS)
         try:
             if "://" in self.address:
                 url = urlsplit(self.address)
                 kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-                connection = kind(url.hostname or "", url.port, timeout=_TIMEOUT_SECONDS)
+                connection = kind(url.hostname or "", url.port, timeout=timeout)
             else:
-                connection = _UnixConnection(self.address)
+                connection = _UnixConnection(self.address, timeout)
             connection.connect()
         except (OSError, ValueError, http.client.InvalidURL) as error:
-            raise TrackerError(
-                f"Cannot reach the jobtracker daemon at {self.address}: {getattr(error, 'strerror', None) or error}. "
-                "Nothing was done",
-                "Check the address, or ask an admin to start the daemon.",
-            ) from None
+            detail = str(getattr(error, "strerror", None) or error)
+            cause = f"Cannot reach the jobtracker daemon at {self.address}: {detail}{then}"
+            remedy = "Check the address, or ask an admin to start the daemon."
+            failure = DaemonAwayError(cause, remedy, detail=detail) if _may_pass(error) else TrackerError(cause, remedy)
+            raise failure from None
         return connection
 
     @contextmanager
     def _request(self, method: str, target: str, body: bytes | None = None) -> Iterator[http.client.HTTPResponse]:
-        connection = self._connect()
+        writes = method != "GET"
+        connection = self._connect(". The request was not sent" if writes else "")
         prefix = urlsplit(self.address).path.rstrip("/") if "://" in self.address else ""
+        remedy = _how_to_find_out(target) if writes else "Try again."
         try:
             connection.request(method, prefix + target, body, self._headers)
             reply = connection.getresponse()
             if reply.status >= 300:
-                raise _ERRORS.get(reply.status, TrackerError)(self._error_message(reply))
+                raise self._failure(reply, remedy if writes else None)
             yield reply
+            self.has_answered = True
         except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
-            then = "Try again." if method == "GET" else "See `jobtracker history` for whether the request was stored."
-            raise TrackerError(f"The daemon at {self.address} broke off ({type(error).__name__}). {then}") from None
+            detail = "it did not answer in time" if isinstance(error, TimeoutError) else "its reply broke off"
+            raise DaemonAwayError(f"Lost the daemon at {self.address}: {detail}", remedy, detail=detail) from None
         finally:
             connection.close()
 
-    def _error_message(self, reply: http.client.HTTPResponse) -> str:
-        try:
-            return str(json.load(reply)["error"])
-        except (ValueError, KeyError, TypeError):
-            return f"{self.address} answered with HTTP status {reply.status}. Check the address, or send less at once."
+    def _failure(self, reply: http.client.HTTPResponse, if_unknown: str | None) -> TrackerError:
+        """`if_unknown` is the remedy for a write that may have been done all the same."""
+        status, message = reply.status, None
+        with suppress(ValueError):
+            match json.load(reply):
+                case {"error": str(text), **others} if not others:
+                    message = text
+        answered = f"{self.address} answered with HTTP status {status}"
+        if status in _ONLY_FROM_PROXIES or (status >= 500 and message is None):
+            remedy = if_unknown or "Ask an admin whether the daemon behind it is running."
+            return DaemonAwayError(answered, remedy, detail=f"HTTP status {status}")
+        if status == 500 and if_unknown:
+            message = f"{message} {if_unknown}"
+        return _ERRORS.get(status, TrackerError)(message or f"{answered}. Check the address, or send less at once.")
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether a restart of the daemon could explain a failure to connect. It cannot explain a bad certificate."""
+    if isinstance(error, ssl.SSLError):
+        return isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError | ssl.SSLSyscallError)
+    return isinstance(error, OSError)
+
+
+def _how_to_find_out(target: str) -> str:
+    _, _, noun, *rest = target.split("/")
+    if noun in ("cancel", "suspend", "resume") or rest[1:] == ["update"]:
+        return "Some or all of the jobs may have been changed. The same command goes on with the rest."
+    advice = f"The request may have been carried out: see `jobtracker {_LISTINGS.get(noun, 'history')}`"
+    return f"{advice} before you repeat it." + (" With --key, a repeat is safe." if noun == "drafts" else "")
 
 
 class _RemoteService:

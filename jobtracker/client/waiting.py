@@ -2,11 +2,13 @@
 
 import time
 from binascii import a2b_base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from jobtracker.client.connection import Connection
-from jobtracker.domain.errors import no_such_job
+from jobtracker.client.patience import Answer
+from jobtracker.domain.errors import DaemonAwayError, no_such_job
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.history import EventQuery, HistoryRequests, JobDetail, JobSummary, LogQuery
 from jobtracker.domain.states import FINAL_STATES, JobId
@@ -20,41 +22,72 @@ _EVENT_PAGE, _EVENT_POLL_SECONDS = 5000, 0.25
 
 
 class Waiter:
-    """Polls, and reconciles between polls if no daemon does. Call `finish` once what was awaited has happened."""
+    """Polls, and reconciles between polls if no daemon does. Call `finish` once what was awaited has happened.
+
+    Inside its `with` block, every read of the connection outlasts a restart of the daemon.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._passes: CommandPasses | None = None
         self._waiting_since: float | None = None
+        self._has_seen_private_daemon = False
+        self._exits = ExitStack()
+        self.patience = self._exits.enter_context(connection.outlasting_restarts())
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() >= self.patience.deadline
+
+    def insist(self, write: Callable[[], Answer]) -> Answer:
+        """Make a write that is safe to repeat, until it is answered. `write` must get its service anew."""
+        if self._connection.shared_daemon:
+            return self.patience.outlast(write)
+        try:
+            return write()
+        except DaemonAwayError:
+            # A private daemon has just stopped, so the next try goes to the store, or to the daemon that follows it.
+            self.patience.was_needed = True
+            return self.patience.outlast(write)
 
     def state_counts(self, ids: Sequence[JobId], timeout: float | None) -> Iterator[dict[str, int]]:
         """How many of the jobs are in each state, until all have ended or the timeout has passed."""
-        history, began = self._connection.history, time.monotonic()
-        for job_id in ids:
-            if not history.count_jobs({"id": [str(job_id)]}):
-                raise no_such_job(job_id)
+        self._limit_to(timeout)
+        history, most = self._connection.history, None
         while True:
-            yield (counts := history.count_jobs({"id": list(map(str, ids))}))
+            counts = history.count_jobs({"id": list(map(str, ids))})
+            # Jobs can also vanish, if the daemon comes back with a store that was restored from a backup.
+            if sum(counts.values()) != most:
+                self._require(ids)
+                most = sum(counts.values())
+            yield counts
             # Even with no time at all, jobs get the chance of one pass.
-            timed_out = timeout is not None and self._waiting_since and time.monotonic() - began >= timeout
-            if counts.keys() <= FINAL_STATES or timed_out:
+            if counts.keys() <= FINAL_STATES or (self._waiting_since and self.is_out_of_time):
                 return
             self.wait_or_reconcile()
 
     def ended_job(self, job_id: JobId, timeout: float | None) -> JobDetail:
         """The job once it has ended. Raises TimeoutError after `timeout` seconds."""
-        history, began = self._connection.history, time.monotonic()
-        while (job := history.show_job(job_id))["state"] not in FINAL_STATES:
-            if timeout is not None and time.monotonic() - began >= timeout:
-                raise TimeoutError(f"Job {job_id} is still {job['state']}.")
-            self.wait_or_reconcile()
+        self._limit_to(timeout)
+        history = self._connection.history
+        try:
+            while (job := history.show_job(job_id))["state"] not in FINAL_STATES:
+                if self.is_out_of_time:
+                    raise TimeoutError(f"Job {job_id} is still {job['state']}.")
+                self.wait_or_reconcile()
+        except DaemonAwayError as error:
+            if self.is_out_of_time and self.patience.was_needed:
+                raise TimeoutError(f"The daemon is away, so how job {job_id} stands is not known.") from error
+            raise
         return job
 
     def job_summaries(self, job_id: JobId) -> Iterator[JobSummary]:
         """The job, or the array as a whole, at each poll. The last one has ended."""
         history = self._connection.history
         while True:
-            yield (job := history.summarize_jobs({"id": [str(job_id)]})["jobs"][0])
+            if not (found := history.summarize_jobs({"id": [str(job_id)]})["jobs"]):
+                raise no_such_job(job_id)
+            yield (job := found[0])
             if job["ended_at"]:
                 return
             self.wait_or_reconcile()
@@ -79,7 +112,7 @@ class Waiter:
         """Let some time go by, and make a pass unless a daemon is there to."""
         is_first = self._waiting_since is None
         self._waiting_since = self._waiting_since or time.monotonic()
-        if self._connection.shared_daemon or self._connection.home.daemon_is_listening():
+        if self._connection.shared_daemon or self._private_daemon_is_there():
             waited = time.monotonic() - self._waiting_since
             time.sleep(min(max(waited / 10, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
             return
@@ -99,10 +132,34 @@ class Waiter:
             finally:
                 passes.finish()
 
+    def _limit_to(self, timeout: float | None) -> None:
+        if timeout is not None:
+            self.patience.deadline = time.monotonic() + timeout
+
+    def _require(self, ids: Sequence[JobId]) -> None:
+        for job_id in ids:
+            if not self._connection.history.count_jobs({"id": [str(job_id)]}):
+                raise no_such_job(job_id)
+
+    def _private_daemon_is_there(self) -> bool:
+        """Also says when one stops and comes back, and then hands the reconciling back to it."""
+        if not self._connection.home.daemon_is_listening():
+            if self._has_seen_private_daemon and not self._passes:
+                self.patience.on_note("the daemon is away; this command looks after the jobs meanwhile")
+            return False
+        if passes := self._passes:
+            self._passes = None
+            passes.close()
+            if self._has_seen_private_daemon:
+                self.patience.on_note("the daemon is back")
+        self._has_seen_private_daemon = True
+        return True
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._exits.close()
         if self._passes:
             self._passes.close()
 

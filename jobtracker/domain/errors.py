@@ -27,6 +27,14 @@ class DeniedError(TrackerError):
     """The caller may not do this."""
 
 
+class DaemonAwayError(TrackerError):
+    """No whole answer came from the daemon, for a cause that may pass. `detail` is that cause, in a few words."""
+
+    def __init__(self, cause: str = "", remedy: str | None = None, *, detail: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.detail = detail
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

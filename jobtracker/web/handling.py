@@ -83,7 +83,7 @@ class AuthenticatedRoute(APIRoute):
             case ClientDisconnect():
                 return error_response(400, "The request was cut short. Send it again.")
         log.error("%s %s failed", request.method, self.path, exc_info=error)
-        return error_response(500, "The daemon could not handle this request. Its log has the cause.")
+        return error_response(500, "The daemon failed partway through this request. Its log has the cause.")
 
 
 class _FirstValueWins(QueryParams):

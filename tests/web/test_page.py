@@ -1,11 +1,12 @@
 """The web page, in headless Chromium."""
 
 import shutil
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.lab import PATIENCE
+from tests.support.lab import PATIENCE, stop
 from tests.support.past import record
 
 pytestmark = [pytest.mark.needs("chromium"), pytest.mark.slow]
@@ -52,6 +53,20 @@ def test_jobs_can_be_filtered_and_followed_live_and_their_text_stays_text(head_n
     expect(page.locator(".why")).to_contain_text("succeeded")
     assert page.locator("main script, main img").count() == 0
     assert all(url.startswith(head_node.url) for url in page.urls)
+
+
+def test_a_jobs_page_outlasts_a_restart_with_no_line_lost_or_repeated(head_node, page):
+    daemon = head_node.daemon()
+    job = head_node.sh("echo before; until [ -e go ]; do sleep 0.1; done; echo meanwhile")
+    sign_in(page, f"{head_node.url}/jobs/{job}", head_node.run("token", "create").out)
+    expect(page.locator(".log")).to_have_text("before")
+    stop(daemon, signal.SIGKILL)
+    expect(page.get_by_role("alert")).to_contain_text("The daemon does not answer")
+    (head_node.folder / "go").touch()
+    head_node.daemon()
+    expect(page.locator(".why")).to_contain_text("succeeded")
+    expect(page.locator(".log")).to_have_text("before meanwhile")
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_jobtracker_web_charts_a_private_store_and_only_reads(lab, page):

@@ -8,8 +8,12 @@ export const token = {
 };
 
 export async function get(route, query = {}) {
-  const reply = await fetch(`/v1/${route}?${new URLSearchParams(query)}`, { headers: { Authorization: `Bearer ${token.get()}` } });
-  const body = await reply.json();
+  const unanswered = () => {
+    throw Object.assign(new Error("The daemon does not answer."), { unanswered: true });
+  };
+  const headers = { Authorization: `Bearer ${token.get()}` };
+  const reply = await fetch(`/v1/${route}?${new URLSearchParams(query)}`, { headers }).catch(unanswered);
+  const body = await reply.json().catch(unanswered);
   if (!reply.ok) throw Object.assign(new Error(body.error), { status: reply.status });
   return body;
 }
@@ -22,19 +26,20 @@ export function announce(text) {
 
 // Runs `step` now, and again while it returns true. It rests while the tab is hidden, and outlasts a daemon's restart.
 export async function repeat(step, seconds) {
-  let goOn = await step();
-  let troubled = false;
-  while (goOn) {
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
-    if (document.hidden) continue;
+  let hasWorked = false, troubled = false;
+  while (true) {
     try {
-      goOn = await step();
+      const goOn = await step();
       if (troubled) announce(null);
-      troubled = false;
+      if (!goOn) return;
+      [hasWorked, troubled] = [true, false];
     } catch (error) {
+      if (!hasWorked && !error.unanswered) throw error;
       if (error.status === 401) return location.reload();
       troubled = true;
-      announce(error.status ? error.message : "The daemon does not answer, so this may be out of date.");
+      announce(error.unanswered ? `${error.message} This page may be out of date.` : error.message);
     }
+    do await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    while (document.hidden);
   }
 }

@@ -21,7 +21,7 @@ export function logCard(main, id) {
   async function follow() {
     const own = ++generation;
     const decoder = new TextDecoder();
-    let text = "", cursor = "", cut = false, attempt;
+    let text = "", cursor = "", cut = false, attempt, shown;
     view.textContent = "";
     const step = async () => {
       const page = await get(`jobs/${id}/logs`, { ...chosen, cursor });
@@ -35,7 +35,8 @@ export function logCard(main, id) {
       cut ||= text.length > MOST_CHARACTERS;
       text = text.slice(-MOST_CHARACTERS);
       if (page.more) return step();
-      if (page.chunks.length || !text) {
+      if (text !== shown || !text) {
+        shown = text;
         const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
         view.textContent = readable(text) || page.note || "Nothing has been printed.";
         if (atEnd) view.scrollTop = view.scrollHeight;
