@@ -25,7 +25,7 @@ from jobtracker.domain.requests.tokens import TokenRequests
 from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
 from jobtracker.formats.jobfile import read_job_file
-from jobtracker.queries.health import QUIET_TOO_LONG
+from jobtracker.queries.health import QUIET_TOO_LONG, disk_warning
 from jobtracker.reconcile import metrics
 from jobtracker.service.context import Context
 from jobtracker.service.deliveries import DeliveryService
@@ -137,7 +137,9 @@ async def submit_jobs(request: Request, query: Annotated[SubmitQuery, Query()]) 
 
 
 def health(request: Request, _: Annotated[QueryString, Query()]) -> Response:
-    """200 if a pass has run in the last five minutes, and otherwise 503."""
+    """200 if a pass has run in the last five minutes and the disk has room, and otherwise 503."""
+    if warning := disk_warning(request.state.server_state.home):
+        raise TrackerError(warning)
     beat = request.state.server_state.home.last_heartbeat()
     if clock() - beat.get("at", 0) > QUIET_TOO_LONG:
         raise TrackerError("No pass has run lately. See the daemon's log.")
