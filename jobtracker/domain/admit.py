@@ -3,8 +3,9 @@
 A job that does not fit under a limit closes that limit to the jobs behind it, so small jobs cannot starve a large one.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from jobtracker.domain import events as ev
@@ -28,16 +29,17 @@ class Lane(NamedTuple):
 
 
 class Queued(NamedTuple):
-    """A submission with tasks that only lack room. `tasks(n)` fetches the first n of them."""
+    """A submission with tasks that only lack room. `tasks()` gives them in order, and is read only as far as needed."""
 
     number: int
     spec: Spec
-    tasks: Callable[[int], list[JobId]]
+    tasks: Callable[[], Iterable[JobId]]
 
 
 class _Task(NamedTuple):
     id: JobId
-    spec: Spec
+    priority: int
+    demand: Demand
 
 
 class Limit(NamedTuple):
@@ -53,15 +55,34 @@ class Limit(NamedTuple):
         # A pod that asks for no CPUs still uses some.
         return {"jobs": 1, "cpus": demand.cpus or 1, "gpus": demand.gpus}[self.resource]
 
+    def has_room(self, in_use: float, amount: float) -> bool:
+        # A job that is larger than the limit runs alone rather than never.
+        return in_use + amount <= self.most + 1e-6 or (not in_use and self.most > 0)
+
+    @property
+    def wait(self) -> Wait | None:
+        """The reason to give for a job that it holds back."""
+        return None if self.is_capacity else Wait(Reason.LIMIT, str(self))
+
     def __str__(self) -> str:
         return f"{self.scope} is limited to {plain_number(self.most)} {_NOUNS[self.resource]}"
 
 
+class HeldBack(NamedTuple):
+    """The limit that stopped a lane's next job, and how much the job needs of each limit that it passed before."""
+
+    limit: Limit
+    passed: dict[Limit, float]
+
+
 class Admission(NamedTuple):
-    """The jobs to start, in order, and for each lane that met a limit, why it waits (None for plain queueing)."""
+    """The jobs to start, in order, and the lanes that met a limit."""
 
     admitted: list[JobId]
-    held_back: dict[Lane, Wait | None]
+    held_back: dict[Lane, HeldBack]
+    # With the admitted jobs counted in: the use of the lanes' limits, and the usage of those jobs' users.
+    in_use: dict[Limit, float]
+    charged_to: dict[str, float]
 
 
 def limits_of(lane: Lane, policy: Policy) -> list[Limit]:
@@ -87,58 +108,88 @@ def lane_of(job: Job) -> Lane:
     return Lane(job.spec.backend, job.user, job.spec.account)
 
 
-def admit(
-    queues: Mapping[Lane, Iterable[Queued]], live: Sequence[Job], usage: Mapping[str, float], policy: Policy, most: int
-) -> Admission:
-    """Take up to `most` jobs. `usage` is each user's recent running time, in CPU-milliseconds."""
-    running = {job.id.number: job for job in live if job.spec.managed}
-    per_array = Counter(job.id.number for job in live)
-    in_use: dict[Limit, float] = defaultdict(float)
-    limits = {lane: limits_of(lane, policy) for lane in {*queues, *map(lane_of, running.values())}}
-    for number, job in running.items():
-        demand = job.spec.demand
-        for limit in limits[lane_of(job)]:
-            in_use[limit] += per_array[number] * limit.taken_by(demand)
+class Occupancy:
+    """What the live jobs take of each of a policy's limits."""
 
-    used = defaultdict(float, usage)
-    lanes = {lane: _tasks(queue, per_array, most) for lane, queue in queues.items()}
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._limits: dict[Lane, list[Limit]] = {}
+        self._live: dict[int, int] = {}
+        # By submission, and added up when asked for: a running total of fractions would not come back to exactly 0.
+        self._taken: dict[Limit, dict[int, float]] = defaultdict(dict)
+
+    def limits(self, lane: Lane) -> list[Limit]:
+        if lane not in self._limits:
+            self._limits[lane] = limits_of(lane, self.policy)
+        return self._limits[lane]
+
+    def count(self, number: int, user: str, spec: Spec, live: int) -> None:
+        """Set how many jobs of a submission are live."""
+        lane = Lane(spec.backend, user, spec.account)
+        self.remove(number, lane)
+        self._live[number], demand = live, spec.demand
+        for limit in self.limits(lane) if spec.managed else ():
+            self._taken[limit][number] = live * limit.taken_by(demand)
+
+    def remove(self, number: int, lane: Lane) -> None:
+        """No job of the submission is live any more."""
+        if self._live.pop(number, None):
+            for limit in self.limits(lane):
+                self._taken[limit].pop(number, None)
+
+    def in_use(self, limit: Limit) -> float:
+        return sum(self._taken[limit].values())
+
+    def room_in(self, entry: Queued) -> int | None:
+        """How many more tasks an array's throttle allows. None if there is no throttle."""
+        throttle = throttle_of(entry.spec.array)
+        return None if throttle is None else max(throttle - self._live.get(entry.number, 0), 0)
+
+
+def admit(queues: Mapping[Lane, Iterable[Queued]], live: Occupancy, usage: Mapping[str, float], most: int) -> Admission:
+    """Take up to `most` jobs. `usage` is each user's recent running time, in CPU-milliseconds."""
+    lanes = {lane: _tasks(queue, live) for lane, queue in queues.items()}
     heads = {lane: head for lane, tasks in lanes.items() if (head := next(tasks, None))}
+    in_use = {limit: live.in_use(limit) for limit in {limit for lane in heads for limit in live.limits(lane)}}
+    used = {lane.user: usage.get(lane.user, 0) for lane in heads}
     closed: set[Limit] = set()
-    admission = Admission([], {})
+    admission = Admission([], {}, in_use, {})
     while heads and len(admission.admitted) < most:
-        lane = min(heads, key=lambda lane: (-heads[lane].spec.priority, used[lane.user], heads[lane].id))
-        job_id, spec = heads.pop(lane)
-        demand = spec.demand
-        needs = {limit: amount for limit in limits[lane] if (amount := limit.taken_by(demand))}
-        full = next(
-            (limit for limit in needs if limit in closed or not _fits(limit, in_use[limit], needs[limit])), None
-        )
-        if full:
-            closed.add(full)
-            admission.held_back[lane] = None if full.is_capacity else Wait(Reason.LIMIT, str(full))
-            continue
-        for limit, amount in needs.items():
-            in_use[limit] += amount
-        # Charged in advance, so that users take turns within one round.
-        used[lane.user] += ((demand.cpus or 1) + demand.gpus * policy.shares.cpus_per_gpu) * MINUTE
-        admission.admitted.append(job_id)
-        if head := next(lanes[lane], None):
-            heads[lane] = head
+        for lane in sorted(heads, key=lambda lane: (-heads[lane].priority, used[lane.user], heads[lane].id)):
+            job_id, _, demand = heads.pop(lane)
+            needs = {limit: amount for limit in live.limits(lane) if (amount := limit.taken_by(demand))}
+            if held := _held_back(needs, in_use, closed):
+                closed.add(held.limit)
+                admission.held_back[lane] = held
+                continue
+            for limit, amount in needs.items():
+                in_use[limit] += amount
+            # Charged in advance, so that users take turns within one round.
+            used[lane.user] += ((demand.cpus or 1) + demand.gpus * live.policy.shares.cpus_per_gpu) * MINUTE
+            admission.charged_to[lane.user] = used[lane.user]
+            admission.admitted.append(job_id)
+            if head := next(lanes[lane], None):
+                heads[lane] = head
+            # The order has changed.
+            break
     return admission
 
 
-def _fits(limit: Limit, in_use: float, amount: float) -> bool:
-    # A job that is larger than the limit runs alone rather than never.
-    return in_use + amount <= limit.most + 1e-6 or (not in_use and limit.most > 0)
+def _held_back(needs: Mapping[Limit, float], in_use: Mapping[Limit, float], closed: set[Limit]) -> HeldBack | None:
+    passed: dict[Limit, float] = {}
+    for limit, amount in needs.items():
+        if limit in closed or not limit.has_room(in_use[limit], amount):
+            return HeldBack(limit, passed)
+        passed[limit] = amount
+    return None
 
 
-def _tasks(queue: Iterable[Queued], running: Mapping[int, int], most: int) -> Iterator[_Task]:
+def _tasks(queue: Iterable[Queued], live: Occupancy) -> Iterator[_Task]:
     """A lane's tasks in order, leaving out those that an array's throttle holds back."""
     for entry in queue:
-        throttle = throttle_of(entry.spec.array)
-        allowed = most if throttle is None else min(most, throttle - running[entry.number])
-        for job_id in entry.tasks(allowed) if allowed > 0 else ():
-            yield _Task(job_id, entry.spec)
+        priority, demand = entry.spec.priority, entry.spec.demand
+        for job_id in islice(entry.tasks(), live.room_in(entry)):
+            yield _Task(job_id, priority, demand)
 
 
 def plan_attempt(job: Job, target: str | None, unhealthy: Iterable[str], policy: Policy) -> ev.AttemptPlanned:

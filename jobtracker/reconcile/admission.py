@@ -1,123 +1,178 @@
-"""The waiting jobs: settle their dependencies, then record the intent to launch those that have room."""
+"""The waiting jobs: end their delays, settle their dependencies, and record the intent to launch those that have room.
+
+What it costs follows what has changed, not what waits. The caches that allow this follow the event log, whoever writes
+it, and can be dropped at any time.
+"""
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane, admit, plan_attempt
-from jobtracker.domain.dependencies import SINGLETON, decide_dependencies
-from jobtracker.domain.facts import Wait
+from jobtracker.domain.admit import plan_attempt
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.spec import Dependency
-from jobtracker.domain.states import Phase, State
-from jobtracker.domain.units import SECOND, Millis
-from jobtracker.store import worklist
+from jobtracker.domain.states import Phase
+from jobtracker.domain.units import MINUTE, Millis
+from jobtracker.reconcile.blocked import BlockedJobs
+from jobtracker.reconcile.queues import Conditions as Conditions
+from jobtracker.reconcile.queues import Queues
+from jobtracker.store import bulk, standings, worklist
 from jobtracker.store.writer import Store, Transaction
 
 log = logging.getLogger(__name__)
 
 # The most jobs admitted in one round. With more, creating them all would delay the checks of time limits.
 PER_ROUND = 100
-# Only this many jobs at the head of a lane get their reason for waiting recorded, since each record is an event.
-_WAITS_RECORDED_PER_LANE = 20
-# How long the users' recent usage is cached.
-_USAGE_LIFETIME = 2 * SECOND
+# `store rebuild` can mend the tables without adding an event, so the caches are not kept for ever.
+_CACHE_LIFETIME = 10 * MINUTE
 
 # Says why the site's rules, as they stand now, do not let a job start. None if they do.
 Objection = Callable[[Job], str | None]
 
 
-class Conditions(NamedTuple):
-    """What admission depends on besides the event log. A backend that is still being opened is in neither map."""
+class _Waiting:
+    """The caches, which have taken in every event up to the one numbered `seq`."""
 
-    policy: Policy
-    # The backends that can be used now, each with its cluster if it has one.
-    targets: Mapping[str, str | None]
-    # Why each of the others cannot.
-    outages: Mapping[str, Wait]
-
-
-def settle_dependencies(transaction: Transaction) -> bool:
-    """Unblock the jobs whose dependencies are met, and cancel those whose never can be. Returns whether any were."""
-    store, settled = transaction.store, False
-    # For `singleton`: by user and job name, the oldest unfinished job.
-    namesakes: dict[tuple[str, str], int] = {}
-    known: dict[Dependency, frozenset[str]] = {}
-    for number in worklist.possibly_unblocked(store):
-        submitted = store.submission(number).submitted
-        states: dict[Dependency, frozenset[str]] = {}
-        for dependency in submitted.spec.dependency:
-            if dependency.kind == SINGLETON:
-                namesakes = namesakes or worklist.oldest_namesakes(store)
-                is_first = namesakes[submitted.user, submitted.spec.name] == number
-                states[dependency] = frozenset(() if is_first else {State.PENDING})
-            else:
-                if not known.get(dependency):
-                    known[dependency] = worklist.states_of_dependency(store, dependency)
-                states[dependency] = known[dependency]
-        if event := decide_dependencies(states, transaction.now):
-            settled = True
-            for job_id, version in worklist.blocked_tasks(store, number).items():
-                transaction.append(store.load(job_id, version), [event])
-    transaction.flush()
-    return settled
+    def __init__(self, store: Store) -> None:
+        self.seq = store.last_seq()
+        self.queues, self.blocked = Queues(store), BlockedJobs(store.db)
+        self.first_used_at: Millis | None = None
+        # No delay is over before this time. None if no job has one.
+        self.next_delay_end: Millis | None = 0
 
 
 class Admitter:
-    """Feeds the store's queues to the pure `admit`, and records what it decides."""
+    """Feeds the store's waiting jobs to the pure rules, and records what they decide."""
 
     def __init__(self, store: Store, objection: Objection) -> None:
         self._store, self._objection = store, objection
-        self._usage: dict[str, float] = {}
-        self._usage_at = 0
-        self._settled: tuple[int, Conditions] | None = None
+        self._waiting: _Waiting | None = None
 
     def backends_wanted(self) -> set[str]:
         """Those for which jobs are queued."""
-        return {lane.backend for lane in worklist.lanes(self._store)}
+        return self._follow_log().queues.backends
 
     def is_due(self, conditions: Conditions, now: Millis) -> bool:
         """Whether `run` may have something to record. This takes no lock."""
-        return self._settled != (self._store.last_seq(), conditions)
+        waiting = self._follow(conditions, now)
+        return waiting.queues.any_changed or waiting.blocked.any_ready or self._any_delay_is_over(waiting, now)
 
     def run(self, transaction: Transaction, conditions: Conditions) -> bool:
         """Called in each of the reconciler's transactions, after its events. Returns whether work is left over."""
-        if not self.is_due(conditions, transaction.now):
-            return False
-        again = settle_dependencies(transaction) | self._admit(transaction, *conditions)
         transaction.flush()
-        self._settled = None if again else (self._store.last_seq(), conditions)
-        return again
+        waiting = self._follow(conditions, transaction.now)
+        # The jobs that these free may be for a backend that is not open yet.
+        again = self._settle_dependencies(transaction, waiting.blocked) | self._end_delays(transaction, waiting)
+        waiting.queues.follow_clock(transaction.now)
+        return (waiting.queues.any_changed and self._admit(transaction, waiting, conditions)) or again
 
     def forget(self) -> None:
         """The transaction was rolled back."""
-        self._settled = None
+        self._waiting = None
 
-    def _admit(
-        self, transaction: Transaction, policy: Policy, targets: Mapping[str, str | None], outages: Mapping[str, Wait]
-    ) -> bool:
-        """`targets` has the backends that can be used now, `outages` the others. Returns whether more may fit."""
-        store, more_may_fit = self._store, False
-        lanes = worklist.lanes(store)
-        open_lanes = [lane for lane in lanes if lane.backend in targets]
-        waits: dict[Lane, Wait | None] = {lane: outages[lane.backend] for lane in lanes if lane.backend in outages}
-        if open_lanes:
-            live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
-            usage = self._recent_usage(transaction.now, policy) if len({lane.user for lane in lanes}) > 1 else {}
-            admission = admit(
-                {lane: worklist.queue(store, lane) for lane in open_lanes}, live, usage, policy, PER_ROUND
-            )
-            waits |= admission.held_back
-            jobs = [store.load(job_id) for job_id in admission.admitted]
-            any_held = self._plan_attempts(transaction, jobs, policy, targets)
+    def _follow(self, conditions: Conditions, now: Millis) -> _Waiting:
+        since = self._waiting.first_used_at if self._waiting else None
+        if since is not None and abs(now - since) > _CACHE_LIFETIME:
+            self.forget()
+        waiting = self._follow_log()
+        waiting.first_used_at = waiting.first_used_at or now
+        waiting.queues.follow_conditions(conditions)
+        return waiting
+
+    def _follow_log(self) -> _Waiting:
+        """Outside a transaction, the rows may be ahead of the events that are read. A later call reads those too."""
+        # An error must not leave the caches half changed.
+        waiting, self._waiting = self._waiting or _Waiting(self._store), None
+        if (seq := self._store.last_seq()) > waiting.seq:
+            if moved := list(standings.moved(self._store.db, waiting.seq, seq)):
+                waiting.queues.follow(moved)
+                waiting.blocked.follow(moved, waiting.seq, seq)
+                if any(standing.delayed for standing in moved):
+                    waiting.next_delay_end = 0
+            waiting.seq = seq
+        self._waiting = waiting
+        return waiting
+
+    def _settle_dependencies(self, transaction: Transaction, blocked: BlockedJobs) -> bool:
+        """Unblock a batch of the jobs whose dependencies are met, or cancel those whose never can be.
+
+        The lanes share the batch, and each starts from its head, so that the jobs left over would not have started yet.
+        Returns whether there were any.
+        """
+        room = bulk.BATCH
+        # A cancellation may settle the next job of a chain.
+        while room > 0 and blocked.any_ready:
+            lanes, before = blocked.ready(), room
+            for index, numbers in enumerate(lanes):
+                if room > 0:
+                    room -= self._settle_lane(transaction, blocked, numbers, max(room // (len(lanes) - index), 1))
+            if room == before:
+                # Their rows have been mended since they were read.
+                self.forget()
+                return True
+            transaction.flush()
+            self._follow_log()
+        return room < bulk.BATCH
+
+    def _settle_lane(self, transaction: Transaction, blocked: BlockedJobs, numbers: Iterable[int], share: int) -> int:
+        """Returns the cost, in the units of `bulk.BATCH`."""
+        cost = 0
+        for number in numbers:
+            event = blocked.event_for(number, transaction.now)
+            for group in bulk.in_phase(self._store, number, Phase.BLOCKED, share - cost):
+                transaction.append_alike(group.load(self._store), group.tasks, [event])
+                if (cost := cost + group.cost) >= share:
+                    return cost
+        return cost
+
+    def _any_delay_is_over(self, waiting: _Waiting, now: Millis) -> bool:
+        if waiting.next_delay_end is None or now < waiting.next_delay_end:
+            return False
+        if worklist.delays_over(self._store, now, 1):
+            return True
+        waiting.next_delay_end = worklist.next_due(self._store, now)
+        return False
+
+    def _end_delays(self, transaction: Transaction, waiting: _Waiting) -> bool:
+        """End a batch of the delays that are over, the earliest first. Returns whether there were any."""
+        if not self._any_delay_is_over(waiting, transaction.now):
+            return False
+        for group in next(bulk.batches(self._delayed(transaction.now))):
+            transaction.append_alike(group.load(self._store), group.tasks, [ev.DelayOver()])
+        transaction.flush()
+        self._follow_log()
+        return True
+
+    def _delayed(self, now: Millis) -> Iterator[bulk.Alike]:
+        tasks = defaultdict(list)
+        for job_id in worklist.delays_over(self._store, now, bulk.BATCH):
+            tasks[job_id.number].append(job_id.task)
+        for number in tasks:
+            yield from bulk.among(self._store, number, tasks[number])
+
+    def _admit(self, transaction: Transaction, waiting: _Waiting, conditions: Conditions) -> bool:
+        """Returns whether more may fit."""
+        store, queues, more_may_fit = self._store, waiting.queues, False
+        choice = queues.choose(transaction.now, PER_ROUND)
+        # Should a row be wrong, its job must not run twice.
+        if jobs := [job for job in map(store.load, choice.admitted) if job.phase is Phase.QUEUED]:
+            any_held = self._plan_attempts(transaction, jobs, conditions.policy, conditions.targets)
+            self._follow_log()
             # A job that was held instead leaves its room to the next.
             more_may_fit = len(jobs) == PER_ROUND or any_held
-        for lane, wait in waits.items():
-            for job_id, version in worklist.head_of(store, lane, _WAITS_RECORDED_PER_LANE).items():
+            if not more_may_fit:
+                queues.settle(choice)
+        any_recorded = False
+        for lane, wait in choice.waits.items():
+            for job_id, version in queues.to_update(lane, wait).items():
                 if (job := store.load(job_id, version)).wait != wait:
                     transaction.append(job, [ev.Waiting(wait)])
+                    any_recorded = True
+        if any_recorded:
+            transaction.flush()
+            # These events are no news.
+            waiting.seq = store.last_seq()
         return more_may_fit
 
     def _plan_attempts(
@@ -147,10 +202,3 @@ class Admitter:
             # One stored request that cannot be read must not stop every other job from starting.
             log.exception("job %s could not be checked against the site's rules", job.id)
             return f"It could not be checked against the site's rules ({type(error).__name__}). Submit it again."
-
-    def _recent_usage(self, now: Millis, policy: Policy) -> dict[str, float]:
-        if not self._usage_at <= now < self._usage_at + _USAGE_LIFETIME:
-            shares = policy.shares
-            self._usage = worklist.recent_usage(self._store, now - shares.usage_window, now, shares.cpus_per_gpu)
-            self._usage_at = now
-        return self._usage

@@ -5,17 +5,17 @@ from contextlib import closing
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
-from jobtracker.domain.admit import admit
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop
-from jobtracker.domain.states import Phase
 from jobtracker.files.home import Home, clock
 from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.reconcile.admission import PER_ROUND
 from jobtracker.reconcile.passes import Passes
+from jobtracker.reconcile.queues import Conditions, Queues
 from jobtracker.schedules import registry
 from jobtracker.store import worklist
 
 _ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
+_DELAYS_SHOWN = 1000
 
 
 class DryRun(NamedTuple):
@@ -41,11 +41,12 @@ def _steps(passes: Passes) -> Iterator[str]:
         if action:
             steps.append(_ACTIONS[type(action)])
         yield f"job {job.id}: {', '.join(steps)}"
+    for job_id in worklist.delays_over(store, now, _DELAYS_SHOWN):
+        yield f"job {job_id}: record DelayOver"
     for number in worklist.possibly_unblocked(store):
         yield f"job {number}: check its dependencies"
-    live = [store.load(job_id, version) for job_id, version in worklist.in_phase(store, Phase.LIVE).items()]
-    usage = worklist.recent_usage(store, now - policy.shares.usage_window, now, policy.shares.cpus_per_gpu)
-    queues = {lane: worklist.queue(store, lane) for lane in worklist.lanes(store)}
-    for job_id in admit(queues, live, usage, policy, PER_ROUND).admitted:
+    queues = Queues(store)
+    queues.follow_conditions(Conditions(policy, dict.fromkeys(queues.backends), {}))
+    for job_id in queues.choose(now, PER_ROUND).admitted:
         objection = objection_to_start(store, store.load(job_id), passes.config)
         yield f"job {job_id}: hold ({objection})" if objection else f"job {job_id}: launch"

@@ -1,18 +1,17 @@
 """What the reconciler asks of the store. No query here reads every job, or the whole of a queue."""
 
 import json
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable
 
 from sqlalchemy import exists, func, or_
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane, Queued
-from jobtracker.domain.spec import Dependency
-from jobtracker.domain.states import JobId, Phase
-from jobtracker.domain.units import HOUR, SECOND, Millis
-from jobtracker.store import lookups, replay, streams
+from jobtracker.domain.admit import Lane
+from jobtracker.domain.facts import Wait
+from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason
+from jobtracker.domain.units import HOUR, Millis
+from jobtracker.store import replay, streams
 from jobtracker.store.projections import to_json
 from jobtracker.store.replay import Recorded
 from jobtracker.store.statements import Param, Query, Statement, unindexed
@@ -20,7 +19,10 @@ from jobtracker.store.tables import AttemptRow, JobRow, SubmissionRow
 from jobtracker.store.writer import Store
 
 STORE_STREAM = replay.STORE_STREAM
-_BEFORE_EVERY_RANK = -(2**62)
+
+# A submission's place in its lane: its rank and its number.
+Place = tuple[int, int]
+BEFORE_EVERY_PLACE: Place = (-(2**62), 0)
 
 # Jobs, each with the version of its newest event, which saves `Store.load` a query.
 Versions = dict[JobId, int]
@@ -59,13 +61,39 @@ def in_phase(store: Store, phase: Phase) -> Versions:
 
 
 @Statement
-def _due(now: Param) -> Query:
+def _live_counts() -> Query:
+    return select(JobRow.number, func.count()).where(JobRow.phase == Phase.LIVE).group_by(col(JobRow.number))
+
+
+def live_counts(store: Store) -> dict[int, int]:
+    """For each submission with live jobs, how many."""
+    return dict(_live_counts.run(store.db))
+
+
+def _select_due(now: Param) -> Query:
     return _select_versions().with_hint(JobRow, "INDEXED BY jobs_due").where(JobRow.due_at <= now)
 
 
+@Statement
+def _due(now: Param) -> Query:
+    # An unfinished job that has objects to be reaped is due at 0.
+    return _select_due(now).where(or_(col(JobRow.due_at) == 0, unindexed(JobRow.phase).is_(None)))
+
+
 def due(store: Store, now: Millis) -> Versions:
-    """The jobs whose delay is over or whose objects are to be reaped."""
+    """The jobs whose objects are to be reaped."""
     return _versions(_due.run(store.db, now))
+
+
+@Statement
+def _delays_over(now: Param, most: Param) -> Query:
+    only_awaits_its_time = col(JobRow.due_at) > 0, unindexed(JobRow.phase).is_not(None)
+    return _select_due(now).where(*only_awaits_its_time).order_by(col(JobRow.due_at)).limit(most)
+
+
+def delays_over(store: Store, now: Millis, most: int) -> list[JobId]:
+    """The first jobs whose begin time has come, or whose delay before a retry is over, less those that are `due`."""
+    return [JobId(number, task) for number, task, _ in _delays_over.run(store.db, now, most)]
 
 
 @Statement
@@ -74,7 +102,7 @@ def _next_due(now: Param) -> Query:
 
 
 def next_due(store: Store, now: Millis) -> Millis | None:
-    """When the next job becomes `due`."""
+    """When the next delay is over, or the next objects are to be reaped."""
     at: Millis | None = _next_due.value(store.db, now)
     return at
 
@@ -128,57 +156,60 @@ def _first_of_next_rank(lane: Param, rank: Param) -> Query:
     return _first_in_lane(lane).where(JobRow.rank > rank).order_by(col(JobRow.rank), col(JobRow.number))
 
 
-def queue(store: Store, lane: Lane) -> Iterator[Queued]:
-    """A lane's submissions in order, read only as far as they are wanted."""
-    name, rank, number = to_json(lane), _BEFORE_EVERY_RANK, 0
+def lane_name(lane: Lane) -> str:
+    """How the queries below name a lane."""
+    return to_json(lane)
+
+
+def next_in_lane(store: Store, lane: str, after: Place = BEFORE_EVERY_PLACE) -> Place | None:
+    """The place of the lane's next submission with queued tasks."""
     # With one comparison of (rank, number), SQLite would walk every task of an array to get past it.
-    while rows := (
-        _next_of_same_rank.run(store.db, name, rank, number).fetchall()
-        or _first_of_next_rank.run(store.db, name, rank).fetchall()
-    ):
-        rank, number = rows[0]
-        yield Queued(number, store.submission(number).submitted.spec, partial(_tasks, store, name, rank, number))
+    rows = (
+        _next_of_same_rank.run(store.db, lane, *after).fetchall()
+        or _first_of_next_rank.run(store.db, lane, after[0]).fetchall()
+    )
+    return rows[0] if rows else None
 
 
 @Statement
-def _queued_tasks(lane: Param, rank: Param, number: Param, most: Param) -> Query:
+def _queued_tasks(number: Param, after: Param, most: Param) -> Query:
     return (
         select(JobRow.task)
-        .with_hint(JobRow, "INDEXED BY jobs_queue")
-        .where(JobRow.lane == lane, JobRow.rank == rank, JobRow.number == number)
+        .with_hint(JobRow, "INDEXED BY jobs_by_phase")
+        .where(JobRow.phase == Phase.QUEUED, JobRow.number == number, JobRow.task > after)
         .order_by(col(JobRow.task))
         .limit(most)
     )
 
 
-def _tasks(store: Store, lane: str, rank: int, number: int, most: int) -> list[JobId]:
-    return [JobId(number, task) for (task,) in _queued_tasks.run(store.db, lane, rank, number, most)]
+def queued_tasks(store: Store, number: int, most: int, after: int = NO_TASK - 1) -> list[JobId]:
+    return [JobId(number, task) for (task,) in _queued_tasks.run(store.db, number, after, most)]
 
 
-@Statement
-def _head(lane: Param, most: Param) -> Query:
-    in_lane = _select_versions().where(JobRow.lane == lane)
+def _select_head(lane: Param, most: Param) -> Query:
+    in_lane = _select_versions().add_columns(col(JobRow.reason), col(JobRow.message)).where(JobRow.lane == lane)
     return in_lane.order_by(col(JobRow.rank), col(JobRow.number), col(JobRow.task)).limit(most)
 
 
-def head_of(store: Store, lane: Lane, most: int) -> Versions:
-    """The first jobs of a lane's queue."""
-    return _versions(_head.run(store.db, to_json(lane), most))
+@Statement
+def _head_with_another_wait(lane: Param, most: Param, reason: Param, message: Param) -> Query:
+    head = _select_head(lane, most).subquery().c
+    differs = or_(head.reason.is_distinct_from(reason), head.message.is_distinct_from(message))
+    return select(head.number, head.task, head.version).where(differs)
 
 
 @Statement
-def _usage(since: Param, now: Param, cpus_per_gpu: Param) -> Query:
-    ran = func.coalesce(AttemptRow.ended_at, now) - func.max(AttemptRow.started_at, since)
-    # Kubernetes gives whole seconds, so a flood of short jobs, or of ones that never start, would otherwise be free.
-    charged = func.max(func.coalesce(ran, 0), SECOND)
-    cpus = func.coalesce(func.nullif(AttemptRow.cpus, 0), 1) + AttemptRow.gpus * cpus_per_gpu
-    is_recent = or_(AttemptRow.ended_at > since, col(AttemptRow.ended_at).is_(None))
-    return select(AttemptRow.user, func.total(charged * cpus)).where(is_recent).group_by(AttemptRow.user)
+def _head_with_a_wait(lane: Param, most: Param) -> Query:
+    head = _select_head(lane, most).subquery().c
+    # The task of a throttled array has a reason without having a wait, or any event of its own.
+    return select(head.number, head.task, head.version).where(head.reason != Reason.QUEUED, head.version > 0)
 
 
-def recent_usage(store: Store, since: Millis, now: Millis, cpus_per_gpu: float) -> dict[str, float]:
-    """Each user's CPU-milliseconds in the period, for fair share. A GPU counts as `cpus_per_gpu` CPUs."""
-    return dict(_usage.run(store.db, since, now, cpus_per_gpu))
+def head_to_update(store: Store, lane: str, most: int, wait: Wait | None) -> Versions:
+    """Among the first jobs of a lane, those that may have something other than `wait` on record."""
+    if wait is None:
+        return _versions(_head_with_a_wait.run(store.db, lane, most))
+    return _versions(_head_with_another_wait.run(store.db, lane, most, wait.reason, wait.message))
 
 
 @Statement
@@ -195,33 +226,3 @@ def _possibly_unblocked() -> Query:
 def possibly_unblocked(store: Store) -> list[int]:
     """The blocked submissions that depend on something that has ended, or on being the only one of their name."""
     return [number for (number,) in _possibly_unblocked.run(store.db)]
-
-
-def states_of_dependency(store: Store, dependency: Dependency) -> frozenset[str]:
-    """The states of the jobs that a dependency names."""
-    return lookups.states(store.db, JobId.parse(dependency.on or ""))
-
-
-@Statement
-def _oldest_of_each_name() -> Query:
-    return (
-        select(JobRow.user, JobRow.name, func.min(JobRow.number))
-        .with_hint(JobRow, "INDEXED BY jobs_by_phase")
-        .where(col(JobRow.phase).is_not(None))
-        .group_by(JobRow.user, JobRow.name)
-    )
-
-
-def oldest_namesakes(store: Store) -> dict[tuple[str, str], int]:
-    """For each user and name, the oldest submission that has not ended."""
-    return {(user, name): number for user, name, number in _oldest_of_each_name.run(store.db)}
-
-
-@Statement
-def _blocked_tasks(number: Param) -> Query:
-    return select(JobRow.task, JobRow.version).where(JobRow.phase == Phase.BLOCKED, JobRow.number == number)
-
-
-def blocked_tasks(store: Store, number: int) -> Versions:
-    """The tasks of a submission that wait for its dependencies."""
-    return {JobId(number, task): version for task, version in _blocked_tasks.run(store.db, number)}

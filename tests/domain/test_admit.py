@@ -1,10 +1,10 @@
 from collections import defaultdict
 
-from jobtracker.domain.admit import Queued, admit, lane_of
+from jobtracker.domain.admit import Occupancy, Queued, admit, lane_of
 from jobtracker.domain.policy import Allowance, Policy, Shares
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import HOUR
-from tests.support.jobs import RUNNING, job_after
+from tests.support.jobs import job_after
 
 
 def admitted(waiting, *, live=(), usage=None, room=100, **shares):
@@ -13,10 +13,14 @@ def admitted(waiting, *, live=(), usage=None, room=100, **shares):
     for number, keys in enumerate(waiting, 1):
         job = job_after(**keys)
         tasks = [JobId(number, task) for task in range(10_000)] if job.spec.array else [JobId(number)]
-        queues[lane_of(job)].append(Queued(number, job.spec, lambda most, tasks=tasks: tasks[:most]))
-    running = [job_after(*RUNNING, number=100 + place, **keys) for place, keys in enumerate(live)]
-    found = admit(queues, running, usage or {}, Policy(max_active=room, shares=Shares(**shares)), 100)
-    return " ".join(map(str, found.admitted)), [wait.message for wait in found.held_back.values() if wait]
+        queues[lane_of(job)].append(Queued(number, job.spec, tasks.copy))
+    running = Occupancy(Policy(max_active=room, shares=Shares(**shares)))
+    for number, keys in enumerate(live, 100):
+        job = job_after(**keys)
+        running.count(number, job.user, job.spec, 1)
+    found = admit(queues, running, usage or {}, 100)
+    waits = filter(None, (held.limit.wait for held in found.held_back.values()))
+    return " ".join(map(str, found.admitted)), [wait.message for wait in waits]
 
 
 def test_a_huge_array_does_not_starve_anothers_single_job():

@@ -18,7 +18,7 @@ from jobtracker.domain.units import HOUR
 from jobtracker.files.home import Home, clock, user_name
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.preparation import objection_to_start
-from jobtracker.reconcile.admission import Admitter
+from jobtracker.reconcile.admission import Admitter, Conditions
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.service import tokens
 from jobtracker.service.context import Context
@@ -80,10 +80,10 @@ class Site:
             self.judged.append(job.id.number)
             return objection_to_start(self.store, job, self.config)
 
-        more = True
+        more, conditions = True, Conditions(self.config.policy, {"kubernetes": "c"}, {})
         while more:
             with self.store.transaction("reconciler", clock()) as transaction:
-                more = Admitter(self.store, objection).admit(transaction, self.config.policy, {"kubernetes": "c"}, {})
+                more = Admitter(self.store, objection).run(transaction, conditions)
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ from jobtracker.domain.states import JobId, Phase
 from jobtracker.store import changes, lookups, worklist
 from jobtracker.store.writer import Store
 
-LANE = Lane("local", "ann", None)
+LANE = worklist.lane_name(Lane("local", "ann", None))
 PLANS = {
     "jobs in a phase": (lambda store: worklist.in_phase(store, Phase.LIVE), "COVERING INDEX jobs_by_phase"),
     "jobs that are due": (lambda store: worklist.due(store, 0), "INDEX jobs_due"),
-    "the head of a queue": (lambda store: worklist.head_of(store, LANE, 1), "INDEX jobs_queue"),
-    "the oldest of each name": (worklist.oldest_namesakes, "INDEX jobs_by_phase"),
+    "delays that are over": (lambda store: worklist.delays_over(store, 0, 1), "INDEX jobs_due"),
+    "the head of a queue": (lambda store: worklist.next_in_lane(store, LANE), "INDEX jobs_queue"),
     "unfinished jobs": (lambda store: lookups.unfinished_counts(store.db), "INDEX jobs_by_phase"),
     "an array's unfinished tasks": (lambda store: lookups.is_unfinished(store.db, JobId(1)), "PRIMARY KEY (number"),
     "an idempotency key": (lambda store: lookups.number_with_key(store.db, "ann", "k"), "INDEX submissions_by_key"),

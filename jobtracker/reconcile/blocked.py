@@ -1,0 +1,164 @@
+"""The submissions that wait for others, filed under what they wait for, so that an ending wakes only its waiters."""
+
+import sqlite3
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from jobtracker.domain import events as ev
+from jobtracker.domain.admit import Lane
+from jobtracker.domain.dependencies import decide_dependencies
+from jobtracker.domain.spec import Dependency
+from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
+from jobtracker.domain.units import Millis
+from jobtracker.store import lookups, standings
+from jobtracker.store.standings import Blocked, Name, Standing
+from jobtracker.store.worklist import Place
+
+_UNFINISHED = frozenset[str]({State.PENDING})
+
+
+class _Waiter:
+    """A blocked submission. Its dependencies are listed by the id that they name, and `singleton` under None."""
+
+    __slots__ = ("blocked", "is_ready", "unmet")
+
+    def __init__(self, blocked: Blocked) -> None:
+        self.blocked, self.is_ready = blocked, False
+        self.unmet: dict[JobId | None, list[Dependency]] = {}
+        for dependency in blocked.dependencies:
+            self.unmet.setdefault(_target_of(dependency), []).append(dependency)
+
+
+class _Target:
+    """A job or an array that is waited for. All the states of its unfinished jobs count as PENDING."""
+
+    __slots__ = ("states", "waiters")
+
+    def __init__(self, states: frozenset[str]) -> None:
+        self.states = states
+        self.waiters: set[int] = set()
+
+
+class BlockedJobs:
+    """A cache, which `follow` must be given every later change.
+
+    A dependency that is met, or that never can be, stays so. So it does no harm to see a change early, or twice.
+    """
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._waiters: dict[int, _Waiter] = {}
+        # By number and then by task.
+        self._targets: dict[int, dict[int, _Target]] = {}
+        # The unfinished submissions of each name, oldest first. They are read when the first `singleton` is seen.
+        self._namesakes: dict[Name, dict[int, None]] | None = None
+        self._ready: dict[Lane, list[Place]] = {}
+        for blocked in standings.all_blocked(db):
+            self._add(blocked)
+
+    @property
+    def any_ready(self) -> bool:
+        return bool(self._ready)
+
+    def ready(self) -> list[Iterator[int]]:
+        """For each lane, the submissions to unblock or cancel, in its order. Valid until the next `follow`."""
+        return [(number for _, number in places) for places in self._ready.values()]
+
+    def event_for(self, number: int, now: Millis) -> ev.JobEvent:
+        """What to record for the blocked jobs of a submission that is `ready`."""
+        blocked = self._waiters[number].blocked
+        event = decide_dependencies({one: self._states(blocked, _target_of(one)) for one in blocked.dependencies}, now)
+        assert event
+        return event
+
+    def follow(self, moved: Sequence[Standing], after: int, through: int) -> None:
+        """Take in the submissions that the events numbered from `after` to `through` have moved."""
+        for standing in moved:
+            if not standing.blocked and standing.number in self._waiters:
+                self._remove(standing.number)
+            if self._namesakes is not None:
+                self._follow_name(standing, self._namesakes)
+            if standing.blocked and standing.number not in self._waiters:
+                self._add(standings.as_blocked(self._db, standing))
+        if any(standing.number in self._targets for standing in moved):
+            self._follow_endings(standings.endings(self._db, after, through))
+
+    def _add(self, blocked: Blocked) -> None:
+        waiter = self._waiters[blocked.number] = _Waiter(blocked)
+        for job_id in list(waiter.unmet):
+            if job_id:
+                tasks = self._targets.setdefault(job_id.number, {})
+                if job_id.task not in tasks:
+                    tasks[job_id.task] = _Target(self._read_states(job_id))
+                tasks[job_id.task].waiters.add(blocked.number)
+            self._check(waiter, job_id)
+
+    def _remove(self, number: int) -> None:
+        waiter = self._waiters.pop(number)
+        blocked = waiter.blocked
+        if waiter.is_ready:
+            places = self._ready[blocked.lane]
+            del places[bisect_left(places, (blocked.rank, number))]
+            if not places:
+                del self._ready[blocked.lane]
+        for job_id in filter(None, set(map(_target_of, blocked.dependencies))):
+            tasks = self._targets[job_id.number]
+            tasks[job_id.task].waiters.remove(number)
+            if not tasks[job_id.task].waiters:
+                del tasks[job_id.task]
+            if not tasks:
+                del self._targets[job_id.number]
+
+    def _check(self, waiter: _Waiter, job_id: JobId | None) -> None:
+        """Look at the dependencies on this id alone, since a job may have thousands of others."""
+        if not waiter.is_ready and (dependencies := waiter.unmet.get(job_id)):
+            event = decide_dependencies(dict.fromkeys(dependencies, self._states(waiter.blocked, job_id)), 0)
+            if isinstance(event, ev.DependenciesMet):
+                del waiter.unmet[job_id]
+            if isinstance(event, ev.Finished) or not waiter.unmet:
+                waiter.is_ready, blocked = True, waiter.blocked
+                insort(self._ready.setdefault(blocked.lane, []), (blocked.rank, blocked.number))
+
+    def _states(self, blocked: Blocked, job_id: JobId | None) -> frozenset[str]:
+        if job_id:
+            return self._targets[job_id.number][job_id.task].states
+        if self._namesakes is None:
+            self._namesakes = {}
+            for number, name in standings.unfinished_names(self._db):
+                self._namesakes.setdefault(name, {})[number] = None
+        oldest = next(iter(self._namesakes.get(blocked.name, ())), blocked.number)
+        return _UNFINISHED if oldest < blocked.number else frozenset()
+
+    def _read_states(self, job_id: JobId) -> frozenset[str]:
+        states = lookups.states(self._db, job_id)
+        return states if states <= FINAL_STATES else _UNFINISHED | (states & FINAL_STATES)
+
+    def _follow_endings(self, endings: Iterable[tuple[JobId, str]]) -> None:
+        new_states: dict[JobId, set[str]] = defaultdict(set)
+        for job_id, state in endings:
+            for task in (job_id.task, NO_TASK):
+                if task in self._targets.get(job_id.number, ()):
+                    new_states[JobId(job_id.number, task)].add(state)
+        for job_id, states in new_states.items():
+            target = self._targets[job_id.number][job_id.task]
+            goes_on = job_id.task == NO_TASK and standings.is_unfinished(self._db, job_id.number)
+            # An array is read once more at its end, since its last tasks may have ended after these events.
+            before, target.states = target.states, target.states | states if goes_on else self._read_states(job_id)
+            for number in target.waiters if target.states != before else ():
+                self._check(self._waiters[number], job_id)
+
+    def _follow_name(self, standing: Standing, namesakes: dict[Name, dict[int, None]]) -> None:
+        numbers = namesakes.setdefault(standing.name, {})
+        if standing.live or standing.queued or standing.blocked or standings.is_unfinished(self._db, standing.number):
+            numbers[standing.number] = None
+            return
+        numbers.pop(standing.number, None)
+        if not numbers:
+            del namesakes[standing.name]
+        elif oldest := self._waiters.get(next(iter(numbers))):
+            self._check(oldest, None)
+
+
+def _target_of(dependency: Dependency) -> JobId | None:
+    return JobId.parse(dependency.on) if dependency.on else None
