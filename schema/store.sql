@@ -1,4 +1,4 @@
--- Store format 1. Written by scripts/write-schema.
+-- Store format 2. Written by scripts/write-schema.
 
 CREATE TABLE events (
     seq INTEGER NOT NULL,
@@ -63,6 +63,8 @@ CREATE TABLE jobs (
 )
  WITHOUT ROWID;
 
+CREATE INDEX jobs_by_account ON jobs (account, ended_at, state) WHERE ended_at IS NOT NULL;
+
 CREATE INDEX jobs_by_end ON jobs (ended_at, state, user);
 
 CREATE INDEX jobs_by_phase ON jobs (phase, number, task, version) WHERE phase IS NOT NULL;
@@ -71,7 +73,11 @@ CREATE INDEX jobs_by_user ON jobs (user, number, task, state, ended_at);
 
 CREATE INDEX jobs_due ON jobs (due_at) WHERE due_at IS NOT NULL;
 
+CREATE INDEX jobs_long_lived ON jobs (changed_at, submitted_at) WHERE changed_at - submitted_at > 86400000;
+
 CREATE INDEX jobs_queue ON jobs (lane, rank, number, task) WHERE lane IS NOT NULL;
+
+CREATE INDEX jobs_requeued ON jobs (number, phase, started_at) WHERE phase != 'live' AND started_at > 0;
 
 CREATE TABLE attempts (
     number INTEGER NOT NULL,
@@ -113,6 +119,64 @@ CREATE TABLE daily_usage (
 
 CREATE INDEX daily_usage_by_longest ON daily_usage (longest);
 
+CREATE TABLE daily_submissions (
+    day INTEGER NOT NULL,
+    first_number INTEGER NOT NULL,
+    last_number INTEGER NOT NULL,
+    PRIMARY KEY (day)
+);
+
+CREATE TABLE task_totals (
+    number INTEGER NOT NULL,
+    stage VARCHAR NOT NULL,
+    state VARCHAR NOT NULL,
+    tasks INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    elapsed INTEGER NOT NULL,
+    first_task INTEGER,
+    first_start INTEGER,
+    first_end INTEGER,
+    last_end INTEGER,
+    PRIMARY KEY (number, stage)
+)
+ WITHOUT ROWID;
+
+CREATE TABLE account_attempts (
+    account VARCHAR NOT NULL,
+    ended_at INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    span INTEGER NOT NULL,
+    waited INTEGER,
+    failed BOOLEAN NOT NULL,
+    cpus NUMERIC NOT NULL,
+    mem INTEGER NOT NULL,
+    gpus INTEGER NOT NULL,
+    PRIMARY KEY (account, ended_at, number, task, attempt)
+)
+ WITHOUT ROWID;
+
+CREATE TABLE node_attempts (
+    node VARCHAR NOT NULL,
+    ended_at INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    started_at INTEGER,
+    span NUMERIC,
+    waited INTEGER,
+    failed BOOLEAN NOT NULL,
+    cpus NUMERIC NOT NULL,
+    mem INTEGER NOT NULL,
+    gpus INTEGER NOT NULL,
+    succeeded BOOLEAN NOT NULL,
+    failed_here BOOLEAN NOT NULL,
+    PRIMARY KEY (node, ended_at, number, task, attempt)
+)
+ WITHOUT ROWID;
+
 CREATE TRIGGER events_no_update BEFORE UPDATE ON events
 BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END;
 
@@ -146,4 +210,118 @@ BEGIN
         run_time = run_time + excluded.run_time, failed_time = failed_time + excluded.failed_time,
         cpu_time = cpu_time + excluded.cpu_time, mem_time = mem_time + excluded.mem_time,
         gpu_time = gpu_time + excluded.gpu_time;
+END;
+
+CREATE TRIGGER jobs_roll_up_update AFTER UPDATE OF ended_at ON jobs
+WHEN NEW.ended_at IS NOT NULL AND OLD.ended_at IS NULL
+BEGIN
+    INSERT INTO daily_usage VALUES (
+        NEW.user, NEW.ended_at / 86400000, 1, NEW.state = 'SUCCEEDED', NEW.state IN ('FAILED', 'TIMEOUT'),
+        0, 0, 0, 0, 0, 0, 0
+    ) ON CONFLICT (user, day) DO UPDATE SET
+        jobs = jobs + 1, succeeded = succeeded + excluded.succeeded, failed = failed + excluded.failed;
+END;
+
+CREATE TRIGGER attempts_not_failed BEFORE INSERT ON attempts
+WHEN NOT NEW.failed AND NEW.ended_at > NEW.started_at
+    AND (SELECT failed FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt)
+BEGIN
+    UPDATE daily_usage SET failed_time = failed_time - (NEW.ended_at - NEW.started_at)
+    WHERE user = NEW.user AND day = NEW.ended_at / 86400000;
+END;
+
+CREATE TRIGGER submissions_roll_up AFTER INSERT ON submissions
+BEGIN
+    INSERT INTO daily_submissions SELECT at / 86400000, NEW.number, NEW.number
+    FROM events WHERE stream = 'job/' || NEW.number AND version = 1
+    ON CONFLICT (day) DO UPDATE SET
+        first_number = min(first_number, NEW.number), last_number = max(last_number, NEW.number);
+END;
+
+CREATE TRIGGER tasks_roll_up BEFORE INSERT ON jobs
+WHEN NEW.task >= 0
+BEGIN
+    INSERT INTO task_totals SELECT
+        NEW.number, NEW.phase, NEW.state, 1, NEW.attempt_count, NEW.elapsed, NULL, NULL, NULL, NULL
+    WHERE NEW.phase != 'live'
+    ON CONFLICT (number, stage) DO UPDATE SET
+        tasks = tasks + 1, attempts = attempts + NEW.attempt_count, elapsed = elapsed + NEW.elapsed;
+    INSERT INTO task_totals SELECT
+        NEW.number, NEW.state, NEW.state, 1, NEW.attempt_count, NEW.elapsed,
+        NEW.task, NEW.started_at, NEW.ended_at, NEW.ended_at
+    WHERE NEW.phase IS NULL
+    ON CONFLICT (number, stage) DO UPDATE SET
+        tasks = tasks + 1, attempts = attempts + NEW.attempt_count, elapsed = elapsed + NEW.elapsed,
+        first_task = min(first_task, NEW.task),
+        first_start = coalesce(min(first_start, NEW.started_at), first_start, NEW.started_at),
+        first_end = min(first_end, NEW.ended_at), last_end = max(last_end, NEW.ended_at);
+    INSERT INTO task_totals SELECT
+        number, coalesce(phase, state), state, -1, -attempt_count, -elapsed, NULL, NULL, NULL, NULL
+    FROM jobs WHERE number = NEW.number AND task = NEW.task AND +phase IS NOT 'live'
+    ON CONFLICT (number, stage) DO UPDATE SET
+        tasks = tasks - 1, attempts = attempts + excluded.attempts, elapsed = elapsed + excluded.elapsed;
+END;
+
+CREATE TRIGGER tasks_roll_up_update AFTER UPDATE ON jobs
+WHEN NEW.task >= 0
+BEGIN
+    INSERT INTO task_totals SELECT
+        NEW.number, NEW.phase, NEW.state, 1, NEW.attempt_count, NEW.elapsed, NULL, NULL, NULL, NULL
+    WHERE NEW.phase != 'live'
+    ON CONFLICT (number, stage) DO UPDATE SET
+        tasks = tasks + 1, attempts = attempts + NEW.attempt_count, elapsed = elapsed + NEW.elapsed;
+    INSERT INTO task_totals SELECT
+        NEW.number, NEW.state, NEW.state, 1, NEW.attempt_count, NEW.elapsed,
+        NEW.task, NEW.started_at, NEW.ended_at, NEW.ended_at
+    WHERE NEW.phase IS NULL
+    ON CONFLICT (number, stage) DO UPDATE SET
+        tasks = tasks + 1, attempts = attempts + NEW.attempt_count, elapsed = elapsed + NEW.elapsed,
+        first_task = min(first_task, NEW.task),
+        first_start = coalesce(min(first_start, NEW.started_at), first_start, NEW.started_at),
+        first_end = min(first_end, NEW.ended_at), last_end = max(last_end, NEW.ended_at);
+    UPDATE task_totals SET tasks = tasks - 1, attempts = attempts - OLD.attempt_count, elapsed = elapsed - OLD.elapsed
+    WHERE number = OLD.number AND stage = coalesce(OLD.phase, OLD.state);
+END;
+
+CREATE TRIGGER task_totals_empty AFTER UPDATE OF tasks ON task_totals
+WHEN NEW.tasks = 0
+BEGIN
+    DELETE FROM task_totals WHERE number = NEW.number AND stage = NEW.stage;
+END;
+
+CREATE TRIGGER attempts_copy BEFORE INSERT ON attempts
+WHEN coalesce(
+    (
+        SELECT coalesce(ended_at, NEW.ended_at) IS NOT NULL AND (ended_at, started_at, waited, failed, detail)
+            IS NOT (NEW.ended_at, NEW.started_at, NEW.waited, NEW.failed, NEW.detail)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ),
+    NEW.ended_at IS NOT NULL
+)
+BEGIN
+    DELETE FROM account_attempts
+    WHERE ended_at = (SELECT ended_at FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt)
+        AND account = coalesce((SELECT account FROM jobs WHERE number = NEW.number LIMIT 1), '')
+        AND number = NEW.number AND task = NEW.task AND attempt = NEW.attempt;
+    DELETE FROM node_attempts
+    WHERE ended_at = (SELECT ended_at FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt)
+        AND node IN (
+            SELECT json_extract(value, '$.node') FROM json_each(
+                (SELECT detail FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt), '$.pods'
+            )
+        ) AND number = NEW.number AND task = NEW.task AND attempt = NEW.attempt;
+    INSERT OR REPLACE INTO account_attempts SELECT
+        coalesce((SELECT account FROM jobs WHERE number = NEW.number LIMIT 1), ''),
+        NEW.ended_at, NEW.number, NEW.task, NEW.attempt, NEW.started_at, NEW.ended_at - NEW.started_at,
+        NEW.waited, NEW.failed, NEW.cpus, NEW.mem, NEW.gpus
+    WHERE NEW.ended_at IS NOT NULL AND NEW.started_at IS NOT NULL;
+    INSERT OR REPLACE INTO node_attempts SELECT
+        json_extract(pod.value, '$.node') AS node_name,
+        NEW.ended_at, NEW.number, NEW.task, NEW.attempt, NEW.started_at,
+        1.0 * (NEW.ended_at - NEW.started_at) * count(*) / json_array_length(NEW.detail, '$.pods'),
+        NEW.waited, NEW.failed, NEW.cpus, NEW.mem, NEW.gpus,
+        json_extract(NEW.detail, '$.state') IS 'SUCCEEDED',
+        NEW.failed AND coalesce(max(json_extract(pod.value, '$.name') = json_extract(NEW.detail, '$.pod')), 1)
+    FROM json_each(NEW.detail, '$.pods') pod
+    WHERE NEW.ended_at IS NOT NULL AND node_name IS NOT NULL GROUP BY node_name;
 END;

@@ -1,13 +1,15 @@
 """The store's tables. `events` is the truth; each of the others can be rebuilt from it.
 
 Times and durations are in milliseconds. A change here needs a step in `migrations.py`.
-The triggers are plain SQL, because SQLModel has no statement for them.
 """
 
 from sqlalchemy import Index, Numeric, Table, UniqueConstraint, text
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 from sqlmodel import Field, SQLModel
+
+from jobtracker.domain.units import DAY
+from jobtracker.store.triggers import TRIGGERS
 
 _CLUSTERED = {"sqlite_with_rowid": False}
 
@@ -47,6 +49,11 @@ class JobRow(SQLModel, table=True):
     __table_args__ = (
         Index("jobs_by_user", "user", "number", "task", "state", "ended_at"),
         Index("jobs_by_end", "ended_at", "state", "user"),
+        Index("jobs_by_account", "account", "ended_at", "state", sqlite_where=text("ended_at IS NOT NULL")),
+        Index("jobs_long_lived", "changed_at", "submitted_at", sqlite_where=text(f"changed_at - submitted_at > {DAY}")),
+        Index(
+            "jobs_requeued", "number", "phase", "started_at", sqlite_where=text("phase != 'live' AND started_at > 0")
+        ),
         Index("jobs_by_phase", "phase", "number", "task", "version", sqlite_where=text("phase IS NOT NULL")),
         Index("jobs_due", "due_at", sqlite_where=text("due_at IS NOT NULL")),
         Index("jobs_queue", "lane", "rank", "number", "task", sqlite_where=text("lane IS NOT NULL")),
@@ -132,47 +139,97 @@ class DailyUsageRow(SQLModel, table=True):
     gpu_time: float
 
 
+class DailySubmissionsRow(SQLModel, table=True):
+    """The numbers given out on each UTC day. The clock can be set back, so numbers are not in order of time."""
+
+    __tablename__ = "daily_submissions"
+
+    day: int = Field(primary_key=True)
+    first_number: int
+    last_number: int
+
+
+class TaskTotalsRow(SQLModel, table=True):
+    """Totals of an array's tasks that wait or have ended, so that a summary reads only the live ones."""
+
+    __tablename__ = "task_totals"
+    __table_args__ = (_CLUSTERED,)
+
+    number: int = Field(primary_key=True)
+    # The phase of tasks that wait, or the state of those that have ended.
+    stage: str = Field(primary_key=True)
+    state: str
+    tasks: int
+    attempts: int
+    elapsed: int
+    # Nothing can be taken out of a minimum, so tasks that wait have none of these.
+    first_task: int | None
+    first_start: int | None
+    first_end: int | None
+    last_end: int | None
+
+
+class AccountAttemptRow(SQLModel, table=True):
+    """The attempts that have run and ended, by account. A median cannot be had from totals, so each keeps a row."""
+
+    __tablename__ = "account_attempts"
+    __table_args__ = (_CLUSTERED,)
+
+    # Empty for none.
+    account: str = Field(primary_key=True)
+    ended_at: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    task: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    started_at: int
+    span: int
+    waited: int | None
+    failed: bool
+    cpus: float = Field(sa_type=Numeric)
+    mem: int
+    gpus: int
+
+
+class NodeAttemptRow(SQLModel, table=True):
+    """The attempts that have ended, once for each node on which they had pods."""
+
+    __tablename__ = "node_attempts"
+    __table_args__ = (_CLUSTERED,)
+
+    node: str = Field(primary_key=True)
+    ended_at: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    task: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    started_at: int | None
+    # The running time, times this node's share of the pods.
+    span: float | None = Field(sa_type=Numeric)
+    waited: int | None
+    failed: bool
+    cpus: float = Field(sa_type=Numeric)
+    mem: int
+    gpus: int
+    succeeded: bool
+    # It failed, and either through a pod on this node or through none in particular.
+    failed_here: bool
+
+
 EVENTS, SUBMISSIONS, JOBS, ATTEMPTS, DAILY_USAGE = (
     SQLModel.metadata.tables[name] for name in ("events", "submissions", "jobs", "attempts", "daily_usage")
 )
-PROJECTIONS = (SUBMISSIONS, JOBS, ATTEMPTS, DAILY_USAGE)
-
-_APPEND_ONLY = [
-    f"CREATE TRIGGER events_no_{verb.lower()} BEFORE {verb} ON events\n"
-    "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
-    for verb in ("UPDATE", "DELETE")
-]
-# These keep `daily_usage` up to date. Each change replaces a job's or an attempt's whole row, so they compare the new
-# row with the old one, in order to count it only once.
-_ROLL_UP = [
-    """CREATE TRIGGER jobs_roll_up BEFORE INSERT ON jobs
-WHEN NEW.ended_at IS NOT NULL
-    AND NOT EXISTS (SELECT 1 FROM jobs WHERE number = NEW.number AND task = NEW.task AND +ended_at IS NOT NULL)
-BEGIN
-    INSERT INTO daily_usage VALUES (
-        NEW.user, NEW.ended_at / 86400000, 1, NEW.state = 'SUCCEEDED', NEW.state IN ('FAILED', 'TIMEOUT'),
-        0, 0, 0, 0, 0, 0, 0
-    ) ON CONFLICT (user, day) DO UPDATE SET
-        jobs = jobs + 1, succeeded = succeeded + excluded.succeeded, failed = failed + excluded.failed;
-END""",
-    """CREATE TRIGGER attempts_roll_up BEFORE INSERT ON attempts
-WHEN NEW.ended_at IS NOT NULL AND NEW.started_at IS NOT NULL
-BEGIN
-    INSERT INTO daily_usage SELECT
-        NEW.user, NEW.ended_at / 86400000, 0, 0, 0, fresh, span, fresh * span, newly_failed * span,
-        1.0 * fresh * span * NEW.cpus, 1.0 * fresh * span * NEW.mem, 1.0 * fresh * span * NEW.gpus
-    FROM (
-        SELECT NEW.ended_at - NEW.started_at AS span, count(ended_at) = 0 AS fresh,
-            NEW.failed AND NOT total(failed) AS newly_failed
-        FROM attempts WHERE number = NEW.number AND task = NEW.task AND attempt = NEW.attempt
-    ) WHERE fresh OR newly_failed
-    ON CONFLICT (user, day) DO UPDATE SET
-        attempts = attempts + excluded.attempts, longest = max(longest, excluded.longest),
-        run_time = run_time + excluded.run_time, failed_time = failed_time + excluded.failed_time,
-        cpu_time = cpu_time + excluded.cpu_time, mem_time = mem_time + excluded.mem_time,
-        gpu_time = gpu_time + excluded.gpu_time;
-END""",
-]
+DAILY_SUBMISSIONS, TASK_TOTALS, ACCOUNT_ATTEMPTS, NODE_ATTEMPTS = (
+    SQLModel.metadata.tables[name] for name in ("daily_submissions", "task_totals", "account_attempts", "node_attempts")
+)
+PROJECTIONS = (
+    SUBMISSIONS,
+    JOBS,
+    ATTEMPTS,
+    DAILY_USAGE,
+    DAILY_SUBMISSIONS,
+    TASK_TOTALS,
+    ACCOUNT_ATTEMPTS,
+    NODE_ATTEMPTS,
+)
 
 
 def table_statements(table: Table) -> list[str]:
@@ -186,4 +243,4 @@ def table_statements(table: Table) -> list[str]:
 def schema_statements() -> list[str]:
     """The SQL that creates an empty store."""
     tables = [statement for table in (EVENTS, *PROJECTIONS) for statement in table_statements(table)]
-    return tables + _APPEND_ONLY + _ROLL_UP
+    return tables + TRIGGERS

@@ -1,4 +1,7 @@
-"""The tables that triggers keep from `jobs` and `attempts`, and the rows that each of them should hold."""
+"""The tables that triggers keep from `jobs` and `attempts`, and the rows that each of them should hold.
+
+Those of format 2 are plain SQL, because they share it with the triggers and the migration.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,16 @@ from sqlmodel import col
 from jobtracker.domain.states import State
 from jobtracker.domain.units import DAY
 from jobtracker.store.statements import Query, Statement
-from jobtracker.store.tables import DAILY_USAGE, AttemptRow, JobRow
+from jobtracker.store.tables import (
+    ACCOUNT_ATTEMPTS,
+    DAILY_SUBMISSIONS,
+    DAILY_USAGE,
+    NODE_ATTEMPTS,
+    TASK_TOTALS,
+    AttemptRow,
+    JobRow,
+)
+from jobtracker.store.triggers import account_columns, node_columns
 
 
 class Totals(NamedTuple):
@@ -56,4 +68,29 @@ def _derived_usage() -> Query:
     return sa.select(*key, *counts, *times, *resources).group_by(*key).order_by(*key)
 
 
-TOTALS = (Totals(DAILY_USAGE, _derived_usage),)
+# Each of these yields a table's rows, in no order, for the jobs whose `number` meets the condition in its gap.
+ROWS_BY_NUMBER = {
+    DAILY_SUBMISSIONS: "SELECT submitted_at / 86400000, min(number), max(number) FROM jobs WHERE {} GROUP BY 1",
+    TASK_TOTALS: """
+        SELECT number, coalesce(phase, state), state, count(*), sum(attempt_count), sum(elapsed),
+            min(CASE WHEN phase IS NULL THEN task END), min(CASE WHEN phase IS NULL THEN started_at END),
+            min(ended_at), max(ended_at)
+        FROM jobs WHERE {} AND task >= 0 AND phase IS NOT 'live' GROUP BY 1, 2
+    """,
+    ACCOUNT_ATTEMPTS: f"""
+        SELECT {account_columns("a")} FROM attempts a WHERE {{}} AND a.ended_at - a.started_at IS NOT NULL
+    """,
+    NODE_ATTEMPTS: f"""
+        SELECT {node_columns("a")} FROM attempts a, json_each(a.detail, '$.pods') pod
+        WHERE {{}} AND +a.ended_at IS NOT NULL AND json_valid(a.detail) AND node_name IS NOT NULL
+        GROUP BY a.number, a.task, a.attempt, node_name
+    """,
+}
+
+
+def _all_rows(table: Table) -> Statement:
+    key = ", ".join(str(position + 1) for position in range(len(table.primary_key)))
+    return Statement(lambda: sa.text(f"{ROWS_BY_NUMBER[table].format('1')} ORDER BY {key}"))
+
+
+TOTALS = (Totals(DAILY_USAGE, _derived_usage), *(Totals(table, _all_rows(table)) for table in ROWS_BY_NUMBER))

@@ -140,11 +140,12 @@ def test_a_file_that_is_no_store_is_left_alone(lab):
     assert lab.home.database.read_bytes() == junk
 
 
-def test_a_migration_is_all_or_nothing(lab, monkeypatch):
+def test_a_step_of_a_migration_is_all_or_nothing(lab, monkeypatch):
     def step(db):
         db.execute("CREATE TABLE added (x)")
         if not works:
             raise sqlite3.OperationalError("cut off")
+        return 1
 
     lab.sh("true")
     monkeypatch.setitem(migrations.MIGRATIONS, connection.FORMAT_VERSION, step)

@@ -1,0 +1,212 @@
+"""From the released format 1, whatever else goes on meanwhile."""
+
+import itertools
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Event
+from types import SimpleNamespace
+
+import pytest
+
+from jobtracker.domain.errors import TrackerError
+from jobtracker.files.home import Home
+from jobtracker.store import connection, format_2, migrations
+from jobtracker.store.tables import schema_statements
+from jobtracker.store.writer import Store
+from tests.support.busy_site import BusySite, wrong_totals
+from tests.support.lab import PROGRAM, PROJECT
+
+RELEASED = PROJECT / "tests/store/released/format-1.sql"
+
+
+@pytest.fixture
+def released(lab, monkeypatch):
+    """A store in format 1, open for writing. The release's writer runs the same statements as this one."""
+    lab.home.create()
+    with closing(sqlite3.connect(lab.home.database)) as db:
+        db.executescript(RELEASED.read_text())
+    with monkeypatch.context() as patch:
+        patch.setattr(connection, "FORMAT_VERSION", 1)
+        store = Store(lab.home)
+    monkeypatch.setattr(format_2, "_BATCH", 10)
+    store.db.execute("PRAGMA synchronous = OFF")
+    with closing(store):
+        yield store
+
+
+def version(db):
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def facts(db):
+    return [db.execute(f"SELECT * FROM {table}").fetchall() for table in ("events", "submissions", "jobs", "attempts")]
+
+
+def assert_migrated(db):
+    assert version(db) == 2 and wrong_totals(db) == []
+    assert {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master") if sql} == set(schema_statements())
+
+
+def between_transactions(monkeypatch, action):
+    monkeypatch.setattr(migrations._Progress, "show", lambda _, done: action(done))
+
+
+def migrate_until_killed(home, statements):
+    """Returns whether it was killed, which happens as its statement with this number begins."""
+    if not (child := os.fork()):
+        try:
+            db, count = connection.connect(home.database), itertools.count()
+            db.execute("PRAGMA synchronous = OFF")
+            db.set_trace_callback(lambda _: next(count) == statements and os.kill(os.getpid(), signal.SIGKILL))
+            migrations.prepare(db, home)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, -signal.SIGKILL)
+    return bool(code)
+
+
+@pytest.mark.slow
+def test_a_kill_before_any_statement_loses_nothing_and_the_next_command_finishes(lab, released):
+    BusySite(0).work(released, 60)
+    before = facts(released.db)
+    released.close()
+    for statements in itertools.count():
+        home = Home(shutil.copytree(lab.home.root, lab.folder / "copy"))
+        if not migrate_until_killed(home, statements):
+            break
+        with closing(connection.connect(home.database)) as db:
+            db.execute("PRAGMA synchronous = OFF")
+            migrations.prepare(db, home)
+            assert_migrated(db)
+            assert facts(db) == before
+        shutil.rmtree(home.root)
+    assert statements > 50
+
+
+def test_a_migration_that_is_killed_again_and_again_gets_there(lab, released):
+    BusySite(0).work(released, 500)
+    released.close()
+    tries = next(count for count in range(100) if not migrate_until_killed(lab.home, 45))
+    with closing(connection.connect(lab.home.database)) as db:
+        assert_migrated(db)
+    assert tries > 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_release_can_write_during_and_after_it(lab, released, monkeypatch, seed):
+    site, versions = BusySite(seed), []
+    site.work(released, 300)
+    between_transactions(monkeypatch, lambda _: (versions.append(version(released.db)), site.work(released, 25)))
+    Store(lab.home).close()
+    site.work(released, 100)
+    assert_migrated(released.db)
+    assert len(versions) > 8 and set(versions[:-1]) == {1}
+
+
+@pytest.mark.parametrize("after", [0.5, format_2._SHARE_OF_FILLING])
+def test_the_release_can_rebuild_a_store_whose_migration_was_cut_off(lab, released, monkeypatch, after):
+    def interrupt(done):
+        if done >= after:
+            raise KeyboardInterrupt
+
+    BusySite(0).work(released, 300)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        between_transactions(patch, interrupt)
+        Store(lab.home)
+    rows = dict(zip(("submissions", "jobs", "attempts"), facts(released.db)[1:], strict=True))
+    for table in (*rows, "daily_usage"):
+        released.db.execute(f"DELETE FROM {table}")
+    for table, values in rows.items():
+        released.db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values[0]))})", values)
+    Store(lab.home).close()
+    assert_migrated(released.db)
+
+
+def test_a_second_command_says_that_it_waits_and_does_none_of_the_work(lab, released, monkeypatch):
+    begun, waiting, shares = Event(), Event(), []
+    monkeypatch.setattr(migrations._Progress, "say", lambda _, text: "waiting" in text and waiting.set())
+    between_transactions(monkeypatch, lambda done: (shares.append(done), begun.set(), waiting.wait(60)))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(Store, lab.home)
+        assert begun.wait(60)
+        Store(lab.home).close()
+        first.result().close()
+    assert waiting.is_set() and shares == sorted(shares) and shares.count(1) == 1
+    assert_migrated(released.db)
+
+
+def test_a_reading_command_migrates_a_small_store_in_silence(lab, released):
+    done = lab.run("history", "--format", "jsonl")
+    assert (done.out, done.err) == (RELEASED.with_suffix(".jsonl").read_text(), "")
+    assert_migrated(released.db)
+
+
+def test_a_large_store_shows_its_progress(lab, released, monkeypatch, capsys):
+    BusySite(0).work(released, 500)
+    monkeypatch.setattr(migrations, "_LARGE_BYTES", 1)
+    Store(lab.home).close()
+    out, err = capsys.readouterr()
+    shown = [int(line.rpartition("to format 2: ")[2].rstrip("%")) for line in err.splitlines()]
+    assert not out and len(shown) > 5 and shown == sorted(set(shown)) and (shown[0], shown[-1]) == (0, 100)
+
+
+def test_it_says_to_restart_a_daemon_that_is_running(lab, released):
+    os.mkfifo(lab.home.wake_pipe)
+    with open(os.open(lab.home.wake_pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        assert "Restart" in lab.run("history").err
+
+
+def test_it_does_not_begin_on_a_disk_that_it_would_fill(lab, released, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(TrackerError, match=r"too full.*1 MB free"):
+        Store(lab.home)
+    assert not released.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'migration'").fetchall()
+
+
+def test_a_write_that_fails_leaves_a_store_that_the_release_can_use(lab, released):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
+
+    done = subprocess.run([*PROGRAM, "history"], env=lab.env, capture_output=True, text=True, preexec_fn=little_room)
+    assert (done.returncode, done.stdout) == (1, "") and "Cannot upgrade" in done.stderr and "MB free" in done.stderr
+    assert version(released.db) == 1
+    BusySite(0).work(released, 100)
+    lab.run("history")
+    assert_migrated(released.db)
+
+
+def test_one_who_cannot_write_is_told_who_can_upgrade(lab, released):
+    with closing(sqlite3.connect(f"file:{lab.home.database}?mode=ro", uri=True, isolation_level=None)) as db:
+        with pytest.raises(TrackerError, match=r"Cannot upgrade.*readonly.*store's owner"):
+            migrations.prepare(db, lab.home)
+        assert version(db) == 1
+
+
+def test_a_garbled_row_does_not_keep_rebuild_from_opening_the_store(lab, released):
+    released.db.execute("UPDATE attempts SET detail = '{' WHERE number = 2")
+    lab.run("store", "rebuild")
+    lab.run("store", "verify")
+    assert_migrated(released.db)
+
+
+def test_a_copy_in_format_1_that_is_put_back_is_migrated_and_its_jobs_are_held(lab, released):
+    site = BusySite(0)
+    site.work(released, 1)
+    released.close()
+    shutil.copy(lab.home.database, lab.folder / "old.db")
+    lab.run("cancel", "9")
+    lab.run("run", "true")
+    for path in lab.home.root.glob("jobtracker.db*"):
+        path.unlink()
+    shutil.copy(lab.folder / "old.db", lab.home.database)
+    lab.sh("true")
+    assert "BackedUp" in lab.events("9") and lab.job("9")["state"] == "SUSPENDED"
+    lab.run("store", "verify")
