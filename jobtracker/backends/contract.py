@@ -2,6 +2,8 @@
 
 A method that takes a job is about its latest attempt, except for `stop_strays`. Each may be repeated, may be cut off by
 a crash at any point, and raises BlockedError if it cannot do its work now.
+
+Methods that may wait for the network are called from several threads, though for any one job from one at a time.
 """
 
 from collections.abc import Callable
@@ -28,6 +30,10 @@ class BlockedError(Exception):
         self.outage = outage
 
 
+class NeedsCallError(Exception):
+    """The answer would have to wait for the network."""
+
+
 class Traits(NamedTuple):
     """How backends differ, as far as the reconciler needs to know. They are known without opening the backend."""
 
@@ -35,8 +41,6 @@ class Traits(NamedTuple):
     remote: bool
     # Released work needs no scheduling and no image, so a command can afford to wait until it has started.
     starts_at_once: bool
-    # Once the work has ended, its logs are already in the archive, so `read_logs` is quick.
-    logs_ready_at_end: bool
 
 
 class Backend(Protocol):
@@ -48,14 +52,17 @@ class Backend(Protocol):
     def refresh(self) -> None:
         """Make sure that what `observe` says from now on comes from a complete and current reading."""
 
+    def has_lost_track(self) -> bool:
+        """Whether `refresh` is needed again, since `changed` may miss something. It does not wait."""
+
     def changed(self) -> set[str] | None:
-        """The keys of the jobs that may look different since the last call; None for all."""
+        """The keys of the jobs that may look different since the last call; None for all. It does not wait."""
 
     def failed_calls(self) -> int:
         """How many calls over the network have failed since the backend was opened."""
 
-    def observe(self, job: Job) -> Observed:
-        """How the attempt stands. Its objects have been created."""
+    def observe(self, job: Job, *, at_once: bool = False) -> Observed:
+        """How the attempt stands. Its objects have been created. With `at_once`, it may raise NeedsCallError."""
 
     def create(self, job: Job) -> dict[str, str]:
         """Make the attempt's objects, inert, or find those made before. Returns what identifies them."""
@@ -69,6 +76,9 @@ class Backend(Protocol):
     def sync_running(self, job: Job) -> None:
         """Keep up with a running attempt: archive its new output, and pass on any change that it has missed."""
 
+    def logs_are_ready(self, job: Job) -> bool:
+        """Whether `read_logs` will be quick, now that the work has ended. It does not wait."""
+
     def read_logs(self, job: Job) -> LogReport:
         """Bring the archive up to date, and if the work has ended, make it durable."""
 
@@ -78,8 +88,11 @@ class Backend(Protocol):
     def stop_strays(self, job: Job) -> bool:
         """Stop and delete the attempts for which `job.is_stray`. Returns whether they are all confirmed gone."""
 
-    def sweep(self, is_over: IsOver) -> None:
-        """Delete inert objects whose creation arrived after their attempt was over."""
+    def created_late(self, is_over: IsOver) -> list[str]:
+        """The inert objects whose creation arrived after their attempt was over. It does not wait."""
+
+    def delete_late(self, late: list[str]) -> None:
+        """Delete what `created_late` has found."""
 
     def close(self) -> None:
         """Let go of connections and threads. The work goes on running."""

@@ -23,7 +23,7 @@ def _open_local(home: Home, config: Config, wake: Wake | None) -> Backend:
     from jobtracker.backends.local.backend import LocalBackend
 
     # Supervisors are processes of their own, and wake the daemon through its pipe.
-    return LocalBackend(home, config.logs.max_size)
+    return LocalBackend(home, config.logs.max_size, watch=wake is not None)
 
 
 def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:
@@ -36,8 +36,8 @@ def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:
 
 
 BACKENDS = {
-    LOCAL: BackendKind(_open_local, Traits(remote=False, starts_at_once=True, logs_ready_at_end=True)),
-    KUBERNETES: BackendKind(_open_kubernetes, Traits(remote=True, starts_at_once=False, logs_ready_at_end=False)),
+    LOCAL: BackendKind(_open_local, Traits(remote=False, starts_at_once=True)),
+    KUBERNETES: BackendKind(_open_kubernetes, Traits(remote=True, starts_at_once=False)),
 }
 
 

@@ -31,7 +31,7 @@ _PASS_SECONDS, _METRICS_SECONDS = 5, 15
 # The timers stop firing when the clock is set back, so the loop does not rely on them alone.
 _SHORTEST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.005, _PASS_SECONDS + 1
 _SECONDS_AFTER_FAILED_PASS = 2
-# A pass may be cut off at any point, so one that hangs on the network is not waited for.
+# The daemon may be cut off at any point, so nothing that hangs is waited for.
 _STOP_SECONDS = 4
 _LONGEST_SOCKET_PATH = 107
 
@@ -42,6 +42,7 @@ class Daemon:
         self._file, self._config = _load_config(config_name)
         self._stopping = self._reload_wanted = False
         self._logged_error: str | None = None
+        self._watchdog_fed_at = 0
 
     def run(self) -> None:
         """Wait for the store's lock, then serve until SIGTERM or SIGINT. SIGHUP reloads the config."""
@@ -139,7 +140,9 @@ class Daemon:
                 self._workers.wake()
         finally:
             # Even after a failed pass: systemd should restart only a daemon that hangs.
-            tell_systemd("WATCHDOG=1")
+            if not self._watchdog_fed_at <= (now := clock()) < self._watchdog_fed_at + SECOND:
+                self._watchdog_fed_at = now
+                tell_systemd("WATCHDOG=1")
         self._logged_error = None
         return result
 
@@ -147,11 +150,9 @@ class Daemon:
         if result.again:
             seconds = 0.0
         else:
-            if result.pause:
-                time.sleep(result.pause / SECOND)
             until_due = math.inf if result.due_at is None else (result.due_at - clock()) / SECOND
             seconds = min(max(until_due, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS)
-        self._wake_pipe.wait(seconds)
+        self._wake_pipe.wait(seconds, result.pause / SECOND)
 
     def _report_failed_pass(self, error: BaseException) -> None:
         """A failure that lasts is logged once."""

@@ -12,7 +12,7 @@ _M_ARENA_MAX = -8
 
 
 class WakePipe:
-    """A named pipe that any thread, process or signal writes to, to end the daemon's wait for news.
+    """A named pipe that any process or signal writes to, to end the daemon's wait for news.
 
     While it is open, other processes can also tell that a daemon is there.
     """
@@ -21,20 +21,22 @@ class WakePipe:
         path.unlink(missing_ok=True)
         os.mkfifo(path, 0o600)
         self.descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        self._own_news = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._path, self._written = path, False
 
     def wake(self) -> None:
-        """Watches call this for every change, so it writes only once for each wait."""
+        """For the daemon's own threads. Watches call it for every change, so it writes only once for each wait."""
         if not self._written:
             self._written = True
-            with suppress(BlockingIOError):
-                os.write(self.descriptor, b".")
+            os.eventfd_write(self._own_news, 1)
 
-    def wait(self, seconds: float) -> None:
-        """Returns early on a wake-up, even one that came since the last wait."""
-        select.select([self.descriptor], [], [], seconds)
-        with suppress(BlockingIOError):
-            os.read(self.descriptor, 2**16)
+    def wait(self, seconds: float, pause: float = 0) -> None:
+        """Returns early on a wake-up, even one that came since the last wait. `wake` ends no wait within `pause`."""
+        pause = min(pause, seconds)
+        ready = pause and select.select([self.descriptor], [], [], pause)[0]
+        for descriptor in ready or select.select([self.descriptor, self._own_news], [], [], seconds - pause)[0]:
+            with suppress(BlockingIOError):
+                os.read(descriptor, 2**16)
         self._written = False
 
     def remove(self) -> None:

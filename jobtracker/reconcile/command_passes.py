@@ -1,6 +1,7 @@
 """Passes made by a command instead of the daemon: `reconcile`, and `run` or `wait` when no daemon is there.
 
-The lock is taken for one pass at a time, so that several commands can take turns and a daemon can take over.
+The lock is taken for one turn at a time, so that several commands can share the work and a daemon can take over. A turn
+lasts until its calls have been answered, and meanwhile its passes go on with other jobs.
 """
 
 import time
@@ -19,6 +20,7 @@ from jobtracker.store import worklist
 
 _LONGEST_LOCK_SECONDS = 50
 _SETTLING_SECONDS = 5
+_LISTING_SECONDS, _ANSWER_SECONDS = 10, 0.05
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
 
 
@@ -51,13 +53,13 @@ class CommandPasses:
         return self._last_result.problem
 
     def try_pass(self) -> bool:
-        """Make a pass, and more while work is left over. Returns False if another reconciler holds the lock."""
-        deadline = time.monotonic() + _LONGEST_LOCK_SECONDS
+        """Take a turn. Returns False if another reconciler holds the lock."""
         with self._home.lock() as taken:
             if taken:
-                self._last_result = self._passes.run_pass()
-                while self._last_result.again and time.monotonic() < deadline:
-                    self._last_result = self._passes.run_pass()
+                try:
+                    self._take_turn()
+                finally:
+                    self._passes.end_turn()
         return taken
 
     def sleep_until_next_pass(self) -> None:
@@ -95,6 +97,19 @@ class CommandPasses:
 
     def close(self) -> None:
         self._passes.close()
+
+    def _take_turn(self) -> None:
+        passes, list_at, deadline = self._passes, 0.0, time.monotonic() + _LONGEST_LOCK_SECONDS
+        passes.reconciler.begin_turn()
+        while (now := time.monotonic()) < deadline:
+            if now >= list_at:
+                passes.expire()
+                list_at = now + _LISTING_SECONDS
+            self._last_result = passes.run_pass()
+            if not self._last_result.again:
+                if not passes.awaits_answers:
+                    return
+                passes.wait_for_answer(_ANSWER_SECONDS)
 
     def _quiet_seconds(self) -> float:
         """Since a new event was last noticed."""

@@ -2,8 +2,8 @@
 
 import logging
 import sqlite3
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from jobtracker.backends.registry import BACKENDS, BackendKind, Wake, must_reope
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
+from jobtracker.domain.states import JobId
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.jobs.scans.progress import Scanner
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.metrics import Metrics
-from jobtracker.reconcile.reconciler import Reconciler
+from jobtracker.reconcile.reconciler import Decision, Reconciler
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
@@ -26,7 +27,6 @@ from jobtracker.store.writer import Store
 log = logging.getLogger(__name__)
 
 _REMOTE_BACKENDS = [name for name, kind in BACKENDS.items() if kind.traits.remote]
-_CALLS_AT_ONCE = 4
 # In milliseconds.
 _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE = 1, 250
 _PAUSE_BETWEEN_LISTINGS = 200
@@ -34,11 +34,11 @@ _HEARTBEAT_INTERVAL = 5 * SECOND
 
 
 class PassResult(NamedTuple):
-    """When to make the next pass: at once if `again`; otherwise after `pause`, on news or at `due_at`."""
+    """When to make the next pass: at once if `again`; otherwise on news or at `due_at`."""
 
     # The pass stopped with work left over. `pause` and `due_at` are then not set.
     again: bool = False
-    # The least time to leave before the next pass, even if there is news.
+    # For how long news from the cluster should be left to pile up.
     pause: Millis = 0
     # The earliest time limit, delay, schedule or retry that is known to need a pass. None if there is none.
     due_at: Millis | None = None
@@ -49,7 +49,7 @@ class PassResult(NamedTuple):
 class Passes:
     """Makes passes, and keeps the store, the backends and their caches open from one to the next.
 
-    With `wake`, backends watch for news and call it when there is some. Without, each pass asks them afresh.
+    With `wake`, backends watch for news and call it when there is some. Without, `expire` has them asked afresh.
     """
 
     def __init__(self, home: Home, config: Config, wake: Wake | None = None) -> None:
@@ -58,9 +58,9 @@ class Passes:
         self.metrics = Metrics(home)
         self.scanner = Scanner(self.store)
         self._ticker = Ticker(self.store)
-        self._pool = ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self._answered = threading.Event()
         self._backends = {name: self._handle_for(kind) for name, kind in BACKENDS.items()}
-        self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._pool, self._objection)
+        self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._objection)
         self._failed_calls = 0
         self._heartbeat_at: Millis = 0
         self._heartbeat_problem: str | None = None
@@ -73,7 +73,7 @@ class Passes:
         """The caller holds the store's lock."""
         self.store.files.check()
         began, policy = time.monotonic(), self.config.policy
-        self._ticker.run(self.config, clock())
+        self._ticker.run(self.config, now := clock())
         again = self.reconciler.run_rounds()
         again |= self.scanner.run(policy, clock())
         self._update_metrics(time.monotonic() - began)
@@ -81,17 +81,47 @@ class Passes:
         self._write_heartbeat(problem, clock())
         if again:
             return PassResult(again=True, problem=problem)
-        return PassResult(pause=self._pause(), due_at=self._next_due_at(), problem=problem)
+        return PassResult(pause=self._pause(), due_at=self._next_due_at(now), problem=problem)
+
+    def preview(self) -> list[Decision]:
+        """What the next pass would start with, for the jobs that are under way."""
+        decisions: dict[JobId, Decision] = {}
+        while True:
+            decisions |= {decision.job.id: decision for decision in self.reconciler.preview()}
+            if self.awaits_answers:
+                self.wait_for_answer(1)
+            elif not self.reconciler.agenda:
+                return [decisions[job_id] for job_id in sorted(decisions)]
 
     @property
     def problem(self) -> str | None:
         """Why cluster jobs cannot be worked on, as the last pass or preview found."""
         return next((handle.outage.message for handle in self._backends.values() if handle.outage), None)
 
+    @property
+    def awaits_answers(self) -> bool:
+        return any(handle.is_busy for handle in self._backends.values())
+
+    def wait_for_answer(self, seconds: float) -> None:
+        """Without `wake`: sleep until a call is answered, unless one has been since the last wait."""
+        self._answered.wait(seconds)
+        self._answered.clear()
+
+    def end_turn(self) -> None:
+        """Drop the errands that have not begun, and wait for the rest, which may be writing to logs."""
+        for handle in self._backends.values():
+            handle.end_turn()
+            while handle.errands.unanswered:
+                self.wait_for_answer(1)
+
+    def expire(self) -> None:
+        for handle in self._backends.values():
+            handle.expire()
+
     def reconfigure(self, config: Config) -> None:
         if must_reopen(self.config, config):
             for handle in self._backends.values():
-                handle.close()
+                handle.reopen()
         self.config, self.reconciler.policy = config, config.policy
 
     def write_metrics_file(self) -> None:
@@ -107,12 +137,12 @@ class Passes:
     def close(self) -> None:
         for handle in self._backends.values():
             handle.close()
-        self._pool.shutdown()
         self.store.close()
 
     def _handle_for(self, kind: BackendKind) -> BackendHandle:
         # The config is read on each opening, since it can be reloaded.
-        return BackendHandle(lambda: kind.open(self.store.home, self.config, self._wake), kind.traits)
+        wake = self._wake or self._answered.set
+        return BackendHandle(lambda: kind.open(self.store.home, self.config, self._wake), kind.traits, wake)
 
     def _objection(self, job: Job) -> str | None:
         return objection_to_start(self.store, job, self.config)
@@ -122,12 +152,12 @@ class Passes:
             # Without a watch, every pass lists the cluster's objects.
             return _PAUSE_BETWEEN_LISTINGS if any(self._backends[name].is_open for name in _REMOTE_BACKENDS) else 0
         # With many jobs in the cluster, one pass for a batch of news costs far less than a pass for each piece.
-        remote_jobs = sum(map(self.reconciler.jobs_under_way, _REMOTE_BACKENDS))
+        remote_jobs = sum(map(self.reconciler.agenda.count, _REMOTE_BACKENDS))
         return min(remote_jobs * _PAUSE_PER_REMOTE_JOB, _LONGEST_PAUSE)
 
-    def _next_due_at(self) -> Millis | None:
-        retries = [handle.retry_at for handle in self._backends.values() if handle.outage]
-        return min(filter(None, (self.reconciler.next_check_at(), self._ticker.next_at, *retries)), default=None)
+    def _next_due_at(self, began: Millis) -> Millis | None:
+        retries = [handle.retry_at for handle in self._backends.values() if handle.outage and handle.retry_at > began]
+        return min(filter(None, (self.reconciler.agenda.next_check_at, self._ticker.next_at, *retries)), default=None)
 
     def _update_metrics(self, pass_seconds: float) -> None:
         before, self._failed_calls = self._failed_calls, sum(handle.failed_calls for handle in self._backends.values())

@@ -14,7 +14,13 @@ from jobtracker.reconcile.queues import Conditions, Queues
 from jobtracker.schedules import registry
 from jobtracker.store import worklist
 
-_ACTIONS = {Create: "create", Release: "start", Stop: "stop", ReadLogs: "archive its logs", Reap: "reap"}
+_ACTIONS: dict[type, str] = {
+    Create: "create",
+    Release: "start",
+    Stop: "stop",
+    ReadLogs: "archive its logs",
+    Reap: "reap",
+}
 _DELAYS_SHOWN = 1000
 
 
@@ -36,7 +42,7 @@ def _steps(passes: Passes) -> Iterator[str]:
     for schedule in registry.load_all(store.db):
         if not schedule.paused and schedule.cron.latest_between(schedule.settled_until, now, 1):
             yield f"schedule {schedule.name}: a tick is due"
-    for job, events, action in passes.reconciler.preview():
+    for job, events, action in passes.preview():
         steps = [f"record {type(event).__name__}" for event in events]
         if action:
             steps.append(_ACTIONS[type(action)])

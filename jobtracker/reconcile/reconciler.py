@@ -1,160 +1,153 @@
-"""The jobs' part of a pass, in rounds: check each job that is due, commit all that follows at once, then act."""
+"""The jobs' part of a pass, in rounds: check each job that is due, commit all that follows at once, then act.
+
+No round waits for the cluster. An errand that may be slow becomes a call, whose answer makes its job due again. A job
+has one errand at a time, and is not checked while that is under way, so it sees its backend just as if it had waited.
+"""
 
 import logging
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
-from concurrent.futures import wait as wait_for_all
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple, TypeVar, assert_never
+from typing import NamedTuple
 
-from jobtracker.backends.contract import Backend, BlockedError
+from jobtracker.backends.contract import Backend, BlockedError, NeedsCallError
 from jobtracker.domain import events as ev
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, Stop, plan
+from jobtracker.domain.decide import Action, ReadLogs, Reap, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.policy import Policy
-from jobtracker.domain.states import JobId, Phase, Reason, State
+from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.reconcile.admission import Admitter, Conditions, Objection
+from jobtracker.reconcile.agenda import Agenda
 from jobtracker.reconcile.backend_handle import BackendHandle
-from jobtracker.reconcile.pacing import Pace, Reply
+from jobtracker.reconcile.errands import Errand, Observe, Reply, Sync, internal_error, perform
+from jobtracker.reconcile.pacing import LONGEST_INTERVAL, Pace
 from jobtracker.store import worklist
 from jobtracker.store.restore import record_high_water
 from jobtracker.store.writer import Store
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 ACTOR = "reconciler"
 _ROUNDS_PER_PASS = 10
-_CHECKS_PER_ROUND = 1000
+_CHECKS_PER_ROUND = 500
 _SWEEP_INTERVAL = _PAUSE_AFTER_ERROR = 5 * SECOND
 
 
 class Decision(NamedTuple):
-    """The events to record for a job, and the action to take once they are committed."""
+    """The events to record for a job, and the errand to do once they are committed."""
 
     job: Job
     events: list[ev.JobEvent]
-    action: Action | None
+    errand: Errand | None
 
 
 class Reconciler:
-    """With a `pool`, calls to remote backends are made several at a time."""
-
     def __init__(
         self,
         store: Store,
         backends: Mapping[str, BackendHandle],
         policy: Policy,
         clock: Callable[[], Millis],
-        pool: Executor | None,
         objection: Objection = lambda _: None,
     ) -> None:
         self.store, self.policy = store, policy
         # Why no job may start on any backend.
         self.hold: Wait | None = None
-        self._backends, self._clock, self._pool = backends, clock, pool
+        self.agenda = Agenda(store)
+        self._backends, self._clock = backends, clock
         self._admitter = Admitter(store, objection)
-        # One for each job that is under way: live, or due for reaping or for the end of a delay.
-        self._paces: dict[JobId, Pace] = {}
-        self._ids_by_key: dict[str, JobId] = {}
-        self._checked_this_pass: dict[JobId, Job] = {}
+        # Where there is no daemon, the running jobs that have been synced since `begin_turn`.
+        self._synced: set[JobId] | None = None
         self._swept_at = 0
-        self._logged_errors: dict[JobId, str] = {}
+        self._sweep_is_due: set[str] = set()
+
+    def begin_turn(self) -> None:
+        """For a command that has taken the lock. Syncing polls a log there, so it is done once in each turn."""
+        self._synced = set()
 
     def run_rounds(self) -> bool:
         """Make rounds until one has nothing to do. Returns whether it gave up first, with work left over."""
         for handle in self._backends.values():
             handle.begin_pass()
-        self._checked_this_pass = {}
-        work_is_left = all(self._round() for _ in range(_ROUNDS_PER_PASS))
-        self._sync_running_jobs()
+        try:
+            work_is_left = all(self._round() for _ in range(_ROUNDS_PER_PASS))
+        except BaseException:
+            self._admitter.forget()
+            self.agenda.check_all()
+            raise
         self._sweep()
         return work_is_left
 
     def preview(self) -> list[Decision]:
-        """What the next round would do to the jobs that are under way."""
-        return [decision for decision in self._check_due_jobs(self._clock()) if decision.events or decision.action]
-
-    def jobs_under_way(self, backend: str) -> int:
-        return sum(pace.backend == backend for pace in self._paces.values())
-
-    def next_check_at(self) -> Millis | None:
-        """When some job will next need a check even if there is no news of it."""
-        times = [pace.check_at for pace in self._paces.values()] + [worklist.next_due(self.store, self._clock())]
-        return min(filter(None, times), default=None)
+        """What the next round would do to the jobs that are due. It makes only the calls that observe them."""
+        now = self._clock()
+        decisions = self._check_due_jobs(now)
+        for job, _, errand in decisions:
+            pace = self.agenda.paces[job.id]
+            pace.job, pace.check_at = job, now + LONGEST_INTERVAL
+            if isinstance(errand, Observe):
+                self._send(job, pace, errand, now)
+                self._backends[job.spec.backend].errands.start()
+        return [decision for decision in decisions if decision.events or isinstance(decision.errand, Action)]
 
     def _round(self) -> bool:
         """Returns whether another round may have something to do."""
         now = self._clock()
         log_changed, decisions = self._record(self._check_due_jobs(now), now)
-        to_take = []
-        for job, _, action in decisions:
-            pace = self._paces[job.id]
-            allowed = action is not None and pace.may_take(action, now)
-            waiting_to_act = action is not None and not allowed
-            pace.record_check(job, now, waiting_to_act=waiting_to_act, jobs_under_way=len(self._paces))
-            if action is None and not job.live:
-                pace.action = None
-            self._checked_this_pass[job.id] = job
-            if action and allowed:
-                to_take.append((job, action))
-        if to_take:
-            record_high_water(self.store)
-            self._act(to_take)
-        return log_changed or bool(to_take) or len(decisions) == _CHECKS_PER_ROUND
+        self._act(decisions)
+        return log_changed or bool(self.agenda)
 
     def _backend(self, name: str, now: Millis) -> Backend | None:
         return self._backends[name].get(lambda: worklist.pinned_cluster(self.store), now)
 
     def _check_due_jobs(self, now: Millis) -> list[Decision]:
-        versions = worklist.in_phase(self.store, Phase.LIVE) | worklist.due(self.store, now)
-        self._paces = {job_id: self._paces.get(job_id) or Pace() for job_id in versions}
-        # The keys of finished jobs are dropped in batches, which saves rebuilding the map in every round.
-        if len(self._ids_by_key) > 2 * len(versions) + 100:
-            self._ids_by_key = {key: job_id for key, job_id in self._ids_by_key.items() if job_id in versions}
-        self._collect_news(now)
+        self.agenda.catch_up(now)
+        for name in self._backends:
+            self._collect_news(name, now)
         decisions = []
-        for job_id, version in versions.items():
-            if self._paces[job_id].is_due(version, now) and (decision := self._check(job_id, version, now)):
+        for job_id, pace, has_changed in self.agenda.take_due(_CHECKS_PER_ROUND):
+            if not self._awaits_answer(pace, has_changed, now) and (decision := self._check(job_id, pace, now)):
                 decisions.append(decision)
-                if len(decisions) == _CHECKS_PER_ROUND:
-                    break
         return decisions
 
-    def _collect_news(self, now: Millis) -> None:
-        """Make every job due that its backend says may have changed."""
-        for name in self._backends:
-            paces = [pace for pace in self._paces.values() if pace.backend == name]
-            if not paces or not (backend := self._backend(name, now)):
-                continue
-            keys = backend.changed()
-            if keys is None:
-                for pace in paces:
-                    pace.check_at = 0
-            else:
-                for key in keys:
-                    if (job_id := self._ids_by_key.get(key)) and job_id in self._paces:
-                        self._paces[job_id].record_news()
+    def _collect_news(self, name: str, now: Millis) -> None:
+        """Make every job due whose call has been answered, or that its backend says may have changed."""
+        handle, agenda = self._backends[name], self.agenda
+        for job_id, reply in handle.errands.answers():
+            self._record_reply(job_id, reply, now)
+        if handle.collect(now):
+            agenda.record_news(name, None)
+        if agenda.count(name) and (backend := self._backend(name, now)):
+            agenda.record_news(name, backend.changed())
 
-    def _check(self, job_id: JobId, version: int, now: Millis) -> Decision | None:
+    def _awaits_answer(self, pace: Pace, has_changed: bool, now: Millis) -> bool:
+        """Whether a job's check must wait for its call. One that has not begun gives way to a request or a limit."""
+        if pace.job is None or pace.job.id not in (errands := self._backends[pace.job.spec.backend].errands):
+            return False
+        over_limit = pace.limit_at is not None and pace.limit_at <= now and not isinstance(pace.errand, Observe)
+        if (has_changed or over_limit) and errands.withdraw(pace.job.id):
+            return False
+        pace.overdue = True
+        self.agenda.schedule(pace, min(at for at in (pace.limit_at, now + LONGEST_INTERVAL) if at and at > now))
+        return True
+
+    def _check(self, job_id: JobId, pace: Pace, now: Millis) -> Decision | None:
         """An error sets only this job aside. None if the job cannot even be loaded."""
-        pace, job = self._paces[job_id], None
-        reply, pace.reply = pace.reply or Reply(), None
+        if pace.overdue and pace.reply and pace.reply.seen:
+            # The news may be later than what the call saw.
+            self.agenda.make_due(job_id)
+        job, pace.overdue = None, False
         try:
-            job = self.store.load(job_id, version)
-            pace.backend, self._ids_by_key[job.key] = job.spec.backend, job_id
-            if pace.attempt != len(job.attempts):
-                reply, pace.action = Reply(), None
-            return self._decide(job, pace, reply, now)
+            job = self.store.load(job_id)
+            self.agenda.follow(job)
+            return self._decide(job, pace, pace.take_reply(job), now)
         except Exception as error:
             wait = self._report_error(job_id, error)
-            pace.version, pace.check_at = version, now + _PAUSE_AFTER_ERROR
             if job is None:
+                self.agenda.schedule(pace, now + _PAUSE_AFTER_ERROR)
                 return None
             return Decision(job, [] if job.wait == wait or job.outcome else [ev.Waiting(wait)], None)
 
@@ -162,46 +155,46 @@ class Reconciler:
         if reply.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
             reaped = ev.StraysGone() if pace.action.strays else ev.Reaped(pace.action.volumes)
             # A cancellation may have been waiting for these objects to go.
-            following, _ = plan(apply(job, reaped, now), None, now, self.policy)
-            return Decision(job, [reaped, *following], None)
-        seen = self._observe(job, reply, now)
-        if seen and seen.now is not None:
+            following, action = plan(apply(job, reaped, now), None, now, self.policy)
+            pace.action = None
+            return Decision(job, [reaped, *following], action if self._backend(job.spec.backend, now) else None)
+        try:
+            seen = self._observe(job, reply, now)
+        except NeedsCallError:
+            return Decision(job, [], Observe(reply.logs))
+        if seen and seen.now is not None and reply.seen is None:
             pace.clock_offset = seen.now - self._clock()
         events, action = plan(job, seen, now, self.policy)
-        if action is None or self._backend(job.spec.backend, now) is None:
+        if action is None or (backend := self._backend(job.spec.backend, now)) is None:
             return Decision(job, events, None)
         has_just_ended = isinstance(action, ReadLogs) and bool(events) and isinstance(events[-1], ev.WorkEnded)
-        if has_just_ended and self._backends[job.spec.backend].traits.logs_ready_at_end:
-            return self._with_logs_read(job, events, now)
+        if has_just_ended and backend.logs_are_ready(job):
+            # Read before the end of the work is committed, so that the same commit frees the job's slot.
+            ended = reduce(partial(apply, at=now), events, job)
+            reply = perform(backend, ended, action)
+            seen = Observed(logs=reply.logs, blocked=self._wait_after(ended, reply.error) if reply.error else None)
+            following, action = plan(ended, seen, now, self.policy)
+            events += following
         return Decision(job, events, action)
 
-    def _with_logs_read(self, job: Job, events: list[ev.JobEvent], now: Millis) -> Decision:
-        """Read the logs before the end of the work is committed, so that the same commit frees the job's slot."""
-        ended = reduce(partial(apply, at=now), events, job)
-        reply = self._take(ended, ReadLogs())
-        following, action = plan(ended, Observed(logs=reply.logs, blocked=reply.blocked), now, self.policy)
-        return Decision(job, events + following, action)
-
     def _observe(self, job: Job, reply: Reply, now: Millis) -> Observed | None:
-        """What is known of the job, from the reply to its last action and from its backend. None if nothing is."""
-        if reply.blocked:
-            return Observed(blocked=reply.blocked)
+        """What is known of the job, from the reply to its last errand and from its backend. None if nothing is."""
+        if reply.error:
+            return Observed(blocked=self._wait_after(job, reply.error))
         if reply.handles and job.attempt.handles is None:
             return Observed(handles=reply.handles, needs_release=True)
         if not job.live:
             return None
-        handle = self._backends[job.spec.backend]
+        if reply.logs and job.attempt.outcome:
+            return Observed(logs=reply.logs)
         if backend := self._backend(job.spec.backend, now):
             if job.attempt.handles is None or job.attempt.outcome:
-                return Observed(logs=reply.logs)
-            try:
-                return _unless_launched_elsewhere(job, replace(backend.observe(job), logs=reply.logs), backend)
-            except BlockedError as error:
-                if not error.outage:
-                    return Observed(blocked=error.wait)
-                handle.record_outage(error.wait, now)
+                return Observed()
+            seen = reply.seen or backend.observe(job, at_once=True)
+            return _unless_launched_elsewhere(job, replace(seen, logs=reply.logs) if reply.logs else seen, backend)
+        outage = self._backends[job.spec.backend].outage
         # Work that runs goes on running, so an outage is no news about it.
-        return None if job.state is State.RUNNING else Observed(blocked=handle.outage)
+        return Observed(blocked=outage) if outage and job.state is not State.RUNNING else None
 
     def _record(self, decisions: list[Decision], now: Millis) -> tuple[bool, list[Decision]]:
         """Commit the decisions' events and admit waiting jobs, in one transaction.
@@ -209,28 +202,21 @@ class Reconciler:
         A decision is dropped if a request has changed its job since the check. Returns whether the event log has
         changed, and the decisions that stand, each with its job up to date.
         """
-        store = self.store
-        # Opening a backend can be slow, so it happens before the write lock is taken.
-        conditions = self._conditions(now)
+        store, conditions = self.store, self._conditions(now)
         if not any(decision.events for decision in decisions) and not self._admitter.is_due(conditions, now):
             return False, decisions
         standing = []
-        try:
-            with store.transaction(ACTOR, now) as transaction:
-                seq_before = store.last_seq()
-                for decision in decisions:
-                    job, events, action = decision
-                    if store.version_of(job.id) == job.version:
-                        standing.append(
-                            Decision(transaction.append(job, events), events, action) if events else decision
-                        )
-                transaction.flush()
-                more_to_admit = self._admitter.run(transaction, conditions)
-                log_changed = store.last_seq() > seq_before
-        except BaseException:
-            self._admitter.forget()
-            raise
-        return log_changed or more_to_admit or len(standing) < len(decisions), standing
+        with store.transaction(ACTOR, now) as transaction:
+            seq_before = store.last_seq()
+            for decision in decisions:
+                job, events, errand = decision
+                if store.version_of(job.id) != job.version:
+                    self.agenda.make_due(job.id)
+                else:
+                    standing.append(Decision(transaction.append(job, events), events, errand) if events else decision)
+            transaction.flush()
+            more_to_admit = self._admitter.run(transaction, conditions)
+            return more_to_admit or store.last_seq() > seq_before, standing
 
     def _conditions(self, now: Millis) -> Conditions:
         """Only the backends for which jobs are queued are opened."""
@@ -241,66 +227,78 @@ class Reconciler:
         outages = {name: outage for name in names if (outage := self._backends[name].outage)}
         return Conditions(self.policy, targets, outages)
 
-    def _act(self, to_take: list[tuple[Job, Action]]) -> None:
-        replies = self._call_all([(job, partial(self._take, job, action)) for job, action in to_take])
-        now = self._clock()
-        for (job, action), reply in zip(to_take, replies, strict=True):
-            self._paces[job.id].record_action(job, action, reply, now)
+    def _act(self, decisions: list[Decision]) -> None:
+        """Do or send each job's errand, and set its next check."""
+        now, agenda = self._clock(), self.agenda
+        if any(isinstance(decision.errand, Action) for decision in decisions):
+            record_high_water(self.store)
+        for job, _, errand in decisions:
+            if not job.live and (job.reap_at is None or now < job.reap_at):
+                agenda.drop(job)
+                continue
+            pace = agenda.paces[job.id]
+            waiting_to_act = isinstance(errand, Action) and not pace.may_take(errand, now)
+            pace.record_check(job, now, waiting_to_act=waiting_to_act, jobs_under_way=len(agenda.paces))
+            agenda.schedule(pace, pace.check_at)
+            if errand and not waiting_to_act:
+                self._send(job, pace, errand, now)
+            elif job.live and job.attempt.pods and not job.attempt.outcome and job.id not in (self._synced or ()):
+                self._send(job, pace, Sync(), now)
+        for handle in self._backends.values():
+            handle.errands.start()
 
-    def _call_all(self, calls: list[tuple[Job, Callable[[], T]]]) -> list[T]:
-        """Make a call for each job. Those to a remote backend mostly wait, so several are made at once."""
-        remote = sum(self._backends[job.spec.backend].traits.remote for job, _ in calls)
-        if not self._pool or remote < 2:
-            return [call() for _, call in calls]
-        futures = [self._pool.submit(call) for _, call in calls]
-        # Waiting for each in turn would wake this thread once for every call.
-        wait_for_all(futures)
-        return [future.result() for future in futures]
-
-    def _take(self, job: Job, action: Action) -> Reply:
+    def _send(self, job: Job, pace: Pace, errand: Errand, now: Millis) -> None:
         handle = self._backends[job.spec.backend]
-        # Once one call has met an outage, the rest of the round does not wait for the same timeout.
-        if (backend := handle.current) is None:
-            return Reply()
-        try:
-            return _perform(backend, job, action)
-        except BlockedError as error:
-            if error.outage:
-                handle.record_outage(error.wait, self._clock())
-                return Reply()
-            if not job.live:
-                self._report_error(job.id, error)
-            return Reply(blocked=error.wait)
-        except Exception as error:
-            return Reply(blocked=self._report_error(job.id, error))
+        if backend := self._backend(job.spec.backend, now):
+            pace.errand, pace.errand_job = errand, job
+            # A long log takes a while to check, even here.
+            if handle.traits.remote or isinstance(errand, ReadLogs):
+                handle.send(job, errand)
+            else:
+                self._record_reply(job.id, perform(backend, job, errand), now)
 
-    def _sync_running_jobs(self) -> None:
-        checked = self._checked_this_pass.values()
-        running = [job for job in checked if job.live and job.attempt.pods and not job.attempt.outcome]
-        self._call_all([(job, partial(self._sync, job)) for job in running])
-
-    def _sync(self, job: Job) -> None:
-        try:
-            if backend := self._backends[job.spec.backend].current:
-                backend.sync_running(job)
-        except Exception as error:
-            self._report_error(job.id, error)
+    def _record_reply(self, job_id: JobId, reply: Reply, now: Millis) -> None:
+        pace = self.agenda.paces[job_id]
+        assert pace.errand_job
+        name, error = pace.errand_job.spec.backend, reply.error
+        if isinstance(error, BlockedError) and error.outage:
+            self._backends[name].record_outage(error.wait, now)
+            self.agenda.record_news(name, None)
+            reply = Reply()
+        if not isinstance(pace.errand, Sync):
+            pace.record_reply(reply, now)
+            self.agenda.make_due(job_id)
+            return
+        if self._synced is not None:
+            self._synced.add(job_id)
+        if reply.error:
+            self._report_error(job_id, reply.error)
+        if pace.overdue:
+            self.agenda.make_due(job_id)
 
     def _sweep(self) -> None:
         """Now and then, delete objects whose creation arrived after their attempt was over."""
         now = self._clock()
-        if self._swept_at <= now < self._swept_at + _SWEEP_INTERVAL:
-            return
-        self._swept_at = now
-        for name, handle in self._backends.items():
+        if not self._swept_at <= now < self._swept_at + _SWEEP_INTERVAL:
             # A backend is not opened just for this, unless a creation may still be on its way to it.
-            in_use = handle.is_open or handle.outage
-            wanted = in_use or (handle.traits.remote and worklist.creation_may_be_in_flight(self.store, now))
-            if wanted and (backend := self._backend(name, now)):
-                try:
-                    backend.sweep(self._is_over)
-                except BlockedError as error:
-                    log.warning("could not delete a Job that was created late: %s", error)
+            self._swept_at, self._sweep_is_due = (
+                now,
+                {
+                    name
+                    for name, handle in self._backends.items()
+                    if handle.traits.remote
+                    and (
+                        handle.is_open
+                        or handle.is_busy
+                        or handle.outage
+                        or worklist.creation_may_be_in_flight(self.store, now)
+                    )
+                },
+            )
+        for name in list(self._sweep_is_due):
+            if backend := self._backend(name, now):
+                self._backends[name].sweep(backend, self._is_over)
+                self._sweep_is_due.remove(name)
 
     def _is_over(self, job_id: JobId, uid: str, number: int) -> bool:
         try:
@@ -309,34 +307,23 @@ class Reconciler:
             return False
         return job.uid == uid and 0 < number <= len(job.attempts) and job.attempts[number - 1].reaped
 
+    def _wait_after(self, job: Job, error: Exception) -> Wait:
+        """Why the job waits, after an errand has raised this."""
+        if not isinstance(error, BlockedError):
+            return self._report_error(job.id, error)
+        if not job.live:
+            # Nothing more is recorded of a job that has ended.
+            self._report_error(job.id, error)
+        return error.wait
+
     def _report_error(self, job_id: JobId, error: Exception) -> Wait:
         """Log an error with one job, unless that would repeat its last line. Returns it as the reason to wait."""
-        expected = isinstance(error, BlockedError | OSError)
-        message = str(error) if expected else f"{type(error).__name__}: {error}"
-        if self._logged_errors.get(job_id) != message:
-            still_under_way = {other: text for other, text in self._logged_errors.items() if other in self._paces}
-            self._logged_errors = still_under_way | {job_id: message}
-            log.error("job %s is set aside for now: %s", job_id, message, exc_info=None if expected else error)
-        return Wait(Reason.INTERNAL_ERROR, message[:1000])
-
-
-def _perform(backend: Backend, job: Job, action: Action) -> Reply:
-    match action:
-        case Create():
-            return Reply(handles=backend.create(job))
-        case Release():
-            backend.release(job)
-        case Stop():
-            backend.stop(job)
-        case ReadLogs():
-            return Reply(logs=backend.read_logs(job))
-        case Reap(strays=True):
-            return Reply(reaped=backend.stop_strays(job))
-        case Reap(volumes):
-            return Reply(reaped=backend.reap(job, volumes))
-        case _:
-            assert_never(action)
-    return Reply()
+        pace, wait = self.agenda.paces[job_id], internal_error(error)
+        if pace.logged_error != wait.message:
+            pace.logged_error = wait.message
+            bug = None if isinstance(error, BlockedError | OSError) else error
+            log.error("job %s is set aside for now: %s", job_id, wait.message, exc_info=bug)
+        return wait
 
 
 def _unless_launched_elsewhere(job: Job, seen: Observed, backend: Backend) -> Observed:

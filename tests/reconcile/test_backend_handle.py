@@ -2,9 +2,10 @@ from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.registry import BACKENDS
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.spec import KUBERNETES
-from jobtracker.domain.states import Reason
+from jobtracker.domain.states import JobId, Reason
 from jobtracker.domain.units import HOUR, SECOND
 from jobtracker.reconcile.backend_handle import BackendHandle
+from jobtracker.reconcile.errands import Reply, Sync
 from tests.support.jobs import T0
 
 DOWN = Wait(Reason.CLUSTER_UNREACHABLE, "no answer")
@@ -15,11 +16,14 @@ class Cluster:
 
     def __init__(self):
         self.is_down, self.openings, self.refreshes, self.failures = False, 0, 0, 0
-        self.handle = BackendHandle(self.open, BACKENDS[KUBERNETES].traits)
+        self.watch_is_broken = False
+        self.handle = BackendHandle(self.open, BACKENDS[KUBERNETES].traits, lambda: None, spawn=lambda work: work())
 
     def get_in_a_new_pass(self, now, pinned=None):
         self.handle.begin_pass()
-        return self.handle.get(lambda: pinned, now)
+        if backend := self.handle.get(lambda: pinned, now):
+            return backend
+        return self.handle.get(lambda: pinned, now) if self.handle.collect(now) else None
 
     def open(self):
         self.openings, self.failures = self.openings + 1, 0
@@ -34,6 +38,9 @@ class Cluster:
             self.failures += 1
             raise BlockedError(DOWN, outage=True)
 
+    def has_lost_track(self):
+        return self.watch_is_broken
+
     def failed_calls(self):
         return self.failures
 
@@ -41,11 +48,29 @@ class Cluster:
         pass
 
 
-def test_a_backend_is_opened_once_and_refreshed_once_in_each_pass():
+def test_a_backend_is_opened_once_and_refreshed_only_when_it_has_lost_track():
     cluster = Cluster()
-    for _ in range(3):
+    for cluster.watch_is_broken in (False, False, True, False):
         assert cluster.get_in_a_new_pass(T0) is cluster.handle.get(lambda: None, T0) is cluster
-    assert (cluster.openings, cluster.refreshes) == (1, 3)
+    assert (cluster.openings, cluster.refreshes) == (1, 2)
+
+
+def test_a_refresh_from_before_another_reconcilers_turn_is_not_used():
+    cluster = Cluster()
+    assert cluster.handle.get(lambda: None, T0) is None
+    cluster.handle.end_turn()
+    assert cluster.handle.collect(T0) and cluster.get_in_a_new_pass(T0) is cluster and cluster.refreshes == 2
+
+
+def test_a_backend_is_not_replaced_while_it_has_an_errand_under_way():
+    cluster = Cluster()
+    cluster.get_in_a_new_pass(T0)
+    cluster.handle.errands.add(JobId(1), Sync, Reply)
+    cluster.handle.errands.start()
+    cluster.handle.reopen()
+    assert cluster.get_in_a_new_pass(T0) is None and cluster.openings == 1
+    assert list(cluster.handle.errands.answers()) == [(JobId(1), Reply())]
+    assert cluster.get_in_a_new_pass(T0) is cluster and cluster.openings == 2
 
 
 def test_in_an_outage_it_is_tried_less_and_less_often_and_in_the_end_opened_anew():
@@ -70,4 +95,5 @@ def test_an_open_backend_is_given_up_when_the_store_is_pinned_to_another_cluster
     cluster = Cluster()
     assert cluster.get_in_a_new_pass(T0, pinned="here") is cluster
     assert cluster.get_in_a_new_pass(T0, pinned="there") is None
-    assert not cluster.handle.is_open and "belongs to there" in cluster.handle.outage.message
+    assert "belongs to there" in cluster.handle.outage.message
+    assert cluster.get_in_a_new_pass(T0 + SECOND, pinned="there") is None and cluster.openings == 2

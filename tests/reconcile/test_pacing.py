@@ -6,8 +6,9 @@ from jobtracker.domain.job import apply, begin
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import HOUR, SECOND
-from jobtracker.reconcile.pacing import Pace, Reply
-from tests.support.jobs import RUNNING, T0, job_after
+from jobtracker.reconcile.errands import Reply
+from jobtracker.reconcile.pacing import Pace
+from tests.support.jobs import T0
 
 
 @pytest.mark.parametrize("offset", [-2 * HOUR, 0, 2 * HOUR])
@@ -22,9 +23,9 @@ def test_a_limit_is_checked_when_it_expires_by_the_backends_clock(offset):
 
 
 def test_the_same_action_is_repeated_less_and_less_often_but_another_is_taken_at_once():
-    pace, delays = Pace(), []
+    pace, delays = Pace(errand=Release()), []
     for _ in range(10):
-        pace.record_action(job_after(*RUNNING), Release(), Reply(), T0)
+        pace.record_reply(Reply(), T0)
         delays.append(pace.repeat_at - T0)
     assert delays == [50, 100, 200, 400, 800, 1600, 3200, 6400, 8000, 8000]
     assert not pace.may_take(Release(), T0) and pace.may_take(Release(), T0 + 8000) and pace.may_take(Stop(), T0)

@@ -13,7 +13,11 @@ from tests.support.lab import eventually
 
 def result_of_a_pass(lab):
     with closing(Passes(lab.home, Config())) as passes:
-        return passes.run_pass()
+        result = passes.run_pass()
+        while passes.awaits_answers:
+            passes.wait_for_answer(1)
+            result = passes.run_pass()
+        return result
 
 
 def test_with_no_jobs_a_pass_asks_for_no_other(lab):

@@ -1,8 +1,9 @@
-"""Any mix of requests, cluster changes, lost replies and crashes keeps the guarantees.
+"""Any mix of requests, cluster changes, calls in flight, lost replies and crashes keeps the guarantees.
 
 The second test breaks the code behind each guarantee in turn, to show that the machine notices.
 """
 
+import copy
 import shutil
 import tempfile
 from collections import Counter
@@ -21,7 +22,7 @@ from jobtracker.domain import decide
 from jobtracker.domain import events as ev
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.facts import SUCCESS, PodState
+from jobtracker.domain.facts import CANCELLATION, SUCCESS, PodState
 from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.states import JobId, State
 from jobtracker.files.home import Home
@@ -31,6 +32,7 @@ from jobtracker.jobs.preparation import prepare
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.reconciler import Reconciler
 from jobtracker.store import maintenance, writer
+from tests.support.lockstep import Lockstep
 from tests.support.model_cluster import ModelCluster, identity, lose_reply
 
 CONFIG = Config.model_validate(
@@ -60,7 +62,8 @@ class Tracked(RuleBasedStateMachine):
         self.home, self.now = Home(tempfile.mkdtemp()), 1_800_000_000_000
         self.requests = writer.Store(self.home)
         self.commands = Commands(self.requests, CONFIG, OWNER, lambda: self.now)
-        self.cluster = ModelCluster(lambda: self.now, self.step, self.before_delete)
+        self.cluster = ModelCluster(lambda: self.now, self.call, self.before_delete)
+        self.lockstep = Lockstep()
         self.ids, self.late, self.fault, self.steps_to_fault = [], [], None, 0
         self.restart()
 
@@ -78,11 +81,21 @@ class Tracked(RuleBasedStateMachine):
             self.step(lambda: None, only="crash after")
 
         store.transaction = crashing_transaction
-        handle = BackendHandle(
+        self.handle = BackendHandle(
             lambda: backend.KubernetesBackend(self.cluster, self.home, 2**21, CONFIG.pod_settings, None),
             BACKENDS[KUBERNETES].traits,
+            lambda: None,
+            self.lockstep.spawn,
         )
-        self.reconciler = Reconciler(store, {KUBERNETES: handle}, CONFIG.policy, lambda: self.now, None)
+        self.reconciler = Reconciler(store, {KUBERNETES: self.handle}, CONFIG.policy, lambda: self.now)
+
+    def call(self, work):
+        """A call in flight waits on its way to the server, and again on its way back."""
+        self.lockstep.pause(work)
+        try:
+            return self.step(lambda: copy.deepcopy(work()))
+        finally:
+            self.lockstep.pause()
 
     def step(self, work, only=None):
         """Each call to the cluster and each commit comes through here."""
@@ -133,15 +146,47 @@ class Tracked(RuleBasedStateMachine):
     def make_pass(self, fault, at_step, seconds):
         self.now += seconds * 1000
         self.fault, self.steps_to_fault = fault, at_step
+        self.handle.expire()
         try:
-            self.reconciler.run_rounds()
+            self.reconcile()
         except Crash:
-            self.reconciler.store.close()
-            self.restart()
+            self.crash()
         self.fault = None
+
+    def reconcile(self):
+        """Until every answer that has come has been used."""
+        for _ in range(20):
+            if not self.reconciler.run_rounds() and (self.lockstep.threads or not self.handle.is_busy):
+                return
+
+    @rule()
+    def crash(self):
+        self.late += self.lockstep.kill()
+        self.reconciler.store.close()
+        self.restart()
+
+    @rule(steps=st.lists(ANY, min_size=4, max_size=24), fault=st.none() | st.sampled_from(["lose reply", "race"]))
+    def calls_creep(self, steps, fault):
+        """The server turns slow, and stays so. Each step takes one call half way there or back."""
+        self.lockstep.hold, self.fault, self.steps_to_fault = True, fault, steps[0]
+        self.handle.expire()
+        for which in steps:
+            self.reconcile()
+            if threads := self.lockstep.threads:
+                self.lockstep.advance(threads[which % len(threads)])
+        self.fault = None
+
+    @rule(verb=st.sampled_from(["cancel", "suspend"]), steps=st.integers(0, 12))
+    def ask_during_a_launch(self, verb, steps):
+        self.submit(1, limited=False, volume=True)
+        self.calls_creep([0] * (4 + steps), None)
+        getattr(self.commands, verb)(self.ids[-1:])
+        self.calls_creep([0] * 4, None)
 
     @rule()
     def all_goes_well(self):
+        self.lockstep.hold = False
+        self.lockstep.finish()
         self.make_pass(None, 0, 11)
         self.cluster_moves(controllers_first=True)
 
@@ -178,6 +223,7 @@ class Tracked(RuleBasedStateMachine):
         for job in self.jobs():
             own_exit = self.cluster.own_exits.get((str(job.id), len(job.attempts)))
             hold("no wrong outcome", job.state is not State.SUCCEEDED or own_exit == 0)
+            hold("nothing runs after its end", not (job.outcome and running[str(job.id)]))
             hold("no wrong outcome", job.status[0] != "ExitCode" or own_exit == 1)
         hold("replay equals projection", not list(maintenance.verify(self.requests)))
 
@@ -194,6 +240,7 @@ class Tracked(RuleBasedStateMachine):
         hold("all converges", False)
 
     def teardown(self):
+        self.lockstep.kill()
         self.reconciler.store.close()
         self.requests.close()
         shutil.rmtree(self.home.root)
@@ -227,10 +274,10 @@ def finishes_again_on_cancel(patch):
 def creates_vanished_work_again(patch):
     real = backend.KubernetesBackend.observe
 
-    def observe(self, job):
+    def observe(self, job, **options):
         if not self.api.objects["jobs"] and job.attempt.pods:
             self.api.patch("jobs", self.create(job) and f"jt-{job.key}-{job.attempt.number}", [RELEASE])
-        return real(self, job)
+        return real(self, job, **options)
 
     patch.setattr(backend.KubernetesBackend, "observe", observe)
 
@@ -254,10 +301,25 @@ def leaves_claims_behind(patch):
     patch.setattr(objects, "delete_volumes", lambda *_: True)
 
 
+def forgets_a_release_in_flight(patch):
+    """It takes a stop for done if nothing has started yet, though a release may be on its way."""
+    real = Reconciler._awaits_answer
+
+    def awaits_answer(self, pace, has_changed, now):
+        if isinstance(pace.errand, decide.Release) and pace.job.id in self._backends[KUBERNETES].errands:
+            with self.store.transaction("test", now) as transaction:
+                if (job := self.store.load(pace.job.id)).cancel and not job.outcome:
+                    transaction.append(job, [ev.Finished(now, CANCELLATION)])
+        return real(self, pace, has_changed, now)
+
+    patch.setattr(Reconciler, "_awaits_answer", awaits_answer)
+
+
 RELEASE = {"op": "add", "path": "/spec/suspend", "value": False}
 SABOTAGE = {
     "at most one live attempt": ends_without_seeing_the_work_stop,
     "no attempt runs twice": creates_vanished_work_again,
+    "nothing runs after its end": forgets_a_release_in_flight,
     "one final state": finishes_again_on_cancel,
     "no wrong outcome": believes_exit_code_0,
     "replay equals projection": forgets_to_project_the_message,

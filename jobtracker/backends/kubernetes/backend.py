@@ -1,17 +1,18 @@
 """The `Backend` that runs each role of an attempt as a Kubernetes Job."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from jobtracker.backends.contract import BlockedError, IsOver
+from jobtracker.backends.contract import BlockedError, IsOver, NeedsCallError
 from jobtracker.backends.kubernetes import objects
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs.output import AttemptOutput, PodsByName
 from jobtracker.backends.kubernetes.observing import rules
 from jobtracker.backends.kubernetes.observing.cache import GONE, ObjectCache
-from jobtracker.backends.kubernetes.observing.lookups import CachedLookups
+from jobtracker.backends.kubernetes.observing.lookups import CachedLookups, InstantLookups
 from jobtracker.backends.kubernetes.observing.observation import Observation
 from jobtracker.backends.kubernetes.observing.observe import needs_fresh_read, observe
 from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
@@ -63,7 +64,9 @@ class KubernetesBackend:
         self._managed = ObjectCache(api, names.UID, wake)
         # Adopted Jobs have no label of the tracker's, so this holds the whole namespace. It is made when first needed.
         self._adopted: ObjectCache | None = None
+        self._listing_adopted = threading.Lock()
         self._lookups = CachedLookups(api)
+        self._instant_lookups = InstantLookups(self._lookups, renew=wake is not None)
         self._output = AttemptOutput(api, home, log_cap)
         self._kueue_takes_jobs = False
         # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
@@ -82,6 +85,9 @@ class KubernetesBackend:
             for cache in filter(None, (self._managed, self._adopted)):
                 cache.refresh()
 
+    def has_lost_track(self) -> bool:
+        return any(cache.watch_is_broken for cache in filter(None, (self._managed, self._adopted)))
+
     def changed(self) -> set[str] | None:
         changed = self._managed.take_changes()
         # An adopted Job's labels do not say which job it belongs to.
@@ -95,15 +101,20 @@ class KubernetesBackend:
         self._output.close()
         self.api.close()
 
-    def observe(self, job: Job) -> Observed:
+    def observe(self, job: Job, *, at_once: bool = False) -> Observed:
+        if at_once and not job.spec.managed and self._adopted is None:
+            raise NeedsCallError
         with _refusals_as_waits():
             observations = self._observations(job)
             if any(needs_fresh_read(job, observation) for observation in observations):
+                if at_once:
+                    raise NeedsCallError
                 self._read_again(job)
                 observations = self._observations(job)
+            lookups = self._instant_lookups if at_once else self._lookups
             server_time = self.api.now()
             now = server_time or clock()
-            seen = observe(job, observations, self._lookups, now, self._settings.start_patience)
+            seen = observe(job, observations, lookups, now, self._settings.start_patience)
         if seen.outcome and seen.outcome.no_shell:
             self._no_shell_until[job.spec.image] = time.monotonic() + _NO_SHELL_SECONDS
         last_output_at = self._output.last_output_at(job, self._pods_by_name(job), now) if job.spec.stall else None
@@ -166,6 +177,9 @@ class KubernetesBackend:
         with _refusals_as_waits():
             self._output.keep_up(job, self._pods_by_name(job), follow=self._wake is not None)
 
+    def logs_are_ready(self, job: Job) -> bool:
+        return False
+
     def read_logs(self, job: Job) -> LogReport:
         with _refusals_as_waits():
             return self._output.read(job, self._pods_by_name(job))
@@ -193,24 +207,32 @@ class KubernetesBackend:
                 return objects.delete_volumes(self.api, job)
             return True
 
-    def sweep(self, is_over: IsOver) -> None:
+    def created_late(self, is_over: IsOver) -> list[str]:
+        late = []
         for cluster_job in self._managed.jobs():
-            metadata = cluster_job["metadata"]
-            labels = metadata["labels"]
-            if names.stage_of(cluster_job) == names.HELD:
-                with suppress(KeyError, ValueError), _refusals_as_waits():
-                    if is_over(JobId.parse(labels[names.ID]), labels[names.UID], int(labels[names.ATTEMPT])):
-                        self.api.delete("jobs", metadata["name"], metadata["uid"])
-                        self._managed.drop_job(metadata["uid"])
+            labels = cluster_job["metadata"]["labels"]
+            with suppress(KeyError, ValueError):
+                is_inert = names.stage_of(cluster_job) == names.HELD
+                if is_inert and is_over(JobId.parse(labels[names.ID]), labels[names.UID], int(labels[names.ATTEMPT])):
+                    late.append(cluster_job["metadata"]["uid"])
+        return late
+
+    def delete_late(self, late: list[str]) -> None:
+        for uid in late:
+            if cluster_job := self._managed.job(uid):
+                with _refusals_as_waits():
+                    self.api.delete("jobs", cluster_job["metadata"]["name"], uid)
+                self._managed.drop_job(uid)
 
     def _cache_of(self, job: Job) -> ObjectCache:
         if job.spec.managed:
             return self._managed
-        if self._adopted is None:
-            adopted = ObjectCache(self.api, "", self._wake)
-            adopted.refresh()
-            self._adopted = adopted
-        return self._adopted
+        with self._listing_adopted:
+            if self._adopted is None:
+                adopted = ObjectCache(self.api, "", self._wake)
+                adopted.refresh()
+                self._adopted = adopted
+            return self._adopted
 
     def _observations(self, job: Job) -> list[Observation]:
         cache, handles = self._cache_of(job), job.attempt.handles or {}

@@ -6,7 +6,6 @@ import pwd
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ import jobtracker
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
 from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import CHECK_FILES, POD, READY, Entries, Instructions, Ledger, attempt_time
+from jobtracker.backends.local.ledger_watch import LedgerWatch
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
@@ -22,7 +22,7 @@ from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
-from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.archive import SEGMENT, Log, LogWriter
 from jobtracker.files.home import Home, clock, replace_file, sync_folder
 
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.dispatcher import serve; serve()"
@@ -31,30 +31,41 @@ _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.loc
 class LocalBackend:
     """Each attempt is run by a supervisor process that outlives the reconciler. See `ledger.py` for how they talk."""
 
-    def __init__(self, home: Home, log_cap: int) -> None:
+    def __init__(self, home: Home, log_cap: int, *, watch: bool = False) -> None:
         self._home = home
         self._log_cap = log_cap
         self._node = socket.gethostname()
         self._dispatcher: subprocess.Popen[bytes] | None = None
-        self._dispatching = threading.Lock()
+        self._watch = LedgerWatch() if watch else None
+        self._check_all = True
 
     def target(self) -> None:
         return None
 
     def refresh(self) -> None:
-        """Every observation reads the files afresh."""
+        self._check_all = True
 
-    def changed(self) -> None:
-        return None
+    def has_lost_track(self) -> bool:
+        return not (self._watch and self._watch.is_complete)
+
+    def changed(self) -> set[str] | None:
+        changed = self._watch.take_changes() if self._watch else set()
+        check_all, self._check_all = self._check_all, False
+        return None if check_all else changed
 
     def failed_calls(self) -> int:
         return 0
 
-    def sweep(self, is_over: IsOver) -> None:
+    def created_late(self, is_over: IsOver) -> list[str]:
+        return []
+
+    def delete_late(self, late: list[str]) -> None:
         """Creating a file cannot arrive late."""
 
-    def observe(self, job: Job) -> Observed:
+    def observe(self, job: Job, *, at_once: bool = False) -> Observed:
         ledger = self._ledger(job)
+        if self._watch:
+            self._watch.add(ledger.path, job.key)
         try:
             entries, supervised = ledger.read()
         except FileNotFoundError:
@@ -122,6 +133,12 @@ class LocalBackend:
         if ledger.changed_limit(job.spec.time) != job.time_limit:
             ledger.set_limit(job.time_limit, job.version)
 
+    def logs_are_ready(self, job: Job) -> bool:
+        """The supervisor has written them, but each is checked for damage."""
+        with suppress(FileNotFoundError):
+            return bool(self._ledger(job).read()[0].get("log_size", 0) <= SEGMENT)
+        return True
+
     def read_logs(self, job: Job) -> LogReport:
         if job.attempt.outcome is None:
             return LogReport()
@@ -161,17 +178,18 @@ class LocalBackend:
         return all(gone)
 
     def close(self) -> None:
+        if self._watch:
+            self._watch.close()
         if self._dispatcher:
             self._dispatcher.communicate()
             self._dispatcher = None
 
     def _dispatch(self, instructions: Instructions) -> None:
-        with self._dispatching:
-            if self._dispatcher is None or self._dispatcher.poll() is not None:
-                self._dispatcher = _start_dispatcher()
-            assert self._dispatcher.stdin
-            self._dispatcher.stdin.write(json.dumps(instructions).encode() + b"\n")
-            self._dispatcher.stdin.flush()
+        if self._dispatcher is None or self._dispatcher.poll() is not None:
+            self._dispatcher = _start_dispatcher()
+        assert self._dispatcher.stdin
+        self._dispatcher.stdin.write(json.dumps(instructions).encode() + b"\n")
+        self._dispatcher.stdin.flush()
 
     def _last_output_at(self, job: Job, entries: Entries, now: int | None) -> int | None:
         if "uptime" in entries:

@@ -33,7 +33,7 @@ _T = TypeVar("_T")
 CONNECTION_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS, _READ_SECONDS = 4, 15
 _PAGE = 500
-# Bounds on retrying one call, which holds up its pass meanwhile.
+# Bounds on retrying one call, which holds up its job meanwhile.
 _MOST_RETRIES, _RETRY_SECONDS, _LONGEST_RETRY_AFTER = 3, 3, 2
 _NO_RETRIES = urllib3.Retry(False)
 _CLUSTER_WIDE = ("persistentvolumes", "nodes", "selfsubjectaccessreviews")
@@ -81,7 +81,7 @@ def _back_off(state: tenacity.RetryCallState) -> float:
 def _is_worth_retrying(error: BaseException) -> bool:
     if isinstance(error, ApiError):
         return error.is_transient and error.retry_after <= _LONGEST_RETRY_AFTER
-    # A call that timed out has already used up its share of the pass.
+    # A call that timed out has already taken long enough.
     return isinstance(error, urllib3.exceptions.ProtocolError | urllib3.exceptions.NewConnectionError)
 
 

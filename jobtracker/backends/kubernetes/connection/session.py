@@ -108,7 +108,7 @@ class Session:
         return unique if len(unique) == len(pairs) else urllib3.HTTPHeaderDict(pairs)
 
     def _open_pool(self, credential: Credential) -> urllib3.HTTPConnectionPool:
-        options: dict[str, Any] = {"maxsize": 16, "retries": False, "socket_options": _KEEP_ALIVE}
+        options: dict[str, Any] = {"maxsize": 64, "retries": False, "socket_options": _KEEP_ALIVE}
         if self._is_tls:
             tls = tls_context(self._authority, verify=not self._cluster.get("insecure-skip-tls-verify"))
             if certificate := credential.certificate or self._certificate:

@@ -63,19 +63,27 @@ class ObjectCache:
         self._watching = False
         self._expired_at = time.monotonic()
 
+    @property
+    def watch_is_broken(self) -> bool:
+        return self._wake is not None and not self._watching
+
     def refresh(self) -> None:
-        """List everything, unless watches are keeping the cache up to date."""
+        """List everything, unless watches keep the cache up to date. What other threads learn meanwhile is kept."""
         if self._watching:
-            self._expire_deleted()
             return
         self._generation += 1
+        with self._lock:
+            jobs_before, pods_before, began = dict(self._jobs), self.all_pods(), time.monotonic()
         jobs, jobs_version = self._api.list_all("jobs", labelSelector=self._selector)
         pods, pods_version = self._api.list_all("pods", labelSelector=self._selector)
         with self._lock:
-            self._jobs = {job["metadata"]["uid"]: _without_managed_fields(job) for job in jobs}
-            self._replace_pods(pods)
+            self._jobs = {uid: job for uid, job in self._jobs.items() if job is not jobs_before.get(uid)}
+            for job in jobs:
+                uid = job["metadata"]["uid"]
+                if self._deleted_jobs.get(uid, 0) < began and not _is_older(job, self._jobs.get(uid)):
+                    self._jobs[uid] = _without_managed_fields(job)
+            self._replace_pods(pods_before, pods)
             self._changed = None
-        self._expire_deleted()
         if self._wake:
             self._watching = True
             for resource, version in (("jobs", jobs_version), ("pods", pods_version)):
@@ -88,6 +96,7 @@ class ObjectCache:
 
     def take_changes(self) -> set[str] | None:
         """The keys of the jobs whose objects have changed since the last call. None after a listing: any may have."""
+        self._expire_deleted()
         with self._lock:
             changed, self._changed = self._changed, set()
         return changed
@@ -134,8 +143,9 @@ class ObjectCache:
         uid = job["metadata"]["uid"]
         with self._lock:
             if uid not in self._deleted_jobs and not _is_older(job, self._jobs.get(uid)):
+                if not _is_same(job, self._jobs.get(uid)):
+                    self._mark_changed(job)
                 self._jobs[uid] = _without_managed_fields(job)
-                self._mark_changed(job)
 
     def drop_job(self, uid: str) -> None:
         with self._lock:
@@ -155,17 +165,19 @@ class ObjectCache:
                 # It ended by itself, and deleting it afterwards does not change how.
                 pod = known
             siblings[uid] = _without_managed_fields(pod) | ({GONE: time.monotonic()} if gone else {})
-            self._mark_changed(pod)
+            if gone or not _is_same(pod, known):
+                self._mark_changed(pod)
 
     def forget_pods(self, job_uid: str) -> None:
         with self._lock:
             self._pods.pop(job_uid, None)
 
-    def _replace_pods(self, pods: list[Json]) -> None:
+    def _replace_pods(self, before: list[Json], pods: list[Json]) -> None:
+        """Only a pod that was known before the listing began is proved gone by it."""
         listed = {pod["metadata"]["uid"] for pod in pods}
-        for pod in self.all_pods():
+        for pod in before:
             if pod["metadata"]["uid"] not in listed:
-                self.put_pod(pod, gone=True)
+                self.put_pod(self._pods.get(names.owner_of(pod), {}).get(pod["metadata"]["uid"], pod), gone=True)
         for pod in pods:
             self.put_pod(pod)
 
@@ -250,3 +262,8 @@ def _without_managed_fields(item: Json) -> Json:
 def _is_older(item: Json, known: Json | None) -> bool:
     """The API calls versions opaque, but those of one object are whole numbers that rise."""
     return known is not None and int(item["metadata"]["resourceVersion"]) < int(known["metadata"]["resourceVersion"])
+
+
+def _is_same(item: Json, known: Json | None) -> bool:
+    """Reading it again is then no news, which would only have it read once more."""
+    return known is not None and item["metadata"]["resourceVersion"] == known["metadata"]["resourceVersion"]
