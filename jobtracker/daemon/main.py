@@ -144,7 +144,7 @@ class Daemon:
                 self._watchdog_fed_at = now
                 tell_systemd("WATCHDOG=1")
         self._logged_error = None
-        return result
+        return result._replace(again=True) if self._state_log.is_behind else result
 
     def _wait_after(self, result: PassResult) -> None:
         if result.again:
