@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from jobtracker.queries.columns import JOB_JSON
-from scripts.benchmarks.measure import Row, command, compare, megabytes, percent_of_a_core, timed
+from scripts.benchmarks.measure import Row, command, compare, megabytes, percent_of_a_core, require, timed
 from scripts.scratch import PROGRAM, Site, until
 
 _FLOOR = """
@@ -38,12 +38,15 @@ def reading(scratch: Path, large: Path) -> Iterator[Row]:
         ("report --by user, a month", f"report --by user {month}", 3),
         ("report --by user, the year", "report --by user -S 365d", 10),
     ):
+        require(site.run(*words.split()).count("\n") > 1, f"`{words}` found nothing")
         yield compare(name, command([PROGRAM, *words.split()], site.env), floor, target, 101)
 
 
 def export(scratch: Path, large: Path) -> Iterator[Row]:
     site, words = Site(scratch, home=large), [PROGRAM, "history", "--format", "jsonl"]
     dump = [sys.executable, "-c", _DUMP, str(site.home.database), f"SELECT {JOB_JSON} FROM jobs"]
+    with subprocess.Popen(words, env=site.env, stdout=subprocess.PIPE) as process:
+        require(sum(1 for _ in process.stdout) == site.count("1"), "the export does not have a line for each job")
     yield compare("all jobs as JSON lines", command(words, site.env), command(dump, site.env), 2, 3)
     with subprocess.Popen(words, env=site.env, stdout=subprocess.DEVNULL) as process:
         peak = 0.0
@@ -60,11 +63,15 @@ def submitting(scratch: Path, large: Path) -> Iterator[Row]:
         command([sys.executable, "-c", f"import {names}"], site.env) for names in ("click, sqlite3", "sqlmodel")
     )
     yield compare("submit with no daemon", submit, sqlmodel, 1.4, 21)
+    floor = command([sys.executable, "-c", _FLOOR, str(site.home.database)], site.env)
+    yield compare("the same, against the floor", submit, floor, None, 21)
     yield compare("history on a small store", command([PROGRAM, "history"], site.env), bare, 2, 21)
     with site.daemon():
         yield compare("submit through the socket", submit, bare, 2, 21)
+    require(site.count("phase = 'held'") == 3 * 21, "not every submit is in the store")
     arrays = [command([PROGRAM, "submit", "--array", f"0-{last}", "true"], site.env) for last in (99999, 9999)]
     yield compare("submit --array 0-99999", *arrays, 10, 3)
+    require(site.count("task >= 0") == 3 * 110_000, "not every task is in the store")
     with ThreadPoolExecutor(9) as pool:
         calls = [pool.submit(call) for call in (arrays[0], *[submit] * 24)]
     yield Row("other submits that failed meanwhile", sum(call.exception() is not None for call in calls), 0, unit="")
@@ -81,7 +88,9 @@ def local_jobs(scratch: Path, large: Path) -> Iterator[Row]:
         until(site.is_done, 0.1)
 
     with site.daemon():
-        yield compare("1,000 local jobs", timed(tracked), command(parallel, site.env | {"HOME": str(scratch)}), 2, 3)
+        row = compare("1,000 local jobs", timed(tracked), command(parallel, site.env | {"HOME": str(scratch)}), 1, 5)
+    require(site.count("state = 'SUCCEEDED'") == 5000, "not every job succeeded")
+    yield row
 
 
 def idle_daemon(scratch: Path, large: Path) -> Iterator[Row]:
@@ -89,8 +98,9 @@ def idle_daemon(scratch: Path, large: Path) -> Iterator[Row]:
 
     def run_jobs(thousands: int) -> None:
         for _ in range(thousands):
-            site.submit([{"command": ["true"]}] * 1000)
+            first = site.submit([{"command": ["true"]}] * 1000)[0]
             until(site.is_done, 0.2)
+            require(site.count(f"number >= {first} AND state = 'SUCCEEDED'") == 1000, "not every job succeeded")
 
     with site.daemon() as pid:
         time.sleep(2)

@@ -10,17 +10,21 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """With a baseline the target is a ratio, and otherwise it is in the row's unit."""
+    """With a baseline the target is a ratio, and otherwise it is in the row's unit. Some rows have none."""
 
     work: str
     value: float
-    target: float
+    target: float | None
     baseline: float | None = None
     unit: str = "s"
 
     @property
     def score(self) -> float:
         return self.value / self.baseline if self.baseline else self.value
+
+    @property
+    def is_met(self) -> bool | None:
+        return None if self.target is None else self.score <= self.target
 
 
 def timed(work: Callable[[], object]) -> Callable[[], float]:
@@ -37,7 +41,9 @@ def command(words: Sequence[str], env: Mapping[str, str]) -> Callable[[], float]
     return timed(lambda: subprocess.run(words, env=env, check=True, **quiet))
 
 
-def compare(name: str, work: Callable[[], float], baseline: Callable[[], float], target: float, pairs: int) -> Row:
+def compare(
+    name: str, work: Callable[[], float], baseline: Callable[[], float], target: float | None, pairs: int
+) -> Row:
     """The medians of `pairs` runs of each, in turn."""
     theirs, ours = zip(*[(baseline(), work()) for _ in range(pairs)], strict=True)
     return Row(name, median(ours), target, median(theirs))
@@ -57,3 +63,9 @@ def percent_of_a_core(pid: int, seconds: float) -> float:
     before = cpu_seconds(pid)
     time.sleep(seconds)
     return 100 * (cpu_seconds(pid) - before) / seconds
+
+
+def require(holds: bool, otherwise: str) -> None:
+    """A time means nothing unless the work was really done."""
+    if not holds:
+        raise RuntimeError(otherwise)

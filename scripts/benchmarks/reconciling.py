@@ -13,7 +13,7 @@ from threading import local
 from jobtracker import Tracker
 from jobtracker.config.model import load_config
 from jobtracker.reconcile.command_passes import CommandPasses
-from scripts.benchmarks.measure import Row, compare, cpu_seconds, megabytes, percent_of_a_core, timed
+from scripts.benchmarks.measure import Row, compare, cpu_seconds, megabytes, percent_of_a_core, require, timed
 from scripts.cluster import control
 from scripts.cluster.common import Api
 from scripts.cluster.proxy import Proxy
@@ -26,12 +26,12 @@ _CONTROL_PLANE = ("etcd", "apiserver", "controllers", "scheduler")
 
 
 @contextmanager
-def _cluster() -> Iterator[tuple[Path, Tenant]]:
+def simulated_cluster() -> Iterator[tuple[Path, Tenant]]:
     with control.running(node=False, simulated=8) as root:
         yield root, Tenant(root / "kubeconfig")
 
 
-def _site(tenant: Tenant, folder: Path, config: str = "", home: Path | None = None) -> Site:
+def cluster_site(tenant: Tenant, folder: Path, config: str = "", home: Path | None = None) -> Site:
     site = Site(folder, _CONFIG + config, home)
     tenant.write_kubeconfig(site.kubeconfig)
     return site
@@ -66,8 +66,8 @@ def _raw(root: Path, tenant: Tenant, count: int, *, delete: bool = True) -> floa
 
 
 def throughput(scratch: Path, large: Path) -> Iterator[Row]:
-    with _cluster() as (root, tenant):
-        site, shares = _site(tenant, scratch), []
+    with simulated_cluster() as (root, tenant):
+        site, shares = cluster_site(tenant, scratch), []
         plane = [int((root / f"{name}.pid").read_text()) for name in _CONTROL_PLANE]
 
         def tracked() -> None:
@@ -77,15 +77,17 @@ def throughput(scratch: Path, large: Path) -> Iterator[Row]:
             shares.append((cpu_seconds(pid) - own, cpu_seconds(*plane) - theirs))
 
         with site.daemon() as pid:
-            yield compare("1,000 no-op cluster jobs", timed(tracked), lambda: _raw(root, tenant, 1000), 1.5, 3)
-        assert site.count("state = 'SUCCEEDED'") == 3000 and site.run("logs", "3000") == "simulated\n"
+            row = compare("1,000 no-op cluster jobs", timed(tracked), lambda: _raw(root, tenant, 1000), 1.3, 3)
+        require(site.count("state = 'SUCCEEDED'") == 3000, "not every job succeeded")
+        require(site.run("logs", "3000") == "simulated\n", "the last job's log was not kept")
+        yield row
         own, theirs = map(median, zip(*shares, strict=True))
         yield Row("the daemon's CPU in that run", own, 0.15, theirs)
 
 
 def latency(scratch: Path, large: Path) -> Iterator[Row]:
-    with _cluster() as (root, tenant):
-        site = _site(tenant, scratch)
+    with simulated_cluster() as (root, tenant):
+        site = cluster_site(tenant, scratch)
 
         def tracked() -> float:
             began = time.perf_counter()
@@ -96,7 +98,9 @@ def latency(scratch: Path, large: Path) -> Iterator[Row]:
             return ended - began
 
         with site.daemon(), Tracker(site.home.root, config=site.env["JOBTRACKER_CONFIG"]) as tracker:
-            yield compare("one job on an idle daemon", tracked, lambda: _raw(root, tenant, 1, delete=False), 1.5, 11)
+            row = compare("one job on an idle daemon", tracked, lambda: _raw(root, tenant, 1, delete=False), 1.5, 11)
+        require(site.count("state = 'SUCCEEDED'") == 11, "not every job succeeded")
+        yield row
 
 
 def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
@@ -105,13 +109,13 @@ def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
         began = time.perf_counter()
         passes = CommandPasses(site.home, load_config(site.env["JOBTRACKER_CONFIG"]))
         with closing(passes):
-            passes.try_pass()
+            require(passes.try_pass() and not passes.problem, f"the pass was not made: {passes.problem}")
             return time.perf_counter() - began
 
-    with _cluster() as (root, tenant):
+    with simulated_cluster() as (root, tenant):
         room = "cluster.max_active = 100"
-        crowded = _site(tenant, scratch / "crowded", room, shutil.copytree(large, scratch / "large"))
-        empty = _site(Tenant(root / "kubeconfig"), scratch / "empty", room)
+        crowded = cluster_site(tenant, scratch / "crowded", room, shutil.copytree(large, scratch / "large"))
+        empty = cluster_site(Tenant(root / "kubeconfig"), scratch / "empty", room)
         for site, count in ((empty, 100), (crowded, 100), (crowded, 10_000)):
             site.submit([_LONG] * count)
             until(lambda site=site: one_pass(site) and site.count("phase = 'live' AND state = 'RUNNING'") == 100, 1)
@@ -120,14 +124,19 @@ def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
 
 def following(scratch: Path, large: Path) -> Iterator[Row]:
     with ExitStack() as stack:
-        _, tenant = stack.enter_context(_cluster())
-        site, proxy = _site(tenant, scratch), stack.enter_context(closing(Proxy(tenant.server, tenant.authority)))
+        _, tenant = stack.enter_context(simulated_cluster())
+        site, proxy = (
+            cluster_site(tenant, scratch),
+            stack.enter_context(closing(Proxy(tenant.server, tenant.authority))),
+        )
         tenant.write_kubeconfig(site.kubeconfig, server=proxy.url)
         pid = stack.enter_context(site.daemon())
         site.submit([_LONG] * 500)
         until(lambda: len(list(site.home.logs.rglob("*.log"))) == 500, 1)
         time.sleep(5)
         proxy.requests.clear()
-        yield Row("500 running with logs followed, CPU", percent_of_a_core(pid, 30), 5, unit="%")
+        share = percent_of_a_core(pid, 30)
+        require(site.count("state = 'RUNNING'") == 500, "not every job ran throughout")
+        yield Row("500 running with logs followed, CPU", share, 5, unit="%")
         yield Row("500 running, API requests in 30 s", len(proxy.requests), 50, unit="")
         yield Row("500 running, memory", megabytes(pid), 200, unit="MB")

@@ -63,7 +63,7 @@ class Tracked(RuleBasedStateMachine):
         self.requests = writer.Store(self.home)
         self.commands = Commands(self.requests, CONFIG, OWNER, lambda: self.now)
         self.cluster = ModelCluster(lambda: self.now, self.call, self.before_delete)
-        self.lockstep = Lockstep()
+        self.lockstep, self.verified_seq = Lockstep(), None
         self.ids, self.late, self.fault, self.steps_to_fault = [], [], None, 0
         self.restart()
 
@@ -225,7 +225,9 @@ class Tracked(RuleBasedStateMachine):
             hold("no wrong outcome", job.state is not State.SUCCEEDED or own_exit == 0)
             hold("nothing runs after its end", not (job.outcome and running[str(job.id)]))
             hold("no wrong outcome", job.status[0] != "ExitCode" or own_exit == 1)
-        hold("replay equals projection", not list(maintenance.verify(self.requests)))
+        if self.verified_seq != (seq := self.requests.last_seq()):
+            self.verified_seq = seq
+            hold("replay equals projection", not list(maintenance.verify(self.requests)))
 
     @rule()
     def faults_stop(self):

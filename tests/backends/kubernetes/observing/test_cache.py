@@ -41,3 +41,22 @@ def test_a_watch_that_is_cut_short_goes_on_from_its_last_change_until_it_expires
     finally:
         test_is_over.set()
     assert opened_from == ["1", "2", "2", "5"]
+
+
+def test_a_slow_listing_undoes_nothing_that_other_calls_have_learnt_meanwhile():
+    def job(uid, version):
+        return {"metadata": {"uid": uid, "resourceVersion": version}}
+
+    def list_all(resource, **_):
+        if resource == "pods":
+            objects.put_job(job("created", "7"))
+            objects.put_job(job("patched", "8"))
+            objects.drop_job("deleted")
+            return [], "5"
+        return [job("patched", "2"), job("deleted", "3")], "5"
+
+    objects = cache.ObjectCache(SimpleNamespace(list_all=list_all), "", wake=None)
+    for uid in ("patched", "deleted", "vanished"):
+        objects.put_job(job(uid, "1"))
+    objects.refresh()
+    assert {tuple(one["metadata"].values()) for one in objects.jobs()} == {("created", "7"), ("patched", "8")}
