@@ -89,8 +89,11 @@ class Tracked(RuleBasedStateMachine):
         )
         self.reconciler = Reconciler(store, {KUBERNETES: self.handle}, CONFIG.policy, lambda: self.now)
 
-    def call(self, work):
+    def call(self, work, resource):
         """A call in flight waits on its way to the server, and again on its way back."""
+        if resource in ("nodes", "events"):
+            # These are read under a lock, so the next thread could not run until this one did.
+            return self.step(work)
         self.lockstep.pause(work)
         try:
             return self.step(lambda: copy.deepcopy(work()))
