@@ -3,6 +3,7 @@
 from jobtracker.backends.local.ledger import Ledger
 from jobtracker.domain.job import Job
 from jobtracker.domain.spec import LOCAL
+from jobtracker.files import disk
 from jobtracker.files.home import Home
 
 
@@ -13,4 +14,5 @@ def time_limit_changed(home: Home, job: Job) -> None:
     reconciler enforces the limit, and reads it from the store.
     """
     if job.live and job.spec.backend == LOCAL:
+        disk.make_room(home)
         Ledger(home, job.key, job.attempt.number).set_limit(job.time_limit, job.version)

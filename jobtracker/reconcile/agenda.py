@@ -21,7 +21,7 @@ _NEVER = 2**62
 
 
 class Agenda:
-    """A job is under way while it is live, or due for reaping or for the end of a delay."""
+    """A job is under way while it is live, or due for reaping."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

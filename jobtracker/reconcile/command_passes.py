@@ -122,20 +122,23 @@ class CommandPasses:
         return [self._store.load(job_id, version) for job_id, version in versions.items()]
 
     def _is_settling(self) -> bool:
-        return any(map(_is_about_to_change, self._live_jobs())) or bool(worklist.due(self._store, clock()))
+        return any(map(_is_about_to_change, self._live_jobs())) or self._any_is_due()
+
+    def _any_is_due(self) -> bool:
+        return bool(worklist.due(self._store, now := clock()) or worklist.delays_over(self._store, now, 1))
 
     def _activity(self, *, own_pass: bool) -> _Activity:
         """Without `own_pass`, another reconciler has the lock, and only its heartbeat tells of an outage."""
         store, live = self._store, self._live_jobs()
         outage = self.problem if own_pass else self._home.last_heartbeat().get("problem")
         reachable = [job for job in live if not (outage and BACKENDS[job.spec.backend].traits.remote)]
-        if any(map(_will_progress, reachable)):
+        if any(map(_will_progress, reachable)) or (own_pass and self._last_result.again):
             return _Activity.PROGRESSING
         if outage:
             return _Activity.STUCK
         if worklist.awaits_retry(store) or self._passes.scanner.under_way:
             return _Activity.PROGRESSING
-        if worklist.due(store, clock()):
+        if self._any_is_due():
             return _Activity.REAPING
         # Another reconciler may not have got round to what is waiting.
         waiting = not own_pass and (worklist.lanes(store) or worklist.possibly_unblocked(store))

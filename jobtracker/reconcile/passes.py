@@ -18,6 +18,7 @@ from jobtracker.files.home import Home, clock, replace_file
 from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.jobs.scans.progress import Scanner
 from jobtracker.reconcile.backend_handle import BackendHandle
+from jobtracker.reconcile.disk_guard import DiskGuard
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.reconcile.reconciler import Decision, Reconciler
 from jobtracker.schedules.ticker import Ticker
@@ -58,6 +59,7 @@ class Passes:
         self.metrics = Metrics(home)
         self.scanner = Scanner(self.store)
         self._ticker = Ticker(self.store)
+        self._disk = DiskGuard(home)
         self._answered = threading.Event()
         self._backends = {name: self._handle_for(kind) for name, kind in BACKENDS.items()}
         self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._objection)
@@ -72,8 +74,10 @@ class Passes:
     def run_pass(self) -> PassResult:
         """The caller holds the store's lock."""
         self.store.files.check()
-        began, policy = time.monotonic(), self.config.policy
-        self._ticker.run(self.config, now := clock())
+        began, now, policy = time.monotonic(), clock(), self.config.policy
+        self.reconciler.hold = self._disk.check(self.config.store.reserve)
+        if not self._disk.is_critical:
+            self._ticker.run(self.config, now)
         again = self.reconciler.run_rounds()
         again |= self.scanner.run(policy, clock())
         self._update_metrics(time.monotonic() - began)
@@ -157,7 +161,8 @@ class Passes:
 
     def _next_due_at(self, began: Millis) -> Millis | None:
         retries = [handle.retry_at for handle in self._backends.values() if handle.outage and handle.retry_at > began]
-        return min(filter(None, (self.reconciler.agenda.next_check_at, self._ticker.next_at, *retries)), default=None)
+        next_tick = None if self._disk.is_critical else self._ticker.next_at
+        return min(filter(None, (self.reconciler.agenda.next_check_at, next_tick, *retries)), default=None)
 
     def _update_metrics(self, pass_seconds: float) -> None:
         before, self._failed_calls = self._failed_calls, sum(handle.failed_calls for handle in self._backends.values())

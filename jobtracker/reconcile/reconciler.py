@@ -216,7 +216,10 @@ class Reconciler:
                     standing.append(Decision(transaction.append(job, events), events, errand) if events else decision)
             transaction.flush()
             more_to_admit = self._admitter.run(transaction, conditions)
-            return more_to_admit or store.last_seq() > seq_before, standing
+            log_changed = store.last_seq() > seq_before
+        if more_to_admit:
+            store.give_way()
+        return more_to_admit or log_changed, standing
 
     def _conditions(self, now: Millis) -> Conditions:
         """Only the backends for which jobs are queued are opened."""

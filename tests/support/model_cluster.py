@@ -43,7 +43,9 @@ class ModelCluster(Api):
 
     def call(self, method, resource, name="", body=None, query=None, **_):
         body = copy.deepcopy(body)
-        return copy.deepcopy(self._around_call(lambda: self._serve(method, resource, name, body, query or {}), resource))
+        return copy.deepcopy(
+            self._around_call(lambda: self._serve(method, resource, name, body, query or {}), resource)
+        )
 
     def stream(self, resource, name, query, silence):
         pod = self.call("GET", "pods", name.removesuffix("/log"))

@@ -185,8 +185,10 @@ class KubernetesBackend:
             return self._output.read(job, self._pods_by_name(job))
 
     def reap(self, job: Job, volumes: bool) -> bool:
-        self._output.forget(job)
         with _refusals_as_waits():
+            if job.attempt.log_gaps and not self._output.copy_owed(job, self._pods_by_name(job)):
+                return False
+            self._output.forget(job)
             if not job.attempt.reaped and not self._reap_attempt(job):
                 return False
             return not volumes or objects.delete_volumes(self.api, job)

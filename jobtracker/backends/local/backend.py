@@ -22,6 +22,7 @@ from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
+from jobtracker.files import disk
 from jobtracker.files.archive import SEGMENT, Log, LogWriter
 from jobtracker.files.home import Home, clock, replace_file, sync_folder
 
@@ -114,6 +115,7 @@ class LocalBackend:
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
+        disk.make_room(self._home)
         # If no supervisor has claimed the attempt yet, claiming it here means that it never starts.
         if (claimed := ledger.claim(wait=False, ended_at=clock(), stopped_by="request")) is not None:
             os.close(claimed)
@@ -121,7 +123,7 @@ class LocalBackend:
         with suppress(FileNotFoundError):
             entries, supervised = ledger.read()
             if not supervised:
-                if "ended_at" not in entries:
+                if entries and "ended_at" not in entries:
                     self._dispatch(self._instructions(job) | {"orphaned": True})
             elif "supervisor" in entries and processes.start_of(entries["supervisor"]) == entries["since"]:
                 ledger.stop_sent.touch()
@@ -156,7 +158,9 @@ class LocalBackend:
         lost = (entries["gap"],) if entries.get("gap") else ()
         self._log(job).check_end(entries.get("log_size", 0))
         report = describe_logs(self._home, job)
-        return replace(report, lost=(*report.lost, *lost), end_cut=report.end_cut or bool(lost), result_file=result)
+        end_cut = report.end_cut or entries.get("end_cut", bool(lost))
+        report = replace(report, result_file=result, result_cut=entries.get("result_cut"))
+        return replace(report, lost=(*report.lost, *lost), end_cut=end_cut)
 
     def reap(self, job: Job, volumes: bool) -> bool:
         # The files are how the work is told to stop and how it is found, so they stay for as long as it runs.
@@ -221,6 +225,7 @@ class LocalBackend:
             "limit": job.time_limit,
             "grace": spec.grace,
             "log_cap": self._log_cap,
+            "may_stall": job.spec.stall is not None,
         }
 
 

@@ -5,7 +5,8 @@ most once. The supervisor holds that lock for as long as it lives, and appends o
 
     claimed    supervisor (its pid), since (its start, as `processes.start_of` gives it), tag
     started    started_at, uptime, leader (the command's pid), leader_since, output (the inode of the output's pipe)
-    ended      ended_at, exit_code, stopped_by ("request", "limit", "signal" or null), start_error, gap, log_size
+    ended      ended_at, exit_code, stopped_by ("request", "limit", "signal" or null), start_error, gap, end_cut,
+               result_cut, log_size
 
 If the supervisor is killed, the process that stops the work in its place adds `orphaned`, and then `stopped_at`.
 
@@ -46,6 +47,7 @@ class Instructions(TypedDict):
     limit: int | None
     grace: int
     log_cap: int
+    may_stall: NotRequired[bool]
     # Start nothing, but stop what a killed supervisor has left running.
     orphaned: NotRequired[bool]
 
@@ -99,7 +101,8 @@ class Ledger:
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
             return None
-        with suppress(BlockingIOError):
+        # On a full disk it stays unclaimed, so the reconciler tries again.
+        with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             if not os.fstat(descriptor).st_size:
                 append(descriptor, **entries)

@@ -10,8 +10,9 @@ from functools import partial
 
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import CONTAINER, POD, Entries, Instructions, Ledger, append, attempt_time
-from jobtracker.files.archive import Log, LogWriter
+from jobtracker.files.archive import Log
 from jobtracker.files.home import Home
+from jobtracker.files.rationed_log import RationedLog
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.05, 0.5
 
@@ -50,7 +51,7 @@ def stop(instructions: Instructions) -> None:
             return
         with suppress(OSError):
             append(descriptor, orphaned=True)
-        log = LogWriter(Log(home, key, attempt, POD, CONTAINER), instructions["log_cap"])
+        log = RationedLog(home, Log(home, key, attempt, POD, CONTAINER), instructions["log_cap"])
         stack.callback(log.close)
         # With no reader, a handler that prints before it saves its work would die of SIGPIPE.
         output = processes.reopen_pipe(entries.get("output", 0), pids)
@@ -71,12 +72,11 @@ def stop(instructions: Instructions) -> None:
     home.wake_daemon()
 
 
-def _copy_for(seconds: float, output: int | None, log: LogWriter) -> None:
+def _copy_for(seconds: float, output: int | None, log: RationedLog) -> None:
     """Let `seconds` go by, archiving any output meanwhile."""
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
         if output is not None and select.select([output], [], [], left)[0] and (data := os.read(output, 2**16)):
-            with suppress(OSError):
-                log.write(data)
+            log.write(data)
         else:
             time.sleep(max(until - time.monotonic(), 0))
