@@ -51,7 +51,7 @@ def test_local_jobs_cancels_limits_and_the_watchdog_go_on_while_no_creation_is_a
         assert systemd.recv(100) == b"WATCHDOG=1"
     assert "AttemptCreated" not in cluster.events(array)
 
-    cluster.run("cancel", f"{array}_[11-100]")
+    cluster.run("cancel", *(f"{array}_{task}" for task in range(11, 101)))
     gate.set()
     cluster.run("wait", array, code=None)
     assert [cluster.job(f"{array}_{task}")["state"] for task in (1, 10, 11)] == ["SUCCEEDED", "SUCCEEDED", "CANCELLED"]
@@ -59,9 +59,7 @@ def test_local_jobs_cancels_limits_and_the_watchdog_go_on_while_no_creation_is_a
 
 
 @pytest.mark.parametrize("call", [_CREATION, r"^PATCH .*/jobs/"], ids=["creation", "release"])
-def test_a_job_cancelled_with_a_call_in_flight_ends_only_after_the_answer_and_leaves_nothing(
-    cluster, proxy, gate, call
-):
+def test_a_job_cancelled_with_a_call_in_flight_leaves_nothing_in_the_cluster(cluster, proxy, gate, call):
     held = proxy.inject(call, before=gate.wait, times=1)
     cluster.daemon()
     job = simulated(cluster, 3600)
