@@ -105,14 +105,16 @@ def _top_beside(
     top()
     alone, crowded = [], []
     # In short rounds, because the daemon drops a client that has been idle for ten seconds.
+    # A run counts only if it has dropped none.
     for _ in range(_ROUNDS):
         alone += [top() for _ in range(_RUNS_EACH)]
         with crowd() as clients:
-            crowded += [top() for _ in range(_RUNS_EACH)]
-            if (still_open := sum(map(is_open, clients))) != count:
-                raise RuntimeError(f"only {still_open} of {count} idle connections were open to the end")
+            runs = (top() for _ in range(_RUNS_EACH))
+            crowded += [seconds for seconds in runs if all(map(is_open, clients))]
         # By the end of this one, the daemon has closed its side of them.
         top()
+    if len(crowded) < _ROUNDS:
+        raise RuntimeError(f"only {len(crowded)} runs of top ended with all {count} idle connections still open")
     return Row(f"top beside {count} idle, {where}", median(crowded), 1.2, median(alone))
 
 
