@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -149,3 +150,53 @@ def test_the_apis_wait_outlasts_a_restart_and_keeps_to_its_timeout(head_node, ca
         (head_node.folder / "go").touch()
         head_node.daemon()
         assert (waiting.result().state, waiting.result().exit_code) == ("FAILED", 7)
+
+
+@pytest.fixture
+def socket_path():
+    """A test's own folder may be too long for one."""
+    with TemporaryDirectory(dir="/tmp") as folder:
+        yield f"{folder}/api.sock"
+
+
+@pytest.mark.own_nodes
+@pytest.mark.parametrize("way", ["shared", "private"])
+def test_run_prints_each_line_of_a_cluster_job_once_although_it_prints_throughout_a_restart(cluster, socket_path, way):
+    if way == "shared":
+        cluster.configure(server={"socket": socket_path})
+    shared, daemon = cluster.share(), cluster.daemon()
+    script = (
+        f"n=0; until [ -e {shared}/enough ]; do n=$((n + 1)); echo $n; sleep 0.02; done; echo $n >{shared}/n; exit 7"
+    )
+    run = Command(cluster, "run", "--", "sh", "-c", script)
+
+    def until_it_prints_more():
+        run.until("\n", (run.out + run.err).count("\n") + 50)
+
+    until_it_prints_more()
+    stop(daemon, signal.SIGKILL)
+    run.until(AWAY)
+    if way == "private":
+        until_it_prints_more()
+    cluster.daemon()
+    run.until(BACK)
+    until_it_prints_more()
+    (shared / "enough").touch()
+    assert run.code == 7
+    assert run.out.split() == [str(n + 1) for n in range(int((shared / "n").read_text()))]
+
+
+@pytest.mark.own_nodes
+def test_a_scan_outlasts_a_restart(cluster, socket_path):
+    shared = cluster.share()
+    check = {"command": ["sh", "-c", f"until [ -e {shared}/go ]; do sleep 0.1; done"]}
+    cluster.configure(server={"socket": socket_path}, check={"gated": check})
+    daemon = cluster.daemon()
+    scan = Command(cluster, "scan", "gated", "--node", "localhost", "--json")
+    scan.until("Scan 1")
+    stop(daemon, signal.SIGKILL)
+    scan.until(AWAY)
+    (shared / "go").touch()
+    cluster.daemon()
+    assert scan.code == 0 and [row["result"] for row in json.loads(scan.out)] == ["pass"]
+    assert cluster.events().count("Submitted") == 1
