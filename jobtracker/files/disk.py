@@ -21,12 +21,10 @@ from jobtracker.files.home import Home
 REMEDY = "Make room on it; `jobtracker store prune` removes logs, and names the largest."
 # The shares of the reserve that logs leave free, and that everything but stops and ends does.
 _AFTER_LOGS, _AFTER_ALL = 0.75, 0.5
-# Twice the size at which SQLite starts its WAL afresh.
-_LARGEST_BALLAST, _SPARE_INODES = 8 * MIB, 16
+_LARGEST_BALLAST, _SPARE_INODES = 16 * MIB, 16
 _FIRST_LINE = 21
 # What opening the store takes, for SQLite's shared memory and a few small files.
 _TO_OPEN, _INODES_TO_OPEN = MIB // 8, 4
-# How far the WAL is made longer ahead of need. An ordinary commit adds less than half of this to it.
 _WAL_STEP = MIB // 2
 
 
@@ -113,10 +111,10 @@ def hold_ballast(home: Home, reserve: int) -> bool:
 
 
 def make_room(home: Home, *, to_open: bool = False) -> None:
-    """If the disk is full, free enough for a few small files. Only the store itself gets the ballast's second half."""
-    space = space_at(home.root, _read_ballast(home)[0])
+    """If the disk is full, free enough for a few small files, or `to_open` the store."""
+    space = space_at(home.root)
     if (space.inode_reserve and space.free_inodes < _INODES_TO_OPEN) or not _fits(home, _TO_OPEN // 2):
-        _cut_ballast(home, _TO_OPEN, keep=0 if to_open else _ballast_size(space) // 2)
+        cut_ballast(home, _TO_OPEN, is_vital=to_open)
         with suppress(OSError):
             for name in [name for name in os.listdir(home.ballast.parent) if name.isdecimal()][:_INODES_TO_OPEN]:
                 os.unlink(home.ballast.with_name(name))
@@ -135,13 +133,23 @@ def make_room_to_commit(home: Home) -> None:
         size = wal.seek(0, os.SEEK_END)
         # SQLite ignores the zeros after the last frame, and writes over them.
         if os.pread(wal.fileno(), _WAL_STEP // 2, max(size - _WAL_STEP // 2, 0)).count(0) < _WAL_STEP // 2:
-            _cut_ballast(home, _WAL_STEP + _TO_OPEN)
+            cut_ballast(home, _WAL_STEP + _TO_OPEN, is_vital=True)
             os.posix_fallocate(wal.fileno(), size, _WAL_STEP)
 
 
 def note_failed_write(home: Home) -> None:
-    """A write has found no room, as a large one may, or one under a quota. Free half of what the ballast holds."""
-    _cut_ballast(home, (_read_ballast(home)[1] or 0) // 2)
+    """A write has found no room, so free half of the ballast. Under a quota, nothing else would draw on the rest."""
+    reserve, held = _read_ballast(home)
+    cut_ballast(home, (held or 0) // 2, is_vital=not space_at(home.root, reserve).lack())
+
+
+def cut_ballast(home: Home, size: int, *, is_vital: bool = False) -> None:
+    """Set room free. The ballast's second half is only for what the store cannot go on without."""
+    keep = 0 if is_vital else _ballast_size(space_at(home.root, _read_ballast(home)[0])) // 2
+    with suppress(OSError), open(home.ballast, "r+b", buffering=0) as ballast:
+        fcntl.flock(ballast, fcntl.LOCK_EX)
+        held = ballast.seek(0, os.SEEK_END)
+        ballast.truncate(min(max(held - size, keep, _FIRST_LINE), held))
 
 
 def _read_ballast(home: Home) -> tuple[int, int | None]:
@@ -189,13 +197,6 @@ def _fill_ballast(home: Home, size: int) -> None:
             kept = size
         finally:
             ballast.truncate(kept)
-
-
-def _cut_ballast(home: Home, size: int, keep: int = 0) -> None:
-    with suppress(OSError), open(home.ballast, "r+b", buffering=0) as ballast:
-        fcntl.flock(ballast, fcntl.LOCK_EX)
-        held = ballast.seek(0, os.SEEK_END)
-        ballast.truncate(min(max(held - size, keep, _FIRST_LINE), held))
 
 
 def _fits(home: Home, size: int) -> bool:

@@ -147,7 +147,13 @@ class Home:
     def write_heartbeat(self, at: Millis, problem: str | None) -> None:
         """Record that a pass ran `at` this time, and why it could not work on cluster jobs, if it could not."""
         heartbeat = Heartbeat(at=at, problem=problem, uptime=uptime() - (clock() - at))
-        replace_file(self._heartbeat, json.dumps(heartbeat).encode())
+        data = json.dumps(heartbeat).encode()
+        try:
+            replace_file(self._heartbeat, data)
+        except OSError:
+            # Writing in place takes no room on a full disk.
+            with open(self._heartbeat, "r+b") as file:
+                file.write(data.ljust(os.fstat(file.fileno()).st_size))
 
     def last_heartbeat(self) -> Heartbeat:
         """With `at` corrected for a jump of the clock. Empty if none."""

@@ -52,7 +52,8 @@ class RationedLog:
         """Write what is held, out of the reserve if need be, and make the log durable."""
         if self._held:
             if not disk.can_spare(self._home, len(self._held), for_logs=True):
-                self._keep_last(_LEAST_KEPT)
+                # The last line may be the result.
+                self._keep_last(max(len(self._held) - self._held.rstrip().rfind(b"\n"), _LEAST_KEPT))
                 disk.make_room(self._home)
             self._write_held()
             if self._held:

@@ -28,7 +28,6 @@ def pruning_advice(home: Home) -> str:
 
 def reconciler_warning(view: StoreView, now: Millis) -> str | None:
     """What is wrong, if the disk is short, or if jobs wait and nothing is likely to move them."""
-    # On a full disk the heartbeat cannot be written, so its age says nothing.
     return disk_warning(view.home) or idle_warning(view, now)
 
 

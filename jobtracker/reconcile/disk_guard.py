@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 class DiskGuard:
     def __init__(self, home: Home) -> None:
         self._home = home
+        # For the few small files that a daemon writes as it starts.
+        disk.make_room(home, to_open=True)
         self._published: int | None = None
         self._logged: str | None = None
         # What is left is needed for stops and ends, so the tracker should submit nothing of its own.

@@ -182,6 +182,9 @@ class Lab:
             with suppress(OSError):
                 ledger = Ledger(self.home, key, int(attempt))
                 processes.signal_all(orphans.find(ledger, ledger.read()[0]), signal.SIGKILL)
+        # pytest keeps the folders of its last runs.
+        with suppress(OSError):
+            self.home.ballast.unlink()
         assert "Traceback" not in self.daemon_log, self.daemon_log
 
 

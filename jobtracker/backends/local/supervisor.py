@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import CHECK_FILES, CONTAINER, POD, Instructions, Ledger, append
+from jobtracker.files import disk
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, uptime
 from jobtracker.files.rationed_log import RationedLog
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _WAKE_DAEMON_AFTER_SECONDS = 0.01
+_SMALLEST_BLOCK = 1024
 
 
 class Supervisor:
@@ -170,10 +172,20 @@ class Supervisor:
                 self._output_time = os.open(self.ledger.output_time, os.O_WRONLY | os.O_CREAT, 0o600)
             os.pwrite(self._output_time, self._now().to_bytes(8), 0)
 
+    def _result_ran_out_of_room(self) -> bool:
+        """A write that finds the disk full leaves a whole number of blocks, and the work may not have noticed."""
+        try:
+            size = os.stat(self.instructions["env"]["JOBTRACKER_RESULT"]).st_size
+        except OSError:
+            return False
+        return size % _SMALLEST_BLOCK == 0 and not disk.can_spare(self.home, 0)
+
     def _record_end(self, ledger: int) -> None:
         """While the disk is full, this tries again every second, until the attempt is reaped."""
         if self._output_time is not None:
             os.close(self._output_time)
+        if self._result_ran_out_of_room():
+            self.end_entries["result_cut"] = "the disk was full when the result file was written"
         while self.ledger.path.exists():
             try:
                 self.log.finish()

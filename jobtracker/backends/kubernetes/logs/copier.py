@@ -142,6 +142,7 @@ class LogCopier:
         except OSError as error:
             if not disk.is_no_room(error):
                 raise
+            disk.note_failed_write(source.log.home)
         return Reading(unreadable=_NO_ROOM, cut=True, no_room=True)
 
     def _copy_while_there_is_room(self, source: Source) -> Reading:
