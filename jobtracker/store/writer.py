@@ -176,6 +176,7 @@ class Transaction:
             self.append(job, events)
             return
         self.flush()
+        before = job_row(job)
         values: list[object] = []
         for event in events:
             job = apply(job, event, self.now)
@@ -184,7 +185,8 @@ class Transaction:
         assert not job.attempts, "the rows of attempts are not copied"
         prefix = f"{JobId(job.id.number).stream}_"
         self.store.db.execute(_copy_events(len(events)), [prefix, self.now, self.actor, to_json(tasks), *values])
-        self._copy_row(job_row(job), tasks)
+        changed = {name: value for name, value in job_row(job).items() if value != before[name]}
+        self._update_rows(job.id.number, tasks, changed)
 
     def append_to(self, stream: str, event: ev.Event) -> None:
         """Append to a stream that is not a job's."""
@@ -217,6 +219,16 @@ class Transaction:
             f"SELECT value{', ?' * len(shared)} FROM json_each(?)",
             [*shared.values(), to_json(tasks)],
         )
+
+    def _update_rows(self, number: int, tasks: Sequence[int], changed: Row) -> None:
+        """Unlike replacing the rows, this leaves alone the indexes that hold no changed column."""
+        update = f"UPDATE jobs SET {', '.join(f'{name} = ?' for name in changed)} WHERE number = ? AND task"
+        first, last = min(tasks), max(tasks)
+        if last - first == len(tasks) - 1:
+            self.store.db.execute(f"{update} BETWEEN ? AND ?", [*changed.values(), number, first, last])
+        else:
+            among = "IN (SELECT value FROM json_each(?))"
+            self.store.db.execute(f"{update} {among}", [*changed.values(), number, to_json(tasks)])
 
     def _open_receiver(self, stream: str) -> None:
         if not streams.last_version(self.store.db, stream):
