@@ -79,6 +79,10 @@ class Agenda:
         for job_id in list(self._due)[:most]:
             yield job_id, self.paces[job_id], self._due.pop(job_id)
 
+    def take(self, job_id: JobId) -> bool:
+        """Whether the job is due. If so, it is taken as by `take_due`."""
+        return self._due.pop(job_id, None) is not None
+
     def make_due(self, job_id: JobId) -> None:
         if job_id in self.paces:
             self._due.setdefault(job_id, False)

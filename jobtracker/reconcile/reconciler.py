@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.contract import Backend, BlockedError, NeedsCallError
 from jobtracker.domain import events as ev
-from jobtracker.domain.decide import Action, ReadLogs, Reap, plan
+from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
@@ -73,7 +73,7 @@ class Reconciler:
         for handle in self._backends.values():
             handle.begin_pass()
         try:
-            work_is_left = all(self._round() for _ in range(_ROUNDS_PER_PASS))
+            work_is_left = all(self._round(is_first=not index) for index in range(_ROUNDS_PER_PASS))
         except BaseException:
             self._admitter.forget()
             self.agenda.check_all()
@@ -84,7 +84,7 @@ class Reconciler:
     def preview(self) -> list[Decision]:
         """What the next round would do to the jobs that are due. It makes only the calls that observe them."""
         now = self._clock()
-        decisions = self._check_due_jobs(now)
+        decisions = self._check_due_jobs(now, with_news=True)
         for job, _, errand in decisions:
             pace = self.agenda.paces[job.id]
             pace.job, pace.check_at = job, now + LONGEST_INTERVAL
@@ -93,35 +93,48 @@ class Reconciler:
                 self._backends[job.spec.backend].errands.start()
         return [decision for decision in decisions if decision.events or isinstance(decision.errand, Action)]
 
-    def _round(self) -> bool:
-        """Returns whether another round may have something to do."""
+    def _round(self, *, is_first: bool) -> bool:
+        """Returns whether another round may have something to do. News that comes meanwhile brings another pass."""
         now = self._clock()
-        log_changed, decisions = self._record(self._check_due_jobs(now), now)
+        decisions = self._after_local_creations(self._check_due_jobs(now, with_news=is_first), now)
+        log_changed, decisions = self._record(decisions, now)
         self._act(decisions)
         return log_changed or bool(self.agenda)
+
+    def _after_local_creations(self, decisions: list[Decision], now: Millis) -> list[Decision]:
+        """These are on record already, and are answered at once, so what follows can share this round's commit."""
+        creations: list[Decision] = []
+        rest: list[Decision] = []
+        for decision in decisions:
+            is_creation = isinstance(decision.errand, Create) and not decision.events
+            is_local = not self._backends[decision.job.spec.backend].traits.remote
+            (creations if is_creation and is_local else rest).append(decision)
+        if creations:
+            self._act(creations)
+        answered = (job.id for job, _, _ in creations if self.agenda.take(job.id))
+        return rest + list(filter(None, (self._check(job_id, self.agenda.paces[job_id], now) for job_id in answered)))
 
     def _backend(self, name: str, now: Millis) -> Backend | None:
         return self._backends[name].get(lambda: worklist.pinned_cluster(self.store), now)
 
-    def _check_due_jobs(self, now: Millis) -> list[Decision]:
+    def _check_due_jobs(self, now: Millis, *, with_news: bool) -> list[Decision]:
         self.agenda.catch_up(now)
         for name in self._backends:
-            self._collect_news(name, now)
+            self._collect_answers(name, now)
+            if with_news and self.agenda.count(name) and (backend := self._backend(name, now)):
+                self.agenda.record_news(name, backend.changed())
         decisions = []
         for job_id, pace, has_changed in self.agenda.take_due(_CHECKS_PER_ROUND):
             if not self._awaits_answer(pace, has_changed, now) and (decision := self._check(job_id, pace, now)):
                 decisions.append(decision)
         return decisions
 
-    def _collect_news(self, name: str, now: Millis) -> None:
-        """Make every job due whose call has been answered, or that its backend says may have changed."""
-        handle, agenda = self._backends[name], self.agenda
+    def _collect_answers(self, name: str, now: Millis) -> None:
+        handle = self._backends[name]
         for job_id, reply in handle.errands.answers():
             self._record_reply(job_id, reply, now)
         if handle.collect(now):
-            agenda.record_news(name, None)
-        if agenda.count(name) and (backend := self._backend(name, now)):
-            agenda.record_news(name, backend.changed())
+            self.agenda.record_news(name, None)
 
     def _awaits_answer(self, pace: Pace, has_changed: bool, now: Millis) -> bool:
         """Whether a job's check must wait for its call. One that has not begun gives way to a request or a limit."""
@@ -270,7 +283,9 @@ class Reconciler:
             reply = Reply()
         if not isinstance(pace.errand, Sync):
             pace.record_reply(reply, now)
-            self.agenda.make_due(job_id)
+            # What a release brings about comes as news.
+            if error or pace.overdue or not isinstance(pace.errand, Release):
+                self.agenda.make_due(job_id)
             return
         if self._synced is not None:
             self._synced.add(job_id)

@@ -111,6 +111,8 @@ class LocalBackend:
         return {MAIN: ledger.path.name}
 
     def release(self, job: Job) -> None:
+        if self._watch:
+            self._watch.add(self._ledger(job).path, job.key)
         self._dispatch(self._instructions(job))
 
     def stop(self, job: Job) -> None:
