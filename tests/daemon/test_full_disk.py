@@ -133,10 +133,13 @@ def test_the_reserve_can_be_set(disk, lab):
 
 
 @pytest.mark.own_nodes
-@pytest.mark.parametrize("leaving", [RESERVE * 5 // 8, 0], ids=["short", "full"])
-def test_cluster_jobs_end_rightly_and_their_logs_are_copied_once_there_is_room(disk, cluster, leaving):
+@pytest.mark.parametrize(("leaving", "daemon"), [(0, True), (RESERVE * 5 // 8, False)], ids=["full", "no daemon"])
+def test_cluster_jobs_end_rightly_and_their_logs_are_copied_once_there_is_room(disk, cluster, leaving, daemon):
     lab, shared = cluster, cluster.share()
-    lab.daemon()
+    if daemon:
+        lab.daemon()
+    else:
+        lab.start("wait", lab.sh("true", "--begin", "now+1d"))
     lines = "".join(f"{number}\n" for number in range(1, 40_001))
     cancelled, limited, failing, going_on = jobs = running(
         lab,
@@ -167,3 +170,19 @@ def test_cluster_jobs_end_rightly_and_their_logs_are_copied_once_there_is_room(d
     lab.assert_clean()
     assert lab.log(failing) == f"up\n{lines}{FAILURE[1:-1]}\n"
     lab.run("store", "verify")
+
+
+@pytest.mark.own_nodes
+def test_a_cluster_log_that_fills_the_disk_can_be_cancelled_and_pruned(disk, cluster):
+    disk.fill(leaving=2 * RESERVE)
+    cluster.daemon()
+    flood = cluster.sh("for _ in $(seq 300); do head -c 1000000 /dev/urandom | base64; sleep 0.2; done; sleep 600")
+    eventually(lambda: disk.free < RESERVE * 3 // 4)
+    waiting = cluster.sh("echo ran")
+    cluster.until(waiting, reason="DiskFull")
+    cluster.run("cancel", flood)
+    assert cluster.outcome(flood)[:2] == CANCELLED and "the disk was nearly full" in gaps(cluster, flood)[-1]
+    assert disk.free > RESERVE / 2
+    cluster.run("store", "prune", flood)
+    assert cluster.outcome(waiting)[0] == "SUCCEEDED" and cluster.log(waiting) == "ran\n"
+    cluster.assert_clean()
