@@ -39,6 +39,15 @@ class Conditions:
         self.values[name] = value.encode(errors="replace").decode() if isinstance(value, str) else value
         return f":{name}"
 
+    def attempts_on_nodes(self, patterns: Sequence[str]) -> str:
+        """A query for the `number` of each attempt that ended on one of these nodes, or has not ended."""
+        selects = [
+            f"SELECT number FROM node_attempts WHERE node {operator} {self.bind(pattern)}"
+            for pattern in patterns
+            for operator in ("=", "GLOB")[: 2 if set(pattern) & set("*?[") else 1]
+        ]
+        return " UNION ALL ".join([*selects, "SELECT number FROM attempts WHERE ended_at IS NULL"])
+
     def _among(self, column: str, values: Sequence[object]) -> str:
         # SQLite before 3.32 takes only 999 bound values in a statement.
         if len(values) > _MOST_BOUND:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.filters import JobFilter
-from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
+from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, Phase, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
-from jobtracker.queries.columns import ELAPSED, JOB_JSON, SORTS, column_named
+from jobtracker.queries.arrays import TaskGroup, groups_from_rows, groups_from_totals
+from jobtracker.queries.columns import JOB_JSON, SORTS, column_named
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
@@ -28,7 +30,13 @@ _PRECEDENCE = (
     State.CANCELLED,
     State.SUCCEEDED,
 )
+_PHASES = {
+    State.RUNNING: {Phase.LIVE},
+    State.PENDING: set(Phase) - {Phase.HELD},
+    State.SUSPENDED: {Phase.LIVE, Phase.HELD},
+}
 _FEW = 20_000
+_PAGE = 1000
 
 
 class SortKey(NamedTuple):
@@ -50,41 +58,50 @@ class History:
         self._view, self._wanted = view, wanted
         self._now = now if as_of is None else min(now, as_of)
         conditions = Conditions(wanted, self._now)
-        self._where = conditions.where
-        if after:
-            self._where += f" AND (number, task) < ({conditions.bind(after.number)}, {conditions.bind(after.task)})"
-        self._values = conditions.values | {"viewer": view.viewer}
-        self._table = "jobs"
+        self._where, self._values = conditions.where, conditions.values
+        self._values["viewer"] = view.viewer
+        self._on_nodes = conditions.attempts_on_nodes(wanted.node_patterns) if wanted.node_patterns else None
+        self._table, self._below, self._after = "jobs", None, after
         if as_of is not None and view.db:
-            from jobtracker.store.as_of import view_as_of
+            from jobtracker.store.as_of import next_number_as_of, view_as_of
 
-            self._table = view_as_of(view.db, as_of)
+            self._table, self._below = view_as_of(view.db, as_of), next_number_as_of(view.db, as_of)
+        if after:
+            self._where += f" AND (+number, task) < ({after.number:d}, {after.task:d})"
 
     def lines(self, sort: Sequence[SortKey] = (), limit: int = 0) -> Iterator[str]:
         """Each job as JSON text, and each task of an array by itself. A limit of 0 is none."""
         order = [f"{key.expression} {'DESC' if key.descending else 'ASC'}" for key in sort]
         oldest_first = bool(sort) and sort[-1] == SortKey("number", descending=False)
         order += ["task ASC"] if oldest_first else ["number DESC", "task DESC"]
-        select = f"SELECT {JOB_JSON} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {limit or -1:d}"
+        # SQLite reads a view of a UNION in order, and stops at the limit, only if what it is ordered by is selected.
+        columns = JOB_JSON if self._table == "jobs" else f"{JOB_JSON}, number, task"
+        select = f"SELECT {columns} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {limit or -1:d}"
         return map(itemgetter(0), self._view.stream(select, self._values))
 
     def summaries(self, sort: Sequence[SortKey] = (), limit: int = 0) -> list[JobSummary]:
         """One entry for each submission, in which an array sums up those of its tasks that match."""
-        order = [f"max({key.expression}) DESC" if key.descending else f"min({key.expression})" for key in sort]
-        # With GROUP BY and a descending order, SQLite 3.26 would read every job. DISTINCT lets it stop at the limit.
-        grouped = "number {} GROUP BY number" if order else "DISTINCT number {}"
-        numbers = (
-            f"SELECT {grouped.format(self._from_where())} "
-            f"ORDER BY {', '.join([*order, 'number DESC'])} LIMIT {limit or -1:d}"
-        )
-        return [self._summary(number) for (number,) in self._view.rows(numbers, self._values)]
+        if sort:
+            order = [f"max({key.expression}) DESC" if key.descending else f"min({key.expression})" for key in sort]
+            select = f"SELECT number {self._from_where()} GROUP BY number ORDER BY {', '.join(order)}, number DESC"
+            numbers = [number for (number,) in self._view.rows(f"{select} LIMIT {limit or -1:d}", self._values)]
+        elif self._wanted.ids and self._table == "jobs":
+            named = json.dumps(sorted({job_id.number for job_id in self._wanted.ids}))
+            matches = f"SELECT 1 FROM jobs j WHERE number = named.value AND {self._where}"
+            select = f"SELECT value FROM json_each('{named}') named WHERE EXISTS ({matches}) ORDER BY 1 DESC"
+            numbers = [number for (number,) in self._view.rows(select, self._values)]
+        else:
+            # The index of phases has each phase's jobs in order, but not those of several.
+            parts = [[phase] for phase in self._phases] or [[]]
+            numbers = sorted({number for part in parts for number in self._newest(part, limit)}, reverse=True)
+        return [self._summary(number) for number in numbers[: limit or None]]
 
     def counts(self) -> dict[str, int]:
         """By state."""
         return dict(self._view.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._values))
 
     def unfinished_ids(self) -> list[JobId]:
-        select = f"SELECT number, task {self._from_where(unfinished=True)} AND phase IS NOT NULL ORDER BY number, task"
+        select = f"SELECT number, task {self._from_where(self._phases or list(Phase))} ORDER BY number, task"
         return [JobId(*row) for row in self._view.rows(select, self._values)]
 
     def one(self, job_id: JobId) -> JobSummary:
@@ -93,44 +110,90 @@ class History:
         job: JobSummary = json.loads(self._view.value(select, self._values | job_id._asdict()))
         return job
 
+    def _newest(self, phases: Sequence[Phase], limit: int) -> list[int]:
+        """Each page starts below the number at which the last one ended, and so skips the rest of a large array."""
+        numbers: list[int] = []
+        while size := limit - len(numbers) if limit else _PAGE:
+            from_where = self._from_where(phases, below=numbers[-1] if numbers else None)
+            page = self._view.rows(f"SELECT number {from_where} ORDER BY number DESC LIMIT {size:d}", self._values)
+            numbers += dict.fromkeys(number for (number,) in page)
+            if len(page) < size:
+                break
+        return numbers
+
     def _summary(self, number: int) -> JobSummary:
         task = self._view.value("SELECT task FROM jobs WHERE number = ? LIMIT 1", [number])
         return self.one(JobId(number)) if task == NO_TASK else self._array(number)
 
     def _array(self, number: int) -> JobSummary:
-        select = (
-            f"SELECT state, count(*), min(task), min(started_at), max(ended_at), sum({ELAPSED}), sum(attempt_count) "
-            f"FROM {self._table} j WHERE number = {number} AND {self._where} GROUP BY state"
-        )
-        rows = sorted(self._view.rows(select, self._values), key=lambda row: _PRECEDENCE.index(row[0]))
-        if not rows:
+        groups = sorted(self._task_groups(number), key=lambda group: (_PRECEDENCE.index(group.state), group.first_task))
+        if not groups:
             # Its tasks have changed since they were found to match, so all of them are summed up.
             return History(self._view, JobFilter(), self._now)._array(number)
-        states, counts, tasks, starts, ends, spans, attempts = zip(*rows, strict=True)
-        started_at = min(filter(None, starts), default=None)
+        started_at = min(filter(None, (group.first_start for group in groups)), default=None)
+        ends = [group.last_end for group in groups if group.last_end is not None]
+        counts: dict[str, int] = {}
+        for group in groups:
+            counts[group.state] = counts.get(group.state, 0) + group.tasks
         return {
-            **self.one(JobId(number, tasks[0])),
+            **self.one(JobId(number, groups[0].first_task)),
             "id": str(number),
             "result": None,
-            "started_at": started_at and format_utc(started_at),
-            "ended_at": None if None in ends else format_utc(max(ends)),
-            "elapsed_seconds": sum(spans) / 1000,
-            "attempt_count": sum(attempts),
+            "started_at": format_utc(started_at) if started_at else None,
+            "ended_at": format_utc(max(ends)) if len(ends) == len(groups) else None,
+            "elapsed_seconds": sum(group.elapsed for group in groups) / 1000,
+            "attempt_count": sum(group.attempts for group in groups),
             "node_names": [],
-            "task_counts": dict(zip(states, counts, strict=True)),
+            "task_counts": counts,
         }
 
-    def _from_where(self, *, unfinished: bool = False) -> str:
-        """With the index that suits the filter. SQLite has no statistics to choose one by."""
-        wanted = self._wanted
-        if self._table != "jobs" or wanted.ids:
-            return f"FROM {self._table} j WHERE {self._where}"
-        if unfinished or (wanted.states and not any(state in FINAL_STATES for state, _ in wanted.states)):
-            return f"FROM jobs j INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {self._where}"
-        if len(wanted.users) == 1:
-            return f"FROM jobs j INDEXED BY jobs_by_user WHERE {self._where}"
-        return f"FROM jobs j WHERE number >= {self._lowest_number()} AND {self._where}"
+    def _task_groups(self, number: int) -> list[TaskGroup]:
+        if self._table == "jobs" and not self._after:
+            groups = groups_from_totals(self._view, number, self._wanted, self._now)
+            if groups is not None:
+                return groups
+        return groups_from_rows(self._view, f"{self._table} j WHERE number = {number} AND {self._where}", self._values)
 
+    @cached_property
+    def _phases(self) -> list[Phase]:
+        """Those that the jobs can be in, or none if they may have ended."""
+        states = {state for state, _ in self._wanted.states}
+        return [] if states & FINAL_STATES else sorted({phase for state in states for phase in _PHASES[state]})
+
+    def _from_where(self, phases: Sequence[Phase] = (), below: int | None = None) -> str:
+        """With the index that suits the filter. SQLite has no statistics to choose one by."""
+        wanted, phases = self._wanted, phases or self._phases
+        where = f"{self._upper_bound(below or self._below)}{self._where}"
+        in_phases = f"phase IN ({', '.join(repr(phase.value) for phase in phases)})"
+        if wanted.ids or (phases and self._table != "jobs"):
+            return f"FROM {self._table} j WHERE {where}{f' AND +{in_phases}' if phases else ''}"
+        if phases:
+            return f"FROM jobs j INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {in_phases} AND {where}"
+        if self._has_few_on_nodes:
+            return f"FROM {self._table} j WHERE number IN (SELECT value FROM json_each(:on_nodes)) AND {where}"
+        if self._table != "jobs":
+            return f"FROM {self._table} j WHERE {where}"
+        if len(wanted.users) == 1:
+            return f"FROM jobs j INDEXED BY jobs_by_user WHERE {where}"
+        return f"FROM jobs j WHERE number >= {self._lowest_number} AND {where}"
+
+    def _upper_bound(self, below: int | None) -> str:
+        """Only the tightest, since SQLite would start its search from either of two."""
+        bounds = [bound for bound in (self._after, below and (below, NO_TASK)) if bound]
+        return "(number, task) < ({:d}, {:d}) AND ".format(*min(bounds)) if bounds else ""
+
+    @cached_property
+    def _has_few_on_nodes(self) -> bool:
+        """If so, their numbers are bound to :on_nodes. Otherwise they are so common that a search soon finds some."""
+        if not self._on_nodes:
+            return False
+        select = f"SELECT count(*), json_group_array(number) FROM ({self._on_nodes} LIMIT {_FEW})"
+        for count, numbers in self._view.rows(select, self._values):
+            self._values["on_nodes"] = numbers
+            return bool(count < _FEW)
+        return False
+
+    @cached_property
     def _lowest_number(self) -> int:
         """No job below it can match `since`. Without it, a period with few jobs would mean reading all the others."""
         if self._wanted.since is None:

@@ -27,10 +27,22 @@ _END_OF_TIME = 2**53
 # What has not ended counts as ending now.
 _ENDS_INSIDE = "coalesce({0}.ended_at, :now) >= :since AND coalesce({0}.ended_at, :now) < :until"
 # An attempt has no start while it is suspended in the cluster, and is left out until it goes on.
-_RUNNING = "ended_at IS NULL AND started_at IS NOT NULL"
+_RUNNING = "ended_at IS NULL AND started_at < :until"
 _JOB_COUNTS = "count(*), total(state = 'SUCCEEDED'), total(state IN ('FAILED', 'TIMEOUT'))"
 _SPAN = "max(min(coalesce(a.ended_at, :now), :until) - max(a.started_at, :since), 0)"
 _TIMES = "total(span), total(span * failed), total(span * cpus), total(1.0 * span * mem), total(span * gpus)"
+_WAIT = f"CASE WHEN {_ENDS_INSIDE.format('a')} THEN a.waited END"
+_ENDED_INSIDE = "ended_at >= :since AND ended_at < :until"
+_NOW_INSIDE = ":now >= :since AND :now < :until"
+# Most of a period's attempts lie wholly inside it, and are summed as they stand. The rest have to be cut to it.
+_WHOLE = f"{_ENDED_INSIDE} AND started_at >= :since"
+_CUT = (
+    "ended_at >= :since AND ended_at < min(:until, :since + :longest) AND started_at < :since",
+    "ended_at >= :until AND ended_at < :until + :longest AND started_at < :until",
+    _RUNNING,
+)
+_WHOLE_OR_CUT = (_WHOLE, *_CUT)
+_JOBS_INSIDE = (_ENDED_INSIDE, f"ended_at IS NULL AND {_NOW_INSIDE}")
 _SUSPECT_BELOW = 0.01
 # Up to here it is quicker to read and sort a period's waits than to count along the index of all waits.
 _FEW_ATTEMPTS = 150_000
@@ -39,11 +51,18 @@ _FEW_ATTEMPTS = 150_000
 class _Group:
     def __init__(self) -> None:
         self.sums = dict.fromkeys(_SUMS, 0.0)
-        self.waits: list[float | None] = [None, None]
+        # Either the waits are gathered, or their percentiles are found without that.
+        self.waits: list[int] = []
+        self.percentiles: list[float | None] | None = None
 
     @property
     def is_empty(self) -> bool:
-        return self.waits[0] is None and not any(self.sums.values())
+        return not self.waits and not any(self.sums.values())
+
+    def add_attempts(self, waits: str | None, *times: float) -> None:
+        """`waits` is joined by commas."""
+        self.waits += json.loads(f"[{waits or ''}]")
+        self.add("run_time", times)
 
     def add(self, first: str, amounts: Iterable[float]) -> None:
         """Add the amounts to consecutive sums, from the one named `first` on."""
@@ -60,20 +79,9 @@ def report(view: StoreView, by: str, wanted: JobFilter, rates: Mapping[str, floa
         raise UserError(f"{quote(by)} is not a way to group. {suggest(by, [*DIMENSIONS, 'label:KEY'])}")
     query = Conditions(wanted._replace(since=None, until=None), now)
     query.values |= {"since": wanted.since or 0, "until": _END_OF_TIME if wanted.until is None else wanted.until}
-    query.values["longest"] = view.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
-    if by == "user" and query.match_all:
-        groups = _by_user(view, query.values)
-    elif by == "day":
-        groups = {
-            day: group
-            for day, values in _days(view, query.values)
-            for group in _grouped(view, "0", query, values).values()
-        }
-    elif by == "node":
-        groups = _by_node(view, query)
-    else:
-        key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
-        groups = _grouped(view, key, query, query.values)
+    with view.snapshot():
+        query.values["longest"] = view.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
+        groups = _groups(view, by, query)
     rows = {name: _row(group, rates) for name, group in groups.items() if not group.is_empty}
     if by == "node":
         _mark_suspects(list(rows.values()))
@@ -81,6 +89,22 @@ def report(view: StoreView, by: str, wanted: JobFilter, rates: Mapping[str, floa
     if by != "day":
         names.sort(key=lambda name: (-rows[name]["gpu_hours"], -rows[name]["cpu_hours"], name or ""))
     return [cast("ReportRow", {by: name, **rows[name]}) for name in names]
+
+
+def _groups(view: StoreView, by: str, query: Conditions) -> Groups:
+    """Without a filter, the usual reports need not look each attempt's job up."""
+    if by == "user" and query.match_all:
+        return _by_user(view, query.values)
+    if by == "account" and query.match_all:
+        return _by_account(view, query)
+    if by == "node":
+        return _by_node(view, query)
+    if by == "day" and query.match_all:
+        return {day: _ungrouped(view, values) for day, values in _days(view, query.values)}
+    if by == "day":
+        return {day: _grouped(view, "NULL", query, values)[None] for day, values in _days(view, query.values)}
+    key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
+    return _grouped(view, key, query, query.values)
 
 
 def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:
@@ -94,7 +118,7 @@ def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:
         "failed_hours": sums["failed_time"] / HOUR,
     }
     cost = sum(hours[f"{name}s"] * rate for name, rate in rates.items())
-    median, p95 = (None if wait is None else wait / 1000 for wait in group.waits)
+    median, p95 = (None if wait is None else wait / 1000 for wait in group.percentiles or _percentiles(group.waits))
     return {
         "jobs": round(sums["jobs"]),
         "succeeded": round(sums["succeeded"]),
@@ -125,41 +149,91 @@ def _rank_95(count: int) -> int:
     return -(-count * 95 // 100) - 1
 
 
-def _near(table: str, start: str, end: str) -> str:
-    """Rows of `table` that ended between two times or have not ended, found by index."""
-    select = f"SELECT * FROM {table} INDEXED BY {table}_by_end WHERE ended_at"
-    return f"({select} >= {start} AND ended_at < {end} UNION ALL {select} IS NULL)"
+def _any_of(table: str, conditions: Iterable[str], columns: str = "*") -> str:
+    """The rows of `jobs` or `attempts` that meet one of the conditions on their end, found by index."""
+    selects = (f"SELECT {columns} FROM {table} INDEXED BY {table}_by_end WHERE {where}" for where in conditions)
+    return f"({' UNION ALL '.join(selects)})"
 
 
-def _attempts_in_period(query: Conditions, *columns: str) -> str:
+def _attempts(query: Conditions, conditions: Iterable[str], column: str) -> str:
+    """Those whose jobs match, cut to the period."""
     return f"""
-        SELECT {", ".join(columns)}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus,
-            CASE WHEN {_ENDS_INSIDE.format("a")} THEN a.waited END AS wait
-        FROM {_near("attempts", ":since", ":until + :longest")} a
+        SELECT {column}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus, {_WAIT} AS wait
+        FROM {_any_of("attempts", conditions)} a
         CROSS JOIN (SELECT * FROM jobs j WHERE {query.where}) j USING (number, task)
-        WHERE a.started_at < :until
     """
 
 
 def _grouped(view: StoreView, key: str, query: Conditions, values: Mapping[str, object]) -> Groups:
     groups: Groups = defaultdict(_Group)
-    jobs = f"{_near('jobs', ':since', ':until')} j WHERE {_ENDS_INSIDE.format('j')} AND {query.where}"
+    jobs = f"{_any_of('jobs', _JOBS_INSIDE)} j WHERE {query.where}"
     for name, *counts in view.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
         groups[name].add("jobs", counts)
-    attempts = _attempts_in_period(query, f"{key} AS name_")
-    for name, waits, *sums in view.rows(
-        f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values
-    ):
-        groups[name].add("run_time", sums)
-        groups[name].waits = _percentiles(list(map(int, waits.split(","))) if waits else [])
+    _add_grouped_attempts(view, groups, _attempts(query, _WHOLE_OR_CUT, f"{key} AS name_"), values)
+    return groups
+
+
+def _add_grouped_attempts(view: StoreView, groups: Groups, attempts: str, values: Mapping[str, object]) -> None:
+    for name, *sums in view.rows(f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values):
+        groups[name].add_attempts(*sums)
+
+
+def _ungrouped(view: StoreView, values: Mapping[str, object]) -> _Group:
+    group, columns = _Group(), "started_at, ended_at, waited, failed, cpus, mem, gpus"
+    for where in _JOBS_INSIDE:
+        for counts in view.rows(f"SELECT {_JOB_COUNTS} FROM {_any_of('jobs', [where], 'state')}", values):
+            group.add("jobs", counts)
+    whole = f"SELECT *, waited AS wait, ended_at - started_at AS span FROM {_any_of('attempts', [_WHOLE], columns)}"
+    # The limit keeps SQLite from working out the span again for each sum.
+    cut = f"SELECT *, {_WAIT} AS wait, {_SPAN} AS span FROM {_any_of('attempts', _CUT, columns)} a LIMIT -1"
+    for attempts in (whole, cut):
+        for sums in view.rows(f"SELECT group_concat(wait), {_TIMES} FROM ({attempts})", values):
+            group.add_attempts(*sums)
+    return group
+
+
+def _names_in_period(view: StoreView, rows: str, column: str, values: Mapping[str, object]) -> list[str]:
+    """`rows` ends in a condition, and has an index on `column` and `ended_at`. This steps from name to name in it."""
+    select = f"""
+        WITH RECURSIVE names(value) AS (
+            SELECT min({column}) FROM {rows}
+            UNION ALL SELECT (SELECT min({column}) FROM {rows} AND {column} > value) FROM names WHERE value NOT NULL
+        )
+        SELECT value FROM names WHERE EXISTS (SELECT 1 FROM {rows} AND {column} = value AND {_ENDED_INSIDE})
+    """
+    return [name for (name,) in view.rows(select, values)]
+
+
+def _by_account(view: StoreView, query: Conditions) -> Groups:
+    """One query for each account, since grouping would sort."""
+    groups: Groups = defaultdict(_Group)
+    values, jobs = query.values, "jobs INDEXED BY jobs_by_account WHERE ended_at IS NOT NULL"
+    ended = f"SELECT {_JOB_COUNTS} FROM {jobs} AND account IS :name AND {_ENDED_INSIDE}"
+    for name in (None, *_names_in_period(view, jobs, "account", values)):
+        for counts in view.rows(ended, {**values, "name": name}):
+            groups[name].add("jobs", counts)
+    unfinished = (
+        "SELECT (SELECT account FROM jobs WHERE number = j.number LIMIT 1), count(*) FROM jobs j "
+        f"INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {_NOW_INSIDE} GROUP BY phase, number"
+    )
+    for name, count in view.rows(unfinished, values):
+        groups[name].add("jobs", [count])
+    whole = f"SELECT group_concat(waited), {_TIMES} FROM account_attempts WHERE account = :name AND {_WHOLE}"
+    for name in _names_in_period(view, "account_attempts WHERE 1", "account", values):
+        groups[name or None].add_attempts(*view.rows(whole, {**values, "name": name})[0])
+    _add_grouped_attempts(view, groups, _attempts(query, _CUT, "j.account AS name_"), values)
     return groups
 
 
 def _days(view: StoreView, values: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
     since, until, now = (int(str(values[name])) for name in ("since", "until", "now"))
-    ends = "SELECT min(day) * :day - :longest, (max(day) + 1) * :day FROM daily_usage"
-    running = "SELECT min(started_at), NULL FROM attempts WHERE ended_at IS NULL"
-    known = [at for row in view.rows(f"{ends} UNION ALL {running}", {**values, "day": DAY}) for at in row if at]
+    edges = [
+        f"SELECT {edge} FROM {table} WHERE ended_at IS NOT NULL"
+        for table in ("jobs", "attempts")
+        for edge in ("min(ended_at) - :longest", "max(ended_at)")
+    ]
+    running = "SELECT min(started_at) FROM attempts WHERE ended_at IS NULL"
+    known = [at for (at,) in view.rows(" UNION ALL ".join([*edges, running]), values) if at]
     first, last = (
         to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now])))
     )
@@ -193,10 +267,10 @@ def _by_user(view: StoreView, values: Mapping[str, object]) -> Groups:
     _add_attempts(view, groups, "started_at - :since", "0", early, values)
     if sum(group.sums["attempts"] for group in groups.values()) <= _FEW_ATTEMPTS:
         for user, waits in _waits_by_user(view, values).items():
-            groups[user].waits = _percentiles(waits)
+            groups[user].waits = waits
     else:
         for user, group in groups.items():
-            group.waits = _indexed_percentiles(view, round(group.sums["attempts"]), {**values, "user": user})
+            group.percentiles = _indexed_percentiles(view, round(group.sums["attempts"]), {**values, "user": user})
     return groups
 
 
@@ -204,7 +278,7 @@ def _waits_by_user(view: StoreView, values: Mapping[str, object]) -> dict[str, l
     waits = defaultdict(list)
     # Two arrays are several times quicker to fetch than a row for each attempt.
     select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
-    for where in ("ended_at >= :since AND ended_at < :until", f"{_RUNNING} AND :now >= :since AND :now < :until"):
+    for where in (_ENDED_INSIDE, f"{_RUNNING} AND {_NOW_INSIDE}"):
         for columns in view.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
             for user, wait in zip(*map(json.loads, columns), strict=True):
                 waits[user].append(wait)
@@ -226,7 +300,7 @@ def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[floa
     if not count:
         return [None, None]
     # SQLite tests this for every row that OFFSET skips, so it is kept as short as the period allows.
-    inside = "ended_at >= :since AND ended_at < :until"
+    inside = _ENDED_INSIDE
     if values["since"] <= values["now"] < values["until"]:
         # The index of waits lacks `started_at`, and naming that here would make SQLite fetch every row that it skips.
         running = f"SELECT number, task, attempt FROM attempts INDEXED BY attempts_by_end WHERE {_RUNNING}"
@@ -242,7 +316,17 @@ def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[floa
 
 def _by_node(view: StoreView, query: Conditions) -> Groups:
     """Here each attempt counts as a job on each of its nodes, and its usage is shared among its pods."""
-    attempts = _attempts_in_period(query, "a.detail")
+    groups: Groups = defaultdict(_Group)
+    if query.match_all:
+        whole = f"""
+            SELECT count(*), total(succeeded), total(failed_here), group_concat(waited), {_TIMES}
+            FROM node_attempts WHERE node = :name AND {_WHOLE}
+        """
+        for node in _names_in_period(view, "node_attempts WHERE 1", "node", query.values):
+            (sums,) = view.rows(whole, {**query.values, "name": node})
+            groups[node].add("jobs", sums[:3])
+            groups[node].add_attempts(*sums[3:])
+    attempts = _attempts(query, _CUT if query.match_all else _WHOLE_OR_CUT, "a.detail")
     select = f"""
         SELECT json_extract(pod.value, '$.node') AS node, wait, json_extract(detail, '$.state'),
             coalesce(max(json_extract(pod.value, '$.name') = json_extract(detail, '$.pod')), 1),
@@ -250,15 +334,11 @@ def _by_node(view: StoreView, query: Conditions) -> Groups:
         FROM (SELECT *, row_number() OVER () AS row FROM ({attempts})), json_each(detail, '$.pods') pod
         WHERE node IS NOT NULL GROUP BY row, node
     """
-    groups: Groups = defaultdict(_Group)
-    waits: dict[str, list[int]] = defaultdict(list)
     for node, wait, state, is_to_blame, span, failed, cpus, mem, gpus in view.stream(select, query.values):
         counts = wait is not None
         groups[node].add("jobs", (counts, counts and state == "SUCCEEDED", counts and failed and is_to_blame))
         groups[node].add("run_time", (span, span * failed, span * cpus, span * mem, span * gpus))
-        waits[node] += [wait] if counts else []
-    for node, found in waits.items():
-        groups[node].waits = _percentiles(found)
+        groups[node].waits += [wait] if counts else []
     return groups
 
 

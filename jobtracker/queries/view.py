@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
@@ -65,6 +66,16 @@ class StoreView:
             return iter(())
         self._streams.add(cursor := self.db.execute(query, values))
         return cursor
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """The queries inside all see the store as the first of them did."""
+        if not (db := self.db):
+            yield
+            return
+        db.execute("BEGIN")
+        with db:
+            yield
 
     def may_see(self, owner: str) -> bool:
         return self.viewer in (None, owner)

@@ -6,9 +6,23 @@ The SQL is plain text, because `history` cannot afford to import SQLModel.
 import sqlite3
 from functools import lru_cache, partial
 
-from jobtracker.domain.units import Millis
+from jobtracker.domain.units import DAY, Millis
 from jobtracker.store import replay
 from jobtracker.store.projections import job_row
+
+_CHANGED = "submitted_at <= :at AND changed_at > :at"
+# A job has an entry in that index, or else it was submitted at most a day before its last change.
+_CHANGED_SINCE = f"""
+    SELECT number, task FROM jobs INDEXED BY jobs_long_lived WHERE changed_at - submitted_at > {DAY} AND {_CHANGED}
+    UNION SELECT number, task FROM daily_submissions CROSS JOIN jobs ON number BETWEEN first_number AND last_number
+    WHERE day IN (:at / {DAY} - 1, :at / {DAY}) AND {_CHANGED}
+"""
+
+
+def next_number_as_of(connection: sqlite3.Connection, at: Millis) -> int:
+    """A number that is higher than that of any job submitted by then."""
+    query = f"SELECT coalesce(max(last_number), 0) + 1 FROM daily_submissions WHERE day <= ? / {DAY}"
+    return int(connection.execute(query, [at]).fetchall()[0][0])
 
 
 def view_as_of(connection: sqlite3.Connection, at: Millis) -> str:
@@ -19,7 +33,7 @@ def view_as_of(connection: sqlite3.Connection, at: Millis) -> str:
     connection.execute("CREATE UNIQUE INDEX temp.replayed_by_id ON replayed (number, task)")
     columns = [column[0] for column in connection.execute("SELECT * FROM replayed").description]
     submission = lru_cache(maxsize=1)(partial(replay.read_submission, connection))
-    changed = connection.execute("SELECT number, task FROM jobs WHERE submitted_at <= ?1 AND changed_at > ?1", [at])
+    changed = connection.execute(_CHANGED_SINCE, {"at": at})
     rows = [
         job_row(replay.catch_up(connection, submission(number).job(task), at)) for number, task in changed.fetchall()
     ]
