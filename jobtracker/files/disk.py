@@ -25,7 +25,6 @@ _LARGEST_BALLAST, _SPARE_INODES = 16 * MIB, 16
 _FIRST_LINE = 21
 # What opening the store takes, for SQLite's shared memory and a few small files.
 _TO_OPEN, _INODES_TO_OPEN = MIB // 8, 4
-_WAL_STEP = MIB // 2
 
 
 class Space(NamedTuple):
@@ -118,23 +117,6 @@ def make_room(home: Home, *, to_open: bool = False) -> None:
         with suppress(OSError):
             for name in [name for name in os.listdir(home.ballast.parent) if name.isdecimal()][:_INODES_TO_OPEN]:
                 os.unlink(home.ballast.with_name(name))
-
-
-def make_room_to_commit(home: Home) -> None:
-    """If the disk is full, move room from the ballast into the WAL. The caller holds the database's write lock.
-
-    Room that was merely set free would be taken by whatever has filled the disk.
-    """
-    space = space_at(home.root)
-    if not space.reserve or space.free >= _WAL_STEP:
-        return
-    # SQLite holds no lock on the WAL itself, so closing it here drops none.
-    with suppress(OSError), open(f"{home.database}-wal", "r+b", buffering=0) as wal:
-        size = wal.seek(0, os.SEEK_END)
-        # SQLite ignores the zeros after the last frame, and writes over them.
-        if os.pread(wal.fileno(), _WAL_STEP // 2, max(size - _WAL_STEP // 2, 0)).count(0) < _WAL_STEP // 2:
-            cut_ballast(home, _WAL_STEP + _TO_OPEN, is_vital=True)
-            os.posix_fallocate(wal.fileno(), size, _WAL_STEP)
 
 
 def note_failed_write(home: Home) -> None:

@@ -21,7 +21,7 @@ from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 from jobtracker.files import disk
 from jobtracker.files.home import Home
-from jobtracker.store import lookups, replay, streams
+from jobtracker.store import full_disk, lookups, replay, streams
 from jobtracker.store.connection import connect, explain
 from jobtracker.store.damage import OpenFiles, refuse_if_damaged
 from jobtracker.store.migrations import prepare
@@ -66,11 +66,13 @@ class Store:
             with _WRITING, self.db:
                 self.db.execute("BEGIN IMMEDIATE")
                 self._turns.stop_waiting()
-                disk.make_room_to_commit(self.home)
+                disk_is_full = full_disk.before_commit(self.home)
                 transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
             self.files.record_commit(self.db)
+            if disk_is_full:
+                full_disk.after_commit(self.db, self.home)
         except BaseException as error:
             self._turns.stop_waiting()
             # The caches may hold what was just rolled back.
