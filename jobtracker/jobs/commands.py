@@ -1,5 +1,6 @@
 """Requests about jobs. Each is one transaction, unless it changes so many jobs that it is made in batches."""
 
+import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -150,19 +151,18 @@ class Commands:
         """
         groups, notes = self._select(ids, request, ended_is_error=ended_is_error)
         changed: dict[int, set[int]] = {}
-        for place, batch in enumerate(in_batches(groups, order)):
-            if place:
-                self.store.home.wake_daemon()
-                self.store.give_way()
-            with (
-                _saying_how_far(sum(map(len, changed.values()))),
-                self.store.transaction(self.caller.name, self.clock()) as transaction,
-            ):
-                done = record(transaction, batch, request, self.config.policy)
-            for group in done:
-                changed.setdefault(group.number, set()).update(group.tasks)
-                if tell_live and group.phase == Phase.LIVE:
-                    tell_live(self.store.load(JobId(group.number, group.tasks[0])))
+        with _saying_how_far(changed):
+            for place, batch in enumerate(in_batches(groups, order)):
+                if place:
+                    self.store.home.wake_daemon()
+                    self.store.give_way()
+                with self.store.transaction(self.caller.name, self.clock()) as transaction:
+                    done = record(transaction, batch, request, self.config.policy)
+                for group in done:
+                    changed.setdefault(group.number, set()).update(group.tasks)
+                for group in done:
+                    if tell_live and group.phase == Phase.LIVE:
+                        tell_live(self.store.load(JobId(group.number, group.tasks[0])))
         if groups and not changed:
             # They may have ended since they were read.
             _, notes = self._select(ids, request, ended_is_error=ended_is_error)
@@ -217,15 +217,15 @@ def _managed(job: Job) -> Job:
 
 
 @contextmanager
-def _saying_how_far(changed: int) -> Iterator[None]:
+def _saying_how_far(changed: dict[int, set[int]]) -> Iterator[None]:
     """An error must not pass for a refusal of the whole request once some jobs have been changed."""
     try:
         yield
-    except TrackerError as error:
-        if not changed:
+    except (TrackerError, sqlite3.Error, OSError) as error:
+        if not (count := sum(map(len, changed.values()))):
             raise
         raise TrackerError(
-            f"Stopped after changing {plural(changed, 'job')}; the same command goes on with the rest. {error}"
+            f"Stopped after changing {plural(count, 'job')}; the same command goes on with the rest. {error}"
         ) from error
 
 

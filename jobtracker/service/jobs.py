@@ -1,11 +1,12 @@
 """The requests that submit and change jobs."""
 
+import sqlite3
 from collections.abc import Callable
 from functools import partial
 
 from jobtracker.domain import codec
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError
 from jobtracker.domain.filters import parse_filters, with_ids
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
@@ -81,9 +82,13 @@ class JobService(Service, r.JobRequests):
         context, config = self.context, self.context.config
         with context.lend_store() as store:
             receipt = command(Commands(store, config, context.caller))
-        # Warn of a network disk at job 1 only, while the store is still easy to move.
-        on_network = network_warning(context.home.root) if "1" in receipt["ids"] else None
-        warning = str(on_network) if on_network else reconciler_warning(context.view, clock())
+        try:
+            # Warn of a network disk at job 1 only, while the store is still easy to move.
+            on_network = network_warning(context.home.root) if "1" in receipt["ids"] else None
+            warning = str(on_network) if on_network else reconciler_warning(context.view, clock())
+        except (TrackerError, sqlite3.Error, OSError) as error:
+            # Raised, it would pass for a refusal of what has just been stored.
+            warning = f"The request is stored, but whether jobs are being looked after is not known: {error}"
         return {**receipt, "warning": warning}
 
 

@@ -16,6 +16,7 @@ from sqlalchemy import Table, insert
 from sqlalchemy.dialects import sqlite
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job, apply
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
@@ -70,7 +71,7 @@ class Store:
                 transaction = Transaction(self, actor, now)
                 yield transaction
                 transaction.flush()
-            self.files.record_commit(self.db)
+            self._check_commit()
             if disk_is_full:
                 full_disk.after_commit(self.db, self.home)
         except BaseException as error:
@@ -83,6 +84,13 @@ class Store:
                     disk.note_failed_write(self.home)
                 raise explain(error, self.home.database) from error
             raise
+
+    def _check_commit(self) -> None:
+        try:
+            self.files.record_commit(self.db)
+        except (TrackerError, sqlite3.Error) as error:
+            cause = explain(error, self.home.database) if isinstance(error, sqlite3.Error) else error
+            raise TrackerError(f"{cause} The change may have been stored: look before you repeat it.") from error
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
