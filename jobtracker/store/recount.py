@@ -31,7 +31,7 @@ _MOST_ROUNDS = 5
 _USAGE_SUMS = "jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time"
 _AGGREGATES: dict[str, dict[str, _Aggregate]] = {
     "daily_usage": dict.fromkeys(_USAGE_SUMS, sum) | {"longest": max},
-    "daily_submissions": {"last_number": max},
+    "daily_submissions": {"first_number": min, "last_number": max},
     "task_totals": {
         "tasks": sum,
         "attempts": sum,
@@ -137,17 +137,19 @@ def _corrected(table: Table, mismatch: _Mismatch, current: Values | None) -> Val
         return right
     if current is None or table.name not in _AGGREGATES:
         return current
-    aggregates, nothing = map(_AGGREGATES[table.name].get, table.columns.keys()), (None,) * len(current)
-    return tuple(map(_corrected_value, aggregates, current, kept or nothing, right or nothing))
+    aggregates = list(map(_AGGREGATES[table.name].get, table.columns.keys()))
+    # A row that should not have been there has only its sums to give back.
+    right = right or tuple(0 if how is sum else value for how, value in zip(aggregates, current, strict=True))
+    return tuple(map(_corrected_value, aggregates, current, kept or (None,) * len(current), right))
 
 
 def _corrected_value(aggregate: _Aggregate | None, current: Any, kept: Any, right: Any) -> Any:
     """A value that is still wrong after this is left to the next round."""
-    if aggregate is sum and _is_number(current) and _is_number(kept or 0):
-        corrected = current - (kept or 0) + (right or 0)
-        return corrected if isinstance(corrected, float) or abs(corrected) < 2**63 else current
-    if right is None:
-        return current
-    if current == kept or not _is_number(current):
+    if current == kept:
         return right
+    if not all(map(_is_number, (current, kept or 0, right))):
+        return current if right is None else right
+    if aggregate is sum:
+        corrected = current - (kept or 0) + right
+        return corrected if isinstance(corrected, float) or abs(corrected) < 2**63 else right
     return aggregate([current, right]) if aggregate else current

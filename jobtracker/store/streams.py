@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, Select, case, cast, func, or_
+from sqlalchemy import ColumnElement, Integer, Select, case, cast, func
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
@@ -65,20 +65,6 @@ def last_actor(db: sqlite3.Connection, stream: str, kind: type[ev.Event]) -> str
     """Who caused the stream's newest event of this kind."""
     actor: str | None = _last_actor.value(db, stream, kind.__name__)
     return actor
-
-
-@Statement
-def _compacted(stream: Param, after: Param, event_type: Param) -> Query:
-    other = aliased(EventRow)
-    of_type = select(other.version).where(other.stream == stream, other.type == event_type)
-    newest_of_type = of_type.order_by(col(other.version).desc()).limit(1).scalar_subquery()
-    is_kept = or_(EventRow.type != event_type, col(EventRow.version) == newest_of_type)
-    return _events_of_stream(stream).where(EventRow.version > after, is_kept).order_by(col(EventRow.version))
-
-
-def read_compacted(db: sqlite3.Connection, stream: str, after: int, only_last: type[ev.Event]) -> list[Recorded]:
-    """The stream's events after this version, leaving out all but the newest of the kind `only_last`."""
-    return decode_rows(_compacted.run(db, stream, after, only_last.__name__))
 
 
 @Statement

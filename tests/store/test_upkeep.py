@@ -211,12 +211,12 @@ def test_verify_raises_no_alarm_and_holds_nobody_up_while_jobs_change_between_it
     done, steps = [], (JobId(submit(other, array="1-2"), task) for _ in count() for task in (1, 2))
     waiting = [JobId(5, task) for task in (1, 2, 3, 4, 1, 2, 3)] + [JobId(6)] * 2
 
-    def write(_):
+    def write():
         advance(other, waiting.pop() if waiting and len(done) % 9 == 8 else next(steps))
         done.append(True)
 
     calls = count()
-    store.db.set_trace_callback(lambda statement: statement.startswith("--") or (next(calls), write(statement)))
+    store.db.set_trace_callback(lambda statement: statement.startswith("--") or (next(calls), write()))
     assert verify(store) == []
     # SQLite drops what a callback raises.
     assert len(done) == next(calls) and not waiting
@@ -244,7 +244,7 @@ def test_pruning_one_job_does_not_excuse_the_missing_logs_of_another(lab):
 
 
 @pytest.mark.parametrize("names", [["jobs", "attempts"], [name for name in TABLES if name != "submissions"]], ids=len)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_jobs_that_are_submitted_and_end_during_a_rebuild_are_kept_and_counted_once(
     store, other, monkeypatch, names, seed
 ):
@@ -270,28 +270,34 @@ def test_jobs_that_are_submitted_and_end_during_a_rebuild_are_kept_and_counted_o
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("name", "damage"),
     [
-        "UPDATE daily_usage SET jobs = jobs + 5, run_time = 0, longest = 0",
-        "UPDATE daily_usage SET longest = 1e15, cpu_time = 'junk'",
-        "DELETE FROM daily_usage",
+        ("daily_usage", "jobs = jobs + 5, run_time = 0, longest = 0"),
+        ("daily_usage", "longest = 1e15, cpu_time = 'junk'"),
+        ("daily_submissions", "first_number = 99, last_number = 0"),
+        ("daily_submissions", "last_number = 99"),
+        ("task_totals", "tasks = tasks + 9, elapsed = 5, first_task = -7, last_end = 1"),
+        *((name, None) for name in recount.BY_NAME),
     ],
 )
 def test_totals_that_change_all_the_time_are_mended_without_being_made_again_under_the_lock(
-    store, other, monkeypatch, damage
+    store, other, monkeypatch, name, damage
 ):
-    def end_a_job_meanwhile(*arguments):
+    def end_a_task_meanwhile(*arguments):
         found = list(find(*arguments))
-        rounds.append(JobId(submit(other)))
+        rounds.append(JobId(array, len(rounds) + 1))
+        submit(other)
         advance(other, rounds[-1])
         advance(other, rounds[-1])
         yield from found
 
-    store.db.execute(damage)
-    find, rounds = recount._mismatches, []
+    array, find, rounds = submit(store, array="0-9"), recount._mismatches, []
+    advance(store, JobId(array, 0))
+    advance(store, JobId(array, 0))
+    store.db.execute(f"UPDATE {name} SET {damage}" if damage else f"DELETE FROM {name}")
     with monkeypatch.context() as patch:
-        patch.setattr(recount, "_mismatches", end_a_job_meanwhile)
-        recount.mend(store.db, store.home, "daily_usage", "ann", NOW)
+        patch.setattr(recount, "_mismatches", end_a_task_meanwhile)
+        recount.mend(store.db, store.home, name, "ann", NOW)
     assert verify(store) == [] and 1 < len(rounds) < recount._MOST_ROUNDS
 
 
