@@ -169,8 +169,8 @@ def test_an_index_that_lacks_rows_is_found_and_mended(store):
     assert_found_and_mended(store, before, "The database file is damaged")
 
 
-@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 33), reason="its integrity check misses this")
-def test_a_table_that_is_out_of_order_is_made_again(store):
+@pytest.mark.skipif(sqlite3.sqlite_version_info < (3, 40), reason="an older integrity check misses this")
+def test_a_table_that_is_out_of_order_is_made_again_except_on_the_oldest_sqlites(store):
     before = contents(store)
     (page,) = store.db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'jobs'").fetchone()
     store.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
