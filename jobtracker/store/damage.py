@@ -19,7 +19,7 @@ from jobtracker.store.connection import connect, explain, format_of
 _RESTORE = "Restore it from a backup, or move the whole folder away to start afresh."
 # What follows the database's path in the name of each of its three files.
 _MAIN, _WAL, _SHM = _SUFFIXES = ("", "-wal", "-shm")
-_SMALLEST_PAGE_SIZE = 512
+_SMALLEST_PAGE_SIZE, _SMALLEST_SHM = 512, 32 * 1024
 _NEWEST = "SELECT seq, stream, at FROM events ORDER BY seq DESC LIMIT 1"
 _NUMBERED = "SELECT seq, stream, at FROM events WHERE seq = ?"
 
@@ -29,7 +29,7 @@ def refuse_if_damaged(home: Home) -> None:
 
     Even reading takes a little room, for SQLite's shared memory, so on a full disk this also makes that room.
     """
-    if not _size(home, _SHM) and _stat(home.ballast):
+    if _size(home, _SHM) < _SMALLEST_SHM and _stat(home.ballast):
         disk.make_room(home, to_open=True)
     # The size is read again because another process may have made the store, and its first job, meanwhile.
     if _is_empty(home) and _has_held_jobs(home) and _is_empty(home):

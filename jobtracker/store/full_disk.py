@@ -13,6 +13,8 @@ from jobtracker.files.home import Home
 
 # How far the WAL is made longer ahead of need. An ordinary commit adds less than half of this to it.
 _WAL_STEP = MIB // 2
+# It is moved a piece at a time, so that little is lost when another program gets in between.
+_PIECE, _TRIES = MIB // 32, 2
 
 
 def before_commit(home: Home) -> bool:
@@ -28,8 +30,12 @@ def before_commit(home: Home) -> bool:
         size = wal.seek(0, os.SEEK_END)
         # SQLite ignores the zeros after the last frame, and writes over them.
         if os.pread(wal.fileno(), _WAL_STEP // 2, max(size - _WAL_STEP // 2, 0)).count(0) < _WAL_STEP // 2:
-            disk.cut_ballast(home, _WAL_STEP, is_vital=True)
-            os.posix_fallocate(wal.fileno(), size, _WAL_STEP)
+            for _ in range(_TRIES * _WAL_STEP // _PIECE):
+                disk.cut_ballast(home, _PIECE, is_vital=True)
+                with suppress(OSError):
+                    wal.write(bytes(_PIECE))
+                if wal.tell() >= size + _WAL_STEP:
+                    break
     return True
 
 

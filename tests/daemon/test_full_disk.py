@@ -96,7 +96,8 @@ def test_jobs_are_stopped_and_end_on_a_disk_that_another_program_has_filled(disk
         assert "nothing was submitted" in lab.run("submit", "true", code=1).err
         lab.run("cancel", cancelled)
         lab.until(cancelled, state="CANCELLED", passes=passes)
-        lab.run("update", limited, "--time", "1s")
+        # The supervisor is told through a file, whose room may be taken first. The reconciler enforces it anyway.
+        lab.run("update", limited, "--time", "1s", code=None if how == "again and again" else 0)
         lab.until(limited, state="TIMEOUT", passes=passes)
         (lab.folder / "end").touch()
         # Its report is either read, or known to be missing.

@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import re
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -94,14 +95,24 @@ def test_an_end_for_which_there_is_no_room_at_all_is_shown_as_missing(home, smal
 def test_commits_go_on_while_another_program_takes_all_that_is_left_between_them(home, small):
     with closing(Store(home)) as store:
         before = store.last_seq()
-        # Their pages would not fit in the ballast, were the WAL not used again.
         for now in range(300):
             small.fill()
             with store.transaction("test", now) as transaction:
                 transaction.append_to(STORE_STREAM, ev.LogsPruned(now))
+    # Their pages would have used it up, were the WAL's room not used again.
+    assert home.ballast.stat().st_size > RESERVE // 8
     small.clear()
     with closing(Store(home)) as store:
         assert store.last_seq() == before + 300
+
+
+@needs_root
+def test_a_store_opens_on_a_full_disk_even_after_a_try_that_failed(home, small):
+    Store(home).close()
+    small.fill()
+    with closing(sqlite3.connect(home.database)) as db, pytest.raises(sqlite3.OperationalError):
+        db.execute("SELECT * FROM events")
+    Store(home).close()
 
 
 @needs_root
