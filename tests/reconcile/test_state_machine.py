@@ -31,7 +31,7 @@ from jobtracker.jobs.commands import Commands
 from jobtracker.jobs.preparation import prepare
 from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.reconciler import Reconciler
-from jobtracker.store import maintenance, writer
+from jobtracker.store import verify, writer
 from tests.support.lockstep import Lockstep
 from tests.support.model_cluster import ModelCluster, identity, lose_reply
 
@@ -230,7 +230,7 @@ class Tracked(RuleBasedStateMachine):
             hold("no wrong outcome", job.status[0] != "ExitCode" or own_exit == 1)
         if self.verified_seq != (seq := self.requests.last_seq()):
             self.verified_seq = seq
-            hold("replay equals projection", not list(maintenance.verify(self.requests)))
+            hold("replay equals projection", not verify.verify(self.requests))
 
     @rule()
     def faults_stop(self):
@@ -340,7 +340,7 @@ def test_the_machine_notices_when_a_guarantee_is_broken(monkeypatch, guarantee):
     real = hold
     if guarantee != "replay equals projection":
         # The replay takes most of each step's time, and its finding would be ignored.
-        monkeypatch.setattr(maintenance, "verify", lambda _: ())
+        monkeypatch.setattr(verify, "verify", lambda _: ())
     monkeypatch.setitem(globals(), "hold", lambda name, holds: real(name, holds or name != guarantee))
     with pytest.raises(Broken, match=guarantee):
         explore(1000)

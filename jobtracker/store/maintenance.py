@@ -1,5 +1,0 @@
-"""The former home of `verify`."""
-
-from jobtracker.store.verify import verify
-
-__all__ = ["verify"]
