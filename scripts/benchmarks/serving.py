@@ -5,6 +5,7 @@ import resource
 import socket
 import ssl
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -19,9 +20,13 @@ from scripts.benchmarks.measure import Row, timed
 from scripts.cluster.control import free_port, write_credentials
 from scripts.scratch import PROGRAM, Site, until
 
-_ROUNDS, _RUNS_EACH = 5, 3
+_ROUNDS, _RUNS_EACH = 4, 6
 _SECONDS_BETWEEN_REQUESTS = 0.05
 _HEAD = b"GET /v1/status HTTP/1.1\r\nHost: localhost\r\n"
+# The command line, with a daemon that keeps idle clients. It would drop them in ten seconds, halfway through a round.
+KEEPING_IDLE_CLIENTS = (
+    "from jobtracker import cli; from jobtracker.web import protocol; protocol.IDLE_SECONDS = 3600; cli.main()"
+)
 
 
 @contextmanager
@@ -68,7 +73,7 @@ def _shared_site(scratch: Path) -> Iterator[tuple[Site, int]]:
     site = Site(scratch / "site", f'local.cpus = 1\nserver.listen = "127.0.0.1:{port}"\n{settings}')
     with (
         open(site.folder / "daemon.log", "ab") as log,
-        subprocess.Popen([PROGRAM, "daemon"], env=site.env, stderr=log) as daemon,
+        subprocess.Popen([sys.executable, "-c", KEEPING_IDLE_CLIENTS, "daemon"], env=site.env, stderr=log) as daemon,
     ):
         try:
             until(lambda: "is looking after" in (site.folder / "daemon.log").read_text(), seconds=120)
@@ -104,17 +109,14 @@ def _top_beside(
 
     top()
     alone, crowded = [], []
-    # In short rounds, because the daemon drops a client that has been idle for ten seconds.
-    # A run counts only if it has dropped none.
     for _ in range(_ROUNDS):
         alone += [top() for _ in range(_RUNS_EACH)]
         with crowd() as clients:
-            runs = (top() for _ in range(_RUNS_EACH))
-            crowded += [seconds for seconds in runs if all(map(is_open, clients))]
+            crowded += [top() for _ in range(_RUNS_EACH)]
+            if (still_open := sum(map(is_open, clients))) != count:
+                raise RuntimeError(f"only {still_open} of {count} idle connections were open to the end")
         # By the end of this one, the daemon has closed its side of them.
         top()
-    if len(crowded) < _ROUNDS:
-        raise RuntimeError(f"only {len(crowded)} runs of top ended with all {count} idle connections still open")
     return Row(f"top beside {count} idle, {where}", median(crowded), 1.2, median(alone))
 
 

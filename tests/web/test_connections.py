@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from jobtracker.web import protocol
-from scripts.benchmarks.serving import idle_clients, is_open
+from scripts.benchmarks.serving import KEEPING_IDLE_CLIENTS, idle_clients, is_open
 from tests.support.lab import PATIENCE, stop
 from tests.support.serving import on_port
 from tests.support.team import use_tls
@@ -18,8 +18,7 @@ pytestmark = pytest.mark.needs("openssl")
 
 def patient_daemon(lab, setup="pass"):
     """One that never drops a client for being idle, so that a request that waits for one waits for ever."""
-    patient = "from jobtracker.web import protocol; protocol.IDLE_SECONDS = 3600"
-    lab.program = (sys.executable, "-c", f"{setup}; {patient}; from jobtracker.cli import main; main()")
+    lab.program = (sys.executable, "-c", f"{setup}; {KEEPING_IDLE_CLIENTS}")
     daemon = lab.daemon()
     lab.program = None
     return daemon
