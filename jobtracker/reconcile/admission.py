@@ -13,7 +13,7 @@ from jobtracker.domain.admit import plan_attempt
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import Phase
-from jobtracker.domain.units import MINUTE, Millis
+from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.reconcile.blocked import BlockedJobs
 from jobtracker.reconcile.queues import Conditions as Conditions
 from jobtracker.reconcile.queues import Queues
@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 
 # The most jobs admitted in one round. With more, creating them all would delay the checks of time limits.
 PER_ROUND = 100
-# `store rebuild` can mend the tables without adding an event, so the caches are not kept for ever.
+# How often to ask whether the tables have been rebuilt.
+_REBUILD_CHECK_INTERVAL = SECOND
+# Starting afresh now and then drops what is known of lanes that are long gone.
 _CACHE_LIFETIME = 10 * MINUTE
 
 # Says why the site's rules, as they stand now, do not let a job start. None if they do.
@@ -35,7 +37,7 @@ class _Waiting:
     """The caches, which have taken in every event up to the one numbered `seq`."""
 
     def __init__(self, store: Store) -> None:
-        self.seq = store.last_seq()
+        self.seq, self.generation = store.last_seq(), standings.generation(store.db)
         self.queues, self.blocked = Queues(store), BlockedJobs(store.db)
         self.first_used_at: Millis | None = None
         # No delay is over before this time. None if no job has one.
@@ -48,6 +50,7 @@ class Admitter:
     def __init__(self, store: Store, objection: Objection) -> None:
         self._store, self._objection = store, objection
         self._waiting: _Waiting | None = None
+        self._checked_at: Millis = 0
 
     def backends_wanted(self) -> set[str]:
         """Those for which jobs are queued."""
@@ -72,9 +75,10 @@ class Admitter:
         self._waiting = None
 
     def _follow(self, conditions: Conditions, now: Millis) -> _Waiting:
-        since = self._waiting.first_used_at if self._waiting else None
-        if since is not None and abs(now - since) > _CACHE_LIFETIME:
-            self.forget()
+        if self._waiting and abs(now - self._checked_at) >= _REBUILD_CHECK_INTERVAL:
+            self._checked_at, age = now, abs(now - (self._waiting.first_used_at or now))
+            if age > _CACHE_LIFETIME or standings.generation(self._store.db) != self._waiting.generation:
+                self.forget()
         waiting = self._follow_log()
         waiting.first_used_at = waiting.first_used_at or now
         waiting.queues.follow_conditions(conditions)

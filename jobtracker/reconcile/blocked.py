@@ -132,7 +132,8 @@ class BlockedJobs:
 
     def _read_states(self, job_id: JobId) -> frozenset[str]:
         states = lookups.states(self._db, job_id)
-        return states if states <= FINAL_STATES else _UNFINISHED | (states & FINAL_STATES)
+        # Only a damaged store has no row for it, and that is no ending.
+        return states if states and states <= FINAL_STATES else _UNFINISHED | (states & FINAL_STATES)
 
     def _follow_endings(self, endings: Iterable[tuple[JobId, str]]) -> None:
         new_states: dict[JobId, set[str]] = defaultdict(set)

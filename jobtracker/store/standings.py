@@ -49,6 +49,11 @@ class Blocked(NamedTuple):
     dependencies: tuple[Dependency, ...]
 
 
+def generation(db: sqlite3.Connection) -> int:
+    """It changes when `store rebuild` mends rows, which adds no event but drops the triggers for the time being."""
+    return int(db.execute("PRAGMA schema_version").fetchone()[0])
+
+
 def _number_in_stream() -> ColumnElement[int]:
     # The cast stops at the underscore before a task.
     return cast(func.substr(EventRow.stream, len(_JOB_STREAMS) + 1), Integer)

@@ -23,6 +23,7 @@ from jobtracker.files.home import Home
 from jobtracker.reconcile import admission, queues
 from jobtracker.reconcile.admission import Admitter, Conditions
 from jobtracker.store import bulk, worklist
+from jobtracker.store.rebuild import rebuild
 from jobtracker.store.recent_usage import RecentUsage
 from jobtracker.store.writer import Store
 from tests.support.jobs import T0
@@ -481,6 +482,20 @@ def test_a_job_whose_row_wrongly_says_that_it_is_queued_is_not_started_again(sit
     with site.other.db:
         site.other.db.execute("UPDATE jobs SET phase = ?, lane = ?", row)
     assert not site.settle()
+
+
+def test_a_missing_row_meets_no_dependency_and_its_job_starts_once_the_store_is_rebuilt(site):
+    site.submit(Spec("first", LOCAL), Spec("second", LOCAL, dependency=(Dependency("afterok", "1"),)))
+    with site.other.db:
+        site.other.db.execute("DELETE FROM jobs WHERE number = 1")
+    assert not site.settle()
+    rebuild(site.other, "ann", T0)
+    site.now += SECOND
+    site.settle()
+    assert site.live() == [JobId(1)]
+    site.end(JobId(1))
+    site.settle()
+    assert site.live() == [JobId(2)]
 
 
 def test_recent_usage_is_the_sum_over_the_window_as_time_passes(site):
