@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 # The most jobs admitted in one round. With more, creating them all would delay the checks of time limits.
 PER_ROUND = 100
+# The cost of the delays, and of the dependencies, that one round ends. Every job under way waits for each round.
+_BATCH = bulk.BATCH // 4
 # How often to ask whether the tables have been rebuilt.
 _REBUILD_CHECK_INTERVAL = SECOND
 # Starting afresh now and then drops what is known of lanes that are long gone.
@@ -104,7 +106,7 @@ class Admitter:
         The lanes share the batch, and each starts from its head, so that the jobs left over would not have started yet.
         Returns whether there were any.
         """
-        room = bulk.BATCH
+        room = _BATCH
         # A cancellation may settle the next job of a chain.
         while room > 0 and blocked.any_ready:
             lanes, before = blocked.ready(), room
@@ -117,10 +119,10 @@ class Admitter:
                 return True
             transaction.flush()
             self._follow_log()
-        return room < bulk.BATCH
+        return room < _BATCH
 
     def _settle_lane(self, transaction: Transaction, blocked: BlockedJobs, numbers: Iterable[int], share: int) -> int:
-        """Returns the cost, in the units of `bulk.BATCH`."""
+        """Returns the cost, as `Alike.cost` counts it."""
         cost = 0
         for number in numbers:
             event = blocked.event_for(number, transaction.now)
@@ -142,15 +144,18 @@ class Admitter:
         """End a batch of the delays that are over, the earliest first. Returns whether there were any."""
         if not self._any_delay_is_over(waiting, transaction.now):
             return False
-        for group in next(bulk.batches(self._delayed(transaction.now))):
+        room = _BATCH
+        for group in self._delayed(transaction.now):
             transaction.append_alike(group.load(self._store), group.tasks, [ev.DelayOver()])
+            if (room := room - group.cost) <= 0:
+                break
         transaction.flush()
         self._follow_log()
         return True
 
     def _delayed(self, now: Millis) -> Iterator[bulk.Alike]:
         tasks = defaultdict(list)
-        for job_id in worklist.delays_over(self._store, now, bulk.BATCH):
+        for job_id in worklist.delays_over(self._store, now, _BATCH):
             tasks[job_id.number].append(job_id.task)
         for number in tasks:
             yield from bulk.among(self._store, number, tasks[number])

@@ -55,7 +55,7 @@ class _Queue:
 
     @property
     def is_empty(self) -> bool:
-        return worklist.next_in_lane(self._store, self._name) is None
+        return not self._places and worklist.next_in_lane(self._store, self._name) is None
 
     def follow(self, standing: Standing) -> None:
         self._entries, self._recorded_wait = {}, None

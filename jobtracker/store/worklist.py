@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import closing
 
 from sqlalchemy import exists, func, or_
 from sqlmodel import col, select
@@ -70,25 +71,38 @@ def live_counts(store: Store) -> dict[int, int]:
     return dict(_live_counts.run(store.db))
 
 
-def _select_due(now: Param) -> Query:
-    return _select_versions().with_hint(JobRow, "INDEXED BY jobs_due").where(JobRow.due_at <= now)
+def _select_due(after: Param, now: Param) -> Query:
+    by_time = _select_versions().with_hint(JobRow, "INDEXED BY jobs_due").order_by(col(JobRow.due_at))
+    return by_time.where(JobRow.due_at > after, JobRow.due_at <= now)
 
 
 @Statement
-def _due(now: Param) -> Query:
-    # An unfinished job that has objects to be reaped is due at 0.
-    return _select_due(now).where(or_(col(JobRow.due_at) == 0, unindexed(JobRow.phase).is_(None)))
+def _due(after: Param, now: Param) -> Query:
+    return _select_due(after, now).add_columns(col(JobRow.due_at), col(JobRow.phase))
 
 
 def due(store: Store, now: Millis) -> Versions:
-    """The jobs whose objects are to be reaped."""
-    return _versions(_due.run(store.db, now))
+    """The jobs whose objects are to be reaped.
+
+    Whole arrays share the end of a delay, so such a time is skipped. A job that is kept until that very millisecond
+    is listed once admission has ended those delays.
+    """
+    found, after = {}, -1
+    while True:
+        with closing(_due.run(store.db, after, now)) as rows:
+            for number, task, version, due_at, phase in rows:
+                # An unfinished job that has objects to be reaped is due at 0.
+                if due_at and phase:
+                    after = due_at
+                    break
+                found[JobId(number, task)] = version
+            else:
+                return found
 
 
 @Statement
 def _delays_over(now: Param, most: Param) -> Query:
-    only_awaits_its_time = col(JobRow.due_at) > 0, unindexed(JobRow.phase).is_not(None)
-    return _select_due(now).where(*only_awaits_its_time).order_by(col(JobRow.due_at)).limit(most)
+    return _select_due(0, now).where(unindexed(JobRow.phase).is_not(None)).limit(most)
 
 
 def delays_over(store: Store, now: Millis, most: int) -> list[JobId]:

@@ -22,7 +22,7 @@ from jobtracker.domain.units import MINUTE, SECOND
 from jobtracker.files.home import Home
 from jobtracker.reconcile import admission, queues
 from jobtracker.reconcile.admission import Admitter, Conditions
-from jobtracker.store import bulk, worklist
+from jobtracker.store import worklist
 from jobtracker.store.rebuild import rebuild
 from jobtracker.store.recent_usage import RecentUsage
 from jobtracker.store.writer import Store
@@ -288,14 +288,28 @@ class RandomSite(Site):
                 raise RolledBackError
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))])
-def test_following_changes_records_what_looking_at_everything_would(tmp_path, monkeypatch, seed):
+class ContendedSite(RandomSite):
+    """Every job is ready, and limits are tight, so that the lanes keep getting in each other's way."""
+
+    def reconfigure(self):
+        choice = self.chance.choice
+        shares = Shares(Allowance(gpus=choice([4, 6])), Allowance(cpus=choice([4, 6])), Allowance(cpus=choice([6, 9])))
+        self.conditions = self.conditions._replace(policy=Policy(choice([3, 99]), choice([3, 99]), shares=shares))
+
+    def draw_submission(self):
+        drawn = super().draw_submission()
+        return replace(drawn, spec=replace(drawn.spec, name="x", array=None, begin=None, hold=False, dependency=()))
+
+
+@pytest.mark.parametrize("kind", [RandomSite, ContendedSite])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_following_changes_records_what_looking_at_everything_would(tmp_path, monkeypatch, seed, kind):
     monkeypatch.setattr(admission, "PER_ROUND", [100, 3][seed % 2])
     monkeypatch.setattr(queues, "_WAITS_RECORDED_PER_LANE", 3)
     monkeypatch.setattr(RecentUsage, "at", lambda *_: dict(site.usage))
-    with closing(RandomSite(tmp_path, seed)) as site:
+    with closing(kind(tmp_path, seed)) as site:
         steps = {site.write_from_elsewhere: 40, site.check_a_round: 40, site.look: 5}
-        steps |= {site.let_time_pass: 3, site.reconfigure: 2, site.switch_backends: 2}
+        steps |= {site.let_time_pass: 8, site.reconfigure: 2, site.switch_backends: 2}
         for step in site.chance.choices(list(steps), list(steps.values()), k=200):
             step()
         assert site.count("attempt_count > 0")
@@ -405,7 +419,7 @@ def test_a_first_round_reads_only_the_head_of_a_queue(tmp_path):
 
 
 def test_cancelling_the_head_of_a_chain_takes_short_batches_and_the_same_work_for_each_link(tmp_path, monkeypatch):
-    monkeypatch.setattr(bulk, "BATCH", 500)
+    monkeypatch.setattr(admission, "_BATCH", 500)
 
     def work_for_each(links):
         with closing(Site(tmp_path / str(links))) as site:
@@ -431,7 +445,7 @@ def test_cancelling_the_head_of_a_chain_takes_short_batches_and_the_same_work_fo
     ids=["its time comes", "its dependency is met", "its dependency fails"],
 )
 def test_an_array_stops_waiting_in_short_batches_that_are_copied_in_sql(site, monkeypatch, keys, where):
-    monkeypatch.setattr(bulk, "BATCH", 500)
+    monkeypatch.setattr(admission, "_BATCH", 500)
     site.submit(Spec("head", LOCAL, hold=True), Spec("array", LOCAL, array="1-2000", **keys))
     assert not site.settle()
     site.end(JobId(1), FAILURE)
@@ -444,7 +458,7 @@ def test_an_array_stops_waiting_in_short_batches_that_are_copied_in_sql(site, mo
 
 
 def test_jobs_that_are_freed_in_several_batches_start_in_their_usual_order(site, monkeypatch):
-    monkeypatch.setattr(bulk, "BATCH", 200)
+    monkeypatch.setattr(admission, "_BATCH", 200)
     site.conditions = Conditions(Policy(local_cpus=4), OPEN, {})
     after = Spec("after", LOCAL, dependency=(Dependency("afterany", "1"),))
     site.submit(Spec("head", LOCAL, hold=True), replace(after, array="1-999"), *[after] * 20)
@@ -467,11 +481,42 @@ def test_a_start_in_one_lane_moves_its_users_turn_in_another(site):
     assert site.live() == [JobId(1), JobId(2), JobId(4)]
 
 
+def test_a_waiting_job_loses_its_turn_as_its_user_runs_up_usage_elsewhere(site):
+    site.conditions = Conditions(Policy(shares=Shares(cluster=Allowance(gpus=8))), OPEN, {})
+    site.submit(Spec("running", KUBERNETES, gpus=1), user="cy")
+    site.submit(Spec("local", LOCAL))
+    site.submit(Spec("running", KUBERNETES), user="bob")
+    site.settle()
+    site.record(JobId(2), ev.Started(site.now))
+    site.submit(Spec("large", KUBERNETES, gpus=8))
+    (small,) = site.submit(Spec("small", KUBERNETES, gpus=1), user="bob")
+    site.settle()
+    assert JobId(small) not in site.live()
+    site.now += MINUTE
+    with site.store.transaction("reconciler", site.now) as transaction:
+        site.admitter.run(transaction, site.conditions)
+    assert JobId(small) in site.live()
+
+
+def test_the_reason_names_an_earlier_limit_for_as_long_as_another_lane_fills_it(site):
+    site.conditions = Conditions(Policy(shares=Shares(Allowance(gpus=1), per_user=Allowance(jobs=1))), OPEN, {})
+    site.submit(Spec("running", KUBERNETES, gpus=1), user="bob")
+    site.submit(Spec("waiting", KUBERNETES, gpus=1))
+    messages = []
+    for change in (lambda: None, lambda: site.submit(Spec("local", LOCAL)), lambda: site.end(JobId(3))):
+        change()
+        site.settle()
+        messages.append(site.other.load(JobId(2)).wait.message.partition(" is ")[0])
+    assert messages == ["the cluster", "user ann", "the cluster"]
+
+
 def test_objects_are_due_for_reaping_behind_any_number_of_delays(site):
-    site.submit(Spec("kept", LOCAL, keep=2 * SECOND), Spec("later", LOCAL, array="1-5", begin=T0 + SECOND))
+    site.submit(Spec("kept", LOCAL, keep=2 * SECOND), Spec("later", LOCAL, array="1-999", begin=T0 + SECOND))
     site.settle()
     site.record(JobId(1), ev.Finished(T0, SUCCESS))
-    assert list(worklist.due(site.store, T0 + MINUTE)) == [JobId(1)]
+    with site.work() as work:
+        assert list(worklist.due(site.store, T0 + MINUTE)) == [JobId(1)]
+    assert work["steps"] < 999
 
 
 def test_a_job_whose_row_wrongly_says_that_it_is_queued_is_not_started_again(site):
