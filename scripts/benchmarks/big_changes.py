@@ -44,7 +44,7 @@ def _cancelling(site: Site, where: str, tasks: int) -> Iterator[Row]:
         cancels.append(timed(cancel)())
         # A daemon that is still logging the cancel would slow the next submit, which is the baseline.
         until(lambda: not log.exists() or log.read_text().count(" CANCELLED") >= len(arrays) * tasks, 0.5)
-    beside_submit, beside_cancel = _longest_request_beside(site, submit), _longest_request_beside(site, cancel)
+    beside_submit, beside_cancel = longest_request_beside(site, submit), longest_request_beside(site, cancel)
     if (cancelled := site.count("state = 'CANCELLED' AND attempt_count = 0")) != len(arrays) * tasks:
         raise RuntimeError(f"{cancelled} tasks were cancelled before they started, of {len(arrays) * tasks}")
     yield Row(f"cancel of {tasks:,} tasks, {where}", median(cancels), 1, median(submits))
@@ -52,7 +52,7 @@ def _cancelling(site: Site, where: str, tasks: int) -> Iterator[Row]:
     yield Row("and beside their submission", beside_submit, 1)
 
 
-def _longest_request_beside(site: Site, work: Callable[[], None]) -> float:
+def longest_request_beside(site: Site, work: Callable[[], None]) -> float:
     """The requests are submits, made from this process so that Python's start is not in their time."""
     with closing(Connection(str(site.home.root), site.env["JOBTRACKER_CONFIG"])) as connection:
         request = timed(lambda: connection.jobs.submit_drafts({"drafts": [Draft({"command": ["true"], "hold": True})]}))

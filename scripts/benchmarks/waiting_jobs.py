@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from scripts.benchmarks.big_changes import _longest_request_beside as longest_request_beside
+from scripts.benchmarks.big_changes import longest_request_beside
 from scripts.benchmarks.measure import Row, compare, cpu_seconds, timed
 from scripts.scratch import Site, until
 
