@@ -3,6 +3,7 @@
 The SQL is plain text, because `history` cannot afford to import SQLModel.
 """
 
+import json
 import sqlite3
 from functools import lru_cache, partial
 
@@ -16,6 +17,12 @@ _CHANGED_SINCE = f"""
     SELECT number, task FROM jobs INDEXED BY jobs_long_lived WHERE changed_at - submitted_at > {DAY} AND {_CHANGED}
     UNION SELECT number, task FROM daily_submissions CROSS JOIN jobs ON number BETWEEN first_number AND last_number
     WHERE day IN (:at / {DAY} - 1, :at / {DAY}) AND {_CHANGED}
+"""
+# An array's task whose first event came later stood as it was submitted, like all the others of which that is true.
+_TO_REPLAY = f"""
+    SELECT number, json_group_array(task) FROM ({_CHANGED_SINCE}) GROUP BY number,
+        CASE WHEN (SELECT at FROM events WHERE stream = 'job/' || number || '_' || task AND version = 1) > :at
+        THEN NULL ELSE task END
 """
 
 
@@ -33,13 +40,14 @@ def view_as_of(connection: sqlite3.Connection, at: Millis) -> str:
     connection.execute("CREATE UNIQUE INDEX temp.replayed_by_id ON replayed (number, task)")
     columns = [column[0] for column in connection.execute("SELECT * FROM replayed").description]
     submission = lru_cache(maxsize=1)(partial(replay.read_submission, connection))
-    changed = connection.execute(_CHANGED_SINCE, {"at": at})
+    values = ", ".join("value" if name == "task" else f":{name}" for name in columns)
     rows = [
-        job_row(replay.catch_up(connection, submission(number).job(task), at)) for number, task in changed.fetchall()
+        job_row(replay.catch_up(connection, submission(number).job(json.loads(tasks)[0]), at)) | {"tasks": tasks}
+        for number, tasks in connection.execute(_TO_REPLAY, {"at": at}).fetchall()
     ]
     with connection:
         connection.execute("BEGIN")
-        connection.executemany(f"INSERT INTO replayed VALUES ({', '.join(f':{name}' for name in columns)})", rows)
+        connection.executemany(f"INSERT INTO replayed SELECT {values} FROM json_each(:tasks)", rows)
     connection.execute(
         "CREATE TEMP VIEW jobs_then AS SELECT * FROM replayed "
         f"UNION ALL SELECT * FROM jobs WHERE submitted_at <= {at:d} AND changed_at <= {at:d}"

@@ -88,9 +88,7 @@ def _migrate(connection: sqlite3.Connection, home: Home) -> None:
             progress.show(done)
     # A daemon listens only once it has the store open, so this one is older.
     if home.daemon_is_listening():
-        _tell(
-            "Warning: the store was upgraded. Restart the daemon: its jobs go on, but it refuses requests until then."
-        )
+        _tell("Warning: the store was upgraded. Restart the daemon: its jobs go on, but it may refuse requests.")
 
 
 class _Progress:

@@ -55,11 +55,11 @@ def _add_submission(transaction: Transaction, dice: random.Random, at: Millis, m
     submission = transaction.submit(ev.Submitted(f"{dice.getrandbits(40):010x}", f"user{user}", spec))
     for task in submission.tasks:
         job = submission.job(task)
-        for transaction.now, events in _life(job, dice, at):
+        for transaction.now, events in life(job, dice, at):
             job = transaction.append(job, events)
 
 
-def _life(job: Job, dice: random.Random, at: Millis) -> Iterator[tuple[Millis, list[ev.JobEvent]]]:
+def life(job: Job, dice: random.Random, at: Millis) -> Iterator[tuple[Millis, list[ev.JobEvent]]]:
     for is_last in (False, True)[dice.random() > 0.05 :]:
         outcome = SUCCESS if is_last and dice.random() < 0.88 else dice.choice(_FAILURES)
         yield at, [ev.AttemptPlanned("https://cluster.example namespace lab"), ev.AttemptCreated({"main": job.uid * 3})]

@@ -10,6 +10,7 @@ from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
 from jobtracker.service.history import HistoryService
+from jobtracker.store import replay
 from jobtracker.store.writer import Store
 from tests.support.lab import Lab
 from tests.support.past import record
@@ -80,6 +81,15 @@ def test_history_as_of_reads_neither_later_jobs_nor_much_earlier_ones(tmp_path):
         record(lab, {"start": "2026-02-28T12:00:00Z", "hours": 20}, *[{"start": "2026-04-01"}] * count)
         counts.append(steps(lab, ask))
     assert counts[0] == counts[1]
+
+
+def test_history_as_of_replays_only_one_of_the_tasks_that_had_not_begun(lab, monkeypatch):
+    replayed, catch_up = [], replay.catch_up
+    record(lab, {"array": "1-20"})
+    monkeypatch.setattr(replay, "catch_up", lambda db, job, at: replayed.append(job) or catch_up(db, job, at))
+    with lab.context() as context:
+        (array,) = HistoryService(context).summarize_jobs({"as_of": "2026-02-28T23:59:30"})["jobs"]
+    assert (array["task_counts"], len(replayed)) == ({"PENDING": 20}, 1)
 
 
 @pytest.mark.parametrize("by", ["account", "day", "node"])
