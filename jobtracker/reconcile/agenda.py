@@ -93,8 +93,7 @@ class Agenda:
         for key in ids if keys is None else keys:
             if job_id := ids.get(key):
                 self._due.setdefault(job_id, False)
-                if keys is not None:
-                    self.paces[job_id].record_news()
+                self.paces[job_id].record_news(is_certain=keys is not None)
 
     def follow(self, job: Job) -> None:
         """From now on, its backend's news reaches the job."""

@@ -155,9 +155,6 @@ class BackendHandle:
             self._must_reopen |= min(abs(now - self._opened_at), abs(now - self._outage_since)) > _REOPEN_AFTER
         old = None
         if self._must_reopen:
-            # An errand of the old backend may still start to follow a log, and a log has one writer at a time.
-            if self.is_busy:
-                return
             self._failed_calls_of_closed = self.failed_calls
             old, self._backend, self._must_reopen = self._backend, None, False
         if self._backend is None:

@@ -29,7 +29,7 @@ class Pace:
     errand: Errand | None = None
     errand_job: Job | None = None
     reply: Reply | None = None
-    # It became due while its errand was under way.
+    # It became due while its errand was under way, or before the reply was used.
     overdue: bool = False
     # The last action that was answered, and when it may be taken again.
     action: Action | None = None
@@ -43,9 +43,10 @@ class Pace:
     def may_take(self, action: Action, now: Millis) -> bool:
         return action != self.action or not now < self.repeat_at <= now + _LONGEST_DELAY
 
-    def record_news(self) -> None:
-        """The backend has news of the job, which may be the deletion that reaping waits for."""
-        if isinstance(self.action, Reap):
+    def record_news(self, *, is_certain: bool) -> None:
+        """The backend has news of the job, or may have. That may be the deletion that reaping waits for."""
+        self.overdue |= self.reply is not None
+        if is_certain and isinstance(self.action, Reap):
             self.repeat_at = 0
 
     def record_reply(self, reply: Reply, now: Millis) -> None:
@@ -61,16 +62,17 @@ class Pace:
         if asked is None or _latest_attempt(asked) != _latest_attempt(job):
             self.action = None
             return Reply()
-        if reply and reply.seen and asked.version != job.version:
+        if reply and (reply.seen or reply.logs) and asked.version != job.version:
             return Reply()
         return reply or Reply()
 
     def record_check(self, job: Job, now: Millis, *, waiting_to_act: bool, jobs_under_way: int) -> None:
         """Set the next check: after an interval, or sooner if the time limit expires or an action may be repeated."""
-        steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
-        unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         expiry = limit_expires_at(job)
         self.job, self.limit_at = job, None if expiry is None else expiry - self.clock_offset
+        steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
+        steady &= self.limit_at is None or now < self.limit_at
+        unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self.check_at = now + (LONGEST_INTERVAL if steady else unsteady_interval)
         for at in (self.limit_at, self.repeat_at if waiting_to_act else None):
             if at is not None and now < at < self.check_at:

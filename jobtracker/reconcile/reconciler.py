@@ -98,7 +98,7 @@ class Reconciler:
         now = self._clock()
         decisions = self._after_local_creations(self._check_due_jobs(now, with_news=is_first), now)
         log_changed, decisions = self._record(decisions, now)
-        self._act(decisions)
+        self._act(decisions, now)
         return log_changed or bool(self.agenda)
 
     def _after_local_creations(self, decisions: list[Decision], now: Millis) -> list[Decision]:
@@ -110,7 +110,7 @@ class Reconciler:
             is_local = not self._backends[decision.job.spec.backend].traits.remote
             (creations if is_creation and is_local else rest).append(decision)
         if creations:
-            self._act(creations)
+            self._act(creations, now)
         answered = (job.id for job, _, _ in creations if self.agenda.take(job.id))
         return rest + list(filter(None, (self._check(job_id, self.agenda.paces[job_id], now) for job_id in answered)))
 
@@ -137,11 +137,14 @@ class Reconciler:
             self.agenda.record_news(name, None)
 
     def _awaits_answer(self, pace: Pace, has_changed: bool, now: Millis) -> bool:
-        """Whether a job's check must wait for its call. One that has not begun gives way to a request or a limit."""
+        """Whether a job's check must wait for its call. One that has not begun gives way to a request or a limit.
+
+        A sync gives way to anything, since the check queues it again.
+        """
         if pace.job is None or pace.job.id not in (errands := self._backends[pace.job.spec.backend].errands):
             return False
         over_limit = pace.limit_at is not None and pace.limit_at <= now and not isinstance(pace.errand, Observe)
-        if (has_changed or over_limit) and errands.withdraw(pace.job.id):
+        if (has_changed or over_limit or isinstance(pace.errand, Sync)) and errands.withdraw(pace.job.id):
             return False
         pace.overdue = True
         self.agenda.schedule(pace, min(at for at in (pace.limit_at, now + LONGEST_INTERVAL) if at and at > now))
@@ -204,7 +207,10 @@ class Reconciler:
             if job.attempt.handles is None or job.attempt.outcome:
                 return Observed()
             seen = reply.seen or backend.observe(job, at_once=True)
-            return _unless_launched_elsewhere(job, replace(seen, logs=reply.logs) if reply.logs else seen, backend)
+            # A read that began before the work ended must not pass for the last one.
+            if reply.logs and not seen.stopped:
+                seen = replace(seen, logs=reply.logs)
+            return _unless_launched_elsewhere(job, seen, backend)
         outage = self._backends[job.spec.backend].outage
         # Work that runs goes on running, so an outage is no news about it.
         return Observed(blocked=outage) if outage and job.state is not State.RUNNING else None
@@ -243,9 +249,9 @@ class Reconciler:
         outages = {name: outage for name in names if (outage := self._backends[name].outage)}
         return Conditions(self.policy, targets, outages)
 
-    def _act(self, decisions: list[Decision]) -> None:
-        """Do or send each job's errand, and set its next check."""
-        now, agenda = self._clock(), self.agenda
+    def _act(self, decisions: list[Decision], now: Millis) -> None:
+        """Do or send each job's errand, and set its next check. `now` is from before the decisions were made."""
+        agenda = self.agenda
         if any(isinstance(decision.errand, Action) for decision in decisions):
             record_high_water(self.store)
         for job, _, errand in decisions:

@@ -62,15 +62,14 @@ def test_a_refresh_from_before_another_reconcilers_turn_is_not_used():
     assert cluster.handle.collect(T0) and cluster.get_in_a_new_pass(T0) is cluster and cluster.refreshes == 2
 
 
-def test_a_backend_is_not_replaced_while_it_has_an_errand_under_way():
+def test_a_backend_is_replaced_without_waiting_for_its_errands_whose_answers_still_count():
     cluster = Cluster()
     cluster.get_in_a_new_pass(T0)
     cluster.handle.errands.add(JobId(1), Sync, Reply)
     cluster.handle.errands.start()
     cluster.handle.reopen()
-    assert cluster.get_in_a_new_pass(T0) is None and cluster.openings == 1
-    assert list(cluster.handle.errands.answers()) == [(JobId(1), Reply())]
     assert cluster.get_in_a_new_pass(T0) is cluster and cluster.openings == 2
+    assert list(cluster.handle.errands.answers()) == [(JobId(1), Reply())]
 
 
 def test_in_an_outage_it_is_tried_less_and_less_often_and_in_the_end_opened_anew():

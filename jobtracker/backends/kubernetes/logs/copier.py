@@ -1,6 +1,7 @@
 """Get containers' logs into the archive: followed from their start by the daemon, polled by other passes."""
 
 import json
+import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -75,6 +76,8 @@ class LogCopier:
     def __init__(self, api: Api, cap: int) -> None:
         self._api, self._cap = api, cap
         self._followers: dict[tuple[str, str], Follower] = {}
+        self._starting = threading.Lock()
+        self._is_closed = False
         # For each log that is owed, how often it could not be read although there was room.
         self._tries = Counter[tuple[str, str]]()
 
@@ -89,8 +92,10 @@ class LogCopier:
             if not has_room():
                 return
             follower = Follower(self._remote(source), partial(self._transcript, source), has_room)
-            self._followers[_key(source)] = follower
-            follower.start()
+            with self._starting:
+                if not self._is_closed:
+                    self._followers[_key(source)] = follower
+                    follower.start()
 
     def read(self, source: Source) -> Reading:
         """Bring the archive up to date. If there is no room for an ended run's log, it is flagged as owed."""
@@ -187,8 +192,10 @@ class LogCopier:
             self._followers.pop(key).give_up("the log may end early: it was not read to its end in time")
 
     def close(self) -> None:
-        followers, self._followers = self._followers, {}
-        for follower in followers.values():
+        """A call that is still under way starts no follower afterwards, since a log has one writer at a time."""
+        with self._starting:
+            self._is_closed = True
+        for follower in list(self._followers.values()):
             follower.abort()
 
     def _remote(self, source: Source) -> RemoteLog:

@@ -102,7 +102,8 @@ class ObjectCache:
         return changed
 
     def job(self, uid: str) -> Json | None:
-        return self._jobs.get(uid)
+        with self._lock:
+            return self._jobs.get(uid)
 
     def jobs(self) -> list[Json]:
         with self._lock:
