@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from pathlib import Path
@@ -24,9 +24,13 @@ sys.stdout.writelines(line + "\\n" for (line,) in rows)
 """
 
 
+def floor_of(site: Site) -> Callable[[], float]:
+    return command([sys.executable, "-c", _FLOOR, str(site.home.database)], site.env)
+
+
 def reading(scratch: Path, large: Path) -> Iterator[Row]:
     site = Site(scratch, home=large)
-    floor = command([sys.executable, "-c", _FLOOR, str(site.home.database)], site.env)
+    floor = floor_of(site)
     failed = site.run("history", "-s", "FAILED", "--limit", "1", "-n", "-o", "id").strip()
     month_end = date.today().replace(day=1)
     month = f"-S {(month_end - timedelta(1)).replace(day=1)} -E {month_end}"
@@ -63,7 +67,7 @@ def submitting(scratch: Path, large: Path) -> Iterator[Row]:
         command([sys.executable, "-c", f"import {names}"], site.env) for names in ("click, sqlite3", "sqlmodel")
     )
     yield compare("submit with no daemon", submit, sqlmodel, 1.4, 21)
-    floor = command([sys.executable, "-c", _FLOOR, str(site.home.database)], site.env)
+    floor = floor_of(site)
     yield compare("the same, against the floor", submit, floor, None, 21)
     yield compare("history on a small store", command([PROGRAM, "history"], site.env), bare, 2, 21)
     with site.daemon():

@@ -4,7 +4,6 @@ import json
 import random
 import shutil
 import sqlite3
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,7 +17,7 @@ from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
 from jobtracker.store.connection import FORMAT_VERSION
 from jobtracker.store.writer import Store
-from scripts.benchmarks.commands import _FLOOR
+from scripts.benchmarks.commands import floor_of
 from scripts.benchmarks.large_store import life
 from scripts.benchmarks.measure import Row, command, compare, timed
 from scripts.scratch import PROGRAM, Site
@@ -29,8 +28,7 @@ _RUNNING = 100
 
 
 def _against_floor(site: Site, name: str, words: str, target: float) -> Row:
-    floor = command([sys.executable, "-c", _FLOOR, str(site.home.database)], site.env)
-    return compare(name, command([PROGRAM, *words.split()], site.env), floor, target, _PAIRS)
+    return compare(name, command([PROGRAM, *words.split()], site.env), floor_of(site), target, _PAIRS)
 
 
 def _expect(what: str, found: object, wanted: object) -> None:
