@@ -175,7 +175,7 @@ class Supervisor:
     def _result_ran_out_of_room(self) -> bool:
         """A write that finds the disk full leaves a whole number of blocks, and the work may not have noticed."""
         try:
-            size = os.stat(self.instructions["env"]["JOBTRACKER_RESULT"]).st_size
+            size = os.stat(self.ledger.result).st_size
         except OSError:
             return False
         return size % _SMALLEST_BLOCK == 0 and not disk.can_spare(self.home, 0)
