@@ -110,7 +110,6 @@ class Waiter:
 
     def wait_or_reconcile(self) -> None:
         """Let some time go by, and make a pass unless a daemon is there to."""
-        is_first = self._waiting_since is None
         self._waiting_since = self._waiting_since or time.monotonic()
         if self._connection.shared_daemon or self._private_daemon_is_there():
             waited = time.monotonic() - self._waiting_since
@@ -119,9 +118,7 @@ class Waiter:
         from jobtracker.reconcile.command_passes import CommandPasses
 
         self._passes = self._passes or CommandPasses(self._connection.home, self._connection.checked_config())
-        if not is_first:
-            self._passes.sleep_until_next_pass()
-        self._passes.try_pass()
+        self._passes.work_for_a_moment()
 
     def finish(self) -> None:
         """If this process has reconciled: reap what has just ended, and send its messages."""

@@ -4,6 +4,7 @@ The lock is taken for one turn at a time, so that several commands can share the
 lasts until its calls have been answered, and meanwhile its passes go on with other jobs.
 """
 
+import threading
 import time
 from enum import Enum, auto
 
@@ -15,10 +16,12 @@ from jobtracker.domain.states import Phase, Reason, State
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock
 from jobtracker.notify.delivery import deliver_once
+from jobtracker.reconcile.calls import Calls
 from jobtracker.reconcile.passes import Passes, PassResult
 from jobtracker.store import worklist
 
-_LONGEST_LOCK_SECONDS = 50
+# The longest turn; and that of a command which is about to end, in which a slow server can still launch a job.
+_TURN_SECONDS, _LAST_TURN_SECONDS = 50, 10
 _SETTLING_SECONDS = 5
 _LISTING_SECONDS, _ANSWER_SECONDS = 10, 0.05
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
@@ -46,6 +49,9 @@ class CommandPasses:
         self._store = self._passes.store
         self._last_result = PassResult()
         self._last_seq, self._last_event_at = -1, time.monotonic()
+        self._has_worked, self._turn_seconds = False, _TURN_SECONDS
+        self._turn_ended = threading.Event()
+        self._own_turn: Calls[None, bool] = Calls({bool: 1}, self._turn_ended.set)
 
     @property
     def problem(self) -> str | None:
@@ -62,16 +68,21 @@ class CommandPasses:
                     self._passes.end_turn()
         return taken
 
-    def sleep_until_next_pass(self) -> None:
-        """Sleep until the next pass. A command is not told of news, so it polls, less often the quieter it is."""
-        shortest = max(self._last_result.pause / SECOND, _SHORTEST_POLL_SECONDS)
-        time.sleep(min(max(self._quiet_seconds() / 4, shortest), _LONGEST_POLL_SECONDS))
+    def work_for_a_moment(self) -> None:
+        """For a command that shows progress: a turn that is slow goes on beside it, on another thread."""
+        if not self._own_turn:
+            if self._has_worked:
+                self._sleep_until_next_pass()
+            self._has_worked = True
+            self._own_turn.add(None, bool, self.try_pass)
+        self._await_own_turn()
 
     def settle(self) -> None:
         """Go on for a few seconds while a job is about to start, stop or be reaped. The next pass may be far off."""
+        self._end_own_turn()
         deadline = time.monotonic() + _SETTLING_SECONDS
         while not self.problem and self._is_settling() and time.monotonic() < deadline:
-            self.sleep_until_next_pass()
+            self._sleep_until_next_pass()
             if not self.try_pass():
                 return
 
@@ -81,7 +92,7 @@ class CommandPasses:
             activity = self._activity(own_pass=self.try_pass())
             if activity is not _Activity.PROGRESSING and self._quiet_seconds() >= _QUIET_SECONDS[activity]:
                 return
-            self.sleep_until_next_pass()
+            self._sleep_until_next_pass()
 
     def finish(self) -> None:
         """Make the deliveries and write the metrics file, unless a daemon does; then close.
@@ -96,12 +107,34 @@ class CommandPasses:
             self.close()
 
     def close(self) -> None:
-        self._passes.close()
+        try:
+            self._end_own_turn()
+        finally:
+            # After a second Ctrl-C, the turn may still be using the store.
+            if not self._own_turn:
+                self._passes.close()
+
+    def _await_own_turn(self) -> None:
+        """For a moment at most. What the turn has raised is raised here."""
+        self._own_turn.start()
+        self._turn_ended.wait(_LONGEST_POLL_SECONDS)
+        self._turn_ended.clear()
+        list(self._own_turn.answers())
+
+    def _end_own_turn(self) -> None:
+        self._turn_seconds = _LAST_TURN_SECONDS
+        while self._own_turn:
+            self._await_own_turn()
+
+    def _sleep_until_next_pass(self) -> None:
+        """A command is not told of news, so it polls, less often the quieter it is."""
+        shortest = max(self._last_result.pause / SECOND, _SHORTEST_POLL_SECONDS)
+        time.sleep(min(max(self._quiet_seconds() / 4, shortest), _LONGEST_POLL_SECONDS))
 
     def _take_turn(self) -> None:
-        passes, list_at, deadline = self._passes, 0.0, time.monotonic() + _LONGEST_LOCK_SECONDS
+        passes, list_at, began = self._passes, 0.0, time.monotonic()
         passes.reconciler.begin_turn()
-        while (now := time.monotonic()) < deadline:
+        while (now := time.monotonic()) < began + self._turn_seconds:
             if now >= list_at:
                 passes.expire()
                 list_at = now + _LISTING_SECONDS

@@ -79,3 +79,21 @@ def test_local_jobs_run_while_the_first_listing_is_unanswered(cluster, proxy, ga
     assert cluster.outcome(cluster.sh("true", "--backend", "local"))[0] == "SUCCEEDED"
     gate.set()
     assert cluster.outcome(job)[0] == "SUCCEEDED"
+
+
+def test_with_no_daemon_run_shows_a_local_jobs_output_while_no_creation_is_answered(cluster, proxy, gate):
+    held = proxy.inject(_CREATION, before=gate.wait)
+    simulated(cluster, 0)
+    run = cluster.start(
+        "run", "--backend", "local", "--", "sh", "-c", "until [ -e go ]; do sleep 0.1; done; echo hello"
+    )
+    eventually(lambda: held.hits)
+    cluster.write("go", "")
+    assert run.stdout.readline() == b"hello\n"
+    gate.set()
+    assert run.wait(PATIENCE) == 0
+
+
+def test_with_no_daemon_waits_that_give_up_at_once_still_take_a_job_to_its_end(cluster):
+    job = simulated(cluster, 0)
+    eventually(lambda: cluster.run("wait", job, "--timeout", "0", code=None).code == 0)
