@@ -108,6 +108,12 @@ def limit_expires_at(job: Job) -> Millis | None:
     return job.attempt.running_since + START_ROUNDING + job.time_limit
 
 
+def is_due_to_stop(job: Job, now: Millis) -> bool:
+    """Whether a request or its time limit calls for a stop that is not on record yet. `now` is the backend's."""
+    expiry = limit_expires_at(job)
+    return not job.attempt.stop and (_requested_stop(job) is not None or (expiry is not None and now >= expiry))
+
+
 def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
     if job.outcome is None:
         if job.cancel and (job.cancel.force or not job.may_have_strays):

@@ -51,8 +51,9 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
     evidence += _how_it_ran(job, attempts) + _place_in_queue(view, job_id)
-    if reason == Reason.REQUESTED and (actor := cancelled_by(view, job_id)):
-        evidence.append(f"cancelled by {actor}")
+    canceller = cancelled_by(view, job_id) if reason == Reason.REQUESTED or not job["ended_at"] else None
+    if canceller:
+        evidence.append(f"cancelled by {canceller}" + ("" if job["ended_at"] else ", and not yet seen to stop"))
     if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(view, now)):
         evidence.append(warning)
     has_failed = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
@@ -61,6 +62,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
         remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
+    if canceller and not job["ended_at"] and reason in (None, Reason.STARTING):
+        remedy = "Wait for it to stop. `jobtracker cancel --force {id}` ends it without waiting."
     if last.get("awaits_node"):
         remedy = "Bring the node back or delete it; if it is gone for good, `jobtracker cancel --force {id}`."
     return {

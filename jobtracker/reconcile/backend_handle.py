@@ -66,6 +66,10 @@ class BackendHandle:
         return bool(self.errands or self._own_calls)
 
     @property
+    def is_refreshing(self) -> bool:
+        return _Refresh in self._own_calls
+
+    @property
     def failed_calls(self) -> int:
         """In total, however often the backend has been opened."""
         return self._failed_calls_of_closed + (self._backend.failed_calls() if self._backend else 0)
@@ -146,7 +150,7 @@ class BackendHandle:
             self._backend.close()
 
     def _refresh_if_due(self, pinned: Callable[[], str | None], now: Millis) -> None:
-        if _Refresh in self._own_calls:
+        if self.is_refreshing:
             return
         if self.outage:
             # The upper bound and the absolute values allow for a clock that was set back.

@@ -135,8 +135,10 @@ class CommandPasses:
         passes, list_at, began = self._passes, 0.0, time.monotonic()
         passes.reconciler.begin_turn()
         while (now := time.monotonic()) < began + self._turn_seconds:
-            if now >= list_at:
+            if now >= list_at and not passes.is_refreshing:
                 passes.expire()
+            # It is counted from a listing's end, or a slow one would be out of date before anything was done with it.
+            if now >= list_at or passes.is_refreshing:
                 list_at = now + _LISTING_SECONDS
             self._last_result = passes.run_pass()
             if not self._last_result.again:

@@ -106,6 +106,10 @@ class Passes:
     def awaits_answers(self) -> bool:
         return any(handle.is_busy for handle in self._backends.values())
 
+    @property
+    def is_refreshing(self) -> bool:
+        return any(handle.is_refreshing for handle in self._backends.values())
+
     def wait_for_answer(self, seconds: float) -> None:
         """Without `wake`: sleep until a call is answered, unless one has been since the last wait."""
         self._answered.wait(seconds)

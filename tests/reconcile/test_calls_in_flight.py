@@ -32,6 +32,7 @@ class Scene:
     def __init__(self, home):
         self.now, self.slow, self._threads, self.store = T0, None, [], Store(home)
         self.cluster = ModelCluster(lambda: self.now, lambda work, _: work(), lambda *_: None)
+        self.cluster.now = lambda: self.now
         self.backend = KubernetesBackend(self.cluster, home, 2**21, CONFIG.pod_settings, None)
         self.handle = BackendHandle(lambda: self.backend, BACKENDS[KUBERNETES].traits, lambda: None, self._spawn)
         self.reconciler = Reconciler(self.store, {KUBERNETES: self.handle}, CONFIG.policy, lambda: self.now)
@@ -136,3 +137,14 @@ def test_news_that_comes_with_an_older_observation_is_not_used_up_by_it(scene):
     scene.end()
     scene.reconcile()
     assert scene.job.state is State.SUCCEEDED
+
+
+@pytest.mark.parametrize("cause", [State.CANCELLED, State.TIMEOUT])
+def test_with_no_watch_a_stop_waits_for_no_look_at_the_node(scene, cause):
+    scene.start(time="20s")
+    scene.slow = Observe
+    scene.backend._lookups._nodes.clear()
+    if cause is State.CANCELLED:
+        Commands(scene.store, CONFIG, OWNER, lambda: scene.now).cancel([JOB])
+    scene.reconcile(21 if cause is State.TIMEOUT else 0)
+    assert scene.job.attempt.stop.cause.state is cause

@@ -1,10 +1,11 @@
 from contextlib import closing
+from types import SimpleNamespace
 
 from jobtracker.backends.local.backend import LocalBackend
 from jobtracker.config.model import Config
 from jobtracker.domain.times import parse_time
 from jobtracker.files.home import clock
-from jobtracker.reconcile import reconciler
+from jobtracker.reconcile import command_passes, reconciler
 from jobtracker.reconcile.command_passes import CommandPasses
 from jobtracker.reconcile.passes import Passes, PassResult
 from jobtracker.reconcile.preview import DryRun, dry_run
@@ -59,3 +60,27 @@ def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
     assert lab.run("reconcile", "--dry-run").out == "job 1: launch\n"
     assert dry_run(lab.home, Config()) == DryRun(["job 1: launch"], problem=None)
     assert lab.events() == ["Submitted"]
+
+
+def test_a_listing_that_takes_longer_than_it_is_trusted_is_still_used_for_that_long(lab, monkeypatch):
+    now, expired_at = [0], []
+    monkeypatch.setattr(command_passes, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def run_pass(_):
+        now[0] += 1
+        return PassResult(again=True)
+
+    monkeypatch.setattr(Passes, "run_pass", run_pass)
+    monkeypatch.setattr(Passes, "expire", lambda _: expired_at.append(now[0]))
+    monkeypatch.setattr(Passes, "is_refreshing", property(lambda _: bool(expired_at) and now[0] <= expired_at[-1] + 15))
+    with closing(CommandPasses(lab.home, Config())) as passes:
+        passes.try_pass()
+    assert expired_at == [0, 25]
+
+
+def test_why_tells_of_a_cancel_that_has_not_been_acted_on(lab):
+    job = lab.sh("sleep 600")
+    lab.until(job, passes=True, state="RUNNING")
+    lab.run("cancel", job)
+    why = lab.run("why", job).out
+    assert "not yet seen to stop" in why and "cancel --force" in why

@@ -18,11 +18,13 @@ from jobtracker.backends.kubernetes.observing.observe import needs_fresh_read, o
 from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
+from jobtracker.domain.decide import is_due_to_stop
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.states import JobId, Reason
+from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, clock
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
@@ -66,7 +68,8 @@ class KubernetesBackend:
         self._adopted: ObjectCache | None = None
         self._listing_adopted = threading.Lock()
         self._lookups = CachedLookups(api)
-        self._instant_lookups = InstantLookups(self._lookups, renew=wake is not None)
+        self._fresh_lookups = InstantLookups(self._lookups, renew=False)
+        self._renewing_lookups = InstantLookups(self._lookups, renew=True)
         self._output = AttemptOutput(api, home, log_cap)
         self._kueue_takes_jobs = False
         # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
@@ -111,9 +114,9 @@ class KubernetesBackend:
                     raise NeedsCallError
                 self._read_again(job)
                 observations = self._observations(job)
-            lookups = self._instant_lookups if at_once else self._lookups
             server_time = self.api.now()
             now = server_time or clock()
+            lookups = self._lookups_at_once(job, now) if at_once else self._lookups
             seen = observe(job, observations, lookups, now, self._settings.start_patience)
         if seen.outcome and seen.outcome.no_shell:
             self._no_shell_until[job.spec.image] = time.monotonic() + _NO_SHELL_SECONDS
@@ -225,6 +228,10 @@ class KubernetesBackend:
                 with _refusals_as_waits():
                     self.api.delete("jobs", cluster_job["metadata"]["name"], uid)
                 self._managed.drop_job(uid)
+
+    def _lookups_at_once(self, job: Job, now: Millis) -> InstantLookups:
+        """Without a watch there may be no later check, so an old answer will do only where a stop is waiting."""
+        return self._renewing_lookups if self._wake or is_due_to_stop(job, now) else self._fresh_lookups
 
     def _cache_of(self, job: Job) -> ObjectCache:
         if job.spec.managed:
