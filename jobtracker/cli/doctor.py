@@ -28,7 +28,7 @@ def doctor(connection: Connection, as_json: bool) -> None:
     # A config that cannot be read is reported below.
     with suppress(TrackerError):
         daemon = connection.shared_daemon
-    findings = list(examine_daemon(connection.history, daemon.address)) if daemon else []
+    findings = list(examine_daemon(connection.history, daemon.address, connection.home)) if daemon else []
     if not daemon or any(map(os.path.exists, (connection.home.database, connection.home.high_water))):
         findings += examine(connection.home, connection.config_name)
     if as_json:

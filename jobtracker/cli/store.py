@@ -65,11 +65,12 @@ def rebuild(connection: Connection) -> None:
     existing = _existing(connection)
     try:
         with closing(LoggedProgress()) as progress:
-            jobs = rebuild(existing, user_name(), clock(), progress.show)
+            jobs, mended = rebuild(existing, user_name(), clock(), progress.show)
     except KeyboardInterrupt:
         print("The rebuild is not complete. What it has mended stays mended: run it again.", file=sys.stderr)
         raise
     print(f"rebuilt {plural(jobs, 'job')}")
+    note(f"Mended: {', '.join(mended)}." if mended else "Nothing differed from the events.")
 
 
 @store.command()

@@ -18,7 +18,8 @@ from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.units import MIB, format_size
 from jobtracker.files.home import Home
 
-REMEDY = "Make room on it; `jobtracker store prune` removes logs, and names the largest."
+_PRUNING = "`jobtracker store prune` removes logs, and names the largest."
+REMEDY = f"Make room on it, or lower store.reserve; {_PRUNING}"
 # The shares of the reserve that logs leave free, and that everything but stops and ends does.
 _AFTER_LOGS, _AFTER_ALL = 0.75, 0.5
 _LARGEST_BALLAST, _SPARE_INODES = 16 * MIB, 16
@@ -28,8 +29,9 @@ _TO_OPEN, _INODES_TO_OPEN = MIB // 8, 4
 
 
 class Space(NamedTuple):
-    """One filesystem's free bytes and inodes, and the reserve of each. A reserve is 0 where the total is unknown."""
+    """One filesystem's size, its free bytes and inodes, and the reserve of each, which is 0 if the total is unknown."""
 
+    size: int
     free: int
     reserve: int
     free_inodes: int
@@ -37,6 +39,8 @@ class Space(NamedTuple):
 
     def lack(self, share: float = 1, wanted: int = 0) -> str | None:
         """What would be missing from this `share` of the reserve, after `wanted` more bytes."""
+        if self.reserve * share > self.size:
+            return f"is smaller than its reserve of {format_size(self.reserve)}"
         if self.reserve and self.free - wanted < self.reserve * share:
             return f"is down to its reserve of {format_size(self.reserve)}"
         if self.free_inodes < self.inode_reserve * share:
@@ -58,10 +62,10 @@ def space_at(folder: os.PathLike[str], reserve: int = 0) -> Space:
     try:
         found = os.statvfs(folder)
     except OSError:
-        return Space(0, 0, 0, 0)
+        return Space(0, 0, 0, 0, 0)
     total = found.f_blocks * found.f_frsize
     reserve = total and (reserve or default_reserve(total))
-    return Space(found.f_bavail * found.f_frsize, reserve, found.f_favail, min(found.f_files // 10, 1000))
+    return Space(total, found.f_bavail * found.f_frsize, reserve, found.f_favail, min(found.f_files // 10, 1000))
 
 
 def shortage(home: Home, reserve: int | None = None) -> str | None:
@@ -94,7 +98,9 @@ def can_spare(home: Home, size: int, *, for_logs: bool = False) -> bool:
 def require_room(home: Home, size: int) -> None:
     """Refuse a submission of about `size` bytes that would take the room for stopping jobs."""
     if not can_spare(home, size):
-        raise TrackerError("The store's disk has too little room for this, so nothing was submitted", REMEDY)
+        raise TrackerError(
+            "The store's disk has too little room for this, so nothing was submitted", f"Make room on it; {_PRUNING}"
+        )
 
 
 def hold_ballast(home: Home, reserve: int) -> bool:

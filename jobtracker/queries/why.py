@@ -55,6 +55,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     if canceller:
         evidence.append(f"cancelled by {canceller}" + ("" if job["ended_at"] else ", and not yet seen to stop"))
     if not job["ended_at"] and state != State.SUSPENDED and (warning := reconciler_warning(view, now)):
+        if reason == Reason.DISK_FULL:
+            evidence = [fact for fact in evidence if fact not in warning]
         evidence.append(warning)
     has_failed = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
     log = _last_lines_of_log(view, job_id, attempts[-1]) if has_failed else []

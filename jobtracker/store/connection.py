@@ -65,7 +65,10 @@ def format_of(connection: sqlite3.Connection, path: Path) -> int:
 def explain(error: sqlite3.Error, path: Path) -> TrackerError:
     """The error to show for one of SQLite's, with its remedy."""
     name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+    if name.startswith("SQLITE_IOERR_SHM"):
+        # No command can open the store, so `store prune` is no help.
+        remedy = "Check that its disk has room, and if not, remove some other file: opening it takes about 1 MB."
+    elif name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         remedy = "Check that its disk has room; `jobtracker store prune` removes old logs."
     elif name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         remedy = "Restore it from a backup, since it is damaged or was cut short."

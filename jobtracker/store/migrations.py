@@ -134,5 +134,5 @@ def _remedy(error: sqlite3.Error, home: Home) -> str:
 def _refusal(home: Home, cause: str, remedy: str) -> TrackerError:
     return TrackerError(
         f"Cannot upgrade the store {home.database} to format {formats.FORMAT_VERSION}: {cause}",
-        f"{remedy} Until then, the release that wrote it can still use it.",
+        f"{remedy} Until then, the release that wrote it can still use it, also to cancel jobs and prune logs.",
     )

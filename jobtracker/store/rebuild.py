@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 from jobtracker.domain.errors import TrackerError, UserError, plural
 from jobtracker.domain.units import Millis
 from jobtracker.store import recount, rows, spans
 from jobtracker.store.connection import explain
+from jobtracker.store.missing_parts import missing_parts
 from jobtracker.store.statements import Statement
 from jobtracker.store.tables import PROJECTIONS
 from jobtracker.store.verify import Report
@@ -30,13 +32,21 @@ _MOST_NAMED = 10
 _CHECKS_ONE_TABLE = sqlite3.sqlite_version_info >= (3, 33)
 
 
-def rebuild(store: Store, actor: str, now: Millis, report: Report = lambda *_: None) -> int:
-    """Returns the number of jobs."""
+class Rebuilt(NamedTuple):
+    """The number of jobs, and the names of the tables, indexes and triggers that needed mending."""
+
+    jobs: int
+    mended: list[str]
+
+
+def rebuild(store: Store, actor: str, now: Millis, report: Report = lambda *_: None) -> Rebuilt:
     path = store.home.database
     with store.home.lock("rebuild") as taken:
         if not taken:
             raise UserError(f"Another `store rebuild` is at work on {path}. Wait for it to end.")
         try:
+            if any(part.is_the_log for part in missing_parts(store.db)):
+                raise TrackerError(f"The store {path} has lost its table of events", "Restore a backup.")
             store.db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             with closing(Workers(store.db, path, store.last_seq())) as workers:
                 return _Rebuild(store, workers, actor, now, report).run()
@@ -51,8 +61,10 @@ class _Rebuild:
         self._store, self._workers, self._actor, self._now, self._report = store, workers, actor, now, report
         self._done = self._total = 0
         self._unreadable: set[int] = set()
+        self._mended: set[str] = set()
 
-    def run(self) -> int:
+    def run(self) -> Rebuilt:
+        self._create_missing_parts()
         self._show("listing the jobs")
         planned = self._workers.run(spans.plan)
         self._total = sum(span.jobs for span in planned)
@@ -70,7 +82,7 @@ class _Rebuild:
                 "so only the others were rebuilt",
                 "Restore a backup.",
             )
-        return self._total
+        return Rebuilt(self._total, sorted(self._mended))
 
     def _show(self, doing: str) -> None:
         self._report(self._done, self._total, doing)
@@ -81,10 +93,20 @@ class _Rebuild:
             yield self._store.db
         self._store.give_way()
 
+    def _create_missing_parts(self) -> None:
+        # That the log's guards are gone is the only sign that it may have been edited, so they stay gone.
+        if parts := [part for part in missing_parts(self._store.db) if not part.guards_the_log]:
+            self._show("creating what is missing")
+            with self._writing() as db:
+                for part in parts:
+                    db.execute(part.statement)
+                    self._mended.add(part.name)
+
     def _mend_indexes(self) -> bool:
         """Returns False if that is not enough, because a table is itself out of order."""
         self._show("checking the indexes")
         damaged = self._damaged([table.name for table in PROJECTIONS])
+        self._mended.update(damaged)
         for index in (index for table in PROJECTIONS if table.name in damaged for index in table.indexes):
             self._show("mending the indexes")
             try:
@@ -110,6 +132,7 @@ class _Rebuild:
 
     def _delete_unaccounted_rows(self, planned: list[spans.Span]) -> None:
         for table, gap in spans.with_unaccounted_rows(self._store.db, spans.gaps(planned)):
+            self._mended.add(table.name)
             deleted = 1
             while deleted:
                 with self._writing() as db:
@@ -129,16 +152,21 @@ class _Rebuild:
 
     def _count(self, span: spans.Span, findings: spans.Findings) -> None:
         self._unreadable.update(findings.unreadable)
+        self._mended.update(findings.differences)
         self._done += span.jobs
         self._show("rebuilding jobs")
 
     def _mend_totals(self) -> None:
         mend = partial(recount.mend, home=self._store.home, actor=self._actor, now=self._now)
-        # The last tables are the largest, and so they start first.
-        started = {name: self._workers.start(partial(mend, name=name)) for name in reversed(recount.BY_NAME)}
-        for name, finish in started.items():
-            self._show(f"rebuilding {name}")
-            finish()
+        store = self._store
+        # These take the write lock. At a low priority they would keep it long on a busy machine.
+        with closing(Workers(store.db, store.home.database, store.last_seq(), niceness=0)) as writers:
+            # The last tables are the largest, and so they start first.
+            started = {name: writers.start(partial(mend, name=name)) for name in reversed(recount.BY_NAME)}
+            for name, finish in started.items():
+                self._show(f"rebuilding {name}")
+                if finish():
+                    self._mended.add(name)
 
     def _start_afresh(self) -> None:
         """Keys find nothing in a table that is out of order, so it has to be emptied, which nobody else may see."""

@@ -102,14 +102,17 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def mend(reader: sqlite3.Connection, home: Home, name: str, actor: str, now: Millis) -> None:
-    """It takes rounds, since a maximum that was too high has hidden what came after the snapshot."""
+def mend(reader: sqlite3.Connection, home: Home, name: str, actor: str, now: Millis) -> bool:
+    """Returns whether it differed. It takes rounds, since a maximum that was too high has hidden what came after."""
     totals = BY_NAME[name]
     with closing(Store(home)) as store:
-        if all(_correct(store, reader, totals, actor, now) for _ in range(_MOST_ROUNDS)):
-            with store.transaction(actor, now):
-                Statement(totals.table.delete).run(store.db)
-                rows.put(store.db, totals.table, totals.derived.run(store.db))
+        for rounds in range(_MOST_ROUNDS):
+            if not _correct(store, reader, totals, actor, now):
+                return rounds > 0
+        with store.transaction(actor, now):
+            Statement(totals.table.delete).run(store.db)
+            rows.put(store.db, totals.table, totals.derived.run(store.db))
+    return True
 
 
 def _correct(store: Store, reader: sqlite3.Connection, totals: Totals, actor: str, now: Millis) -> bool:

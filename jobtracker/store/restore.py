@@ -14,11 +14,11 @@ from pathlib import Path
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.decide import plan
-from jobtracker.domain.errors import UserError
+from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.domain.job import apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId
-from jobtracker.domain.units import Millis
+from jobtracker.domain.units import MIB, Millis
 from jobtracker.files.home import Home, sync_folder
 from jobtracker.store import bulk, lookups, streams
 from jobtracker.store.writer import Store, Transaction
@@ -45,6 +45,12 @@ def backup(store: Store, destination: Path, now: Millis) -> None:
         home.database.chmod(0o600)
         os.replace(home.database, destination)
         sync_folder(destination.parent)
+    except (sqlite3.Error, TrackerError) as error:
+        cause = error.__cause__ or error.__context__ or error
+        if not getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise
+        remedy = f"Check that {destination.parent} has room for {store.home.database.stat().st_size / MIB:,.1f} MiB."
+        raise TrackerError(f"Cannot write the backup {destination}: {cause}", remedy) from None
     finally:
         shutil.rmtree(scratch)
 

@@ -11,7 +11,7 @@ one, SQLite empties a table row by row, which fails if the table is damaged.
 _OLD_JOB = "jobs WHERE number = NEW.number AND task = NEW.task"
 _OLD_ATTEMPT = "attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt"
 
-_APPEND_ONLY = [
+APPEND_ONLY = [
     f"CREATE TRIGGER events_no_{verb.lower()} BEFORE {verb} ON events\n"
     "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
     for verb in ("UPDATE", "DELETE")
@@ -162,4 +162,4 @@ BEGIN
 END"""
 
 SINCE_FORMAT_2 = [_DAILY_USAGE_ON_UPDATE, _DAILY_USAGE_ON_SUCCESS, _DAILY_SUBMISSIONS, *_TASK_TOTALS, _ENDED_ATTEMPTS]
-TRIGGERS = [*_APPEND_ONLY, *_DAILY_USAGE, *SINCE_FORMAT_2]
+TRIGGERS = [*APPEND_ONLY, *_DAILY_USAGE, *SINCE_FORMAT_2]

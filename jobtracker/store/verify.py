@@ -9,7 +9,6 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 
-import sqlalchemy as sa
 from sqlalchemy import func
 from sqlmodel import select
 
@@ -17,6 +16,7 @@ from jobtracker.domain.job import Job
 from jobtracker.files import archive
 from jobtracker.files.home import Home
 from jobtracker.store import recount, spans, streams
+from jobtracker.store.missing_parts import Part, missing_parts
 from jobtracker.store.prune import pruned_jobs
 from jobtracker.store.rows import is_corruption, snapshot
 from jobtracker.store.statements import Query, Statement
@@ -35,6 +35,10 @@ _Check = Callable[[sqlite3.Connection], Iterator[str]]
 
 def verify(store: Store, report: Report = lambda *_: None) -> list[str]:
     """Each problem with its remedy, up to `MOST_PROBLEMS` of them. Jobs that are submitted meanwhile are left out."""
+    missing = missing_parts(store.db)
+    # The other checks read every table, and a table takes its indexes and triggers with it.
+    if tables := [part for part in missing if part.kind == "table"]:
+        return list(map(_lacking, tables))
     with closing(Workers(store.db, store.home.database, store.last_seq())) as workers:
         of_file = workers.start(partial(_collect, check=_check_file))
         report(0, 0, "listing the jobs")
@@ -55,7 +59,13 @@ def verify(store: Store, report: Report = lambda *_: None) -> list[str]:
             if len(problems) >= MOST_PROBLEMS:
                 break
         report(done, total, "checking the file")
-        return list(dict.fromkeys(of_file() + problems))[:MOST_PROBLEMS]
+        return list(dict.fromkeys([*of_file(), *map(_lacking, missing), *problems]))[:MOST_PROBLEMS]
+
+
+def _lacking(part: Part) -> str:
+    if part.guards_the_log:
+        return f"The triggers that keep the log append-only were removed, so it may have been edited. {_RESTORE}"
+    return f"The {part.kind} {part.name} is missing. {_RESTORE if part.is_the_log else _REBUILD}"
 
 
 def _damaged(complaint: object) -> str:
@@ -91,19 +101,11 @@ def _event_count() -> Query:
     return select(func.count()).select_from(EVENTS)
 
 
-@Statement
-def _event_triggers() -> Query:
-    schema = sa.table("sqlite_master", sa.column("type"), sa.column("tbl_name"))
-    return select(func.count()).where(schema.c.type == "trigger", schema.c.tbl_name == "events")
-
-
 def _check_log(db: sqlite3.Connection) -> Iterator[str]:
     with snapshot(db):
         missing = streams.last_seq(db) - _event_count.value(db)
     if missing:
         yield f"{missing} events are missing from the log. {_RESTORE}"
-    if _event_triggers.value(db) < 2:
-        yield f"The triggers that keep the log append-only were removed, so it may have been edited. {_RESTORE}"
 
 
 def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterator[str]:

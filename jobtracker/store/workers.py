@@ -34,7 +34,7 @@ _FEWEST_EVENTS = 200_000
 _AHEAD = 24
 _NICENESS = 5
 _ALLOCATIONS_PER_COLLECTION = 100_000
-_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
+_SERVE = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*sys.argv[1:3])"
 
 
 def _run(db: sqlite3.Connection, path: Path, task: Task[T]) -> T:
@@ -47,8 +47,8 @@ def _run(db: sqlite3.Connection, path: Path, task: Task[T]) -> T:
 class Workers:
     """For a small store, each task runs here instead, on the connection `db`, once its result is asked for."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path, events: int) -> None:
-        self._db, self._path = db, path
+    def __init__(self, db: sqlite3.Connection, path: Path, events: int, niceness: int = _NICENESS) -> None:
+        self._db, self._path, self._niceness = db, path, niceness
         count = min(len(os.sched_getaffinity(0)), _MOST_WORKERS) if events >= _FEWEST_EVENTS else 0
         self._processes = [self._spawn() for _ in range(count)]
         self._threads = ThreadPoolExecutor(max(count, 1))
@@ -87,7 +87,7 @@ class Workers:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         # In a process group of its own, it does not get the terminal's Ctrl-C.
-        words = [sys.executable, "-c", _SERVE, str(self._path), *sys.path]
+        words = [sys.executable, "-c", _SERVE, str(self._path), str(self._niceness), *sys.path]
         pipe = subprocess.PIPE
         return subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, process_group=0)
 
@@ -111,10 +111,10 @@ class Workers:
         return result
 
 
-def serve(database: str) -> None:
+def serve(database: str, niceness: str) -> None:
     """A worker's main function."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    os.nice(_NICENESS)
+    os.nice(int(niceness))
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     path = Path(database)
     with closing(connect(path)) as db, suppress(EOFError):

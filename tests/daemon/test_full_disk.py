@@ -54,7 +54,7 @@ def test_a_log_that_fills_the_disk_gives_way_and_everything_says_so(disk, lab):
     waiting = lab.sh("echo ran")
     assert not lab.until(waiting, reason="DiskFull")["attempts"]
     for job in (flood, waiting):
-        assert "down to its reserve of 12M" in lab.run("why", job).out
+        assert lab.run("why", job).out.count("down to its reserve of 12M") == 1
     health = get("/v1/health")
     assert health.status == 503 and b"down to its reserve" in health.data
     assert b"\njobtracker_disk_full 1.0" in get("/metrics").data
@@ -122,11 +122,40 @@ def test_a_result_file_that_found_no_room_is_no_success(disk, lab):
     lab.until(job, state="FAILED", reason="ResultUnreadable", passes=True)
 
 
+def test_doctor_tells_the_account_of_a_shared_daemon_once(disk, lab, tmp_path):
+    lab.configure(store={"reserve": "1G"}, server={"socket": str(tmp_path / "s")})
+    lab.daemon()
+    lab.until(lab.sh("true"), reason="DiskFull")
+    report = lab.run("doctor", code=1).out
+    assert "ok    daemon" in report and report.count("its reserve of 1G") == 1
+
+
+def test_a_backup_that_does_not_fit_names_itself_and_leaves_nothing(lab, tmp_path):
+    lab.run("run", "true")
+    with small_disk(tmp_path / "backups") as backups:
+        for room in (0, 2**15, lab.home.database.stat().st_size + 2**13):
+            backups.clear()
+            backups.fill(leaving=room)
+            refusal = lab.run("store", "backup", str(backups.folder / "copy.db"), code=1).err
+            assert f"Cannot write the backup {backups.folder}/copy.db" in refusal and "prune" not in refusal
+            assert [path.name for path in backups.folder.iterdir()] == ["others"]
+
+
+def test_a_store_with_no_ballast_that_cannot_be_opened_does_not_advise_a_command(disk, lab):
+    lab.sh("true")
+    assert not lab.home.ballast.exists()
+    disk.fill()
+    for words in (["cancel", "1"], ["store", "prune"], ["history"]):
+        assert "remove some other file" in lab.run(*words, code=1).err
+
+
 def test_the_reserve_can_be_set(disk, lab):
     lab.configure(store={"reserve": "1G"})
     first = lab.sh("true")
     lab.until(first, reason="DiskFull", passes=True)
-    assert "reserve of 1G" in lab.run("submit", "true").err
+    warning = lab.run("submit", "true").err
+    assert "smaller than its reserve of 1G" in warning and "lower store.reserve" in warning
+    assert "smaller than its reserve" in lab.run("doctor", code=1).out
     lab.configure(store={"reserve": "2M"})
     disk.fill(leaving=4 * MIB)
     lab.until(first, state="SUCCEEDED", passes=True)

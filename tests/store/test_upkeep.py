@@ -86,7 +86,8 @@ def empty(store, *names):
 
 def assert_found_and_mended(store, before, problem):
     assert problem in "\n".join(verify(store))
-    assert rebuild(store, "ann", NOW) == JOBS
+    jobs, mended = rebuild(store, "ann", NOW)
+    assert jobs == JOBS and mended
     assert contents(store) == before and verify(store) == []
 
 
@@ -124,6 +125,34 @@ def test_missing_rows_are_found_and_put_back(store, names):
     assert_found_and_mended(store, before, names[0])
 
 
+def test_any_table_index_or_trigger_that_was_dropped_is_named_and_made_again(store):
+    before = contents(store)
+    parts = store.db.execute(
+        "SELECT type, name FROM sqlite_master WHERE sql NOT NULL AND tbl_name != 'events'"
+    ).fetchall()
+    assert {kind for kind, _ in parts} == {"table", "index", "trigger"}
+    for kind, name in parts:
+        store.db.execute(f"DROP {kind} {name}")
+        assert_found_and_mended(store, before, f"The {kind} {name} is missing. Run `jobtracker store rebuild`.")
+
+
+def test_what_a_dropped_trigger_left_uncounted_is_counted(lab, store):
+    store.db.execute("DROP TRIGGER jobs_roll_up")
+    advance(store, JobId(6))
+    advance(store, JobId(6))
+    assert "Mended: daily_usage, jobs_roll_up." in lab.run("store", "rebuild").err
+    assert verify(store) == [] and "Nothing differed" in lab.run("store", "rebuild").err
+
+
+def test_a_rebuild_does_not_hide_that_the_log_was_unguarded_or_lost(lab, store):
+    store.db.execute("DROP TRIGGER events_no_update")
+    rebuild(store, "ann", NOW)
+    assert "append-only were removed" in lab.run("store", "verify", code=1).out
+    store.db.execute("DROP TABLE events")
+    assert lab.run("store", "verify", code=1).out == "The table events is missing. Restore a backup.\n"
+    assert "lost its table of events. Restore a backup" in lab.run("store", "rebuild", code=1).err
+
+
 @pytest.mark.parametrize("number", ["-5", "0", "2.5", "7", "1e12", "'x'"])
 def test_rows_of_no_submission_are_found_and_deleted(store, number):
     before = contents(store)
@@ -140,7 +169,7 @@ def test_numbers_that_were_skipped_are_no_problem(store):
     assert verify(store) == [
         "The table submissions has rows that no event accounts for. Run `jobtracker store rebuild`."
     ]
-    assert rebuild(store, "ann", NOW) == JOBS + 1
+    assert rebuild(store, "ann", NOW).jobs == JOBS + 1
     assert verify(store) == [] and submit(store) == 52
 
 
@@ -361,7 +390,7 @@ def test_the_work_for_a_span_does_not_grow_with_the_store(lab, store):
 def test_a_whole_store_is_left_unwritten_and_a_small_one_gets_no_workers(store, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)
     changes, shown = store.db.total_changes, []
-    assert verify(store, lambda *now: shown.append(now)) == [] and rebuild(store, "ann", NOW) == JOBS
+    assert verify(store, lambda *now: shown.append(now)) == [] and rebuild(store, "ann", NOW) == (JOBS, [])
     assert store.db.total_changes == changes
     assert sorted({done for done, *_ in shown}) == [0, 3, 6, 9, 12, 15, JOBS]
 
@@ -379,7 +408,7 @@ def test_worker_processes_find_and_mend_the_same(store, monkeypatch):
     monkeypatch.setattr(workers, "_FEWEST_EVENTS", 0)
     monkeypatch.setattr(workers, "_MOST_WORKERS", 2)
     assert alone and verify(store) == alone
-    assert rebuild(store, "ann", NOW) == JOBS and contents(store) == before
+    assert rebuild(store, "ann", NOW).jobs == JOBS and contents(store) == before
 
 
 def stop_until_killed(_):

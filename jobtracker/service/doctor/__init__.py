@@ -18,6 +18,7 @@ from jobtracker.files.home import Home, clock
 from jobtracker.queries.health import (
     QUIET_TOO_LONG,
     START_ONE,
+    disk_warning,
     has_queued_cluster_jobs,
     idle_warning,
     pruning_advice,
@@ -31,7 +32,7 @@ from jobtracker.store.filesystem import filesystem_under, nearest_folder, networ
 _PLAIN_HEADERS = ("accept", "content-type", "user-agent")
 
 
-def examine_daemon(daemon: HistoryRequests, address: str) -> Iterator[Finding]:
+def examine_daemon(daemon: HistoryRequests, address: str, home: Home) -> Iterator[Finding]:
     """Check a shared daemon, as far as one of its users can."""
     try:
         status = daemon.status()
@@ -39,7 +40,8 @@ def examine_daemon(daemon: HistoryRequests, address: str) -> Iterator[Finding]:
         yield failure("daemon", error)
         return
     yield Finding("daemon", OK, f"{address} runs {status['version']} and knows you as {status['user']}")
-    if status["warning"]:
+    # For the daemon's own account, `examine` reports a full disk.
+    if status["warning"] and not (home.daemon_is_listening() and status["warning"] == disk_warning(home)):
         yield Finding(
             "reconciler", FAIL, status["warning"], "Ask an admin to run `jobtracker doctor` as the daemon's account."
         )
@@ -130,6 +132,8 @@ def _disk_space(home: Home, reserve: int) -> Finding:
 
 
 def _size(size: int) -> str:
+    if size < MIB:
+        return f"{size / 1024:.0f} KiB"
     return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.1f} MiB"
 
 
