@@ -85,6 +85,9 @@ class Backend(Protocol):
     def reap(self, job: Job, volumes: bool) -> bool:
         """Delete the attempt's objects, and if asked the job's volumes. Returns whether all are confirmed gone."""
 
+    def awaits_deletion(self, job: Job) -> bool:
+        """Whether `reap` could only wait for what it has set going, whose end will come as news. It does not wait."""
+
     def stop_strays(self, job: Job) -> bool:
         """Stop and delete the attempts for which `job.is_stray`. Returns whether they are all confirmed gone."""
 

@@ -151,7 +151,7 @@ class Daemon:
             seconds = 0.0
         else:
             until_due = math.inf if result.due_at is None else (result.due_at - clock()) / SECOND
-            seconds = min(max(until_due, _SHORTEST_WAIT_SECONDS), _LONGEST_WAIT_SECONDS)
+            seconds = min(max(until_due, _SHORTEST_WAIT_SECONDS, result.pause / SECOND), _LONGEST_WAIT_SECONDS)
         self._wake_pipe.wait(seconds, result.pause / SECOND)
 
     def _report_failed_pass(self, error: BaseException) -> None:

@@ -39,7 +39,7 @@ class PassResult(NamedTuple):
 
     # The pass stopped with work left over. `pause` and `due_at` are then not set.
     again: bool = False
-    # For how long news from the cluster should be left to pile up.
+    # For how long news from the cluster, and jobs that fall due, should be left to pile up.
     pause: Millis = 0
     # The earliest time limit, delay, schedule or retry that is known to need a pass. None if there is none.
     due_at: Millis | None = None

@@ -183,6 +183,8 @@ class Reconciler:
         events, action = plan(job, seen, now, self.policy)
         if action is None or (backend := self._backend(job.spec.backend, now)) is None:
             return Decision(job, events, None)
+        if isinstance(action, Reap) and action == pace.action and not action.strays and backend.awaits_deletion(job):
+            return Decision(job, events, None)
         has_just_ended = isinstance(action, ReadLogs) and bool(events) and isinstance(events[-1], ev.WorkEnded)
         if has_just_ended and backend.logs_are_ready(job):
             # Read before the end of the work is committed, so that the same commit frees the job's slot.
@@ -264,7 +266,7 @@ class Reconciler:
             agenda.schedule(pace, pace.check_at)
             if errand and not waiting_to_act:
                 self._send(job, pace, errand, now)
-            elif job.live and job.attempt.pods and not job.attempt.outcome and job.id not in (self._synced or ()):
+            elif _has_output_coming(job) and job.id not in (self._synced or ()):
                 self._send(job, pace, Sync(), now)
         for handle in self._backends.values():
             handle.errands.start()
@@ -348,6 +350,12 @@ class Reconciler:
             bug = None if isinstance(error, BlockedError | OSError) else error
             log.error("job %s is set aside for now: %s", job_id, wait.message, exc_info=bug)
         return wait
+
+
+def _has_output_coming(job: Job) -> bool:
+    if not job.live or job.attempt.outcome:
+        return False
+    return any(run.started_at for pod in job.attempt.pods for run in pod.containers)
 
 
 def _unless_launched_elsewhere(job: Job, seen: Observed, backend: Backend) -> Observed:

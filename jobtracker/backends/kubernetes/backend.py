@@ -196,6 +196,11 @@ class KubernetesBackend:
                 return False
             return not volumes or objects.delete_volumes(self.api, job)
 
+    def awaits_deletion(self, job: Job) -> bool:
+        uids = (job.attempt.handles or {}).values()
+        is_left_to_collector = all(self._is_left_to_collector(job, uid) for uid in uids)
+        return is_left_to_collector and any(GONE not in pod for uid in uids for pod in self._managed.pods(uid))
+
     def stop_strays(self, job: Job) -> bool:
         def is_stray(item: Json) -> bool:
             labels = item["metadata"]["labels"]
@@ -301,12 +306,8 @@ class KubernetesBackend:
 
     def _reap_attempt(self, job: Job) -> bool:
         """Returns whether all its objects are gone."""
-        attempt, now = job.attempt, time.monotonic()
+        attempt = job.attempt
         handles = attempt.handles or objects.find_jobs(self.api, job)
-        # Otherwise a pod may exist that was never seen, or one that its node will never confirm gone.
-        knows_every_pod = (
-            not job.spec.is_native_job and not attempt.unconfirmed and len(attempt.pods) == job.spec.pod_count
-        )
         gone = True
         for role in (role for role in job.spec.roles if role.name in handles):
             name, uid = names.job_name(job, role), handles[role.name]
@@ -315,8 +316,8 @@ class KubernetesBackend:
                 patience = _COLLECTOR_SECONDS if self._managed.job(uid) else 0
                 self.api.delete("jobs", name, uid)
                 self._managed.drop_job(uid)
-                self._collect_until[uid] = now + patience
-            if self._wake and knows_every_pod and now < self._collect_until[uid]:
+                self._collect_until[uid] = time.monotonic() + patience
+            if self._is_left_to_collector(job, uid):
                 gone &= all(GONE in pod for pod in self._managed.pods(uid))
             else:
                 gone &= objects.delete_pods(self.api, uid, at_once=attempt.unconfirmed)
@@ -326,6 +327,15 @@ class KubernetesBackend:
                 self._managed.forget_pods(uid)
                 self._collect_until.pop(uid, None)
         return gone
+
+    def _is_left_to_collector(self, job: Job, uid: str) -> bool:
+        """Whether the Job is deleted, and the watch will show when the garbage collector has deleted its pods."""
+        attempt = job.attempt
+        # Otherwise a pod may exist that was never seen, or one that its node will never confirm gone.
+        knows_every_pod = (
+            not job.spec.is_native_job and not attempt.unconfirmed and len(attempt.pods) == job.spec.pod_count
+        )
+        return bool(self._wake) and knows_every_pod and time.monotonic() < self._collect_until.get(uid, 0)
 
 
 def _test(path: str, value: object) -> Json:

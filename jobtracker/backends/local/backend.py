@@ -177,6 +177,9 @@ class LocalBackend:
                 temporary.unlink(missing_ok=True)
         return True
 
+    def awaits_deletion(self, job: Job) -> bool:
+        return False
+
     def stop_strays(self, job: Job) -> bool:
         numbers = (int(path.stem.rpartition(".")[2]) for path in self._home.attempts.glob(f"{job.key}.*.ledger"))
         strays = [Attempt(n, queued_at=0, planned_at=0, unconfirmed=True) for n in numbers if job.is_stray(n)]
