@@ -66,6 +66,22 @@ def test_keep_delays_reaping(cluster):
     cluster.assert_clean()
 
 
+def test_a_job_whose_pod_is_slow_to_go_is_reaped_when_it_has_gone(cluster):
+    shared = cluster.share()
+    cluster.daemon()
+    job = cluster.sh(f"until [ -e {shared}/end ]; do sleep 0.1; done")
+    metadata = cluster.pod_reaches(job, "Running")["metadata"]
+    path = f"pods/{metadata['name']}"
+    cluster.tenant.call("PATCH", path, {"metadata": {"finalizers": [*metadata["finalizers"], "example.org/keep"]}})
+    (shared / "end").touch()
+    eventually(lambda: "deletionTimestamp" in cluster.pod(job)["metadata"])
+    cluster.ended(cluster.sh("true", "--backend", "local"))
+    assert cluster.outcome(job)[0] == "SUCCEEDED" and "Reaped" not in cluster.events(job)
+    cluster.tenant.call("PATCH", path, {"metadata": {"finalizers": None}})
+    eventually(lambda: "Reaped" in cluster.events(job))
+    assert not cluster.tenant.leftovers()
+
+
 def test_volumes_belong_to_the_job_so_a_checkpoint_survives_a_retry(cluster):
     with_volumes(cluster)
     spare = {
