@@ -119,10 +119,11 @@ def _serving(
     )
     config.load()
     server = _Server(config, listening, tls, partial(HttpProtocol, server_state, listener, Turns()))
-    # Uvicorn is given no socket, since `Connections` does the accepting.
-    thread = threading.Thread(target=server.run, args=[[]], daemon=True)
+    thread = threading.Thread(target=server.run_until_stopped, daemon=True)
     thread.start()
     try:
+        # A failure to start is the caller's too. Otherwise clients would connect, and never be answered.
+        server.accepting.result()
         yield
     finally:
         server.stop_wanted.set_result(None)
@@ -142,11 +143,22 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._listening, self._tls = listening, tls
         self._new_protocol = partial(protocol, config=config, server_state=self.server_state, app_state={})
-        self.stop_wanted = Future[None]()
+        self.accepting, self.stop_wanted = Future[None](), Future[None]()
+
+    def run_until_stopped(self) -> None:
+        try:
+            # Uvicorn is given no socket, since `Connections` does the accepting.
+            self.run([])
+        except BaseException as error:
+            self._listening.close()
+            if self.accepting.done():
+                raise
+            self.accepting.set_exception(error)
 
     async def main_loop(self) -> None:
         # `Turns` limits the threads instead. This one limit is shared by all requests, so slow ones could use it up.
         current_default_thread_limiter().total_tokens = math.inf
         connections = Connections(self._listening, self._tls, self._new_protocol)
+        self.accepting.set_result(None)
         await asyncio.wrap_future(self.stop_wanted)
         connections.stop_accepting()

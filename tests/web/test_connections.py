@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from jobtracker.web import protocol
+from jobtracker.web import protocol, server
 from scripts.benchmarks.serving import KEEPING_IDLE_CLIENTS, idle_clients, is_open
 from tests.support.lab import PATIENCE, stop
 from tests.support.serving import on_port
@@ -57,3 +57,17 @@ def test_a_client_that_begins_no_handshake_is_dropped(head_node, monkeypatch):
     monkeypatch.setattr(protocol, "IDLE_SECONDS", 0.05)
     with on_port(head_node) as url, socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE) as client:
         assert client.recv(1) == b""
+
+
+def test_a_listener_that_fails_to_start_says_so_and_leaves_no_port_to_hang_on(lab, monkeypatch):
+    ports = []
+
+    def fail(listening, *_):
+        ports.append(listening.getsockname()[1])
+        raise RuntimeError("cannot accept")
+
+    monkeypatch.setattr(server, "Connections", fail)
+    with pytest.raises(RuntimeError, match="cannot accept"), on_port(lab):
+        pass
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", *ports), PATIENCE)
