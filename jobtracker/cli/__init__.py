@@ -25,7 +25,8 @@ COMMANDS = {
         "show": "show why",
         "logs": "logs",
         "events": "events",
-        "usage": "report top",
+        "report": "report",
+        "top": "top",
     },
     "Run the site": {
         "reconcile": "daemon reconcile web",

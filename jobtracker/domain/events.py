@@ -27,6 +27,8 @@ class Submitted:
     request: Json = field(default_factory=dict)
     rerun_of: str | None = None
     schedule: str | None = None
+    # `store redact` has removed what the job ran, so it cannot run again.
+    redacted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +160,19 @@ class Finished:
 @dataclass(frozen=True, slots=True)
 class Reaped:
     volumes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Redacted:
+    """The job's program, messages, result and logs were removed, also from its earlier events."""
+
+
+@dataclass(frozen=True, slots=True)
+class CapacityChanged:
+    """What the site has for its cluster jobs from now on, by its limits, nodes and quota. None is unknown."""
+
+    gpus: float | None = None
+    cpus: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -331,8 +346,9 @@ JobEvent = (
     | Requeued
     | Finished
     | Reaped
+    | Redacted
 )
-StoreEvent = ClusterPinned | LogsPruned
+StoreEvent = ClusterPinned | LogsPruned | CapacityChanged
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
 ScanEvent = ScanStarted | ScanJobSubmitted | ScanCancelled | ScanEnded | NodeChecked | NodeCleared
 DeliveryOutcome = DeliveryMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade

@@ -41,6 +41,8 @@ class Outcome:
     container: str | None = None
     # Nothing ran, as the image has no shell for the wrapper. The same attempt is made again without it.
     no_shell: bool = False
+    # No pod got a node, and the job was taken back to let another go first. The same attempt is made again.
+    withdrawn: bool = False
 
 
 SUCCESS = Outcome(State.SUCCEEDED, exit_code=0)

@@ -134,7 +134,8 @@ class Job:
     @property
     def variables(self) -> dict[str, str]:
         """The environment variables that tell the latest attempt about itself."""
-        own = {"JOBTRACKER_JOB_ID": str(self.id), "JOBTRACKER_ATTEMPT": str(len(self.attempts))}
+        own = self.spec.param_variables
+        own |= {"JOBTRACKER_JOB_ID": str(self.id), "JOBTRACKER_ATTEMPT": str(len(self.attempts))}
         return own if self.id.task == NO_TASK else own | {"JOBTRACKER_ARRAY_INDEX": str(self.id.task)}
 
     @property
@@ -338,6 +339,8 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(may_have_strays=False)
         case ev.StraysGone():
             set_job(may_have_strays=False, wait=None)
+        case ev.Redacted():
+            pass
         case _:
             assert_never(event)
 

@@ -55,14 +55,24 @@ def container_named(pod: Json, name: str) -> Json:
     return next((container for container in pod.get("containers") or () if container.get("name") == name), {})
 
 
-def requested(pod: Json) -> tuple[float | None, int | None, int]:
-    """The CPUs, memory and GPUs of a pod's containers together. A limit stands in for a missing request."""
-    cpus = mem = gpus = 0.0
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
+def amounts(pod: Json) -> dict[str, float]:
+    """What a pod holds of each resource. A limit stands in for a missing request."""
+    total: dict[str, float] = {}
     sidecars = [container for container in pod.get("initContainers") or () if container.get("restartPolicy")]
     for container in (*(pod.get("containers") or ()), *sidecars):
         resources = container.get("resources") or {}
-        amounts = (resources.get("limits") or {}) | (resources.get("requests") or {})
-        cpus += parse_quantity(amounts.get("cpu"))
-        mem += parse_quantity(amounts.get("memory"))
-        gpus += sum(parse_quantity(amount) for name, amount in amounts.items() if name.endswith("/gpu"))
+        for name, amount in ((resources.get("limits") or {}) | (resources.get("requests") or {})).items():
+            total[name] = total.get(name, 0) + parse_quantity(amount)
+    return {name: amount for name, amount in total.items() if amount}
+
+
+def requested(pod: Json) -> tuple[float | None, int | None, int]:
+    """The CPUs, memory and GPUs that a pod holds."""
+    held = amounts(pod)
+    cpus, mem = held.get("cpu", 0), held.get("memory", 0)
+    gpus = sum(amount for name, amount in held.items() if is_gpu(name))
     return plain_number(round(cpus, 3)) or None, min(int(mem), 2**50) or None, min(int(gpus), 10**6)

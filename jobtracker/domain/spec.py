@@ -3,11 +3,14 @@
 Specs are stored without the fields that have their default, so a default here must never change.
 """
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, fields
 from math import ceil
 from typing import NamedTuple
 
 from jobtracker.domain.json import Json
+from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import amounts, pod_from_keys
 from jobtracker.domain.units import SECOND, Millis
 
 LOCAL = "local"
@@ -126,6 +129,8 @@ class Spec:
     notify: tuple[str, ...] = ()
     image: str | None = None
     gpus: int = 0
+    # The name of a `[gpu.TYPE]` in the config.
+    gpu_type: str | None = None
     shm: int | None = None
     nodes: int = 1
     launcher: str | None = None
@@ -151,6 +156,24 @@ class Spec:
 
     def _role(self, name: str, count: int, decides: bool = True) -> Role:
         return Role(name, count, decides=decides, cpus=self.cpus, mem=self.mem, gpus=self.gpus)
+
+    def pod_of(self, role: Role) -> Json:
+        """The role's PodSpec as the job gives it, before the tracker adds its own parts."""
+        if self.manifest:
+            return dict(role.template.get("spec", {}))
+        keys = {field.name: getattr(self, field.name) for field in fields(self)}
+        return merge(self.pod, pod_from_keys(keys, role.container))
+
+    def requests_of(self, role: Role) -> dict[str, float]:
+        """What each of the role's pods holds of its node, by Kubernetes's names for the resources."""
+        return amounts(self.pod_of(role))
+
+    @property
+    def param_variables(self) -> dict[str, str]:
+        """The environment variables that hold its params."""
+        return {
+            f"JOBTRACKER_PARAM_{re.sub('[^A-Z0-9]', '_', name.upper())}": text for name, text in self.params.items()
+        }
 
     def processes_in(self, role: Role) -> int:
         """How many ranks each of the role's pods runs."""

@@ -50,7 +50,7 @@ class Commands:
             for draft, resolved in zip(drafts, prepared, strict=True)
         ]
         with self.store.transaction(user, self.clock()) as transaction:
-            numbers = [add_submission(transaction, submitted) for submitted in events]
+            numbers = [add_submission(transaction, submitted, self.config.policy.shares) for submitted in events]
         return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
 
     def rerun(self, job_id: JobId, *, failed_only: bool = False) -> Receipt:
@@ -73,7 +73,8 @@ class Commands:
             if user.is_owner or user.name == self.caller.name:
                 user, request = self.caller, recheck.with_uid(request, self.caller)
             renewed = reauthorize(spec, request, self.config, user)
-            number = add_submission(transaction, ev.Submitted(new_uid(), user.name, renewed, request, str(job_id)))
+            submitted = ev.Submitted(new_uid(), user.name, renewed, request, str(job_id))
+            number = add_submission(transaction, submitted, self.config.policy.shares)
         dropped = ",".join(str(item) for item in original.spec.dependency if item.on)
         notes = [f"the dependency {dropped} is dropped, so the new job does not wait for it"] if dropped else []
         if user != self.caller:

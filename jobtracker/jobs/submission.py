@@ -5,6 +5,7 @@ import secrets
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.policy import Shares
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId
 from jobtracker.files import disk
@@ -23,7 +24,7 @@ def new_uid() -> str:
     return "".join(secrets.choice(_UID_LETTERS) for _ in range(10))
 
 
-def add_submission(transaction: Transaction, submitted: ev.Submitted) -> int:
+def add_submission(transaction: Transaction, submitted: ev.Submitted, shares: Shares) -> int:
     """Returns its number, or for a repeat the number of the first."""
     store, spec = transaction.store, submitted.spec
     if spec.key is not None or spec.dependency:

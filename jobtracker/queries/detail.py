@@ -42,7 +42,7 @@ def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     visible = view.may_see(job["user"])
     shown = {key: value for key, value in present_spec(spec).items() if visible or key in _PUBLIC_KEYS}
     attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(view, job_id)]
-    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts})
+    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts, "expected_start_at": None})
 
 
 def present_spec(spec: Json) -> Json:

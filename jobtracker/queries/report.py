@@ -19,7 +19,7 @@ from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.history import ReportRow
+    from jobtracker.domain.requests.report import ReportRow
 
 DIMENSIONS = ("user", "account", "name", "node", "image", "day")
 _SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time")

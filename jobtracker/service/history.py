@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jobtracker import __version__
-from jobtracker.config.files import ConfigFile
-from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.filters import FilterTexts, parse_filters, split_commas
 from jobtracker.domain.limits import DEFAULT_PAGE
 from jobtracker.domain.states import JobId
@@ -20,8 +18,7 @@ from jobtracker.service.context import Service
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests import history as r
-
-_RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
+    from jobtracker.domain.requests.report import Report, ReportQuery
 
 
 class HistoryService(Service):
@@ -46,9 +43,10 @@ class HistoryService(Service):
 
     def show_job(self, id: JobId) -> r.JobDetail:
         from jobtracker.queries.detail import job_in_full
+        from jobtracker.service.links import links_of
 
         job = job_in_full(self.context.view, id, clock())
-        links = _links(job, self.context.config_file)
+        links = links_of(job, self.context)
         return {**job, "links": links} if links else job
 
     def explain_job(self, id: JobId) -> r.Why:
@@ -68,11 +66,10 @@ class HistoryService(Service):
         limit = query.get("limit", DEFAULT_PAGE)
         return {"events": events_after(self.context.view, job_id, query.get("after", 0), limit)}
 
-    def report_usage(self, query: r.ReportQuery) -> r.Report:
-        from jobtracker.queries.report import report
+    def report_usage(self, query: ReportQuery) -> Report:
+        from jobtracker.service.report import report_usage
 
-        now, rates = clock(), _rates(self.context.config_file)
-        return {"rows": report(self.context.view, query.get("by", "user"), parse_filters(query, now), rates, now)}
+        return report_usage(self.context, query)
 
     def usage_now(self) -> r.UsageNow:
         from jobtracker.queries.top import usage_now
@@ -99,34 +96,3 @@ class HistoryService(Service):
 
 def _sort_keys(query: r.Listing) -> list[SortKey]:
     return list(dict.fromkeys(map(SortKey.parse, split_commas(query.get("sort", ())))))
-
-
-def _rates(config: ConfigFile) -> dict[str, float]:
-    rates = config.section("rates")
-    for name, rate in rates.items():
-        if name not in _RATES or not str(rate).replace(".", "", 1).isdecimal():
-            raise UserError(f"{config.path}: rates.{name} is {quote(rate)}. Give numbers for {', '.join(_RATES)}.")
-    return {name: float(rate) for name, rate in rates.items()}
-
-
-def _links(job: r.JobDetail, config: ConfigFile) -> dict[str, str]:
-    server, links = config.section("server"), {}
-    scheme = "https" if server.get("tls_certificate") else "http"
-    if base := server.get("url") or (server.get("listen") and f"{scheme}://{_reachable(str(server['listen']))}"):
-        links["page"] = f"{str(base).rstrip('/')}/jobs/{job['id']}"
-    if template := server.get("dashboard_url"):
-        from jobtracker.domain.templates import fill_url
-
-        fields = {**job, "params": job["spec"].get("params"), "key": job["spec"].get("key")}
-        links["dashboard"] = fill_url(str(template), fields)
-    return links
-
-
-def _reachable(address: str) -> str:
-    """An address to listen on, as one that another machine can connect to."""
-    host, _, port = address.rpartition(":")
-    if host in ("0.0.0.0", "[::]"):
-        import socket
-
-        host = socket.gethostname()
-    return f"{host}:{port}"

@@ -9,6 +9,7 @@ from jobtracker.domain.limits import DEFAULT_PAGE, LARGEST_NUMBER, LARGEST_PAGE
 from jobtracker.domain.requests import Schema, Switch, Time, route
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.job_json import JobJson, StateName
+from jobtracker.domain.requests.report import Report, ReportQuery
 from jobtracker.domain.states import JobId
 
 PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, json_schema_extra={"default": DEFAULT_PAGE})]
@@ -62,6 +63,7 @@ class AttemptJson(TypedDict):
 class JobDetail(JobSummary):
     spec: Json
     attempts: list[AttemptJson]
+    expected_start_at: Time | None
     links: NotRequired[dict[str, str]]
 
 
@@ -131,32 +133,6 @@ class EventQuery(TypedDict, total=False):
 
 class Events(TypedDict):
     events: list[EventJson]
-
-
-class ReportQuery(FilterTexts, total=False):
-    by: str
-
-
-class ReportRow(TypedDict):
-    """One group's usage. It starts with one more key, which is the value of `by`, and holds the group's name."""
-
-    jobs: int
-    succeeded: int
-    failed: int
-    success_rate: float | None
-    cpu_hours: float
-    memory_gib_hours: float
-    gpu_hours: float
-    run_hours: float
-    failed_hours: float
-    median_wait_seconds: float | None
-    p95_wait_seconds: float | None
-    cost: float | None
-    suspect: NotRequired[Annotated[bool, Schema(description="By node: jobs fail there unusually often.")]]
-
-
-class Report(TypedDict):
-    rows: list[ReportRow]
 
 
 class PodUsage(TypedDict):
@@ -240,7 +216,7 @@ class HistoryRequests(Protocol):
 
     @route("GET /v1/report")
     def report_usage(self, query: ReportQuery) -> Report:
-        """Usage between `since` and `until`, by user, account, name, node, image, day or label:KEY."""
+        """Usage between `since` and `until`, for each group."""
 
     @route("GET /v1/top")
     def usage_now(self) -> UsageNow:

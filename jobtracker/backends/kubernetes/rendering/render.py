@@ -1,14 +1,13 @@
 """The Kubernetes objects for a job's latest attempt. This does no I/O."""
 
 import math
-from dataclasses import fields
 
 from jobtracker.backends.kubernetes.rendering import launchers, names, placement, wrapper
 from jobtracker.backends.kubernetes.rendering.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge, present
-from jobtracker.domain.podspec import KUEUE_LABEL, SCRIPT_PATH, container_named, pod_from_keys, variables
+from jobtracker.domain.podspec import KUEUE_LABEL, SCRIPT_PATH, container_named, variables
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.spec import Role
 from jobtracker.domain.units import SECOND, format_size
@@ -88,11 +87,7 @@ def _default_metadata(job: Job, given: Json) -> Json:
 
 def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     spec = job.spec
-    if spec.manifest:
-        given = role.template["spec"]
-    else:
-        keys = {field.name: getattr(spec, field.name) for field in fields(spec)}
-        given = merge(spec.pod, pod_from_keys(keys, role.container))
+    given = spec.pod_of(role)
     main = {"name": role.container, "env": variables({"PYTHONUNBUFFERED": 1}) + launchers.rank_variables(job, role)}
     defaults: Json = {"containers": [main], "restartPolicy": "Never"}
     pod = merge(defaults, given)

@@ -1,0 +1,32 @@
+"""The request and the answer of `report`."""
+
+from typing import Annotated, NotRequired, TypedDict
+
+from jobtracker.domain.filters import FilterTexts
+from jobtracker.domain.requests import Schema
+
+
+class ReportQuery(FilterTexts, total=False):
+    by: str
+
+
+class ReportRow(TypedDict):
+    """One group's usage. It starts with one more key, which is the value of `by`, and holds the group's name."""
+
+    jobs: int
+    succeeded: int
+    failed: int
+    success_rate: float | None
+    cpu_hours: float
+    memory_gib_hours: float
+    gpu_hours: float
+    run_hours: float
+    failed_hours: float
+    median_wait_seconds: float | None
+    p95_wait_seconds: float | None
+    cost: float | None
+    suspect: NotRequired[Annotated[bool, Schema(description="By node: jobs fail there unusually often.")]]
+
+
+class Report(TypedDict):
+    rows: list[ReportRow]

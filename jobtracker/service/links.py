@@ -1,0 +1,34 @@
+"""The links that `show` gives for a job."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jobtracker.service.context import Context
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.history import JobDetail
+
+
+def links_of(job: JobDetail, context: Context) -> dict[str, str]:
+    config = context.config_file
+    server, links = config.section("server"), {}
+    scheme = "https" if server.get("tls_certificate") else "http"
+    if base := server.get("url") or (server.get("listen") and f"{scheme}://{_reachable(str(server['listen']))}"):
+        links["page"] = f"{str(base).rstrip('/')}/jobs/{job['id']}"
+    if template := server.get("dashboard_url"):
+        from jobtracker.domain.templates import fill_url
+
+        fields = {**job, "params": job["spec"].get("params"), "key": job["spec"].get("key")}
+        links["dashboard"] = fill_url(str(template), fields)
+    return links
+
+
+def _reachable(address: str) -> str:
+    """An address to listen on, as one that another machine can connect to."""
+    host, _, port = address.rpartition(":")
+    if host in ("0.0.0.0", "[::]"):
+        import socket
+
+        host = socket.gethostname()
+    return f"{host}:{port}"
