@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from JSON values, leaving out the fields that have their default."""
+"""Frozen dataclasses to and from JSON values, leaving out the fields that have their default or are caches."""
 
 from collections.abc import Callable
 from copy import copy
@@ -38,6 +38,7 @@ def _fields_of(kind: type) -> list[_Field]:
     return [
         _Field(f.name, f.default if f.default_factory is MISSING else f.default_factory(), *_converters(f.type))
         for f in fields(kind)
+        if f.init
     ]
 
 

@@ -4,18 +4,20 @@ Specs are stored without the fields that have their default, so a default here m
 """
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import NamedTuple
 
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
-from jobtracker.domain.podspec import amounts, pod_from_keys
+from jobtracker.domain.podspec import GPU, amounts, container_named, pod_from_keys, requested
 from jobtracker.domain.units import SECOND, Millis
 
 LOCAL = "local"
 KUBERNETES = "kubernetes"
 MAIN = "main"
+
+_POD_KEYS = "image command args workdir env secret_env cpus mem gpus gpu_resource node_selector grace".split()
 
 
 class Demand(NamedTuple):
@@ -58,7 +60,7 @@ class Dependency:
 
 @dataclass(frozen=True, slots=True)
 class Role:
-    """Pods of one kind within an attempt. Resources are for each pod."""
+    """Pods of one kind within an attempt. Resources are what each pod holds, with all its containers."""
 
     name: str = MAIN
     count: int = 1
@@ -131,6 +133,10 @@ class Spec:
     gpus: int = 0
     # The name of a `[gpu.TYPE]` in the config.
     gpu_type: str | None = None
+    # The resource that `gpus` asks for.
+    gpu_resource: str = GPU
+    # The resources in its pods that are GPUs only because a `[gpu.TYPE]` named them.
+    named_gpus: tuple[str, ...] = ()
     shm: int | None = None
     nodes: int = 1
     launcher: str | None = None
@@ -143,10 +149,21 @@ class Spec:
     manifest: Manifest | None = None
     # For a node check: one pod runs on each of these, healthy or not.
     pinned_nodes: tuple[str, ...] = ()
+    # `roles`, once it has been worked out from the pods. It is not stored.
+    _measured: tuple[Role, ...] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def roles(self) -> tuple[Role, ...]:
         """In rank order: the first pod of the first role is the chief."""
+        if not self.manifest and not self.pod:
+            return self._stated_roles
+        # Stored amounts are not trusted, since earlier releases left some of a pod's resources out of them.
+        roles = self._measured or tuple(map(self._measure, self._stated_roles))
+        object.__setattr__(self, "_measured", roles)
+        return roles
+
+    @property
+    def _stated_roles(self) -> tuple[Role, ...]:
         if self.manifest:
             return self.manifest.roles
         if self.launcher != "mpi":
@@ -157,12 +174,26 @@ class Spec:
     def _role(self, name: str, count: int, decides: bool = True) -> Role:
         return Role(name, count, decides=decides, cpus=self.cpus, mem=self.mem, gpus=self.gpus)
 
+    def _measure(self, role: Role) -> Role:
+        if self.manifest and not role.template:
+            return role
+        cpus, mem, gpus = requested(self.pod_of(role), self.named_gpus)
+        return replace(role, cpus=cpus, mem=mem, gpus=gpus)
+
+    @property
+    def largest_role(self) -> Role:
+        """The role that stands for the job where one figure is given for each pod."""
+        roles = self.roles
+        return roles[0] if len(roles) == 1 else max(roles, key=lambda role: (role.gpus, role.count, role.cpus or 0))
+
     def pod_of(self, role: Role) -> Json:
         """The role's PodSpec as the job gives it, before the tracker adds its own parts."""
-        if self.manifest:
-            return dict(role.template.get("spec", {}))
-        keys = {field.name: getattr(self, field.name) for field in fields(self)}
-        return merge(self.pod, pod_from_keys(keys, role.container))
+        if not self.manifest:
+            return merge(self.pod, pod_from_keys({key: getattr(self, key) for key in _POD_KEYS}, role.container))
+        if role.template:
+            return dict(role.template["spec"])
+        # Of a Job that an earlier release adopted, only these amounts are known.
+        return pod_from_keys({"cpus": role.cpus, "mem": role.mem, "gpus": role.gpus}, role.container)
 
     def requests_of(self, role: Role) -> dict[str, float]:
         """What each of the role's pods holds of its node, by Kubernetes's names for the resources."""
@@ -177,10 +208,15 @@ class Spec:
 
     def processes_in(self, role: Role) -> int:
         """How many ranks each of the role's pods runs."""
-        if count := self.procs_per_node or role.gpus:
+        cpus, _, gpus = self.main_container_of(role)
+        if count := self.procs_per_node or gpus:
             return count
         one_for_each_cpu = self.manifest is not None and self.manifest.kind == "TrainJob" and self.launcher == "torch"
-        return ceil(role.cpus) if one_for_each_cpu and role.cpus else 1
+        return ceil(cpus or role.cpus or 1) if one_for_each_cpu else 1
+
+    def main_container_of(self, role: Role) -> tuple[float | None, int | None, int]:
+        """The CPUs, memory and GPUs that the job's own program has in each of the role's pods."""
+        return requested({"containers": [container_named(self.pod_of(role), role.container)]}, self.named_gpus)
 
     @property
     def pod_count(self) -> int:

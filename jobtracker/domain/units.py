@@ -24,6 +24,7 @@ _SPANS = {
     **dict.fromkeys(("d", "day", "days"), DAY),
     **dict.fromkeys(("w", "week", "weeks"), 7 * DAY),
 }
+_FRACTIONS = {"": 1, "m": 10**3, "u": 10**6, "n": 10**9}
 _DURATION_FORMS = "Write it like 90s, 1h30m, 2d, 1:30:00 or 2-12:00."
 
 
@@ -99,13 +100,14 @@ def parse_cpus(text: str) -> float:
 
 def parse_quantity(value: object) -> float:
     """A quantity by Kubernetes's own rules, in which 1G is 10^9; 0 if it is not one."""
-    match = re.fullmatch(rf"\+?({_NUMBER}(?:[eE][-+]?[0-9]{{1,2}})?)(m|[kKMGTPE]i?)?", str(value).strip())
+    number = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+    match = re.fullmatch(rf"\+?({number})([num]|[kKMGTPE]i?)?", str(value).strip())
     if not match:
         return 0
-    suffix = match[2] or ""
-    if suffix in ("", "m"):
-        return float(match[1]) / (1000 if suffix else 1)
-    return float(float(match[1]) * (1024 if suffix.endswith("i") else 1000) ** ("KMGTPE".index(suffix[0].upper()) + 1))
+    count, suffix = min(float(match[1]), 2.0**63), match[2] or ""
+    if suffix in _FRACTIONS:
+        return count / _FRACTIONS[suffix]
+    return float(count * (1024 if suffix.endswith("i") else 1000) ** ("KMGTPE".index(suffix[0].upper()) + 1))
 
 
 def plain_number(number: float) -> float:

@@ -3,7 +3,7 @@
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain import events as ev
 from jobtracker.domain.json import Json
-from jobtracker.domain.podspec import container_named, requested
+from jobtracker.domain.podspec import container_named, requested, resources_only
 from jobtracker.domain.spec import KUBERNETES, MAIN, Manifest, Role, Spec
 from jobtracker.domain.states import NO_TASK
 from jobtracker.jobs.submission import new_uid
@@ -40,7 +40,7 @@ def _spec(cluster_job: Json) -> Spec:
     parallelism = spec.get("parallelism", 1)
     count = max(min(parallelism, spec.get("completions", parallelism)), 1)
     cpus, mem, gpus = requested(pod)
-    role = Role(MAIN, count, main["name"], cpus=cpus, mem=mem, gpus=gpus)
+    role = Role(MAIN, count, main["name"], cpus=cpus, mem=mem, gpus=gpus, template={"spec": resources_only(pod)})
     return Spec(
         name,
         KUBERNETES,

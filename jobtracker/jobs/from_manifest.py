@@ -67,9 +67,8 @@ def _complete_role(role: Role, site: Json, flags: Json) -> Role:
         item | {"name": role.container} if item["name"] == MAIN else item for item in site_pod.get("containers") or ()
     ]
     under = pod_from_keys({key: value for key, value in site.items() if key not in not_from_site}, role.container)
-    over = pod_from_keys(
-        {key: value for key, value in flags.items() if role.decides or key not in ("command", "args")}, role.container
-    )
+    not_from_flags = (() if role.decides else ("command", "args")) + (() if role.hosts_ranks else ("gpus",))
+    over = pod_from_keys({key: value for key, value in flags.items() if key not in not_from_flags}, role.container)
     if "command" in over["containers"][0]:
         over["containers"][0].setdefault("args", None)
     pod = merge(merge(merge(site_pod | {"containers": renamed}, under), template), over)

@@ -89,6 +89,6 @@ def _obstacle(node: Node, spec: Spec) -> NodeResult | None:
         return node_result(node.name, UNCHECKED, "the node is not ready")
     if node.cordoned and not spec.pod.get("tolerations"):
         return node_result(node.name, UNCHECKED, "the node is cordoned")
-    if node.gpus < spec.gpus:
-        return node_result(node.name, UNCHECKED, f"the check needs {spec.gpus} GPUs, and the node offers {node.gpus}")
+    if node.gpus < (needed := spec.largest_role.gpus):
+        return node_result(node.name, UNCHECKED, f"the check needs {needed} GPUs, and the node offers {node.gpus}")
     return None

@@ -136,7 +136,8 @@ def secret(job: Job, key: str, public_key: str) -> Json:
         for role in spec.roles
         for index in range(role.count)
     }
-    slots = {host: spec.processes_in(role) for host, role in hosts.items() if role.hosts_ranks}
+    processes = {role.name: spec.processes_in(role) for role in spec.roles}
+    slots = {host: processes[role.name] for host, role in hosts.items() if role.hosts_ranks}
     open_mpi = "".join(f"{host} slots={count}\n" for host, count in slots.items())
     hydra = "".join(f"{host}:{count}\n" for host, count in slots.items())
     uses_hydra = spec.manifest and spec.manifest.mpi_flavour not in (None, "OpenMPI")
@@ -225,7 +226,7 @@ def variables_for(spec: Spec, role: Role) -> Json:
         values["K_MPI_JOB_ROLE"] = role.name
     if spec.manifest and role.decides:
         values |= dict.fromkeys(("OMPI_MCA_orte_set_default_slots", "I_MPI_PERHOST"), spec.processes_in(spec.roles[-1]))
-    if not role.hosts_ranks and not role.gpus:
+    if not role.hosts_ranks and not spec.main_container_of(role)[2]:
         # CUDA images ask for all of a node's GPUs, and the runtime gives them to a container that requests none.
         values |= {"NVIDIA_VISIBLE_DEVICES": "", "NVIDIA_DRIVER_CAPABILITIES": ""}
     return values
