@@ -30,6 +30,7 @@ COMMANDS = {
     },
     "Run the site": {
         "reconcile": "daemon reconcile web",
+        "queue": "queue",
         "doctor": "doctor",
         "store": "store",
         "cluster": "adopt scan nodes",

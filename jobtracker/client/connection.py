@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.history import HistoryRequests
     from jobtracker.domain.requests.jobs import JobRequests
     from jobtracker.domain.requests.nodes import NodeRequests
+    from jobtracker.domain.requests.queue import QueueRequests
     from jobtracker.domain.requests.schedules import ScheduleRequests
     from jobtracker.domain.requests.tokens import TokenRequests
     from jobtracker.service.context import Context
@@ -91,6 +92,16 @@ class Connection:
         from jobtracker.service.deliveries import DeliveryService
 
         return DeliveryService(self._checked_context())
+
+    @property
+    def queue(self) -> "QueueRequests":
+        from jobtracker.domain.requests.queue import QueueRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(QueueRequests)
+        from jobtracker.service.queue import QueueService
+
+        return QueueService(self._checked_context())
 
     # These two never go to a private daemon, which may have another kubeconfig than this process.
     @property

@@ -1,6 +1,6 @@
 """Failures that are told to the user in one message, which names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class TrackerError(Exception):
@@ -63,3 +63,8 @@ def quote(value: object) -> str:
     """A user's value, short and escaped, for an error message."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """As in "1, 2, 3 and 40 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -176,6 +176,19 @@ class CapacityChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class QueuePaused:
+    """No job starts from `at` on, nor before then unless it ends in time. It replaces any earlier pause."""
+
+    at: Millis
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class QueueResumed:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
 class ClusterPinned:
     target: str
 
@@ -348,7 +361,7 @@ JobEvent = (
     | Reaped
     | Redacted
 )
-StoreEvent = ClusterPinned | LogsPruned | CapacityChanged
+StoreEvent = ClusterPinned | LogsPruned | CapacityChanged | QueuePaused | QueueResumed
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
 ScanEvent = ScanStarted | ScanJobSubmitted | ScanCancelled | ScanEnded | NodeChecked | NodeCleared
 DeliveryOutcome = DeliveryMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade

@@ -19,7 +19,7 @@ from jobtracker.store.statements import Param, Query, Statement, unindexed
 from jobtracker.store.tables import AttemptRow, JobRow, SubmissionRow
 from jobtracker.store.writer import Store
 
-STORE_STREAM = replay.STORE_STREAM
+STORE_STREAM, QUEUE_STREAM, CAPACITY_STREAM = replay.STORE_STREAM, "queue", "capacity"
 
 # A submission's place in its lane: its rank and its number.
 Place = tuple[int, int]
@@ -42,14 +42,25 @@ def pinned_cluster(store: Store) -> str | None:
     return replay.pinned_cluster(store.db)
 
 
+def pause(store: Store) -> ev.QueuePaused | None:
+    """The pause that is in force or planned."""
+    last = streams.read_last(store.db, QUEUE_STREAM)
+    return last.event if last and isinstance(last.event, ev.QueuePaused) else None
+
+
 def failed_checks(store: Store) -> dict[str, Recorded]:
-    """The nodes whose latest check failed and that have not been cleared, with that check."""
-    latest = {name: streams.read_last(store.db, f"node/{name}") for name in streams.stream_names(store.db, "node")}
-    return {
-        name: last
-        for name, last in latest.items()
-        if last and isinstance(last.event, ev.NodeChecked) and not last.event.passed
-    }
+    """The nodes that have failed a check, and have neither passed that check since nor been cleared, with the check."""
+    found = {}
+    for name in streams.stream_names(store.db, "node"):
+        latest: dict[str, Recorded] = {}
+        for recorded in replay.read_stream(store.db, f"node/{name}"):
+            if isinstance(recorded.event, ev.NodeChecked):
+                latest[recorded.event.check] = recorded
+            else:
+                latest.clear()
+        if failures := [recorded for recorded in latest.values() if not recorded.event.passed]:
+            found[name] = max(failures, key=lambda recorded: recorded.version)
+    return found
 
 
 @Statement

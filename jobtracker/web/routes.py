@@ -20,6 +20,7 @@ from jobtracker.domain.requests.deliveries import DeliveryRequests
 from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.requests.jobs import JobRequests, Receipt
 from jobtracker.domain.requests.nodes import NodeRequests
+from jobtracker.domain.requests.queue import QueueRequests
 from jobtracker.domain.requests.schedules import ScheduleRequests
 from jobtracker.domain.requests.tokens import TokenRequests
 from jobtracker.domain.states import JobId
@@ -31,6 +32,7 @@ from jobtracker.service.context import Context
 from jobtracker.service.deliveries import DeliveryService
 from jobtracker.service.history import HistoryService
 from jobtracker.service.jobs import JobService
+from jobtracker.service.queue import QueueService
 from jobtracker.service.schedules import ScheduleService
 from jobtracker.service.tokens import TokenService
 from jobtracker.web.handling import AuthenticatedRoute, json_response
@@ -56,6 +58,7 @@ SERVICES: dict[type, Callable[[Context], object]] = {
     HistoryRequests: HistoryService,
     JobRequests: JobService,
     ScheduleRequests: ScheduleService,
+    QueueRequests: QueueService,
     TokenRequests: TokenService,
     DeliveryRequests: DeliveryService,
     ClusterRequests: _cluster_service,
