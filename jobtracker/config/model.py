@@ -12,16 +12,20 @@ from jobtracker.config.files import ConfigFile, read_config
 from jobtracker.config.pipeline import Intake, Receiver
 from jobtracker.config.team import Access, Limits, Server
 from jobtracker.config.volumes import VolumeSection
-from jobtracker.domain.errors import quote, suggest
+from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.podspec import GPU
 from jobtracker.domain.policy import PodSettings, Policy
 from jobtracker.domain.units import MIB, MINUTE
 from jobtracker.formats import values as v
-from jobtracker.formats.keys import JobKeys
+from jobtracker.formats.keys import JobKeys, Labels, TypedGpus, gpu_type_name
 
 _DEFAULT = Policy()
 _namespace = v.matching("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace's name: lower-case letters, digits and '-'")
 
 _domain = v.matching(r"[a-z0-9]([-a-z0-9.]{0,200}[a-z0-9])?", "a DNS name, such as cluster.local")
+_resource = v.matching(
+    r"[a-z0-9][-a-z0-9.]{0,252}/[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", "a device's resource name, such as amd.com/gpu"
+)
 
 
 class Cluster(v.Section):
@@ -67,10 +71,19 @@ class Rates(v.Section):
     gpu_hour: v.Amount = 0
 
 
+class GpuType(v.Section):
+    resource: Annotated[str, v.checked_by(_resource), v.A_SCALAR] = GPU
+    node_selector: Labels = Field(default_factory=dict)
+    # For one GPU for an hour. By default it is `rates.gpu_hour`.
+    rate: v.Amount | None = None
+
+
 class Check(JobKeys):
     mode: Annotated[str, v.checked_by(v.one_of("each", "pairs")), v.A_SCALAR] = "each"
     # How long a check may wait for its node before the node counts as not checked.
     patience: v.Duration = 5 * MINUTE
+    # Keys that go over the check's own, for nodes of that instance type.
+    machine_type: dict[str, JobKeys] = Field(default_factory=dict)
 
 
 class Config(v.Section):
@@ -83,6 +96,7 @@ class Config(v.Section):
     retry: Retry = Field(default_factory=Retry)
     results: Results = Field(default_factory=Results)
     rates: Rates | None = None
+    gpu: dict[str, GpuType] = Field(default_factory=dict)
     defaults: JobKeys = Field(default_factory=JobKeys)
     profile: dict[str, JobKeys] = Field(default_factory=dict)
     volume: dict[str, VolumeSection] = Field(default_factory=dict)
@@ -99,6 +113,11 @@ class Config(v.Section):
             for name in names:
                 if name not in known:
                     raise v.KeyedError(key, f"{quote(name)} is not defined. {suggest(name, known)}")
+        for name in self.gpu:
+            try:
+                gpu_type_name(name)
+            except UserError as error:
+                raise v.KeyedError(f"gpu.{name}", str(error)) from None
         for name, keys in self.profile.items():
             if keys.profile:
                 raise v.KeyedError(f"profile.{name}.profile", "a profile cannot name another. Repeat its keys here.")
@@ -109,7 +128,10 @@ class Config(v.Section):
         layers = {"defaults": self.defaults}
         layers |= {f"profile.{name}": keys for name, keys in self.profile.items()}
         layers |= {f"check.{name}": keys for name, keys in self.check.items()}
+        for name, check in self.check.items():
+            layers |= {f"check.{name}.machine_type.{kind}": keys for kind, keys in check.machine_type.items()}
         for place, keys in layers.items():
+            yield f"{place}.gpus", [keys.gpus.type] if isinstance(keys.gpus, TypedGpus) else (), self.gpu
             yield f"{place}.volumes", keys.volumes or (), self.volume
             yield f"{place}.notify", keys.notify or (), self.notify
             yield f"{place}.profile", [keys.profile] if keys.profile else (), self.profile
@@ -117,6 +139,16 @@ class Config(v.Section):
         yield "access.profiles", self.access.profiles, self.profile
         yield "access.volumes", self.access.volumes, self.volume
         yield "access.receivers", self.access.receivers, self.notify
+
+    @cached_property
+    def named_gpus(self) -> frozenset[str]:
+        """The resources of its GPU types, which are GPUs whatever they are called."""
+        return frozenset(one.resource for one in self.gpu.values())
+
+    def gpu_rate(self, gpu_type: str | None) -> float:
+        """For one GPU for an hour. A type with no rate, or one that is no longer there, has that of `[rates]`."""
+        rate = self.gpu[gpu_type].rate if gpu_type in self.gpu else None
+        return rate if rate is not None else self.rates.gpu_hour if self.rates else 0
 
     @cached_property
     def pod_settings(self) -> PodSettings:

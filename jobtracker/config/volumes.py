@@ -1,7 +1,7 @@
-"""`[volume.NAME]`: the three kinds of volume, and the parameters that fill them in."""
+"""`[volume.NAME]`: the three kinds of volume, and the placeholders in them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import model_validator
@@ -12,7 +12,8 @@ from jobtracker.formats import values as v
 from jobtracker.formats.keys import climbs_out
 
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
-_PARAMETER = re.compile(r"\{params\.([^{}]+)\}")
+# `${user}` is left to the storage driver.
+_PLACEHOLDER = re.compile(r"\{params\.(?P<parameter>[^{}]+)\}|(?<!\$)\{(?P<identity>user|uid)\}")
 
 
 class VolumeSection(v.Section):
@@ -34,10 +35,15 @@ class VolumeSection(v.Section):
             raise v.KeyedError("persistent_volume", "its reclaim policy is always Retain. Remove that field.")
         return self
 
-    def resolve(self, name: str, params: Mapping[str, str]) -> Volume:
-        """With each `{params.NAME}` filled in. A value that would widen a path is refused."""
+    def resolve(self, name: str, params: Mapping[str, str], identity: Callable[[str], str] | None = None) -> Volume:
+        """With each `{params.NAME}` filled in. A value that would widen a path is refused.
+
+        `identity` gives the text for `user` or `uid`. Without it, those placeholders stay.
+        """
 
         def lookup(match: re.Match[str]) -> str:
+            if match["identity"]:
+                return identity(match["identity"]) if identity else match[0]
             if match[1] not in params:
                 raise UserError(f"The volume {name} needs the parameter {match[1]}. Add --param {match[1]}=VALUE.")
             return params[match[1]]
@@ -47,12 +53,12 @@ class VolumeSection(v.Section):
                 return {key: filled(item) for key, item in value.items()}
             if isinstance(value, list):
                 return list(map(filled, value))
-            text = _PARAMETER.sub(lookup, value) if isinstance(value, str) else value
+            text = _PLACEHOLDER.sub(lookup, value) if isinstance(value, str) else value
             # Each value was checked for `..`, but two dots from adjacent parameters can still make one.
             if text != value and climbs_out(text):
                 raise UserError(f"The params turn a path of the volume {name} into {quote(text)}. Remove the '..'.")
-            for parameter in _PARAMETER.findall(value) if isinstance(value, str) else ():
-                if set(re.split(r"[/\\]", params[parameter].strip())) <= {"", "."}:
+            for parameter, _ in _PLACEHOLDER.findall(value) if isinstance(value, str) else ():
+                if parameter and set(re.split(r"[/\\]", params[parameter].strip())) <= {"", "."}:
                     raise UserError(
                         f"The parameter {parameter} is {quote(params[parameter])}, which would give the volume {name} "
                         "the folder above its own. Give a folder's name."

@@ -47,7 +47,10 @@ class _CommonOptions(TypedDict, total=False):
     account: Annotated[str, Flag("-A --account", "TEXT", "What its usage is charged to.")]
     profile: Annotated[str, Flag("-p --profile", "NAME", "Job keys from the config.")]
     labels: Annotated[Mapping[str, str], Flag("--label", "K=V", "A label for `history` and `report`.", repeatable=True)]
-    params: Annotated[Mapping[str, TextOrPath], Flag("--param", "K=V", "Fills {params.K} in volumes.", repeatable=True)]
+    params: Annotated[
+        Mapping[str, TextOrPath],
+        Flag("--param", "K=V", "Fills the site's {params.K}, and sets JOBTRACKER_PARAM_K.", repeatable=True),
+    ]
     key: Annotated[str, Flag("--key", "TEXT", "Submitting again with this key gives the same id.")]
     backend: Annotated[str, Flag("--backend", "local|kubernetes", "Default: kubernetes if there is an image.")]
     env: Annotated[
@@ -83,7 +86,9 @@ class _ClusterOptions(TypedDict, total=False):
     """The keys that a local job cannot have, in the order of `--help`."""
 
     image: Annotated[str, Flag("--image", "IMAGE", "Run on the cluster, in this image.")]
-    gpus: Annotated[int, Flag("-G --gpus", "N", "GPUs for each pod.")]
+    gpus: Annotated[
+        int | str, Flag("-G --gpus", "[TYPE:]N", "GPUs for each pod: 2, or a100:2 for a type in the config.")
+    ]
     shm: Annotated[Size, Flag("--shm", "SIZE", "The size of /dev/shm.")]
     nodes: Annotated[int, Flag("-N --nodes", "N", "Pods that run together.")]
     launcher: Annotated[str, Flag("--launcher", "torch|mpi", "How the pods find each other.")]

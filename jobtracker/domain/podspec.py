@@ -145,6 +145,25 @@ def requested(pod: Json, named: Collection[str] = ()) -> tuple[float | None, int
     return plain_number(round(cpus, 3)) or None, min(int(mem), 2**50) or None, gpus_among(held, named)
 
 
+def required_labels(pod: Json) -> dict[str, str]:
+    """The labels that the pod's node is sure to have, by its `nodeSelector` and its affinity."""
+    affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}
+    terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or [{}]
+    # Terms are alternatives, so a label is sure only if each of them requires it.
+    by_affinity = set.intersection(*map(_required_by, terms))
+    selected = (pod.get("nodeSelector") or {}).items()
+    return dict(sorted(by_affinity)) | {label: str(value) for label, value in selected if value is not None}
+
+
+def _required_by(term: Json) -> set[tuple[str, str]]:
+    tests, labels = term.get("matchExpressions"), set()
+    for test in tests if isinstance(tests, list) else ():
+        match test:
+            case {"key": str(label), "operator": "In", "values": [str(value)]}:
+                labels.add((label, value))
+    return labels
+
+
 def resources_only(pod: Json) -> Json:
     """The fields that say what a pod holds and where it may run. None of them can hold a secret."""
     containers = {

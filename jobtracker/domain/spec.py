@@ -4,6 +4,7 @@ Specs are stored without the fields that have their default, so a default here m
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import NamedTuple
@@ -201,10 +202,9 @@ class Spec:
 
     @property
     def param_variables(self) -> dict[str, str]:
-        """The environment variables that hold its params."""
-        return {
-            f"JOBTRACKER_PARAM_{re.sub('[^A-Z0-9]', '_', name.upper())}": text for name, text in self.params.items()
-        }
+        """The environment variables that hold its params. One that would stand for several params is left out."""
+        uses = Counter(map(param_variable, self.params))
+        return {variable: text for name, text in self.params.items() if uses[variable := param_variable(name)] == 1}
 
     def processes_in(self, role: Role) -> int:
         """How many ranks each of the role's pods runs."""
@@ -241,6 +241,11 @@ class Spec:
     def is_gang(self) -> bool:
         """Whether it has several pods that must all run at the same time."""
         return self.pod_count > 1 and not self.is_native_job
+
+
+def param_variable(name: str) -> str:
+    """The name of a param's variable. It is one that any shell passes on."""
+    return f"JOBTRACKER_PARAM_{re.sub('[^A-Z0-9]', '_', name.upper())}"
 
 
 def script_command(script: str, path: str) -> list[str]:

@@ -1,6 +1,6 @@
 """How each job key is checked and parsed, whether it comes from a job file, a flag, `[defaults]` or a profile."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -23,6 +23,26 @@ _label_key = v.matching(rf"(?!jobtracker/)([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL
 _label_value = v.matching(f"({_LABEL_PART})?", "a Kubernetes label value: up to 63 letters, digits, '-', '_' or '.'")
 _variable_name = v.matching("[!-<>-~]{1,255}", "a variable's name: ASCII, with no space or '='")
 _secret_source = v.matching("[a-z0-9][-a-z0-9.]{0,252}/[-A-Za-z0-9_.]{1,253}", "the form SECRET/KEY")
+
+
+gpu_type_name = v.matching(
+    "[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", "up to 63 letters, digits, '-', '_' or '.' for a GPU type"
+)
+_gpu_count = v.whole(0, 1024)
+
+
+class TypedGpus(NamedTuple):
+    """`gpus` in the form TYPE:N."""
+
+    type: str
+    number: int
+
+
+def _gpus(value: object) -> int | TypedGpus:
+    name, colon, number = v.text(value).strip().rpartition(":")
+    if ":" in name or not number or number[0].isalpha():
+        raise UserError(f"{quote(value)} is not allowed. Give a number, or a type and a number, like a100:2.")
+    return TypedGpus(gpu_type_name(name.strip()), _gpu_count(number)) if colon else _gpu_count(value)
 
 
 def _array(text: str) -> str:
@@ -116,7 +136,7 @@ class JobKeys(v.Section):
     result: Annotated[str, v.checked_by(v.one_of("last-line")), v.A_SCALAR] | None = None
     notify: v.Names | None = None
     image: v.Image | None = None
-    gpus: Annotated[int, v.checked_by(v.whole(0, 1024)), v.A_SCALAR] | None = None
+    gpus: Annotated[object, v.checked_by(_gpus), v.A_SCALAR] | None = None
     shm: v.Size | None = None
     nodes: Annotated[int, v.checked_by(v.whole(1, 4096)), v.A_SCALAR] | None = None
     launcher: Annotated[str, v.checked_by(v.one_of("torch", "mpi")), v.A_SCALAR] | None = None

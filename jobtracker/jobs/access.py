@@ -11,18 +11,20 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, product
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError, UserError, quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
-from jobtracker.domain.spec import LOCAL, MAIN, Spec
+from jobtracker.domain.spec import LOCAL, MAIN, Spec, param_variable
 from jobtracker.files.home import user_name
 from jobtracker.jobs import pod_security
+from jobtracker.jobs.placeholders import refuse_missing_params, with_params
 from jobtracker.jobs.pod_security import secrets_in, site_template, template_of
-from jobtracker.jobs.resolve import ParsedDraft, site_keys
+from jobtracker.jobs.resolve import ParsedDraft, resolve_volumes, site_keys
 
 
 class Caller(NamedTuple):
@@ -69,13 +71,20 @@ def _group_id(name: str) -> int | None:
 
 def authorize(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) -> Spec:
     """Refuses what the caller may not have. Otherwise returns the spec with the site's hardening and identity added."""
+    authorized = apply_rules(caller, asked, spec, config)
+    refuse_missing_params(spec, site_keys(spec.profile, config))
+    return authorized
+
+
+def apply_rules(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) -> Spec:
+    """As `authorize`, but the site's variables and annotations may lack their params."""
     if caller.is_owner:
-        return spec
+        return with_own_volumes(caller, spec, config)
     check_names(caller, spec, config)
     most = config.limits.max_priority
     if most is not None and asked.keys.get("priority", 0) > most and not caller.is_admin(config):
         raise DeniedError(f"priority: the most that you may ask for is {most}.")
-    site = site_keys(spec.profile, config)
+    site = with_params(site_keys(spec.profile, config), spec.params)
     _check_params(spec.params, site.get("params", {}), config)
     # Secrets are looked for in the request, not in the spec. There, a Secret that the site uses for a sidecar or for
     # pulling images would pass as granted, and the user could then read it.
@@ -85,9 +94,29 @@ def authorize(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) ->
     ]
     named = (source.partition("/")[0] for source in asked.keys.get("secret_env", {}).values())
     check_secrets(caller, chain(named, *map(secrets_in, pods)), config)
-    spec = pod_security.hardened(spec, site)
+    spec = pod_security.hardened(with_own_volumes(caller, spec, config), site)
     _check_pods(spec, site, config)
     return _as_submitter(caller, spec) if config.access.run_as_submitter else spec
+
+
+def with_own_volumes(caller: Caller, spec: Spec, config: Config) -> Spec:
+    """The spec with `{user}` and `{uid}` filled in."""
+    if not spec.volumes:
+        return spec
+    # They are resolved afresh, so that such text in a param stays text.
+    names = (volume.name for volume in spec.volumes)
+    return replace(spec, volumes=resolve_volumes(names, spec.params, config, partial(_identity, caller)))
+
+
+def _identity(caller: Caller, placeholder: str) -> str:
+    cause, name = f"volumes: one of this job's depends on its submitter's {{{placeholder}}}", caller.name
+    if (uid := caller.uid) is None:
+        raise UserError(f"{cause}, and {quote(name)} has no Unix account. Leave that volume out, or ask an admin.")
+    if placeholder == "uid":
+        return str(uid)
+    if not name.strip(". ") or not name.isprintable() or "/" in name or "\\" in name:
+        raise UserError(f"{cause}, and {quote(name)} could lead out of a path. Ask an admin to use {{uid}} there.")
+    return name
 
 
 def check_names(caller: Caller, spec: Spec, config: Config) -> None:
@@ -121,8 +150,9 @@ def closed_field(fields: Iterable[str], config: Config) -> str | None:
 
 
 def _check_params(params: dict[str, str], site: dict[str, str], config: Config) -> None:
-    for name, rule in config.access.params.items():
-        if name not in params or params[name] == site.get(name):
+    # A rule also holds for other spellings of its name, since the job would get their value in the same variable.
+    for name, (ruled, rule) in product(params, config.access.params.items()):
+        if param_variable(name) != param_variable(ruled) or params[name] == site.get(name):
             continue
         if rule.locked:
             raise DeniedError(f"params: only the site's profiles may set {name}. Leave it out, or ask an admin.")

@@ -213,8 +213,7 @@ def removed_settings(own: Template, site: Template, *, from_manifest: bool) -> I
     for container in own.containers:
         resources, set_by_site = container.get("resources", {}), site.container(container["name"]).get("resources", {})
         disk = "ephemeral-storage"
-        # `[limits]` counts a job file by its `cpus` and `gpus`, which `resources` would evade. A manifest is counted
-        # by its `resources`.
+        # A job file has `cpus`, `mem` and `gpus`, so it has no need of `resources`. A manifest has no other way to ask.
         if not from_manifest and resources != set_by_site:
             yield "resources"
         if set_by_site.get("limits", {}).get(disk) not in (None, resources.get("limits", {}).get(disk)):

@@ -16,6 +16,7 @@ from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec, Volume
 from jobtracker.files.home import clock
 from jobtracker.jobs import access
 from jobtracker.jobs.access import Caller
+from jobtracker.jobs.gpu_types import with_gpus_identified
 from jobtracker.jobs.pod_security import added_privileges, secrets_in, template_of
 from jobtracker.jobs.resolve import resolve
 
@@ -24,7 +25,8 @@ _UID = "uid"
 # The cluster keys that say which program runs, and at what size. Any other may carry a right that the site has since
 # withdrawn, and so is resolved again.
 _AS_STORED = ("image", "gpus", "shm", "nodes", "launcher", "procs_per_node")
-_FROM_TODAY = ("profile", "params", *(key for key in CLUSTER_ONLY if key not in _AS_STORED))
+_GPU_KIND = ("gpu_type", "gpu_resource", "named_gpus")
+_FROM_TODAY = ("profile", "params", *_GPU_KIND, *(key for key in CLUSTER_ONLY if key not in _AS_STORED))
 _FROM_TODAYS_MANIFEST = ("manifest", "image", "nodes", "cpus", "mem", "gpus", "grace")
 
 
@@ -49,8 +51,11 @@ def submitter_of(submitted: ev.Submitted, config: Config) -> Caller:
     return Caller(submitted.user, is_owner=True)
 
 
-def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
-    """The stored spec with its pod and volumes resolved again from `request`, if today's rules allow the job."""
+def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller, *, to_run: bool = True) -> Spec:
+    """The stored spec with its pod and volumes resolved again from `request`, if today's rules allow the job.
+
+    Unless it is `to_run`, it is only for comparison, and need not have the params that the site's variables now take.
+    """
     if caller.is_owner:
         return spec
     if request.get(_UID) not in (None, caller.uid):
@@ -65,15 +70,15 @@ def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller) -
         flags=request.get("flags", {}) | stored, manifests=request.get("manifests", [])
     )
     resolved = resolve(draft, config, clock())
-    today = access.authorize(caller, resolved.asked, resolved.spec, config)
+    today = (access.authorize if to_run else access.apply_rules)(caller, resolved.asked, resolved.spec, config)
     fields = _FROM_TODAY + (_FROM_TODAYS_MANIFEST if spec.manifest else ())
-    return replace(spec, **{field: getattr(today, field) for field in fields})
+    return with_gpus_identified(replace(spec, **{field: getattr(today, field) for field in fields}), config)
 
 
 def check_may_start(submitted: ev.Submitted, config: Config) -> None:
     """Refuses a waiting job that relies on a right which its user has lost since it was stored."""
     caller, spec = submitter_of(submitted, config), submitted.spec
-    today = with_todays_pod(spec, submitted.request, config, caller)
+    today = with_todays_pod(spec, submitted.request, config, caller, to_run=False)
     if today is spec or today == spec:
         return
     again = "Cancel the job and `jobtracker rerun` it, to run it with the site's settings as they are now."

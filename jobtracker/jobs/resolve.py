@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
@@ -13,13 +14,15 @@ from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, de
 from jobtracker.domain.merge import merge
 from jobtracker.domain.options import CLUSTER_ONLY, FLAGS
 from jobtracker.domain.podspec import SCRIPT_PATH, container_named
-from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Spec, script_command
+from jobtracker.domain.spec import KUBERNETES, LOCAL, MAIN, Spec, Volume, param_variable, script_command
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests
 from jobtracker.formats import values as v
 from jobtracker.formats.keys import JobKeys
 from jobtracker.jobs.from_manifest import for_manifest
+from jobtracker.jobs.gpu_types import selector_of, with_gpus_identified, with_type_resolved
+from jobtracker.jobs.placeholders import with_params
 
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
 
@@ -70,7 +73,7 @@ def parse(draft: Draft, config: Config) -> ParsedDraft:
 
 
 def resolve(draft: Draft, config: Config, now: Millis) -> Resolved:
-    """Whether the submitter may have the resulting job is for `access.authorize` to say."""
+    """`access.authorize` says whether the submitter may have the resulting job, and fills in who that is."""
     return resolve_parsed(parse(draft, config), draft, config, now)
 
 
@@ -82,6 +85,7 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
     profile = config.profile[profile_name].given() if profile_name else {}
     site = site_keys(profile_name, config)
+    site = with_params(site, site.get("params", {}) | own.get("params", {}))
     keys = overlay(site, own)
     _refuse_reserved_names(asked)
     backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
@@ -96,9 +100,9 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         chosen = own if "backend" in own and "profile" not in own else overlay(profile, own)
         keys = _for_local(keys, chosen, asked, draft)
     elif asked.imported:
-        keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags))
+        keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags), config)
     else:
-        keys = _for_cluster(keys)
+        keys = _for_cluster(keys, config)
     keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
     # 0 stands for no limit.
     keys |= {key: keys.get(key) or None for key in ("time", "stall")}
@@ -109,16 +113,26 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         for name in keys.get(key, ()):
             if name not in known:
                 raise UserError(f"{key}: {quote(name)} is not in the config. {suggest(name, known)}")
-    keys["volumes"] = tuple(
-        config.volume[name].resolve(name, keys.get("params", {})) for name in keys.get("volumes", ())
-    )
-    if len({volume.mount.rstrip("/") for volume in keys["volumes"]}) < len(keys["volumes"]):
+    keys["volumes"] = resolve_volumes(keys.get("volumes", ()), keys.get("params", {}), config)
+    spec = with_gpus_identified(Spec(**keys), config)
+    notes = (asked.imported.notes if asked.imported else []) + _notes(own) + _notes_on_params(spec)
+    if keys.get("gpu_type") not in (None, spec.gpu_type) and spec.gpu_type:
+        notes.append(f"its pods ask for GPUs of the type {spec.gpu_type}, so it is charged at that type's rate")
+    return Resolved(spec, asked, notes)
+
+
+def resolve_volumes(
+    names: Iterable[str], params: Mapping[str, str], config: Config, identity: Callable[[str], str] | None = None
+) -> tuple[Volume, ...]:
+    """`identity` is as for `VolumeSection.resolve`."""
+    volumes = tuple(config.volume[name].resolve(name, params, identity) for name in names)
+    if len({volume.mount.rstrip("/") for volume in volumes}) < len(volumes):
         raise UserError("volumes: two of them have the same mount. Use one of the two.")
-    return Resolved(Spec(**keys), asked, (asked.imported.notes if asked.imported else []) + _notes(own))
+    return volumes
 
 
 def site_keys(profile: str | None, config: Config) -> Json:
-    """The keys of a job that asks for nothing but this profile."""
+    """The keys of a job that asks for nothing but this profile, with no param filled in."""
     most = config.limits.max_grace
     shorter = {"grace": most} if most is not None and most < DEFAULT_GRACE else {}
     return overlay(
@@ -206,7 +220,7 @@ def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft) -> Js
     return {key: value for key, value in keys.items() if key not in CLUSTER_ONLY} | local
 
 
-def _for_cluster(keys: Json) -> Json:
+def _for_cluster(keys: Json, config: Config) -> Json:
     main = container_named(keys.get("pod", {}), MAIN)
     if not (image := keys.get("image") or main.get("image")):
         raise UserError("image: a cluster job needs one. Add --image, or --backend local to run it on this machine.")
@@ -217,7 +231,9 @@ def _for_cluster(keys: Json) -> Json:
             raise UserError(
                 f"pod: the container {quote(container['name'])} has no image. The job's own is called `main`."
             )
-    return _with_script_as_command(_with_one_program(keys)) | {"image": image}
+    keys, selector = with_type_resolved(keys, config), keys.get("node_selector", {})
+    of_type = selector_of(keys.get("gpu_type"), merge(keys.get("pod", {}), {"nodeSelector": selector}), config)
+    return _with_script_as_command(_with_one_program(keys)) | {"image": image, "node_selector": selector | of_type}
 
 
 def _with_script_as_command(keys: Json) -> Json:
@@ -231,6 +247,11 @@ def _default_name(keys: Json) -> str:
     # Other users see a job's name but not its arguments, so none is kept even if the command line is one word.
     program = re.split(r"[\s=;|&<>()]", source.strip(), maxsplit=1)[0]
     return str(program.rpartition("/")[2][:100] or "job")
+
+
+def _notes_on_params(spec: Spec) -> list[str]:
+    unset = set(map(param_variable, spec.params)) - spec.param_variables.keys()
+    return [f"{name} is not set, since several params would have that variable; rename one" for name in sorted(unset)]
 
 
 def _notes(keys: Json) -> list[str]:

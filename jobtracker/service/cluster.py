@@ -26,7 +26,7 @@ class ClusterService(Service, r.ClusterRequests):
         with cluster_api(self.context) as api:
             cluster_jobs, target = list_jobs(api, selector), api.target
         with self.context.transaction() as transaction:
-            return {"ids": list(map(str, adopt(transaction, cluster_jobs, target)))}
+            return {"ids": list(map(str, adopt(transaction, cluster_jobs, target, self.context.config)))}
 
     def retarget(self, *, force: bool) -> str:
         """Tie the store to the configured cluster, and return its name. It has no route: only the owner may do it."""

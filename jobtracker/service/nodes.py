@@ -22,7 +22,7 @@ class NodeService(Service, r.NodeRequests):
     def list_nodes(self) -> r.NodeList:
         try:
             with cluster_api(self.context) as api:
-                nodes = list_nodes(api)
+                nodes = list_nodes(api, named_gpus=self.context.config.named_gpus)
         except TrackerError:
             return {"nodes": None}
         avoided = {found["node"] for found in self.list_avoided_nodes()["nodes"]}

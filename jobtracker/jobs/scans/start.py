@@ -33,7 +33,11 @@ def check_spec(name: str, config: Config, now: Millis) -> Spec:
     """The job of the config's `[check.NAME]`."""
     if name not in config.check:
         raise UserError(f"There is no [check.{name[:60]}] in the config. {suggest(name, config.check)}")
-    keys = {key: value for key, value in config.check[name].given().items() if key not in ("mode", "patience")}
+    keys = {
+        key: value
+        for key, value in config.check[name].given().items()
+        if key not in ("mode", "patience", "machine_type")
+    }
     keys = {"name": f"check-{name}"} | keys | {"backend": KUBERNETES}
     try:
         spec = resolve_parsed(ParsedDraft(keys, {}, None), Draft(), config, now).spec
