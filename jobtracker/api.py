@@ -61,6 +61,7 @@ class Job:
     cpus: float | None
     gpus: int
     node_names: list[str]
+    total_gpus: int = 0
 
 
 class Tracker:
@@ -133,6 +134,8 @@ class Tracker:
 
 
 def _job(data: Mapping[str, Any]) -> Job:
+    # An earlier daemon does not give the total.
+    data = {"total_gpus": data["gpus"] * data["nodes"], **data}
     values = {field.name: data[field.name] for field in fields(Job)}
     values.update({name: datetime.fromisoformat(at) for name, at in values.items() if name.endswith("_at") and at})
     return Job(**values)

@@ -39,7 +39,7 @@ _SPECIAL = (
     Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
     Column("attempt_count", "ATTEMPTS", right=True),
     Column("node_names", "NODELIST", may_cut=True),
-    *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus")),
+    *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus", "total_gpus")),
 )
 _BY_KEY = {key: Column(key, key.upper()) for key in COLUMNS} | {column.key: column for column in _SPECIAL}
 # The default columns, each with its `drop_order`: on a narrow terminal, the highest is left out first.
@@ -141,7 +141,8 @@ def _print_table(
 
 def _at_a_glance(job: JobSummary) -> JobSummary:
     """With the GPUs of all its pods, and an array's tally."""
-    job = {**job, "gpus": job["gpus"] * job["nodes"]}
+    # An earlier daemon does not give the total.
+    job = {**job, "gpus": job.get("total_gpus", job["gpus"] * job["nodes"])}
     if not (counts := job.get("task_counts")):
         return job
     tally = ", ".join(f"{count} {state.lower()}" for state, count in counts.items())

@@ -89,6 +89,21 @@ class Pod:
     host_ip: str | None = None
     gpus: int = 0
     containers: tuple[ContainerRun, ...] = ()
+    # How far, at least, the clock that gave its containers' times is behind.
+    skew: Millis = 0
+    # When it was first seen to have ended, if its containers do not say when they did.
+    gone_at: Millis | None = None
+
+    @property
+    def started_at(self) -> Millis | None:
+        """When its first container did."""
+        return min((run.started_at + self.skew for run in self.containers if run.started_at), default=None)
+
+    @property
+    def ended_at(self) -> Millis | None:
+        """When its last container did. None until the pod has ended, and if that time is unknown."""
+        ends = {run.name: run.ended_at for run in sorted(self.containers, key=lambda run: run.run)}.values()
+        return max(filter(None, ends)) + self.skew if self.state is PodState.ENDED and ends and all(ends) else None
 
     @property
     def main_run(self) -> ContainerRun | None:

@@ -7,6 +7,8 @@ from jobtracker.domain.requests.job_json import JobJson
 
 COLUMNS = list(JobJson.__annotations__)
 ELAPSED = "(elapsed + coalesce(max(:now - running_since, 0), 0))"
+# The column is null in a row that an earlier release has just written.
+TOTAL_GPUS = "coalesce(total_gpus, nodes * gpus)"
 _IF_VISIBLE = "CASE WHEN :viewer IS NULL OR user = :viewer THEN {} END"
 # Every other key is the column of that name in the table `jobs`.
 _EXPRESSIONS = {
@@ -16,6 +18,7 @@ _EXPRESSIONS = {
     "result": f"json({_IF_VISIBLE.format('result')})",
     "elapsed_seconds": f"{ELAPSED} / 1000.0",
     "node_names": "json(node_names)",
+    "total_gpus": TOTAL_GPUS,
     **{key: f"strftime('%Y-%m-%dT%H:%M:%fZ', {key} / 1000.0, 'unixepoch')" for key in COLUMNS if key.endswith("_at")},
 }
 # SQLite writes JSON four times as fast as Python. It needs values for :now and :viewer.
@@ -26,6 +29,7 @@ SORTS = {
     **{name: name for name in ("name", "user", "account", "backend", "state", "reason", "exit_code")},
     **{name: name for name in ("submitted_at", "started_at", "ended_at", "attempt_count", "nodes", "cpus", "gpus")},
     "elapsed_seconds": ELAPSED,
+    "total_gpus": TOTAL_GPUS,
 }
 # The short names of the table's headings, and sacct's.
 _ALIASES = {

@@ -17,6 +17,7 @@ from jobtracker.domain.times import to_datetime, to_millis
 from jobtracker.domain.units import DAY, GIB, HOUR, Millis
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
+from jobtracker.store.triggers import used_by_pods
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.report import ReportRow
@@ -155,10 +156,24 @@ def _any_of(table: str, conditions: Iterable[str], columns: str = "*") -> str:
     return f"({' UNION ALL '.join(selects)})"
 
 
+def mean_held(resource: str) -> str:
+    """The `cpus`, `mem` or `gpus` of the attempt `a`, on average until :now. Its row has only a bound until it ends."""
+    so_far = f"""
+        SELECT {used_by_pods(resource, ":now")} / (:now - a.started_at)
+        FROM attempts own, json_each(own.detail, '$.pods') pod
+        WHERE own.number = a.number AND own.task = a.task AND own.attempt = a.attempt AND instr(own.detail, '"held"')
+    """
+    return f"CASE WHEN a.ended_at IS NULL THEN coalesce(({so_far}), a.{resource}) ELSE a.{resource} END"
+
+
+_RESOURCES = ("cpus", "mem", "gpus")
+_HELD = ", ".join(f"{mean_held(name)} AS {name}" for name in _RESOURCES)
+
+
 def _attempts(query: Conditions, conditions: Iterable[str], column: str) -> str:
     """Those whose jobs match, cut to the period."""
     return f"""
-        SELECT {column}, {_SPAN} AS span, a.failed, a.cpus, a.mem, a.gpus, {_WAIT} AS wait
+        SELECT {column}, {_SPAN} AS span, a.failed, {_HELD}, {_WAIT} AS wait
         FROM {_any_of("attempts", conditions)} a
         CROSS JOIN (SELECT * FROM jobs j WHERE {query.where}) j USING (number, task)
     """
@@ -185,7 +200,8 @@ def _ungrouped(view: StoreView, values: Mapping[str, object]) -> _Group:
             group.add("jobs", counts)
     whole = f"SELECT *, waited AS wait, ended_at - started_at AS span FROM {_any_of('attempts', [_WHOLE], columns)}"
     # The limit keeps SQLite from working out the span again for each sum.
-    cut = f"SELECT *, {_WAIT} AS wait, {_SPAN} AS span FROM {_any_of('attempts', _CUT, columns)} a LIMIT -1"
+    to_cut = _any_of("attempts", _CUT, f"number, task, attempt, {columns}")
+    cut = f"SELECT failed, {_HELD}, {_WAIT} AS wait, {_SPAN} AS span FROM {to_cut} a LIMIT -1"
     for attempts in (whole, cut):
         for sums in view.rows(f"SELECT group_concat(wait), {_TIMES} FROM ({attempts})", values):
             group.add_attempts(*sums)
@@ -289,7 +305,7 @@ def _add_attempts(
     view: StoreView, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
 ) -> None:
     rows = (
-        f"SELECT user, {counts} AS counts, {span} AS span, failed, cpus, mem, gpus "
+        f"SELECT user, {counts} AS counts, {span} AS span, failed, {_HELD} "
         f"FROM attempts a INDEXED BY attempts_by_end WHERE {where}"
     )
     for user, *sums in view.rows(f"SELECT user, total(counts), {_TIMES} FROM ({rows}) GROUP BY user", values):
@@ -315,7 +331,7 @@ def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[floa
 
 
 def _by_node(view: StoreView, query: Conditions) -> Groups:
-    """Here each attempt counts as a job on each of its nodes, and its usage is shared among its pods."""
+    """Here each attempt counts as a job on each of its nodes, and its time is shared among its pods."""
     groups: Groups = defaultdict(_Group)
     if query.match_all:
         whole = f"""
@@ -326,18 +342,22 @@ def _by_node(view: StoreView, query: Conditions) -> Groups:
             (sums,) = view.rows(whole, {**query.values, "name": node})
             groups[node].add("jobs", sums[:3])
             groups[node].add_attempts(*sums[3:])
-    attempts = _attempts(query, _CUT if query.match_all else _WHOLE_OR_CUT, "a.detail")
+    attempts = _attempts(
+        query, _CUT if query.match_all else _WHOLE_OR_CUT, "a.detail, coalesce(a.ended_at, :now) - a.started_at AS ran"
+    )
+    share = "1.0 * count(*) / json_array_length(detail, '$.pods')"
+    held = ", ".join(f"coalesce({used_by_pods(name, ':now')} / ran, {share} * {name})" for name in _RESOURCES)
     select = f"""
         SELECT json_extract(pod.value, '$.node') AS node, wait, json_extract(detail, '$.state'),
             coalesce(max(json_extract(pod.value, '$.name') = json_extract(detail, '$.pod')), 1),
-            1.0 * span * count(*) / json_array_length(detail, '$.pods'), failed, cpus, mem, gpus
+            span, {share}, failed, {held}
         FROM (SELECT *, row_number() OVER () AS row FROM ({attempts})), json_each(detail, '$.pods') pod
         WHERE node IS NOT NULL GROUP BY row, node
     """
-    for node, wait, state, is_to_blame, span, failed, cpus, mem, gpus in view.stream(select, query.values):
+    for node, wait, state, is_to_blame, span, part, failed, cpus, mem, gpus in view.stream(select, query.values):
         counts = wait is not None
         groups[node].add("jobs", (counts, counts and state == "SUCCEEDED", counts and failed and is_to_blame))
-        groups[node].add("run_time", (span, span * failed, span * cpus, span * mem, span * gpus))
+        groups[node].add("run_time", (span * part, span * part * failed, span * cpus, span * mem, span * gpus))
         groups[node].waits += [wait] if counts else []
     return groups
 

@@ -10,6 +10,7 @@ from jobtracker.store.tables import DAILY_SUBMISSIONS, JOBS, TASK_TOTALS, table_
 from jobtracker.store.totals import ROWS_BY_NUMBER
 from jobtracker.store.triggers import SINCE_FORMAT_2
 
+_INDEXES = ("jobs_by_account", "jobs_long_lived", "jobs_requeued")
 _BATCH = 5000
 # The rest of the time goes on the indexes.
 _SHARE_OF_FILLING = 0.85
@@ -61,7 +62,7 @@ def _add_an_index(db: sqlite3.Connection, present: set[str]) -> bool:
     """Returns whether one was missing."""
     names = sorted(str(index.name) for index in JOBS.indexes)
     for name, statement in zip(names, table_statements(JOBS)[1:], strict=True):
-        if name not in present:
+        if name in _INDEXES and name not in present:
             db.execute(statement)
             return True
     return False

@@ -16,17 +16,17 @@ from contextlib import suppress
 from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home, sync_folder
 from jobtracker.store import connection as formats
-from jobtracker.store import format_2
+from jobtracker.store import format_2, format_3, outdated
 from jobtracker.store.damage import checked_format
 from jobtracker.store.tables import schema_statements
 
 # By the format that each starts from. Each call does one transaction's work, and returns the share that is now done,
 # which is 1 only at the end. Events are never rewritten (see `UPCASTS`), so a migration changes projections.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection], float]] = {1: format_2.advance}
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection], float]] = {1: format_2.advance, 2: format_3.advance}
 # A writer that waits for SQLite's lock tries again every 0.1 s, so it needs a pause that long.
 _WORK_SECONDS, _PAUSE_SECONDS = 1, 0.11
-# Migrating a store of this size takes about a second.
-_LARGE_BYTES = 50_000_000
+# Migrating a store of this size, or renewing so many jobs, takes about a second.
+_LARGE_BYTES, _MANY_JOBS = 50_000_000, 5000
 # The room that a migration needs, as a share of the store's size.
 _GROWTH = 0.1
 _NEEDS_WRITING = "Run `jobtracker doctor` once as the store's owner, or use a copy that you may write to."
@@ -44,6 +44,12 @@ def prepare(connection: sqlite3.Connection, home: Home) -> None:
             raise _refusal(home, str(error), _remedy(error, home)) from error
         except OSError as error:
             raise _refusal(home, str(error.strerror), _NEEDS_WRITING) from error
+    if found and outdated.count(connection):
+        try:
+            _renew(connection, home)
+        except (sqlite3.Error, OSError) as error:
+            # The store must still open, or nobody could cancel a job or prune logs.
+            _tell(f"Warning: some jobs are still counted as an earlier release did: {error}. The next command goes on.")
 
 
 def _create(connection: sqlite3.Connection, home: Home) -> None:
@@ -75,20 +81,42 @@ def _migrate(connection: sqlite3.Connection, home: Home) -> None:
         if shutil.disk_usage(home.root).free < _GROWTH * home.database.stat().st_size:
             raise _refusal(home, "its disk is too full", _make_room(home))
         connection.execute("PRAGMA journal_mode = WAL")
-        paused_at = time.monotonic()
+        pace, first = _Pace(), formats.format_of(connection, home.database)
         progress.show(0)
         while (found := formats.format_of(connection, home.database)) < formats.FORMAT_VERSION:
-            if time.monotonic() - paused_at > _WORK_SECONDS:
-                time.sleep(_PAUSE_SECONDS)
-                paused_at = time.monotonic()
+            pace.let_others_write()
             connection.execute("BEGIN IMMEDIATE")
             with connection:
                 if (done := MIGRATIONS[found](connection)) == 1:
                     connection.execute(f"PRAGMA user_version = {found + 1}")
-            progress.show(done)
+            progress.show((found - first + done) / (formats.FORMAT_VERSION - first))
     # A daemon listens only once it has the store open, so this one is older.
     if home.daemon_is_listening():
         _tell("Warning: the store was upgraded. Restart the daemon: its jobs go on, but it may refuse requests.")
+
+
+def _renew(connection: sqlite3.Connection, home: Home) -> None:
+    # A daemon renews every row before it listens, so one that listens now is older, and needs the queue as it wrote it.
+    waiting_too = not home.daemon_is_listening()
+    with home.lock("format", wait=True):
+        left, pace = outdated.count(connection, waiting_too=waiting_too), _Pace()
+        if left >= _MANY_JOBS:
+            _tell(f"Upgrading {home.database}: counting {left:,} jobs again")
+        while left > 0:
+            pace.let_others_write()
+            connection.execute("BEGIN IMMEDIATE")
+            with connection:
+                left -= outdated.renew_some(connection, waiting_too=waiting_too) or left
+
+
+class _Pace:
+    def __init__(self) -> None:
+        self._paused_at = time.monotonic()
+
+    def let_others_write(self) -> None:
+        if time.monotonic() - self._paused_at > _WORK_SECONDS:
+            time.sleep(_PAUSE_SECONDS)
+            self._paused_at = time.monotonic()
 
 
 class _Progress:

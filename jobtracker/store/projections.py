@@ -6,6 +6,7 @@ from typing import Any
 from jobtracker.domain import codec
 from jobtracker.domain import events as ev
 from jobtracker.domain.admit import lane_of
+from jobtracker.domain.holdings import Holding, holdings_of, mean_held, most_gpus_at_once
 from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, State
@@ -31,6 +32,7 @@ def submission_row(number: int, submitted: ev.Submitted) -> Row:
 def job_row(job: Job) -> Row:
     spec, phase, last = job.spec, job.phase, job.attempts[-1] if job.attempts else None
     reason, message = job.status
+    role = spec.largest_role
     outcome = job.outcome or (last.outcome if last else None)
     wakes = [at for at in (job.reap_at, job.not_before if phase is Phase.DELAYED else None) if at is not None]
     return {
@@ -55,9 +57,9 @@ def job_row(job: Job) -> Row:
         "exit_code": outcome.exit_code if outcome else None,
         "attempt_count": len(job.attempts),
         "nodes": spec.pod_count,
-        "cpus": spec.cpus or (1 if spec.backend == LOCAL else None),
-        "mem": spec.mem,
-        "gpus": spec.gpus,
+        "cpus": role.cpus or (1 if spec.backend == LOCAL else None),
+        "mem": role.mem,
+        "gpus": role.gpus,
         "node_names": to_json(last.node_names if last else []),
         "phase": phase,
         "due_at": min(wakes, default=None),
@@ -65,6 +67,7 @@ def job_row(job: Job) -> Row:
         "rank": -spec.priority,
         "message": message,
         "result": to_json(last.result.value) if last and last.result and last.result.value is not None else None,
+        "total_gpus": role.gpus if spec.pod_count == 1 else spec.demand.gpus,
     }
 
 
@@ -74,6 +77,12 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
     ended_at = attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed
     detail = codec.encode(outcome) if outcome else {}
     detail["pods"] = list(map(codec.encode, attempt.pods))
+    cpus, mem, gpus = demand.cpus, demand.mem, float(demand.gpus)
+    if holdings := holdings_of(job.spec, attempt):
+        cpus, mem, gpus = mean_held(attempt, holdings)
+        for pod, holding in zip(detail["pods"], holdings, strict=True):
+            pod["held"] = _held(holding)
+        detail["gpus_requested"], detail["gpus_allocated"] = demand.gpus, most_gpus_at_once(attempt.pods, holdings)
     if attempt.log_bytes:
         detail["log_bytes"] = attempt.log_bytes
     if attempt.log_gaps:
@@ -100,8 +109,14 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         "ended_at": ended_at,
         "waited": None if started_at is None else max(started_at - attempt.queued_at, 0),
         "failed": bool(outcome and outcome.state in (State.FAILED, State.TIMEOUT)),
-        "cpus": demand.cpus,
-        "mem": demand.mem,
-        "gpus": demand.gpus,
+        "cpus": cpus,
+        "mem": mem,
+        "gpus": gpus,
         "detail": to_json(detail),
+        "gpu_type": job.spec.gpu_type,
     }
+
+
+def _held(holding: Holding) -> Row:
+    """As `used_by_pods` reads it."""
+    return holding.amounts._asdict() | ({"since": holding.since} if holding.span is None else {"span": holding.span})

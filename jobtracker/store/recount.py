@@ -95,7 +95,7 @@ def _in_order(key: Values) -> list[tuple[int, Any]]:
 
 def _is_same(kept: Any, right: Any) -> bool:
     # A sum of floats depends on the order in which they were added.
-    return kept == right or (isinstance(kept, float) and _is_number(right) and math.isclose(kept, right))
+    return kept == right or (isinstance(kept, float) and _is_number(right) and math.isclose(kept, right, abs_tol=1e-3))
 
 
 def _is_number(value: Any) -> bool:

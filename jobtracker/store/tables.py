@@ -3,7 +3,7 @@
 Times and durations are in milliseconds. A change here needs a step in `migrations.py`.
 """
 
-from sqlalchemy import Index, Numeric, Table, UniqueConstraint, text
+from sqlalchemy import Index, Integer, Numeric, Table, UniqueConstraint, text
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 from sqlmodel import Field, SQLModel
@@ -12,6 +12,8 @@ from jobtracker.domain.units import DAY
 from jobtracker.store.triggers import TRIGGERS
 
 _CLUSTERED = {"sqlite_with_rowid": False}
+# Those that a migration adds with ALTER TABLE.
+ADDED_COLUMNS = (("jobs", "total_gpus INTEGER"), ("attempts", "gpu_type VARCHAR"))
 
 
 class EventRow(SQLModel, table=True):
@@ -57,6 +59,7 @@ class JobRow(SQLModel, table=True):
         Index("jobs_by_phase", "phase", "number", "task", "version", sqlite_where=text("phase IS NOT NULL")),
         Index("jobs_due", "due_at", sqlite_where=text("due_at IS NOT NULL")),
         Index("jobs_queue", "lane", "rank", "number", "task", sqlite_where=text("lane IS NOT NULL")),
+        Index("jobs_outdated", "number", sqlite_where=text("total_gpus IS NULL")),
         _CLUSTERED,
     )
 
@@ -82,6 +85,7 @@ class JobRow(SQLModel, table=True):
     exit_code: int | None
     attempt_count: int
     nodes: int
+    # For each pod of its largest role.
     cpus: float | None = Field(sa_type=Numeric)
     mem: int | None
     gpus: int
@@ -93,6 +97,8 @@ class JobRow(SQLModel, table=True):
     rank: int
     message: str | None
     result: str | None
+    # What all its pods ask for together. An earlier release leaves it null: see `outdated.py`.
+    total_gpus: int | None
 
 
 class AttemptRow(SQLModel, table=True):
@@ -100,6 +106,11 @@ class AttemptRow(SQLModel, table=True):
     __table_args__ = (
         Index("attempts_by_end", "ended_at", "started_at", "user", "cpus", "mem", "gpus", "failed", "waited"),
         Index("attempts_by_wait", "user", "waited", "ended_at", sqlite_where=text("waited IS NOT NULL")),
+        Index(
+            "attempts_by_gpu_type",
+            *("gpu_type", "ended_at", "started_at", "user", "gpus"),
+            sqlite_where=text("gpu_type IS NOT NULL"),
+        ),
         _CLUSTERED,
     )
 
@@ -111,12 +122,14 @@ class AttemptRow(SQLModel, table=True):
     ended_at: int | None
     waited: int | None
     failed: bool
-    # For all its pods together.
+    # What all its pods held together, on average from its start to its end. See `mean_held`.
     cpus: float = Field(sa_type=Numeric)
     mem: int
-    gpus: int
+    # SQLite keeps a fraction as it is, also in a column of integers.
+    gpus: float = Field(sa_type=Integer)
     # JSON: its outcome, pods and gaps in its logs.
     detail: str
+    gpu_type: str | None
 
 
 class DailyUsageRow(SQLModel, table=True):
@@ -187,7 +200,7 @@ class AccountAttemptRow(SQLModel, table=True):
     failed: bool
     cpus: float = Field(sa_type=Numeric)
     mem: int
-    gpus: int
+    gpus: float = Field(sa_type=Integer)
 
 
 class NodeAttemptRow(SQLModel, table=True):
@@ -206,9 +219,10 @@ class NodeAttemptRow(SQLModel, table=True):
     span: float | None = Field(sa_type=Numeric)
     waited: int | None
     failed: bool
+    # Times `span`, these are what it used of this node.
     cpus: float = Field(sa_type=Numeric)
-    mem: int
-    gpus: int
+    mem: float = Field(sa_type=Integer)
+    gpus: float = Field(sa_type=Integer)
     succeeded: bool
     # It failed, and either through a pod on this node or through none in particular.
     failed_here: bool
@@ -237,7 +251,11 @@ def table_statements(table: Table) -> list[str]:
     indexes = sorted(table.indexes, key=lambda index: str(index.name))
     elements: list[CreateTable | CreateIndex] = [CreateTable(table), *map(CreateIndex, indexes)]
     texts = (str(element.compile(dialect=sqlite.dialect())).strip() for element in elements)
-    return ["\n".join(line.rstrip() for line in statement.expandtabs(4).splitlines()) for statement in texts]
+    statements = ["\n".join(line.rstrip() for line in statement.expandtabs(4).splitlines()) for statement in texts]
+    # ALTER TABLE puts a column on the line of the one before it, and a new store is to equal a migrated one.
+    for column in (column for name, column in ADDED_COLUMNS if name == table.name):
+        statements[0] = statements[0].replace(f",\n    {column}", f", {column}")
+    return statements
 
 
 def schema_statements() -> list[str]:

@@ -119,28 +119,55 @@ def account_columns(a: str) -> str:
         {a}.waited, {a}.failed, {a}.cpus, {a}.mem, {a}.gpus"""
 
 
+def used_by_pods(resource: str, now: str | None = None) -> str:
+    """The amount times the milliseconds, summed over each `pod` of an attempt's detail, or null if they are all alike.
+
+    `now` is needed only if the attempt may be running.
+    """
+    span = "json_extract(pod.value, '$.held.span')"
+    if now:
+        span = f"coalesce({span}, max({now} - json_extract(pod.value, '$.held.since'), 0))"
+    return f"sum(1.0 * json_extract(pod.value, '$.held.{resource}') * {span})"
+
+
 def node_columns(a: str) -> str:
     """The row of `node_attempts`, in a query that groups each `pod` of the attempt `a` by its node."""
+    span = f"1.0 * ({a}.ended_at - {a}.started_at) * count(*) / json_array_length({a}.detail, '$.pods')"
+    held = (f"coalesce({used_by_pods(name)}\n            / ({span}), {a}.{name})" for name in ("cpus", "mem", "gpus"))
+    amounts = ",\n        ".join(held)
     return f"""json_extract(pod.value, '$.node') AS node_name,
         {a}.ended_at, {a}.number, {a}.task, {a}.attempt, {a}.started_at,
-        1.0 * ({a}.ended_at - {a}.started_at) * count(*) / json_array_length({a}.detail, '$.pods'),
-        {a}.waited, {a}.failed, {a}.cpus, {a}.mem, {a}.gpus,
+        {span},
+        {a}.waited, {a}.failed,
+        {amounts},
         json_extract({a}.detail, '$.state') IS 'SUCCEEDED',
         {a}.failed AND coalesce(max(json_extract(pod.value, '$.name') = json_extract({a}.detail, '$.pod')), 1)"""
 
 
 # An attempt is written again whenever its job changes. It can also change after its end, when its result turns out to
-# be a failure, or give its number to a new one, when its image had no shell.
-_ENDED_ATTEMPTS = f"""CREATE TRIGGER attempts_copy BEFORE INSERT ON attempts
+# be a failure, or give its number to a new one, when its image had no shell. Its amounts change when another release,
+# which counts them differently, writes it.
+ENDED_ATTEMPTS = f"""CREATE TRIGGER attempts_copy BEFORE INSERT ON attempts
 WHEN coalesce(
     (
-        SELECT coalesce(ended_at, NEW.ended_at) IS NOT NULL AND (ended_at, started_at, waited, failed, detail)
-            IS NOT (NEW.ended_at, NEW.started_at, NEW.waited, NEW.failed, NEW.detail)
+        SELECT coalesce(ended_at, NEW.ended_at) IS NOT NULL
+            AND (ended_at, started_at, waited, failed, cpus, mem, gpus, detail)
+            IS NOT (NEW.ended_at, NEW.started_at, NEW.waited, NEW.failed, NEW.cpus, NEW.mem, NEW.gpus, NEW.detail)
         FROM {_OLD_ATTEMPT}
     ),
     NEW.ended_at IS NOT NULL
 )
 BEGIN
+    UPDATE daily_usage SET (cpu_time, mem_time, gpu_time) = (
+        SELECT cpu_time + 1.0 * (ended_at - started_at) * (NEW.cpus - cpus),
+            mem_time + 1.0 * (ended_at - started_at) * (NEW.mem - mem),
+            gpu_time + 1.0 * (ended_at - started_at) * (NEW.gpus - gpus)
+        FROM {_OLD_ATTEMPT}
+    ) WHERE user = NEW.user AND day = NEW.ended_at / 86400000 AND (
+        SELECT (started_at, ended_at) = (NEW.started_at, NEW.ended_at)
+            AND (cpus, mem, gpus) != (NEW.cpus, NEW.mem, NEW.gpus)
+        FROM {_OLD_ATTEMPT}
+    );
     DELETE FROM account_attempts
     WHERE ended_at = (SELECT ended_at FROM {_OLD_ATTEMPT})
         AND account = coalesce((SELECT account FROM jobs WHERE number = NEW.number LIMIT 1), '')
@@ -161,5 +188,5 @@ BEGIN
     WHERE NEW.ended_at IS NOT NULL AND node_name IS NOT NULL GROUP BY node_name;
 END"""
 
-SINCE_FORMAT_2 = [_DAILY_USAGE_ON_UPDATE, _DAILY_USAGE_ON_SUCCESS, _DAILY_SUBMISSIONS, *_TASK_TOTALS, _ENDED_ATTEMPTS]
+SINCE_FORMAT_2 = [_DAILY_USAGE_ON_UPDATE, _DAILY_USAGE_ON_SUCCESS, _DAILY_SUBMISSIONS, *_TASK_TOTALS, ENDED_ATTEMPTS]
 TRIGGERS = [*APPEND_ONLY, *_DAILY_USAGE, *SINCE_FORMAT_2]

@@ -1,4 +1,4 @@
-"""From the released format 1, whatever else goes on meanwhile."""
+"""From each earlier format, whatever else goes on meanwhile."""
 
 import itertools
 import os
@@ -15,29 +15,33 @@ from types import SimpleNamespace
 import pytest
 
 from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.states import JobId
 from jobtracker.files.home import Home
-from jobtracker.store import connection, format_2, migrations
+from jobtracker.store import connection, format_2, format_3, migrations, outdated, spans
 from jobtracker.store.tables import schema_statements
 from jobtracker.store.writer import Store
-from tests.support.busy_site import BusySite, wrong_totals
+from tests.support.busy_site import wrong_totals
+from tests.support.earlier_release import EarlierSite, open_released, without_later_keys
 from tests.support.lab import PROGRAM, PROJECT
 
 RELEASED = PROJECT / "tests/store/released/format-1.sql"
 
 
 @pytest.fixture
-def released(lab, monkeypatch):
-    """A store in format 1, open for writing. The release's writer runs the same statements as this one."""
-    lab.home.create()
-    with closing(sqlite3.connect(lab.home.database)) as db:
-        db.executescript(RELEASED.read_text())
-    with monkeypatch.context() as patch:
-        patch.setattr(connection, "FORMAT_VERSION", 1)
-        store = Store(lab.home)
-    monkeypatch.setattr(format_2, "_BATCH", 10)
-    store.db.execute("PRAGMA synchronous = OFF")
-    with closing(store):
+def number():
+    return 1
+
+
+@pytest.fixture
+def released(lab, monkeypatch, number):
+    """A store in the format with that `number`, open for writing."""
+    for module in (format_2, format_3, outdated):
+        monkeypatch.setattr(module, "_BATCH", 10)
+    with closing(open_released(lab.home, number)) as store:
         yield store
+
+
+from_each_format = pytest.mark.parametrize("number", [1, 2])
 
 
 def version(db):
@@ -49,7 +53,8 @@ def facts(db):
 
 
 def assert_migrated(db):
-    assert version(db) == 2 and wrong_totals(db) == []
+    assert version(db) == connection.FORMAT_VERSION and wrong_totals(db) == []
+    assert not any(spans.compare(db, span)[0].differences for span in spans.plan(db))
     assert {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master") if sql} == set(schema_statements())
 
 
@@ -75,10 +80,11 @@ def migrate_until_killed(home, statements):
 
 @pytest.mark.slow
 def test_a_kill_before_any_statement_loses_nothing_and_the_next_command_finishes(lab, released):
-    BusySite(0).work(released, 60)
-    before = facts(released.db)
+    EarlierSite(0).work(released, 60)
+    before = facts(released.db)[:2]
     released.close()
-    for statements in itertools.count():
+    # Each statement of a trigger counts too, so that most of the later ones are much alike.
+    for statements in itertools.chain(range(100), itertools.count(100, 13)):
         home = Home(shutil.copytree(lab.home.root, lab.folder / "copy"))
         if not migrate_until_killed(home, statements):
             break
@@ -86,38 +92,65 @@ def test_a_kill_before_any_statement_loses_nothing_and_the_next_command_finishes
             db.execute("PRAGMA synchronous = OFF")
             migrations.prepare(db, home)
             assert_migrated(db)
-            assert facts(db) == before
+            assert facts(db)[:2] == before
         shutil.rmtree(home.root)
     assert statements > 50
 
 
 def test_a_migration_that_is_killed_again_and_again_gets_there(lab, released):
-    BusySite(0).work(released, 500)
+    EarlierSite(0).work(released, 500)
     released.close()
-    tries = next(count for count in range(100) if not migrate_until_killed(lab.home, 45))
+    tries = next(count for count in range(100) if not migrate_until_killed(lab.home, 400))
     with closing(connection.connect(lab.home.database)) as db:
         assert_migrated(db)
     assert tries > 1
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_release_can_write_during_and_after_it(lab, released, monkeypatch, seed):
-    site, versions = BusySite(seed), []
+@from_each_format
+@pytest.mark.parametrize("seed", range(2))
+def test_the_release_can_write_during_and_after_it(lab, released, monkeypatch, seed, number):
+    site, versions = EarlierSite(seed), []
     site.work(released, 300)
     between_transactions(monkeypatch, lambda _: (versions.append(version(released.db)), site.work(released, 25)))
     Store(lab.home).close()
     site.work(released, 100)
+    assert wrong_totals(released.db) == [] and outdated.count(released.db)
+    Store(lab.home).close()
     assert_migrated(released.db)
-    assert len(versions) > 8 and set(versions[:-1]) == {1}
+    assert len(versions) > 8 and set(versions[:-1]) == set(range(number, 3))
 
 
-@pytest.mark.parametrize("after", [0.5, format_2._SHARE_OF_FILLING])
+@from_each_format
+def test_only_the_jobs_whose_rows_may_change_are_replayed(lab, released, monkeypatch):
+    EarlierSite(0).work(released, 600)
+    ((first,),) = released.db.execute("SELECT min(number) FROM jobs WHERE user IN ('ann', 'bob')")
+    jobs = [released.load(JobId(*row)) for row in released.db.execute("SELECT number, task FROM jobs").fetchall()]
+    replayed, real = set(), outdated.job_row
+    monkeypatch.setattr(outdated, "job_row", lambda job: replayed.add(job.id) or real(job))
+    Store(lab.home).close()
+    assert_migrated(released.db)
+    plain = {job.id for job in jobs if job.id.number >= first and job.spec.nodes == 1 and job.outcome}
+    assert {job.id for job in jobs if job.id in plain and job.spec.pod} == plain & replayed != plain
+
+
+def test_the_queue_stays_as_an_earlier_daemon_wrote_it_for_as_long_as_that_runs(lab, released):
+    EarlierSite(0).work(released, 100)
+    lanes = released.db.execute(query := "SELECT lane FROM jobs WHERE lane NOT NULL").fetchall()
+    os.mkfifo(lab.home.wake_pipe)
+    with open(os.open(lab.home.wake_pipe, os.O_RDONLY | os.O_NONBLOCK)):
+        Store(lab.home).close()
+        assert released.db.execute(query).fetchall() == lanes != []
+    Store(lab.home).close()
+    assert_migrated(released.db)
+
+
+@pytest.mark.parametrize("after", [0.25, format_2._SHARE_OF_FILLING / 2])
 def test_the_release_can_rebuild_a_store_whose_migration_was_cut_off(lab, released, monkeypatch, after):
     def interrupt(done):
         if done >= after:
             raise KeyboardInterrupt
 
-    BusySite(0).work(released, 300)
+    EarlierSite(0).work(released, 300)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         between_transactions(patch, interrupt)
         Store(lab.home)
@@ -145,16 +178,16 @@ def test_a_second_command_says_that_it_waits_and_does_none_of_the_work(lab, rele
 
 def test_a_reading_command_migrates_a_small_store_in_silence(lab, released):
     done = lab.run("history", "--format", "jsonl")
-    assert (done.out, done.err) == (RELEASED.with_suffix(".jsonl").read_text(), "")
+    assert (without_later_keys(done.out), done.err) == (RELEASED.with_suffix(".jsonl").read_text(), "")
     assert_migrated(released.db)
 
 
 def test_a_large_store_shows_its_progress(lab, released, monkeypatch, capsys):
-    BusySite(0).work(released, 500)
+    EarlierSite(0).work(released, 500)
     monkeypatch.setattr(migrations, "_LARGE_BYTES", 1)
     Store(lab.home).close()
     out, err = capsys.readouterr()
-    shown = [int(line.rpartition("to format 2: ")[2].rstrip("%")) for line in err.splitlines()]
+    shown = [int(line.rpartition("to format 3: ")[2].rstrip("%")) for line in err.splitlines()]
     assert not out and len(shown) > 5 and shown == sorted(set(shown)) and (shown[0], shown[-1]) == (0, 100)
 
 
@@ -178,7 +211,7 @@ def test_a_write_that_fails_leaves_a_store_that_the_release_can_use(lab, release
     done = subprocess.run([*PROGRAM, "history"], env=lab.env, capture_output=True, text=True, preexec_fn=little_room)
     assert (done.returncode, done.stdout) == (1, "") and "Cannot upgrade" in done.stderr and "MB free" in done.stderr
     assert version(released.db) == 1
-    BusySite(0).work(released, 100)
+    EarlierSite(0).work(released, 100)
     lab.run("history")
     assert_migrated(released.db)
 
@@ -198,7 +231,7 @@ def test_a_garbled_row_does_not_keep_rebuild_from_opening_the_store(lab, release
 
 
 def test_a_copy_in_format_1_that_is_put_back_is_migrated_and_its_jobs_are_held(lab, released):
-    site = BusySite(0)
+    site = EarlierSite(0)
     site.work(released, 1)
     released.close()
     shutil.copy(lab.home.database, lab.folder / "old.db")

@@ -12,6 +12,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
 from jobtracker.store import connection, migrations
 from jobtracker.store.writer import Store
+from tests.support.earlier_release import without_later_keys
 from tests.support.lab import PROGRAM, PROJECT
 from tests.support.past import record
 
@@ -166,7 +167,7 @@ def test_a_store_of_every_released_format_opens_whole(lab, dump):
     expected = dump.with_suffix(".jsonl").read_text()
     for _ in range(2):
         lab.run("store", "verify")
-        assert lab.run("history", "--format", "jsonl").out == expected
+        assert expected in (shown := lab.run("history", "--format", "jsonl").out, without_later_keys(shown))
         lab.run("store", "rebuild")
     assert [schedule["name"] for schedule in lab.json("schedule", "list")] == ["nightly"]
     fresh = lab.folder / "fresh"

@@ -20,7 +20,7 @@ def test_every_table_that_triggers_keep_is_one_that_verify_checks():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_totals_are_right_after_every_change(lab, seed):
-    site = BusySite(seed)
+    site = BusySite(seed, uneven=seed > 0)
     with closing(Store(lab.home)) as store:
         store.db.execute("PRAGMA synchronous = OFF")
         for _ in range(60):

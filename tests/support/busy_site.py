@@ -4,19 +4,20 @@ import random
 from dataclasses import replace
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.facts import CANCELLATION, SUCCESS, Outcome, Pod, PodState, Result, failure
+from jobtracker.domain.facts import CANCELLATION, SUCCESS, ContainerRun, Outcome, Pod, PodState, Result, failure
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import Phase, Reason, State
 from jobtracker.domain.units import DAY, GIB, HOUR
-from jobtracker.store.totals import TOTALS
+from jobtracker.store import recount
 
 START = 20_000 * DAY
 TIMEOUT = Outcome(State.TIMEOUT, Reason.TIME_LIMIT)
 
 
 class BusySite:
-    def __init__(self, seed):
-        self.dice, self.now, self.unfinished = random.Random(seed), START, []
+    def __init__(self, seed, uneven=False):
+        """If `uneven`, some pods end before the others, and some jobs ask for GPUs under `pod`."""
+        self.dice, self.now, self.unfinished, self.uneven = random.Random(seed), START, [], uneven
 
     def work(self, store, steps):
         """Times are whole hours, so that they often fall on the edge of a day. The clock is sometimes set back."""
@@ -46,6 +47,8 @@ class BusySite:
             array=choose([None, None, None, "0-3", "2-8"]),
             hold=choose([False] * 5 + [True]),
         )
+        if self.uneven and self.dice.random() < 0.3:
+            spec = replace(spec, pod={"initContainers": [{"name": "a", "resources": {"limits": {"amd.com/gpu": 4}}}]})
         return ev.Submitted("uid", choose(["ann", "bob"]), spec)
 
     def _next_events(self, job):
@@ -69,14 +72,13 @@ class BusySite:
         broke = replace(failure(Reason.EXIT_CODE, "no"), pod=choose([None, "p0", "p1"]))
         if attempt.started_at is None:
             return [choose([ev.Started(now)] * 6 + [ev.WorkEnded(now, replace(broke, no_shell=choose([True, False])))])]
+        if self.uneven and self.dice.random() < 0.4:
+            run = ContainerRun(started_at=attempt.started_at, ended_at=now)
+            return [ev.PodsChanged((replace(choose(attempt.pods), state=PodState.ENDED, containers=(run,)),))]
         pause = ev.ResumedInCluster(now) if attempt.is_suspended else ev.SuspendedInCluster(now)
         return [choose([pause, *(ev.WorkEnded(now, outcome) for outcome in (SUCCESS, SUCCESS, broke, TIMEOUT))])]
 
 
 def wrong_totals(db):
     """The names of the tables of totals that differ from what the jobs and attempts add up to."""
-    return [
-        table.name
-        for table, derived in TOTALS
-        if set(db.execute(f"SELECT * FROM {table.name}")) != set(derived.run(db))
-    ]
+    return [name for name in recount.BY_NAME if recount.differs(db, name)]

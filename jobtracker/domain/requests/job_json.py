@@ -32,3 +32,4 @@ class JobJson(TypedDict):
     cpus: float | None
     gpus: int
     node_names: list[str]
+    total_gpus: Annotated[int, Schema(description="What all its pods ask for together. `gpus` is for one pod.")]

@@ -17,7 +17,7 @@ export const COLUMNS = [
   ["Reason", (job) => (job.task_counts ? tally(job.task_counts) : job.reason), "soft"],
   ["Submitted", (job) => moment(job.submitted_at)],
   ["Elapsed", (job) => job.started_at && span(job.elapsed_seconds), "number"],
-  ["GPUs", (job) => job.gpus * job.nodes || null, "number"],
+  ["GPUs", (job) => job.total_gpus || null, "number"],
   ["Nodes", (job) => job.node_names.join(", "), "soft"],
 ];
 

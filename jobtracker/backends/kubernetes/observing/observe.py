@@ -68,7 +68,7 @@ def observe(
         stop_sent = all(one.job is None or names.stage_of(one.job) == names.STOPPED for one in observations)
     return Observed(
         needs_release=bool(gated) or any(one.is_held and not one.is_queued for one in observations),
-        pods=tuple(view.pod for view in views if view.pod.name),
+        pods=_with_ends_noted(job, [view.pod for view in views if view.pod.name], now),
         wait=None if outcome else wait_of(job, observations, views, lookups, now, start_patience),
         started_at=_started_at(job, views, ended_by_itself=outcome is not None and job.attempt.stop is None),
         ended_at=_ended_at(job, observations[0], views),
@@ -79,6 +79,17 @@ def observe(
         stopped=nothing_can_start and not unended and bool(outcome or job.attempt.stop),
         stop_sent=stop_sent,
         interrupted=interrupted,
+    )
+
+
+def _with_ends_noted(job: Job, pods: list[Pod], now: Millis) -> tuple[Pod, ...]:
+    """A pod that vanishes while others go on stops being billed when that is first seen."""
+    if job.spec.pod_count == 1 and not job.spec.is_native_job:
+        return tuple(pods)
+    seen_at = {pod.name: pod.gone_at for pod in job.attempt.pods if pod.state is PodState.ENDED}
+    return tuple(
+        replace(pod, gone_at=seen_at.get(pod.name, now)) if pod.state is PodState.ENDED and not pod.ended_at else pod
+        for pod in pods
     )
 
 
@@ -117,7 +128,9 @@ def _read_pods(job: Job, observation: Observation, first_rank: int) -> Iterator[
         elif index is None:
             index, next_index = next_index, next_index + 1
         seen_indexes.add(index)
-        view = read_pod(raw, role, first_rank + index, known, main_decides=not is_native)
+        view = read_pod(
+            raw, role, first_rank + index, known, main_decides=not is_native, named_gpus=job.spec.named_gpus
+        )
         yield _completed(view.pod) if index in completed and _is_lost(view) else view
 
     # On record, but no longer in the cluster.

@@ -84,7 +84,9 @@ def sidecars(raw: Json) -> set[str]:
     return {one["name"] for one in raw["spec"].get("initContainers", ()) if one.get("restartPolicy") == "Always"}
 
 
-def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None, *, main_decides: bool) -> PodView:
+def read_pod(
+    raw: Json, role: Role, rank: int, recorded: Pod | None, *, main_decides: bool, named_gpus: tuple[str, ...] = ()
+) -> PodView:
     """`recorded` is the pod as the store last had it.
 
     If `main_decides`, the work is over when the main container ends. If not, it is over when they all have.
@@ -101,11 +103,12 @@ def read_pod(raw: Json, role: Role, rank: int, recorded: Pod | None, *, main_dec
         main=role.container,
         node=node,
         host_ip=raw.get("status", {}).get("hostIP"),
-        gpus=requested(raw["spec"])[2] if node else 0,
+        gpus=requested(raw["spec"], named_gpus)[2] if node else 0,
         containers=tuple(runs.values()),
+        skew=_skew(raw, work),
     )
     deciding_run = pod.main_run if main_decides else None
-    started_at, ended_at = _running_time(raw, work, deciding_run)
+    started_at, ended_at = _running_time(work, deciding_run, pod.skew)
     container_outcome, interruption = _container_outcome(raw, pod, main_decides), _interruption(raw, pod)
     may_wait = not interruption and pod.state is not PodState.ENDED and not deciding_run
     return PodView(
@@ -144,8 +147,14 @@ def _container_runs(raw: Json) -> list[ContainerRun]:
     return runs
 
 
+def _skew(raw: Json, work: list[ContainerRun]) -> Millis:
+    """A node whose clock is behind can report a start from before the pod was made."""
+    started_at = min((run.started_at for run in work if run.started_at), default=None)
+    return max((millis(raw["metadata"]["creationTimestamp"]) or 0) - started_at, 0) if started_at else 0
+
+
 def _running_time(
-    raw: Json, work: list[ContainerRun], deciding_run: ContainerRun | None
+    work: list[ContainerRun], deciding_run: ContainerRun | None, skew: Millis
 ) -> tuple[Millis | None, Millis | None]:
     """When the work started and ended. It ends with `deciding_run` if there is one, or else with the last run."""
     started_at = min((run.started_at for run in work if run.started_at), default=None)
@@ -153,8 +162,6 @@ def _running_time(
     ended_at = max(filter(None, ends)) if ends and all(ends) else None
     if started_at is None:
         return None, ended_at
-    # A node whose clock is behind can report a start from before the pod was made.
-    skew = max((millis(raw["metadata"]["creationTimestamp"]) or 0) - started_at, 0)
     return started_at + skew, ended_at + skew if ended_at else None
 
 
