@@ -1,33 +1,12 @@
 """Check the set-up, and say how to mend each thing that is wrong. Asking a daemon needs none of the libraries."""
 
-import os
-import re
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 
-from jobtracker.config.files import read_config
-from jobtracker.config.model import Config, check_config
-from jobtracker.config.pipeline import Receiver
-from jobtracker.domain.errors import TrackerError, plural
+from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.requests.history import HistoryRequests
-from jobtracker.domain.spec import KUBERNETES
-from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
-from jobtracker.files import disk
-from jobtracker.files.home import Home, clock
-from jobtracker.queries.health import (
-    QUIET_TOO_LONG,
-    START_ONE,
-    disk_warning,
-    has_queued_cluster_jobs,
-    idle_warning,
-    pruning_advice,
-)
-from jobtracker.queries.view import StoreView
-from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
-from jobtracker.store import lookups, replay
-from jobtracker.store.connection import explain
-from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
+from jobtracker.files.home import Home
+from jobtracker.queries.health import disk_warning
+from jobtracker.service.doctor.finding import FAIL, OK, Finding, failure
 
 
 def examine_daemon(daemon: HistoryRequests, address: str, home: Home) -> Iterator[Finding]:
