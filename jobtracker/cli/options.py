@@ -20,13 +20,13 @@ T = TypeVar("T")
 
 _FILTERS = (
     ("id", ("-j", "--jobs"), "IDS", "These jobs."),
-    ("user", ("-u", "--user"), "USERS", "Submitted by these users."),
-    ("state", ("-s", "--state"), "STATES", "In these states; Slurm's names work too."),
+    ("user", ("-u", "--user"), "USERS", "Submitted by these users, by name or uid."),
+    ("state", ("-s", "--state"), "STATES", "In these states, or with -S or -E, in them then."),
     ("reason", ("--reason",), "REASONS", "With these reasons, such as OutOfMemory."),
     ("account", ("-A", "--account"), "ACCOUNTS", "Charged to these accounts."),
     ("name", ("--name",), "PATTERN", "With this name; * and ? are wildcards."),
     ("label", ("--label",), "K[=V]", "With this label."),
-    ("node", ("-N", "--node"), "NODES", "That ran on these nodes."),
+    ("node", ("-N", "--node"), "NODES", "That ran on these nodes, such as gpu[01-04] or gpu*."),
     ("image", ("--image",), "PATTERN", "With this image, with or without its tag."),
     ("exit_code", ("--exit-code",), "CODES", "With these exit codes."),
     ("since", ("-S", "--since"), "TIME", "Not ended before: 2026-03-01, yesterday, 2h…"),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypedDict, cast
 
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.hostlists import expand_hosts, is_pattern
 from jobtracker.domain.states import JobId, State, parse_reason, parse_state
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import Millis
@@ -52,6 +53,10 @@ class JobFilter(NamedTuple):
     since: Millis | None = None
     until: Millis | None = None
 
+    @property
+    def has_period(self) -> bool:
+        return self.since is not None or self.until is not None
+
 
 def parse_filters(texts: FilterTexts, now: Millis) -> JobFilter:
     """Keys that are no filter, such as a listing's `limit`, are passed over."""
@@ -73,12 +78,13 @@ def parse_filters(texts: FilterTexts, now: Millis) -> JobFilter:
         exit_codes=[whole_number(text, "an exit code") for text in split_commas(given["exit_code"])],
         name_patterns=given["name"],
         image_patterns=given["image"],
-        node_patterns=split_commas(given["node"]),
+        node_patterns=expand_hosts(given["node"], _MOST_VALUES),
         labels=list(map(_parse_label, given["label"])),
         since=since,
         until=until,
     )
-    patterns = (found.states, found.name_patterns, found.image_patterns, found.node_patterns, found.labels)
+    wild_nodes = list(filter(is_pattern, found.node_patterns))
+    patterns = (found.states, found.name_patterns, found.image_patterns, wild_nodes, found.labels)
     if max(map(len, patterns)) > _MOST_PATTERNS:
         raise UserError(f"A filter has more than {_MOST_PATTERNS} patterns. Use fewer.")
     return found

@@ -4,9 +4,16 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.units import SECOND, Millis, parse_duration
+from jobtracker.domain.units import DAY, SECOND, Millis, parse_duration
 
 _DAY_OFFSETS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_NAMED_HOURS = {"midnight": "00:00", "elevenses": "11:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
+# A year of four digits is left out, as in Slurm: whoever writes 01.03.2026 may well mean March.
+_SLURM_DATES = (
+    r"([0-9]{2})([0-9]{2})([0-9]{2})?",
+    r"([0-9]{1,2})/([0-9]{1,2})(?:/([0-9]{2}))?",
+    r"([0-9]{2})\.([0-9]{2})(?:\.([0-9]{2}))?",
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -27,14 +34,15 @@ def parse_time(text: str, now: Millis, *, ahead: bool = False) -> Millis:
     """Read a date, a time of day or a duration. A duration counts back from now, or forward if `ahead`."""
     try:
         at = _parse_time(text.strip(), now, ahead)
-        if at >= 0:
-            to_datetime(at).astimezone()
-            return at
+        # East of Greenwich, 1970-01-01 begins before the epoch.
+        if at > -DAY:
+            to_datetime(max(at, 0)).astimezone()
+            return max(at, 0)
     except (ValueError, OverflowError, KeyError, OSError):
         pass
     raise UserError(
         f"{quote(text)} is not a time. Write it like 2026-03-01, 2026-03-01T09:00, '2026-03-01 09:00 UTC', "
-        f"09:00, {'tomorrow or now+2h' if ahead else 'yesterday or 2h'}."
+        f"12/25, 09:00, {'tomorrow or now+2h' if ahead else 'yesterday or 2h'}."
     )
 
 
@@ -53,7 +61,9 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
         from zoneinfo import ZoneInfo
 
         word, zone = match[1].lower(), ZoneInfo(match[2])
-    word = {"midnight": "00:00", "noon": "12:00"}.get(word, word)
+    word = _on_24_hour_clock(_NAMED_HOURS.get(word, word))
+    if moment := _slurm_date(word, to_datetime(now).astimezone(zone), ahead):
+        return to_millis(moment.replace(tzinfo=zone))
     match = re.fullmatch(r"(yesterday|today|tomorrow)? ?(?:([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?)?", word)
     if word and match:
         hour, minute, second = (int(field or 0) for field in match.groups()[1:])
@@ -64,3 +74,27 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
         return to_millis(moment + timedelta(days=_DAY_OFFSETS.get(match[1], int(passed))))
     moment = datetime.fromisoformat(f"{word}-01" if re.fullmatch("[0-9]{4}-[0-9]{2}", word) else word.upper())
     return to_millis(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+
+
+def _on_24_hour_clock(word: str) -> str:
+    match = re.fullmatch(r"(.*[-t a-z])?([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?) ?([ap])m", word)
+    if not match or not 1 <= int(match[2]) <= 12:
+        return word
+    return f"{match[1] or ''}{int(match[2]) % 12 + 12 * (match[4] == 'p'):02}{match[3]}"
+
+
+def _slurm_date(word: str, today: datetime, ahead: bool) -> datetime | None:
+    """MM/DD[/YY], MM.DD[.YY] or MMDD[YY], with -HH:MM[:SS] or not. The result has no zone."""
+    clock = r"(?:[-t ]([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?)?"
+    match = next(filter(None, (re.fullmatch(form + clock, word) for form in _SLURM_DATES)), None)
+    if not match:
+        return None
+    month, day, year, hour, minute, second = (int(field or 0) for field in match.groups())
+    if match[3]:
+        year += 2000
+    elif ahead:
+        year = today.year + ((month, day) < (today.month, today.day))
+    else:
+        # The rest of this month counts as this year's, so that a period can end on the month's last day.
+        year = today.year - (month > today.month)
+    return datetime(year, month, day, hour, minute, second)

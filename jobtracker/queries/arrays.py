@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from jobtracker.domain.filters import JobFilter
-from jobtracker.domain.states import NO_TASK
+from jobtracker.domain.states import FINAL_STATES, NO_TASK
 from jobtracker.domain.units import Millis
 from jobtracker.queries.columns import ELAPSED
 from jobtracker.queries.view import StoreView, Values
@@ -50,6 +50,8 @@ def groups_from_totals(view: StoreView, number: int, wanted: JobFilter, now: Mil
     if names_tasks or wanted.reasons or wanted.exit_codes or wanted.node_patterns or any(r for _, r in wanted.states):
         return None
     states, groups = {state for state, _ in wanted.states}, []
+    if wanted.has_period and (states - FINAL_STATES or (states and wanted.until is not None)):
+        return None
     for group in map(TaskGroup._make, view.rows(_FROM_TOTALS, {"number": number, "now": now})):
         if states and group.state not in states:
             continue

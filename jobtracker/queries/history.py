@@ -57,7 +57,8 @@ class History:
     ) -> None:
         self._view, self._wanted = view, wanted
         self._now = now if as_of is None else min(now, as_of)
-        conditions = Conditions(wanted, self._now)
+        conditions = Conditions(wanted, self._now, looks_back=True)
+        self._in_states_now = conditions.in_states_now or "1"
         self._where, self._values = conditions.where, conditions.values
         self._values["viewer"] = view.viewer
         self._on_nodes = conditions.attempts_on_nodes(wanted.node_patterns) if wanted.node_patterns else None
@@ -101,7 +102,9 @@ class History:
         return dict(self._view.rows(f"SELECT state, count(*) {self._from_where()} GROUP BY 1", self._values))
 
     def unfinished_ids(self) -> list[JobId]:
-        select = f"SELECT number, task {self._from_where(self._phases or list(Phase))} ORDER BY number, task"
+        """Only those that are still in one of the filter's states, whatever they were in during its period."""
+        from_where = self._from_where(self._phases or list(Phase))
+        select = f"SELECT number, task {from_where} AND {self._in_states_now} ORDER BY number, task"
         return [JobId(*row) for row in self._view.rows(select, self._values)]
 
     def one(self, job_id: JobId) -> JobSummary:
@@ -158,7 +161,8 @@ class History:
     def _phases(self) -> list[Phase]:
         """Those that the jobs can be in, or none if they may have ended."""
         states = {state for state, _ in self._wanted.states}
-        return [] if states & FINAL_STATES else sorted({phase for state in states for phase in _PHASES[state]})
+        may_have_ended = states & FINAL_STATES or self._wanted.has_period
+        return [] if may_have_ended else sorted({phase for state in states for phase in _PHASES[state]})
 
     def _from_where(self, phases: Sequence[Phase] = (), below: int | None = None) -> str:
         """With the index that suits the filter. SQLite has no statistics to choose one by."""

@@ -33,13 +33,24 @@ def require_usable_sqlite() -> None:
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """A connection that begins no transaction by itself, and whose SQL can call `current_format` and `upcast`."""
+    """A connection that begins no transaction by itself, and whose SQL can call the functions below."""
     require_usable_sqlite()
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA synchronous = FULL")
     connection.create_function("current_format", 1, current_format, deterministic=True)
     connection.create_function("upcast", 3, _upcast_text, deterministic=True)
+    connection.create_function("was_in_state", 7, _was_in_state, deterministic=True)
     return connection
+
+
+def _was_in_state(state: str, since: int, until: int, now: int, submitted_at: int, held: int, events: str) -> bool:
+    """`events` is a JSON list of the version, time, type, format and data of each one after the submission."""
+    from jobtracker.domain.events import decode_event
+    from jobtracker.domain.timeline import stretches
+
+    stored = sorted(json.loads(events))
+    decoded = [(decode_event(kind, data_format, json.loads(data)), at) for _, at, kind, data_format, data in stored]
+    return any(one.state == state and one.overlaps(since, until, now) for one in stretches(submitted_at, held, decoded))
 
 
 def _upcast_text(event_type: str, data_format: int, data: str) -> str:

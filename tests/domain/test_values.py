@@ -30,6 +30,17 @@ TIMES = {
     "2026-07-01": "2026-06-30T22:00",
     "Yesterday": "2026-03-08T23:00",
     "09:30": "2026-03-10T08:30",
+    "3:00 PM": "2026-03-10T14:00",
+    "12:15am": "2026-03-09T23:15",
+    "teatime": "2026-03-10T15:00",
+    "12/25": "2025-12-24T23:00",
+    "1225": "2025-12-24T23:00",
+    "12.25": "2025-12-24T23:00",
+    "1/5": "2026-01-04T23:00",
+    "03/31": "2026-03-30T22:00",
+    "12/25/24-09:30": "2024-12-25T08:30",
+    "12/25 Asia/Tokyo": "2025-12-24T15:00",
+    "1970-01-01-00:00:01": "1970-01-01T00:00",
     "2h": "2026-03-10T10:00",
     "now-3days": "2026-03-07T12:00",
 }
@@ -65,6 +76,17 @@ def test_a_time_with_no_zone_is_local(text, monkeypatch):
 
 def test_a_begin_time_looks_ahead():
     assert [format_utc(parse_time(text, NOW, ahead=True))[8:16] for text in ("2h", "09:00")] == ["10T14:00", "11T09:00"]
+
+
+def test_a_begin_date_with_no_year_is_the_next_one():
+    found = [format_utc(parse_time(f"{text} UTC", NOW, ahead=True))[:10] for text in ("12/25", "03/10", "03/09")]
+    assert found == ["2026-12-25", "2026-03-10", "2027-03-09"]
+
+
+@pytest.mark.parametrize("text", ["25/12", "02/30", "01.03.2026", "01/03/2026", "1.5", "2026", "13:00 PM"])
+def test_a_date_that_is_wrong_or_could_be_read_two_ways_is_refused(text):
+    with pytest.raises(UserError, match="is not a time"):
+        parse_time(text, NOW)
 
 
 def test_an_array_is_read_as_sorted_indexes_and_a_throttle():

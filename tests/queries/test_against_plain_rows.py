@@ -14,6 +14,7 @@ from itertools import groupby
 import pytest
 
 from jobtracker.domain.filters import JobFilter
+from jobtracker.domain.hostlists import expand_hosts
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import DAY, GIB, HOUR
@@ -83,7 +84,7 @@ def assert_lists(history, jobs, dice):
 
 def some_filter(view, dice, now, jobs):
     """A filter, and the jobs that match it."""
-    states, since, node = dice.sample(list(State), 2), some_time(dice, now), dice.choice(["n2", "n[23]", "*3", "no"])
+    states, since, node = dice.sample(list(State), 2), some_time(dice, now), dice.choice(["n2", "n[2-3]", "*3", "no"])
     on_node = {
         (JobId(attempt["number"], attempt["task"]), attempt["attempt"])
         for attempt in table(view, "attempts")
@@ -98,11 +99,14 @@ def some_filter(view, dice, now, jobs):
         "since": (since, lambda job, _: (job["ended_at"] or "now") >= format_utc(since)),
         "ids": (ids, lambda _, job_id: job_id in ids or JobId(job_id.number) in ids),
         "node_patterns": (
-            [node],
+            expand_hosts([node], 10),
             lambda job, job_id: any((job_id, place + 1) in on_node for place in range(job["attempt_count"])),
         ),
     }
     chosen = dice.sample(list(tests), dice.choice([0, 1, 1, 1, 2]))
+    if {"states", "since"} <= set(chosen):
+        # Together they ask what the jobs were in earlier, which their rows do not say.
+        chosen.remove("since")
     matching = [job for job in jobs if all(tests[key][1](job, JobId.parse(job["id"])) for key in chosen)]
     return JobFilter(**{key: tests[key][0] for key in chosen}), matching
 
