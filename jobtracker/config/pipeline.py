@@ -8,7 +8,7 @@ from pydantic import Field, WithJsonSchema, model_validator
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.domain.json import Json
 from jobtracker.domain.states import FINAL_STATES, State
-from jobtracker.domain.templates import check_template
+from jobtracker.domain.templates import check_message_template
 from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
 from jobtracker.formats.scalars import as_kubernetes
@@ -69,7 +69,9 @@ class Receiver(v.Section):
         v.checked_by(v.map_of(v.matching("[-A-Za-z0-9_]+", "a header's name"), _setting)),
         WithJsonSchema({"type": "object", "additionalProperties": _SETTING}),
     ] = Field(default_factory=dict)
-    body: Annotated[object, v.checked_by(lambda body: check_template(as_kubernetes(body))), WithJsonSchema({})] = None
+    body: Annotated[
+        object, v.checked_by(lambda body: check_message_template(as_kubernetes(body))), WithJsonSchema({})
+    ] = None
     queue: v.Line | None = None
     timeout: v.Duration = 10 * SECOND
 
@@ -81,7 +83,7 @@ class Receiver(v.Section):
         if url.startswith("amqp") and not self.queue:
             raise v.KeyedError("queue", "an AMQP receiver needs one. Add it.")
         if url.startswith("http"):
-            check_template(url)
+            check_message_template(url)
         return self
 
 

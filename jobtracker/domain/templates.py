@@ -14,12 +14,24 @@ _FIELDS = (
     "id name user account backend labels params key state reason message exit_code result submitted_at started_at "
     "ended_at elapsed_seconds attempt_count nodes cpus gpus node_names delivery_id"
 ).split()
+# Where a job's pod is. A link can name them; a message to a receiver does not hold them.
+PLACE_FIELDS = frozenset({"pod", "namespace"})
 
 
 def check_template(template: T) -> T:
-    """Raises UserError if it names a field that jobs do not have."""
-    fill(template, dict.fromkeys(_FIELDS))
+    """For a link. Raises UserError if it names a field that jobs do not have."""
+    fill(template, dict.fromkeys(PLACE_FIELDS))
     return template
+
+
+def check_message_template(template: T) -> T:
+    """For a receiver. Raises UserError if it names a field that its messages do not have."""
+    fill(template, {})
+    return template
+
+
+def fields_in(template: str) -> set[str]:
+    return {match[1] for match in _PLACEHOLDER.finditer(template)}
 
 
 def fill(template: Any, job: Mapping[str, Any]) -> Any:
@@ -55,8 +67,12 @@ def fill_url(template: str, job: Mapping[str, Any]) -> str:
 
 
 def _lookup(match: re.Match[str], job: Mapping[str, Any]) -> Any:
-    if match[1] not in _FIELDS:
-        raise UserError(f"{quote(match[0])} is not a field of a job. {suggest(match[1], _FIELDS)}")
+    if match[1] in PLACE_FIELDS:
+        if match[1] not in job:
+            raise UserError(f"{quote(match[0])} is filled only in server.dashboard_url. Use {{id}} or {{node_names}}.")
+    elif match[1] not in _FIELDS:
+        known = [*_FIELDS, *(PLACE_FIELDS & job.keys())]
+        raise UserError(f"{quote(match[0])} is not a field of a job. {suggest(match[1], known)}")
     value, path = job.get(match[1]), match[2][1:]
     while path and isinstance(value, dict):
         # A key can itself have dots in it, as a label's often does.
