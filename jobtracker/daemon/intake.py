@@ -13,13 +13,18 @@ from jobtracker.config.model import Config
 from jobtracker.config.pipeline import Intake
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, TrackerError, UserError, quote
-from jobtracker.files.home import Home
+from jobtracker.domain.outage import Outage
+from jobtracker.domain.units import format_duration
+from jobtracker.files.home import Fault, Home, Parts, uptime
 from jobtracker.formats.jobfile import read_job_file
 from jobtracker.jobs.access import Caller
-from jobtracker.notify.senders import amqp_channel, describe_without_secrets
+from jobtracker.notify.senders import amqp_channel
+from jobtracker.reconcile.metrics import Refusal
 from jobtracker.service.context import Context
+from jobtracker.service.intake import broker_fault, check_user
 from jobtracker.service.jobs import JobService
 from jobtracker.store.writer import Store
+from jobtracker.web.refusals import Refusals, Sender, without_input
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +39,7 @@ def drafts_of(body: bytes, message_id: str | None, intake: Intake) -> list[Draft
     """A message's jobs, each with a key, so that a message which comes again submits nothing new."""
     drafts, notes = read_job_file(body, _NAME)
     for text in notes:
-        log.info("%s", text)
+        log.info("%s", without_input(text, body))
     key = message_id or f"sha256:{hashlib.sha256(body).hexdigest()}"
     keyed = []
     for place, draft in enumerate(drafts):
@@ -48,13 +53,17 @@ def drafts_of(body: bytes, message_id: str | None, intake: Intake) -> list[Draft
 
 
 class Consumer(threading.Thread):
-    """Runs until it is stopped, reconnecting as often as it takes."""
+    """Runs until it is stopped, reconnecting as often as it takes. It calls `wake` when `standing` changes."""
 
-    def __init__(self, home: Home, intake: Intake, config: Callable[[], Config]) -> None:
+    def __init__(
+        self, home: Home, intake: Intake, config: Callable[[], Config], refusals: Refusals, wake: Callable[[], None]
+    ) -> None:
         super().__init__(daemon=True)
         self.intake, self._home, self._config = intake, home, config
         self._stopped = threading.Event()
-        self._logged_cause: str | None = None
+        self._refusals, self._wake = refusals, wake
+        self._outage = Outage()
+        self.standing: Parts = {}
 
     def stop(self) -> None:
         self._stopped.set()
@@ -62,7 +71,7 @@ class Consumer(threading.Thread):
     def run(self) -> None:
         reconnecting = tenacity.Retrying(
             wait=tenacity.wait_exponential(multiplier=_SHORTEST_PAUSE_SECONDS, max=_LONGEST_PAUSE_SECONDS),
-            before_sleep=self._log_failure,
+            before_sleep=self._note_failure,
             sleep=self._sleep_unless_stopped,
         )
         for attempt in reconnecting:
@@ -71,43 +80,55 @@ class Consumer(threading.Thread):
             with attempt, closing(Store(self._home)) as store:
                 for _ in self._consume(store):
                     # The connection works, so the pause after the next failure is the shortest again.
-                    attempt.retry_state.attempt_number, self._logged_cause = 1, None
+                    attempt.retry_state.attempt_number = 1
+                    self._stand(None)
                 if not self._stopped.is_set():
                     raise TrackerError("the broker cancelled the subscription")
 
     def _sleep_unless_stopped(self, seconds: float) -> None:
         self._stopped.wait(seconds)
 
-    def _log_failure(self, state: tenacity.RetryCallState) -> None:
-        """A failure that lasts is logged once."""
-        if (
-            state.outcome
-            and (error := state.outcome.exception())
-            and describe_without_secrets(error) != self._logged_cause
-        ):
-            self._logged_cause = describe_without_secrets(error)
-            log.warning("cannot take jobs from the queue %s (%s); trying again", self.intake.queue, self._logged_cause)
+    def _note_failure(self, state: tenacity.RetryCallState) -> None:
+        if state.outcome and (error := state.outcome.exception()):
+            self._stand(broker_fault(error))
+
+    def _stand(self, fault: Fault | None) -> None:
+        queue = self.intake.queue
+        if fault:
+            if self._outage.failed(fault["message"], uptime()):
+                log.warning("cannot take jobs from the queue %s (%s); trying again", queue, fault["message"])
+        elif lasted := self._outage.worked(uptime()):
+            log.info("taking jobs from the queue %s again, after %s", queue, format_duration(lasted))
+        elif not self.standing:
+            log.info("taking jobs from the queue %s", queue)
+        if self.standing != {"intake": fault}:
+            self.standing = {"intake": fault}
+            self._wake()
 
     def _consume(self, store: Store) -> Iterator[None]:
         """Yields after each message, and twice a second while there is none."""
         queue = self.intake.queue
         dead_letters = self.intake.dead_letter_queue or f"{queue}.dead"
+        check_user(self.intake, self._config())
         with amqp_channel(self.intake.url.reveal(), _TIMEOUT_SECONDS, queue, dead_letters) as channel:
             channel.basic_qos(prefetch_count=_PREFETCH)
-            log.info("taking jobs from the queue %s", queue)
             for method, properties, body in channel.consume(queue, inactivity_timeout=0.5):
                 if self._stopped.is_set():
                     return
+                # Until the site's own fault is mended, messages stay in the queue instead of becoming dead letters.
+                check_user(self.intake, self._config())
                 if method is not None:
-                    if cause := self._submit(store, body, properties.message_id):
-                        log.warning("a message went to %s: %s", dead_letters, cause)
+                    if error := self._submit(store, body, properties.message_id):
+                        cause, quoted = str(error), None if isinstance(error, DeniedError) else body
+                        what = f"a message, which went to {dead_letters}"
+                        self._refusals.record(Refusal.INTAKE, Sender(self.intake.user), what, cause, quoted)
                         channel.basic_publish(
                             "", dead_letters, body, _as_dead_letter(properties, cause), mandatory=True
                         )
                     channel.basic_ack(method.delivery_tag)
                 yield
 
-    def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> str | None:
+    def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> TrackerError | None:
         """What is wrong with the message. Trouble with the store is raised, so that the message comes again."""
         caller = Caller(self.intake.user)
         context = Context(self._home, config=self._config(), caller=caller, lend_store=lambda: nullcontext(store))
@@ -116,10 +137,10 @@ class Consumer(threading.Thread):
             with closing(context):
                 JobService(context).submit_drafts({"drafts": drafts})
         except (UserError, DeniedError) as error:
-            return str(error)
+            return error
         except (TypeError, ValueError, LookupError, AttributeError) as error:
-            log.exception("a message could not be read")
-            return f"jobtracker could not read it ({type(error).__name__})"
+            log.exception("a message could not be read", extra={"private": True})
+            return UserError(f"jobtracker could not read it ({type(error).__name__})")
         return None
 
 

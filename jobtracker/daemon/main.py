@@ -86,7 +86,8 @@ class Daemon:
                 closing(ServerState(home, self._file, self._config, self._passes.metrics))
             )
             self._listen(stack)
-            self._workers = stack.enter_context(closing(Workers(home, self._config)))
+            workers = Workers(home, self._config, self._server_state.refusals, self._wake_pipe.wake)
+            self._workers = stack.enter_context(closing(workers))
             intervals = {self._wake_pipe.wake: _PASS_SECONDS, self._passes.write_metrics_file: _METRICS_SECONDS}
             self._timers = stack.enter_context(closing(Timers(intervals)))
             log.info("jobtracker %s is looking after %s", __version__, home.root)
@@ -135,6 +136,7 @@ class Daemon:
 
     def _run_pass(self) -> PassResult:
         try:
+            self._passes.other_parts = self._workers.standing
             result = self._passes.run_pass()
             if self._state_log.catch_up():
                 self._workers.wake()

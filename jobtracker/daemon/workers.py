@@ -9,9 +9,10 @@ from jobtracker.config.model import Config
 from jobtracker.config.pipeline import Receiver
 from jobtracker.daemon.intake import Consumer
 from jobtracker.daemon.restarting import restart_on_error, traceback_if_bug
-from jobtracker.files.home import Home
+from jobtracker.files.home import Home, Parts
 from jobtracker.notify.delivery import Deliverer
 from jobtracker.store.writer import Store
+from jobtracker.web.refusals import Refusals
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +48,16 @@ class DeliveryWorker(threading.Thread):
 
 
 class Workers:
-    def __init__(self, home: Home, config: Config) -> None:
-        self._home = home
+    def __init__(self, home: Home, config: Config, refusals: Refusals, wake_daemon: Callable[[], None]) -> None:
+        self._home, self._refusals, self._wake_daemon = home, refusals, wake_daemon
         self._delivery_workers: dict[str, DeliveryWorker] = {}
         self._consumer: Consumer | None = None
         self.configure(config)
+
+    @property
+    def standing(self) -> Parts:
+        """How the intake stands, if there is one."""
+        return self._consumer.standing if self._consumer else {}
 
     def configure(self, config: Config) -> None:
         """Start and stop threads to match the config."""
@@ -65,7 +71,9 @@ class Workers:
             self._consumer.stop()
             self._consumer = None
         if config.intake and not self._consumer:
-            self._consumer = Consumer(self._home, config.intake, lambda: self._config)
+            self._consumer = Consumer(
+                self._home, config.intake, lambda: self._config, self._refusals, self._wake_daemon
+            )
             self._consumer.start()
 
     def wake(self) -> None:

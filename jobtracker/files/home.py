@@ -67,12 +67,24 @@ def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
         sync_folder(path.parent)
 
 
+class Fault(TypedDict):
+    """Why the cluster or the intake cannot be used. It is `refused` if the credentials are at fault."""
+
+    message: str
+    refused: bool
+
+
+# By "cluster" or "intake": None for a part that works. One that is not in use, or not yet tried, is left out.
+Parts = dict[str, Fault | None]
+
+
 class Heartbeat(TypedDict, total=False):
     """When a pass last ran, by the wall clock and by `uptime`, and why it could not work on cluster jobs."""
 
     at: Millis
     uptime: Millis
     problem: str | None
+    parts: Parts
 
 
 class Home:
@@ -144,9 +156,11 @@ class Home:
             return False
         return True
 
-    def write_heartbeat(self, at: Millis, problem: str | None) -> None:
+    def write_heartbeat(self, at: Millis, problem: str | None, parts: Parts | None = None) -> None:
         """Record that a pass ran `at` this time, and why it could not work on cluster jobs, if it could not."""
         heartbeat = Heartbeat(at=at, problem=problem, uptime=uptime() - (clock() - at))
+        if parts:
+            heartbeat["parts"] = parts
         data = json.dumps(heartbeat).encode()
         try:
             replace_file(self._heartbeat, data)

@@ -13,6 +13,7 @@ from jobtracker.config.pipeline import Receiver
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.json import Json
+from jobtracker.domain.outage import Outage
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import Home, clock, uptime
 from jobtracker.notify.backlog import Backlog, Delivery, message_of
@@ -43,7 +44,7 @@ class Deliverer:
         self._backlog, self._outbox = Backlog(store.db, name), Outbox()
         self._answers: deque[tuple[Delivery, DeliveryError | None]] = deque()
         self._states: frozenset[str] = frozenset()
-        self._last_error = ""
+        self._outage = Outage()
 
     def deliver(self, current: Callable[[], Receiver | None]) -> float:
         """Send what is due, unless another process is sending to this receiver. Returns the seconds until more is.
@@ -111,12 +112,11 @@ class Deliverer:
         self._log(delivery, error)
 
     def _log(self, delivery: Delivery, error: DeliveryError | None) -> None:
-        refused = error is not None and error.failure is Failure.REFUSED
-        # While a receiver keeps failing in the same way, one line in the log is enough.
-        if error and (refused or str(error) != self._last_error):
+        if error is None:
+            self._outage.worked(uptime())
+        elif (refused := error.failure is Failure.REFUSED) or self._outage.failed(str(error), uptime()):
             then = "set aside; see `jobtracker deliveries list`" if refused else "it will be tried again"
             log.warning("could not tell %s of job %s (%s): %s", self._backlog.name, delivery.job, error, then)
-        self._last_error = str(error or "")
 
     def _record(self, *events: ev.DeliveryOutcome) -> None:
         with self._store.transaction("notify", clock()) as transaction:

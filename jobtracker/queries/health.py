@@ -3,7 +3,7 @@
 from jobtracker.domain.units import MIB, MINUTE, Millis, format_duration
 from jobtracker.files import disk
 from jobtracker.files.archive import largest_logs
-from jobtracker.files.home import Home
+from jobtracker.files.home import Heartbeat, Home
 from jobtracker.queries.view import StoreView
 
 QUIET_TOO_LONG = 5 * MINUTE
@@ -44,6 +44,16 @@ def idle_warning(view: StoreView, now: Millis) -> str | None:
     if quiet > QUIET_TOO_LONG:
         return f"Jobs wait, and no reconciler has run for {format_duration(quiet // MINUTE * MINUTE)}. {START_ONE}"
     return f"The reconciler cannot work on cluster jobs: {beat['problem']}."
+
+
+def standing_faults(beat: Heartbeat) -> list[str]:
+    """A sentence for each fault that makes the daemon unhealthy. Jobs sit out a cluster that is merely out of reach."""
+    parts, faults = beat.get("parts", {}), []
+    if (cluster := parts.get("cluster")) and cluster["refused"]:
+        faults.append(f"The cluster's credentials do not work: {cluster['message'].rstrip('.')}.")
+    if intake := parts.get("intake"):
+        faults.append(f"The intake takes no jobs: {intake['message'].rstrip('.')}.")
+    return faults
 
 
 def has_queued_cluster_jobs(view: StoreView) -> bool:

@@ -6,6 +6,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from enum import StrEnum
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from jobtracker.domain.requests.deliveries import SET_ASIDE, WAITING
 from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND
 from jobtracker.files import disk
-from jobtracker.files.home import Home, clock, replace_file
+from jobtracker.files.home import Home, Parts, clock, replace_file
 from jobtracker.notify.backlog import Backlog
 from jobtracker.queries.view import StoreView
 from jobtracker.store import changes, lookups, streams
@@ -30,9 +31,20 @@ _BOUNDS = {
 }
 
 
+class Refusal(StrEnum):
+    """The kinds that are counted."""
+
+    TOKEN = "token"
+    DENIED = "denied"
+    INVALID = "invalid"
+    # The request was good, and the store or the cluster could not take it.
+    UNAVAILABLE = "unavailable"
+    INTAKE = "intake"
+
+
 def _nothing_counted() -> Json:
     histograms = {name: {"counts": [0] * (len(bounds) + 1), "sum": 0} for name, bounds in _BOUNDS.items()}
-    return {"seq": 0, "created": 0, "finished": {}, "api_errors": 0} | histograms
+    return {"seq": 0, "created": 0, "finished": {}, "api_errors": 0, "refusals": {}} | histograms
 
 
 class Metrics:
@@ -40,6 +52,7 @@ class Metrics:
 
     def __init__(self, home: Home) -> None:
         self._home, self._lock = home, threading.Lock()
+        self._refusals_lock = threading.Lock()
         self._tally = _nothing_counted()
         with suppress(OSError, ValueError):
             self._tally |= json.loads(home.metrics_cache.read_bytes())
@@ -48,6 +61,12 @@ class Metrics:
         """Count a pass of the reconciler, with how long it took and how many of its calls to Kubernetes failed."""
         self._observe("pass", [seconds])
         self._tally["api_errors"] += api_errors
+
+    def record_refusal(self, kind: Refusal) -> None:
+        """From any thread. It does not wait for an exposition."""
+        with self._refusals_lock:
+            # A new map, since an exposition may be reading the old one.
+            self._tally["refusals"] = self._tally["refusals"] | {kind: self._tally["refusals"].get(kind, 0) + 1}
 
     def exposition(self, config: Config) -> bytes:
         """Every metric as it stands now, in Prometheus's text format."""
@@ -102,6 +121,21 @@ class Metrics:
                 kept.add_metric([holds], space.reserve)
         yield from (free, kept)
 
+    def _part_families(self, parts: Parts, config: Config) -> Iterator["Metric"]:
+        """A part that is not in use has no sample. An intake that no daemon has connected is down."""
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+
+        cluster = Gauge("jobtracker_cluster_up", "1 while the cluster can be used.")
+        intake = Gauge("jobtracker_intake_up", "1 while jobs are taken from the intake queue.")
+        refused = Gauge("jobtracker_credentials_refused", "1 while credentials do not work.", labels=["part"])
+        for name, gauge in (("cluster", cluster), ("intake", intake)):
+            if name in parts:
+                gauge.add_metric([], (fault := parts[name]) is None)
+                refused.add_metric([name], bool(fault and fault["refused"]))
+        if config.intake and "intake" not in parts:
+            intake.add_metric([], 0)
+        yield from (cluster, intake, refused)
+
     def _families(self, view: StoreView, config: Config) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily as Counter
         from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -127,6 +161,10 @@ class Metrics:
         yield Gauge(
             "jobtracker_oldest_waiting_job_age_seconds", "Time since the oldest PENDING job was submitted.", oldest
         )
+        ages = Gauge("jobtracker_waiting_age_seconds", "The age of the oldest PENDING job.", labels=["reason"])
+        for group in pending:
+            ages.add_metric([group.reason], (clock() - group.first_submitted_at) / SECOND)
+        yield ages
         for key, name, meaning in (
             ("wait", "jobtracker_wait_seconds", "Time from an attempt's being free to run to its start."),
             ("pass", "jobtracker_pass_duration_seconds", "Time taken by a pass of the reconciler."),
@@ -135,6 +173,12 @@ class Metrics:
             yield Histogram(name, meaning, buckets, tally[key]["sum"])
         yield Counter("jobtracker_api_errors", "Calls to Kubernetes that failed.", tally["api_errors"])
         yield Gauge("jobtracker_last_pass_timestamp_seconds", "When a pass last ran.", beat.get("at", 0) / SECOND)
+        yield from self._part_families(beat.get("parts", {}), config)
+        refusals = Counter("jobtracker_refusals", "Requests and intake messages that were refused.", labels=["kind"])
+        # Each has a sample from the start, or Prometheus's `increase` would miss its first refusal.
+        for kind in Refusal:
+            refusals.add_metric([kind], tally["refusals"].get(kind, 0))
+        yield refusals
         yield from self._disk_families(config)
         undelivered = Gauge("jobtracker_undelivered_notifications", "Messages not sent.", labels=["receiver", "status"])
         for name, receiver in config.notify.items():

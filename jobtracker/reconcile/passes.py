@@ -12,16 +12,19 @@ from jobtracker.backends.registry import BACKENDS, BackendKind, Wake, must_reope
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
+from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.files.home import Home, clock, replace_file
+from jobtracker.files.home import Home, Parts, clock, replace_file
 from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.jobs.scans.progress import Scanner
 from jobtracker.reconcile.backend_handle import BackendHandle
+from jobtracker.reconcile.cluster_health import ClusterHealth
 from jobtracker.reconcile.disk_guard import DiskGuard
 from jobtracker.reconcile.metrics import Metrics
 from jobtracker.reconcile.reconciler import Decision, Reconciler
 from jobtracker.schedules.ticker import Ticker
+from jobtracker.store import worklist
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
 
@@ -65,7 +68,14 @@ class Passes:
         self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._objection)
         self._failed_calls = 0
         self._heartbeat_at: Millis = 0
-        self._heartbeat_problem: str | None = None
+        self._heartbeat_news: tuple[str | None, Parts] = None, {}
+        self._cluster = ClusterHealth(self._backends[KUBERNETES], lambda: worklist.pinned_cluster(self.store), wake)
+        # For the heartbeat: what is known of parts that the passes have not tried, such as a daemon's intake.
+        self.other_parts: Parts = {}
+        last = home.last_heartbeat().get("parts", {})
+        if wake is None and config.server.metrics_file and "cluster" in last:
+            # A command checks the cluster only at its end. Until then, the last one's finding stands.
+            self.other_parts = {"cluster": last["cluster"]}
         if held := hold_if_restored(self.store, clock()):
             log.warning(
                 "the store is older than it was, so %d waiting jobs are held; see `jobtracker history -s S`", held
@@ -82,6 +92,7 @@ class Passes:
         again |= self.scanner.run(policy, clock())
         self._update_metrics(time.monotonic() - began)
         problem = self.problem
+        self._cluster.update(self.config, has_jobs=bool(self.reconciler.agenda.count(KUBERNETES)))
         self._write_heartbeat(problem, clock())
         if again:
             return PassResult(again=True, problem=problem)
@@ -130,12 +141,17 @@ class Passes:
         if must_reopen(self.config, config):
             for handle in self._backends.values():
                 handle.reopen()
+        self._cluster.expire()
         self.config, self.reconciler.policy = config, config.policy
 
     def write_metrics_file(self) -> None:
         """If the config names one. A failure is only logged."""
         if path := self.config.server.metrics_file:
             try:
+                if self._wake is None and self._heartbeat_at:
+                    self._cluster.check_now(self.config)
+                    self.other_parts = {}
+                    self._write_heartbeat(self.problem, clock())
                 replace_file(Path(path).expanduser(), self.metrics.exposition(self.config))
             except OSError as error:
                 log.warning("cannot write server.metrics_file %s: %s", path, error.strerror)
@@ -145,6 +161,7 @@ class Passes:
     def close(self) -> None:
         for handle in self._backends.values():
             handle.close()
+        self._cluster.close()
         self.store.close()
 
     def _handle_for(self, kind: BackendKind) -> BackendHandle:
@@ -174,7 +191,8 @@ class Passes:
 
     def _write_heartbeat(self, problem: str | None, now: Millis) -> None:
         is_recent = self._heartbeat_at <= now < self._heartbeat_at + _HEARTBEAT_INTERVAL
-        if not is_recent or problem != self._heartbeat_problem:
-            self._heartbeat_at, self._heartbeat_problem = now, problem
+        parts = self.other_parts | ({"cluster": self._cluster.fault} if self._cluster.is_known else {})
+        if not is_recent or (problem, parts) != self._heartbeat_news:
+            self._heartbeat_at, self._heartbeat_news = now, (problem, parts)
             with suppress(OSError):
-                self.store.home.write_heartbeat(now, problem)
+                self.store.home.write_heartbeat(now, problem, parts)

@@ -5,6 +5,7 @@ import hmac
 import re
 import secrets
 import sqlite3
+from typing import NamedTuple
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import DeniedError, NotFoundError, quote
@@ -71,19 +72,35 @@ class TokenService(Service, r.TokenRequests):
         return isinstance(last.event, ev.TokenCreated) and self.context.restricted_to_user in (None, last.event.user)
 
 
+class Verdict(NamedTuple):
+    """Whose a token is, if its secret is right, and why it is refused, if it is."""
+
+    user: str | None
+    objection: str | None = None
+
+
 def user_of(db: sqlite3.Connection, token: str, now: Millis) -> str | None:
     """None unless the token is known, and neither revoked, expired, nor made for an account that is gone."""
+    user, objection = judge(db, token, now)
+    return None if objection else user
+
+
+def judge(db: sqlite3.Connection, token: str, now: Millis) -> Verdict:
+    """For the daemon's log. The caller is told less, since they may be guessing."""
     match = _FORM.fullmatch(token)
-    last = streams.read_last(db, f"token/{match[1]}") if match else None
-    if last is None or not isinstance(created := last.event, ev.TokenCreated):
-        return None
-    in_date = created.expires_at is None or now < created.expires_at
+    events = replay.read_stream(db, f"token/{match[1]}") if match else []
+    if not events or not isinstance(created := events[0].event, ev.TokenCreated):
+        return Verdict(None, "the token is unknown" if token else "there is no token")
     uid = Caller(created.user).uid
-    if not in_date or not any(hmac.compare_digest(created.digest, _digest(token, one)) for one in {uid, None}):
-        return None
+    if not any(hmac.compare_digest(created.digest, _digest(token, one)) for one in {uid, None}):
+        return Verdict(None, "the token is wrong, or its account is gone")
+    if len(events) > 1:
+        return Verdict(created.user, "the token was revoked")
+    if created.expires_at is not None and now >= created.expires_at:
+        return Verdict(created.user, f"the token expired at {format_utc(created.expires_at)}")
     # A token of the first release is bound to no uid. If its user made it, they had an account then, and have none now.
-    account_is_gone = uid is None and last.actor == created.user and not last.actor.isdecimal()
-    return None if account_is_gone else created.user
+    account_is_gone = uid is None and events[0].actor == created.user and not created.user.isdecimal()
+    return Verdict(created.user, "the token's account is gone" if account_is_gone else None)
 
 
 def _digest(token: str, uid: int | None) -> str:

@@ -19,8 +19,11 @@ from starlette.types import Receive, Scope
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_DEPTH, REQUEST_TOO_LARGE, depth_of
+from jobtracker.files.home import user_name
 from jobtracker.formats.values import describe, dotted
+from jobtracker.reconcile.metrics import Refusal
 from jobtracker.store.connection import explain
+from jobtracker.web.refusals import Sender
 from jobtracker.web.state import BadTokenError, Listener
 from jobtracker.web.turns import LARGE_BODY_BYTES
 
@@ -45,7 +48,7 @@ class AuthenticatedRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def authenticate_and_handle(request: Request) -> Response:
-            state = request.state
+            state, body = request.state, b""
             try:
                 async with state.turns.to_identify:
                     state.context = await run_in_threadpool(
@@ -63,7 +66,9 @@ class AuthenticatedRoute(APIRoute):
                 async with state.turn:
                     return await handle(request)
             except Exception as error:
-                return self._failure(request, error)
+                response = self._failure(request, error)
+                self._record_refusal(request, body, error, response)
+                return response
 
         return authenticate_and_handle
 
@@ -82,8 +87,30 @@ class AuthenticatedRoute(APIRoute):
                 return error_response(error.status_code, error.detail)
             case ClientDisconnect():
                 return error_response(400, "The request was cut short. Send it again.")
-        log.error("%s %s failed", request.method, self.path, exc_info=error)
+        private = {"private": True, "fields": _sender(request)._asdict()}
+        log.error("%s %s failed", request.method, self.path_format, exc_info=error, extra=private)
         return error_response(500, "The daemon failed partway through this request. Its log has the cause.")
+
+    def _record_refusal(self, request: Request, body: bytes, error: Exception, response: Response) -> None:
+        """A read that is merely mistaken, or cannot be answered, is not recorded."""
+        # The route's pattern, since the path is the client's own text.
+        record, what = request.state.server_state.refusals.record, f"{request.method} {self.path_format}"
+        sender, cause = _sender(request), json.loads(bytes(response.body))["error"]
+        if isinstance(error, BadTokenError):
+            record(Refusal.TOKEN, sender._replace(user=error.verdict.user), what, error.verdict.objection)
+        elif isinstance(error, DeniedError):
+            record(Refusal.DENIED, sender, what, cause)
+        elif request.method != "GET" and response.status_code != 500:
+            kind = Refusal.UNAVAILABLE if response.status_code == 503 else Refusal.INVALID
+            record(kind, sender, what, cause, request.scope["query_string"] + b" " + body)
+
+
+def _sender(request: Request) -> Sender:
+    state = request.state
+    if state.peer_uid is not None:
+        return Sender(user_name(state.peer_uid))
+    user = state.context.caller_name if hasattr(state, "context") else None
+    return Sender(user, request.client.host if request.client else None)
 
 
 class _FirstValueWins(QueryParams):

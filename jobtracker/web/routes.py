@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, closing
 from inspect import Parameter, Signature, signature
 from itertools import islice
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.json import Json
 from jobtracker.domain.requests import Route, routes_of
 from jobtracker.domain.requests.cluster import ClusterRequests
@@ -24,9 +23,7 @@ from jobtracker.domain.requests.queue import QueueRequests
 from jobtracker.domain.requests.schedules import ScheduleRequests
 from jobtracker.domain.requests.tokens import TokenRequests
 from jobtracker.domain.states import JobId
-from jobtracker.files.home import clock
 from jobtracker.formats.jobfile import read_job_file
-from jobtracker.queries.health import QUIET_TOO_LONG, disk_warning
 from jobtracker.reconcile import metrics
 from jobtracker.service.context import Context
 from jobtracker.service.deliveries import DeliveryService
@@ -37,6 +34,7 @@ from jobtracker.service.schedules import ScheduleService
 from jobtracker.service.tokens import TokenService
 from jobtracker.web.handling import AuthenticatedRoute, json_response
 from jobtracker.web.models import Answer, JsonBody, QueryString, annotation_of, given, model_of
+from jobtracker.web.monitoring import Findings, Health, health, prometheus_metrics, run_doctor
 
 _LINES_PER_CHUNK = 1000
 
@@ -68,10 +66,6 @@ SERVICES: dict[type, Callable[[Context], object]] = {
 
 class SubmitQuery(QueryString):
     dry_run: bool = False
-
-
-class Health(TypedDict):
-    cluster_problem: str | None
 
 
 class _JsonLines(StreamingResponse):
@@ -123,6 +117,7 @@ def api_router(*, describe_answers: bool) -> APIRouter:
     job_file = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/JobKeys"}}}, "required": True}
     add("POST", "/v1/jobs", submit_jobs, Receipt, openapi_extra={"requestBody": job_file})
     add("GET", "/v1/health", health, Health)
+    add("POST", "/v1/doctor", run_doctor, Findings)
     add("GET", "/metrics", prometheus_metrics, str, response_class=_Exposition)
     return router
 
@@ -137,22 +132,6 @@ async def submit_jobs(request: Request, query: Annotated[SubmitQuery, Query()]) 
         return json_response({**receipt, "notes": notes + receipt["notes"]})
 
     return await run_in_threadpool(submit, await request.body())
-
-
-def health(request: Request, _: Annotated[QueryString, Query()]) -> Response:
-    """200 if a pass has run in the last five minutes and the disk has room, and otherwise 503."""
-    if warning := disk_warning(request.state.server_state.home):
-        raise TrackerError(warning)
-    beat = request.state.server_state.home.last_heartbeat()
-    if clock() - beat.get("at", 0) > QUIET_TOO_LONG:
-        raise TrackerError("No pass has run lately. See the daemon's log.")
-    return json_response(Health(cluster_problem=beat["problem"]))
-
-
-def prometheus_metrics(request: Request, _: Annotated[QueryString, Query()]) -> Response:
-    """Metrics in Prometheus's text format."""
-    text = request.state.server_state.metrics.exposition(request.state.context.config)
-    return Response(text, media_type=metrics.CONTENT_TYPE)
 
 
 def _endpoint(

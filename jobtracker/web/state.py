@@ -15,6 +15,7 @@ from jobtracker.reconcile.metrics import Metrics
 from jobtracker.service import tokens
 from jobtracker.service.context import Context
 from jobtracker.store.writer import Store
+from jobtracker.web.refusals import Refusals
 
 # Each has a cache of pages and jobs, so those that a burst of requests opened are not all kept.
 _IDLE_STORES = 2
@@ -29,12 +30,20 @@ class Listener(Enum):
 
 
 class BadTokenError(TrackerError):
-    pass
+    """Its text is the same whatever is wrong. `verdict` says more, for the log alone."""
+
+    def __init__(self, verdict: tokens.Verdict) -> None:
+        super().__init__(
+            "The token is missing, wrong, expired or revoked, or its account is gone. "
+            "Get one with `jobtracker token create`."
+        )
+        self.verdict = verdict
 
 
 class ServerState:
     def __init__(self, home: Home, file: ConfigFile, config: Config, metrics: Metrics) -> None:
         self.home, self.metrics = home, metrics
+        self.refusals = Refusals(metrics.record_refusal)
         # One attribute, so that a request never sees half of a reload.
         self.settings = file, config
         self._idle_stores = [Store(home)]
@@ -50,6 +59,7 @@ class ServerState:
 
     def close(self) -> None:
         """A store that is lent out is closed when it comes back."""
+        self.refusals.end_window()
         with self._stores_lock:
             self._closed = True
             while self._idle_stores:
@@ -81,13 +91,10 @@ class ServerState:
         scheme, _, token = authorization.partition(" ")
         self._files.check()
         with self._lend_store() as store:
-            user = tokens.user_of(store.db, token.strip(), clock()) if scheme.lower() == "bearer" else None
-        if user is None:
-            raise BadTokenError(
-                "The token is missing, wrong, expired or revoked, or its account is gone. "
-                "Get one with `jobtracker token create`."
-            )
-        return Caller.named(user)
+            verdict = tokens.judge(store.db, token.strip() if scheme.lower() == "bearer" else "", clock())
+        if verdict.user is None or verdict.objection:
+            raise BadTokenError(verdict)
+        return Caller.named(verdict.user)
 
 
 def _caller_by_uid(uid: int | None, listener: Listener) -> Caller:

@@ -2,30 +2,29 @@
 
 from collections.abc import Iterator
 
+from jobtracker.config.files import read_config
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.files.home import Home
-from jobtracker.queries.health import disk_warning
-from jobtracker.service.doctor.finding import FAIL, OK, Finding, failure
-
-
-def examine_daemon(daemon: HistoryRequests, address: str, home: Home) -> Iterator[Finding]:
-    """Check a shared daemon, as far as one of its users can."""
-    try:
-        status = daemon.status()
-    except TrackerError as error:
-        yield failure("daemon", error)
-        return
-    yield Finding("daemon", OK, f"{address} runs {status['version']} and knows you as {status['user']}")
-    # For the daemon's own account, `examine` reports a full disk.
-    if status["warning"] and not (home.daemon_is_listening() and status["warning"] == disk_warning(home)):
-        yield Finding(
-            "reconciler", FAIL, status["warning"], "Ask an admin to run `jobtracker doctor` as the daemon's account."
-        )
+from jobtracker.service.context import Context
+from jobtracker.service.doctor.finding import WARN, Finding
 
 
 def examine(home: Home, config_name: str | None) -> Iterator[Finding]:
-    """Check this machine's config, disk, store and reconciler, and then the cluster."""
+    """Check this machine's config, brokers, disk, store and reconciler, and then the cluster."""
     from jobtracker.service.doctor.site import examine_site
 
     return examine_site(home, config_name)
+
+
+def examine_for_admin(context: Context) -> Iterator[Finding]:
+    """In a daemon: `examine`, with the config file that it has loaded, as that file is now."""
+    context.require_admin("have the daemon check its set-up")
+    loaded = context.config_file
+    try:
+        has_changed = read_config(loaded.path).text != loaded.text
+    except TrackerError:
+        has_changed = True
+    if has_changed:
+        detail = "the daemon still uses an earlier version of the file; what follows is of the file as it is now"
+        yield Finding("config", WARN, detail, "Once it passes, send the daemon SIGHUP: `systemctl reload jobtracker`.")
+    yield from examine(context.home, loaded.path)

@@ -9,6 +9,7 @@ from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.connection.permissions import NAMESPACE_ROLE, Permission, missing_verbs
 from jobtracker.backends.kubernetes.rendering import render
 from jobtracker.config.model import Config
+from jobtracker.config.volumes import VolumeSection
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.json import Json
@@ -47,14 +48,8 @@ class _Trial(NamedTuple):
 
 def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
     """One finding for each section whose jobs go to the cluster."""
-
-    def trial_of(section: str, profile: str | None) -> _Trial:
-        return _Trial(
-            section, profile, overlay(config.defaults.given(), config.profile[profile].given() if profile else {})
-        )
-
-    trials = [trial_of("[defaults]", config.defaults.profile)]
-    trials += [trial_of(f"[profile.{name}]", name) for name in config.profile]
+    trials = [_trial_of("[defaults]", config.defaults.profile, config)]
+    trials += [_trial_of(f"[profile.{name}]", name, config) for name in config.profile]
     trials = [trial for trial in trials if trial.keys.get("backend") != LOCAL]
     with_pod, some_have_images = not missing_verbs(api, _CREATE_PODS), any(trial.has_image for trial in trials)
     for trial in trials:
@@ -66,6 +61,23 @@ def try_jobs(api: Api, config: Config) -> Iterator[Finding]:
             yield _refusal(trial, error, severity)
         except (UserError, BlockedError) as error:
             yield trial.finding(WARN, f"not tried: {error}", "Submit a small job of this kind to try it.")
+
+
+def stand_in(profile: str, config: Config) -> tuple[Draft, Config]:
+    """The least job that names a profile, and a config under which its volumes need no parameters."""
+    trial = _trial_of(f"[profile.{profile}]", profile, config)
+    # Such a volume keeps its name, since access to it goes by that.
+    volumes = {
+        name: VolumeSection(mount=f"/{name}", source={"emptyDir": {}}) if "{params." in str(volume) else volume
+        for name, volume in config.volume.items()
+    }
+    keys = {"command": ["true"], "profile": profile} | ({} if trial.has_image else {"image": _ANY_IMAGE})
+    return Draft(keys), config.model_copy(update={"volume": volumes})
+
+
+def _trial_of(section: str, profile: str | None, config: Config) -> _Trial:
+    keys = overlay(config.defaults.given(), config.profile[profile].given() if profile else {})
+    return _Trial(section, profile, keys)
 
 
 def _job_object(trial: _Trial, config: Config, namespace: str) -> Json:

@@ -10,7 +10,6 @@ from jobtracker.config.files import read_config
 from jobtracker.config.model import Config, check_config
 from jobtracker.config.pipeline import Receiver
 from jobtracker.domain.errors import TrackerError, plural
-from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.units import GIB, MIB, SECOND, format_duration
 from jobtracker.files import disk
 from jobtracker.files.home import Home, clock
@@ -20,8 +19,11 @@ from jobtracker.queries.health import (
     has_queued_cluster_jobs,
     idle_warning,
     pruning_advice,
+    standing_faults,
 )
 from jobtracker.queries.view import StoreView
+from jobtracker.reconcile.cluster_health import needs_cluster
+from jobtracker.service.doctor.brokers import examine_brokers
 from jobtracker.service.doctor.cluster import examine_cluster
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
 from jobtracker.store import lookups, replay
@@ -42,19 +44,20 @@ def examine_site(home: Home, config_name: str | None) -> Iterator[Finding]:
         yield failure("config", error)
     yield from _secrets(config)
     yield from _open_receivers(config)
+    yield from examine_brokers(config, home)
     yield from _filesystem(home)
     yield _disk_space(home, config.store.reserve or 0)
-    pin, needs_cluster = None, config.defaults.backend == KUBERNETES or bool(config.cluster.model_fields_set)
+    pin, is_needed = None, needs_cluster(config) or bool(config.intake)
     try:
         with closing(StoreView(home)) as view:
             count = lookups.last_number(view.db) if view.db else 0
             yield Finding("store", OK, f"{home.database}, {plural(count, 'submission')}")
             yield _reconciler(view)
             pin = replay.pinned_cluster(view.db) if view.db else None
-            needs_cluster |= bool(pin) or has_queued_cluster_jobs(view)
+            is_needed |= bool(pin) or has_queued_cluster_jobs(view)
     except (TrackerError, sqlite3.Error) as error:
         yield failure("store", error if isinstance(error, TrackerError) else explain(error, home.database))
-    yield from examine_cluster(config, pin, needed=needs_cluster)
+    yield from examine_cluster(config, pin, needed=is_needed)
 
 
 def _secrets(config: Config) -> Iterator[Finding]:
@@ -126,8 +129,9 @@ def _reconciler(view: StoreView) -> Finding:
         if quiet is None
         else f"the last pass was {format_duration(max(quiet, 0) // SECOND * SECOND)} ago"
     )
-    if beat.get("problem") and quiet is not None and quiet <= QUIET_TOO_LONG:
-        return Finding("reconciler", FAIL, f"it reports: {beat['problem']}", "Mend that where the reconciler runs.")
+    problems = " ".join(standing_faults(beat)) or beat.get("problem")
+    if problems and quiet is not None and quiet <= QUIET_TOO_LONG:
+        return Finding("reconciler", FAIL, f"it reports: {problems}", "Mend that where the reconciler runs.")
     if quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", OK, f"a daemon is running; {last}" if home.daemon_is_listening() else last)
     return Finding("reconciler", FAIL if idle_warning(view, now) else WARN, last, START_ONE)

@@ -19,7 +19,7 @@ import urllib3
 
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.clock import ServerClock, elapsed_ms
-from jobtracker.backends.kubernetes.connection.session import Login, Session
+from jobtracker.backends.kubernetes.connection.session import CredentialsError, Login, Session
 from jobtracker.backends.kubernetes.connection.session import unreachable as unreachable
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.json import Json
@@ -224,7 +224,7 @@ class Api:
             yield
         except ApiError as error:
             if error.status == 401 or (error.status == 403 and "system:anonymous" in error.message):
-                raise unreachable(f"cannot log in to {host}: it refused the credentials") from None
+                raise CredentialsError(f"cannot log in to {host}: it refused the credentials") from None
             raise
         except (*CONNECTION_ERRORS, http.client.HTTPException) as error:
             raise unreachable(f"cannot reach {host}: {_describe(error)}") from None

@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kubernetes.config import kube_config
-
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.json import Json
 
@@ -46,16 +44,22 @@ class Context(NamedTuple):
         return server if "://" in server else f"https://{server}"
 
 
+def kubeconfig_files() -> list[Path]:
+    """Where kubectl would look. They need not exist."""
+    return [Path(path).expanduser().absolute() for path in _search_path().split(os.pathsep) if path]
+
+
+def _search_path() -> str:
+    return os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
 def read_context(name: str | None) -> Context:
     """The context called `name`, or the current one. In a pod with no kubeconfig, that of its service account."""
-    named = os.environ.get("KUBECONFIG")
-    paths = named or "~/.kube/config"
-    files = [Path(path).expanduser().absolute() for path in paths.split(os.pathsep) if path]
     # The library refuses an empty file, which kubectl skips.
-    if files := [file for file in files if file.exists() and file.read_bytes().strip()]:
+    if files := [file for file in kubeconfig_files() if file.exists() and file.read_bytes().strip()]:
         return _from_files(files, name)
-    if named or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise NoKubeconfigError(f"there is no kubeconfig at {paths}. Set KUBECONFIG where the reconciler runs")
+    if os.environ.get("KUBECONFIG") or "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise NoKubeconfigError(f"there is no kubeconfig at {_search_path()}. Set KUBECONFIG where the reconciler runs")
     return _from_own_pod()
 
 
@@ -68,6 +72,9 @@ def configured_namespace(context: str | None) -> str:
 
 
 def _from_files(files: list[Path], name: str | None) -> Context:
+    # Slow to import, and a daemon with only local jobs asks this module just where to look.
+    from kubernetes.config import kube_config
+
     merger = kube_config.KubeConfigMerger(os.pathsep.join(map(str, files)))
     # For kubectl the first file that names a context decides; for the library, the last.
     currents = (document.get("current-context") for document in merger.config_files.values())

@@ -3,7 +3,7 @@
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -35,6 +35,13 @@ def unreachable(message: str) -> BlockedError:
     return BlockedError(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
 
 
+class CredentialsError(BlockedError):
+    """An outage in which the server refuses the credentials, or their source gives none."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Wait(Reason.CLUSTER_UNREACHABLE, message), outage=True)
+
+
 class Login(NamedTuple):
     """All that one request needs."""
 
@@ -64,7 +71,7 @@ class Session:
 
     def log_in(self) -> Login:
         """The current login, renewed if its credential has expired or been discarded. Any failure is an outage."""
-        with _as_outage():
+        with _as_outage(CredentialsError):
             credential = self._renewer.get()
             with self._lock:
                 last = self._login
@@ -120,14 +127,14 @@ class Session:
 
 
 @contextmanager
-def _as_outage() -> Iterator[None]:
+def _as_outage(outage: Callable[[str], BlockedError] = unreachable) -> Iterator[None]:
     try:
         yield
     except TrackerError as error:
-        raise unreachable(str(error)) from error
+        raise outage(str(error)) from error
     except ssl.SSLError:
-        raise unreachable("a certificate or key in the kubeconfig cannot be read. Give it as unencrypted PEM") from None
+        raise outage("a certificate or key in the kubeconfig cannot be read. Give it as unencrypted PEM") from None
     except Exception as error:
         # A parser's message can quote the file, which holds secrets.
         cause = str(error) if isinstance(error, OSError) else type(error).__name__
-        raise unreachable(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
+        raise outage(f"cannot use the kubeconfig: {cause[:300]}. Correct it, or set KUBECONFIG") from None
