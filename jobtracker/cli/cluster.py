@@ -60,13 +60,15 @@ def scan(
 ) -> None:
     """Run a check from the config on each node, or on pairs of nodes.
 
-    Exits 1 if a node failed. New jobs avoid such a node. Ctrl-C cancels the scan.
+    Exits 1 if a node failed or could not be checked. New jobs avoid one that failed. Ctrl-C cancels the scan.
     """
     if more_nodes and not options["nodes"]:
         raise UserError(f"`scan` takes one check. To name nodes, write --node {' '.join(more_nodes)}.")
     service = connection.nodes
     with deferred_interrupt() as interrupted, Waiter(connection) as waiter:
         plan = service.start_scan({**options, "nodes": [*options["nodes"], *more_nodes]})
+        for text in plan.get("notes", ()):
+            note(text)
         if plan["id"] is None:
             print_rows(_planned(plan), _PLAN, form)
             return
@@ -84,7 +86,8 @@ def scan(
                     cancelling.cancel_if_interrupted()
         waiter.finish()
     results = status["results"] or []
-    suspects = [found["node"] for found in results if found.pop("suspect", False)]
+    for found in results:
+        found.pop("suspect", None)
     print_rows(results, _RESULTS, form)
     sys.stdout.flush()
     if unchecked := [found["node"] for found in results if found["result"] == UNCHECKED]:
@@ -92,9 +95,7 @@ def scan(
     if label_nodes:
         with Waiter(connection) as waiter:
             waiter.insist(lambda: service.label_nodes(number))
-    sys.exit(
-        INTERRUPTED if cancelling.is_done else int(bool(suspects) or any(found["result"] == FAIL for found in results))
-    )
+    sys.exit(INTERRUPTED if cancelling.is_done else int(any(found["result"] in (FAIL, UNCHECKED) for found in results)))
 
 
 def _planned(plan: ScanPlan) -> list[Row]:

@@ -249,6 +249,9 @@ class ScanStarted:
     left_out: tuple[NodeResult, ...]
     patience: Millis
     deadline: Millis | None = None
+    # For a check that varies by machine type: `nodes` by type, and the job for each type in place of `spec`.
+    groups: tuple[tuple[str, ...], ...] = ()
+    group_specs: tuple[Spec, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,12 +39,13 @@ def with_params(keys: Json, params: Mapping[str, str]) -> Json:
     return keys
 
 
-def refuse_missing_params(spec: Spec, site: Json) -> None:
+def refuse_missing_params(spec: Spec, site: Json, remedy: str = "") -> None:
     """`site` are the keys as the config has them. A value that the job has replaced or dropped needs no param."""
     for place, text in _texts(site.get("env", {}), site.get("metadata", {}), site.get("pod", {})):
         for name in _PARAMETER.findall(text):
             if name not in spec.params and _is_left_in(spec, place, name):
-                raise UserError(f"The site's {place} needs the parameter {name}. Add --param {name}=VALUE.")
+                remedy = remedy or f"Add --param {name}=VALUE."
+                raise UserError(f"The site's {place} needs the parameter {name}. {remedy}")
 
 
 def _is_left_in(spec: Spec, place: str, name: str) -> bool:

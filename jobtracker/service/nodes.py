@@ -11,8 +11,9 @@ from jobtracker.domain.times import format_utc
 from jobtracker.files.home import clock
 from jobtracker.formats import values as v
 from jobtracker.jobs.scans import progress
-from jobtracker.jobs.scans.start import ScanOptions, check_spec, plan_scan
-from jobtracker.jobs.scans.strategy import next_trials
+from jobtracker.jobs.scans.checks import CheckJobs
+from jobtracker.jobs.scans.start import ScanOptions, plan_scan
+from jobtracker.jobs.scans.strategy import next_trials_of
 from jobtracker.service.cluster import cluster_api
 from jobtracker.service.context import Service
 from jobtracker.store import worklist
@@ -64,14 +65,15 @@ class NodeService(Service, r.NodeRequests):
         context.require_admin("scan nodes")
         refuse_empty("--node", body.get("nodes", ()))
         options = v.validate(ScanOptions, body, lambda location: f"--{v.dotted(location).replace('_', '-')}")
-        spec = check_spec(options.check, context.config, clock())
+        jobs = CheckJobs(options.check, context.config, context.caller, clock())
         with cluster_api(context) as api:
-            started = plan_scan(api, options, spec, context.config, context.caller.name, clock())
+            started, notes = plan_scan(api, options, jobs, clock())
         plan: r.ScanPlan = {
             "id": None,
             "nodes": list(started.nodes),
-            "first_jobs": [list(trial.nodes) for trial in next_trials(started.nodes, [], in_pairs=started.in_pairs)],
+            "first_jobs": [list(trial.nodes) for trial, _ in next_trials_of(started, [])],
             "left_out": list(started.left_out),
+            "notes": notes,
         }
         if not options.dry_run:
             with context.transaction() as transaction:

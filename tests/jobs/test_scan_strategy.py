@@ -2,7 +2,10 @@ from itertools import combinations
 
 import pytest
 
-from jobtracker.jobs.scans.strategy import FAIL, PASS, next_trials, result_of_node
+from jobtracker.domain import codec
+from jobtracker.domain.events import ScanStarted
+from jobtracker.domain.spec import KUBERNETES, Spec
+from jobtracker.jobs.scans.strategy import FAIL, PASS, next_trials, next_trials_of, result_of_node
 
 
 def scan(count, bad):
@@ -22,3 +25,14 @@ def test_pairs_find_exactly_the_bad_nodes(count):
 
 def test_with_no_good_node_to_compare_with_nobody_is_blamed():
     assert set(scan(2, {"n0"}).values()) == {"unchecked"}
+
+
+def test_each_machine_type_has_its_own_job_and_its_own_pairs():
+    small, big = Spec("check", KUBERNETES, gpus=4), Spec("check", KUBERNETES, gpus=8)
+    groups = (("a", "c", "e"), ("b", "d", "f", "g"))
+    started = ScanStarted("gpu", "ann", small, True, tuple("abcdefg"), (), 0, None, groups, (small, big))
+    started, trials = codec.decode(ScanStarted, codec.encode(started)), []
+    while more := next_trials_of(started, trials):
+        assert all(set(trial.nodes) <= set(groups[spec == big]) for trial, spec in more)
+        trials += [trial._replace(result=FAIL if "d" in trial.nodes else PASS) for trial, _ in more]
+    assert [result_of_node(node, trials)["result"] for node in started.nodes] == [PASS] * 3 + [FAIL] + [PASS] * 3

@@ -53,9 +53,23 @@ def test_a_scan_of_no_node_is_refused(cluster):
 
 def test_a_check_that_cannot_run_is_neither_pass_nor_fail(cluster):
     cluster.configure(check={"broken": {"command": ["no-such-tool"]}, "slow": {"env": {"SIM_SECONDS": "600"}}})
-    assert results(cluster, "broken", "--node", "localhost", code=0) == {"localhost": "unchecked"}
-    assert results(cluster, "slow", "--node", "sim-0", "--timeout", "2s", code=0) == {"sim-0": "unchecked"}
+    assert results(cluster, "broken", "--node", "localhost", code=1) == {"localhost": "unchecked"}
+    assert results(cluster, "slow", "--node", "sim-0", "--timeout", "2s", code=1) == {"sim-0": "unchecked"}
     assert cluster.json("nodes", "list") == []
+
+
+def test_a_check_varies_by_machine_type_and_pairs_stay_within_one(cluster):
+    # The real node has no machine type, and sorts before the others.
+    eight = {"gpus": "sim:8", "env": {"SIM_EXIT": "{params.code}"}}
+    check = {"mode": "pairs", "params": {"code": "0"}, "env": {"SIM_EXIT": "1"}}
+    cluster.configure(
+        gpu={"sim": {"node_selector": SIMULATED}}, check={"gpu": check | {"machine_type": {"a3-highgpu-8g": eight}}}
+    )
+    nodes = ("--node", "localhost", "sim-6", "sim-7")
+    assert "no machine_type for nodes with no type" in cluster.run("scan", "gpu", *nodes, "--dry-run").err
+    assert results(cluster, "gpu", *nodes, code=1) == {"localhost": "unchecked", "sim-6": "pass", "sim-7": "pass"}
+    (job,) = cluster.json("history")
+    assert (job["gpus"], sorted(job["node_names"])) == (8, ["sim-6", "sim-7"])
 
 
 def test_ctrl_c_cancels_and_cleans_up(cluster):

@@ -19,6 +19,8 @@ class Node(NamedTuple):
     cordoned: bool
     gpus: int
     gpus_in_use: int
+    labels: dict[str, str]
+    allocatable: dict[str, float]
 
 
 def list_nodes(api: Api, selector: str = "", named_gpus: Collection[str] = ()) -> list[Node]:
@@ -35,6 +37,8 @@ def list_nodes(api: Api, selector: str = "", named_gpus: Collection[str] = ()) -
             cordoned=bool(node.get("spec", {}).get("unschedulable")),
             gpus=gpus_among(_allocatable(node), named_gpus),
             gpus_in_use=in_use[node["metadata"]["name"]],
+            labels=node["metadata"].get("labels", {}),
+            allocatable=_allocatable(node),
         )
         for node in nodes
     ]

@@ -62,6 +62,7 @@ class ScanPlan(TypedDict):
     nodes: list[str]
     first_jobs: list[list[str]]
     left_out: list[NodeResult]
+    notes: NotRequired[list[str]]
 
 
 class ScanStatus(TypedDict):

@@ -8,10 +8,11 @@ from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.requests.nodes import FAIL, PASS, NodeResult, ScanStatus
+from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.jobs.batches import cancel_within
-from jobtracker.jobs.scans.strategy import Trial, next_trials, result_of_job, result_of_node
+from jobtracker.jobs.scans.strategy import Trial, next_trials_of, result_of_job, result_of_node
 from jobtracker.jobs.submission import new_uid
 from jobtracker.store import replay, streams
 from jobtracker.store.writer import Store, Transaction
@@ -102,20 +103,16 @@ def _overdue(scan: Scan, now: Millis) -> list[JobId]:
     ]
 
 
-def _next(scan: Scan, now: Millis) -> list[Trial]:
-    return (
-        []
-        if _is_called_off(scan, now)
-        else next_trials(scan.started.nodes, scan.trials, in_pairs=scan.started.in_pairs)
-    )
+def _next(scan: Scan, now: Millis) -> list[tuple[Trial, Spec]]:
+    return [] if _is_called_off(scan, now) else next_trials_of(scan.started, scan.trials)
 
 
 def _advance(transaction: Transaction, scan: Scan, policy: Policy) -> None:
     started, trials = scan.started, _next(scan, transaction.now)
     cancel_within(transaction, _overdue(scan, transaction.now), policy)
-    for trial in trials:
-        labels = started.spec.labels | {"scan": str(scan.number)}
-        spec = replace(started.spec, nodes=len(trial.nodes), pinned_nodes=trial.nodes, labels=labels)
+    for trial, check in trials:
+        labels = check.labels | {"scan": str(scan.number)}
+        spec = replace(check, nodes=len(trial.nodes), pinned_nodes=trial.nodes, labels=labels)
         number = transaction.submit(ev.Submitted(new_uid(), started.user, spec)).number
         transaction.append_to(scan.stream, ev.ScanJobSubmitted(number, trial.nodes, trial.node_under_test))
     if trials or scan.unfinished:

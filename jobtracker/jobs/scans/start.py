@@ -1,19 +1,17 @@
-"""Choose a scan's nodes and its job, refusing what should not start."""
+"""Choose a scan's nodes and their jobs, refusing what should not start."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from jobtracker.backends.kubernetes.connection.api import Api
 from jobtracker.backends.kubernetes.nodes import MACHINE_TYPE, Node, list_nodes
-from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
-from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.podspec import is_gpu
 from jobtracker.domain.requests.nodes import SKIPPED, UNCHECKED, NodeResult
-from jobtracker.domain.spec import KUBERNETES, Spec
+from jobtracker.domain.spec import Spec
 from jobtracker.domain.units import Millis
 from jobtracker.formats import values as v
-from jobtracker.jobs.resolve import ParsedDraft, resolve_parsed
+from jobtracker.jobs.scans.checks import CheckJobs
 from jobtracker.jobs.scans.strategy import node_result
 
 
@@ -29,60 +27,57 @@ class ScanOptions(v.Section):
     dry_run: v.Switch = False
 
 
-def check_spec(name: str, config: Config, now: Millis) -> Spec:
-    """The job of the config's `[check.NAME]`."""
-    if name not in config.check:
-        raise UserError(f"There is no [check.{name[:60]}] in the config. {suggest(name, config.check)}")
-    keys = {
-        key: value
-        for key, value in config.check[name].given().items()
-        if key not in ("mode", "patience", "machine_type")
-    }
-    keys = {"name": f"check-{name}"} | keys | {"backend": KUBERNETES}
-    try:
-        spec = resolve_parsed(ParsedDraft(keys, {}, None), Draft(), config, now).spec
-    except UserError as error:
-        raise UserError(f"check.{name}: {error}") from None
-    # The site's defaults are for work: they must not keep a check off its node, or run it again until it passes.
-    own = {
-        "node_selector": keys.get("node_selector", {}),
-        "keep": keys.get("keep", 0),
-        "notify": keys.get("notify", ()),
-    }
-    return replace(spec, retry_on=(), array=None, dependency=(), hold=False, begin=None, key=None, **own)
-
-
-def plan_scan(api: Api, options: ScanOptions, spec: Spec, config: Config, user: str, now: Millis) -> ev.ScanStarted:
-    """The event that would start the scan. This lists nodes, and stores nothing."""
-    check = config.check[options.check]
-    nodes = _matching(api, options, spec)
+def plan_scan(api: Api, options: ScanOptions, jobs: CheckJobs, now: Millis) -> tuple[ev.ScanStarted, list[str]]:
+    """The event that would start the scan, and notes on it. This lists nodes, and stores nothing."""
+    check, nodes = jobs.check, _matching(api, options, jobs)
     if (busy := [node for node in nodes if node.gpus_in_use]) and not options.skip_busy:
         listed = ", ".join(f"{node.name} ({node.gpus_in_use})" for node in busy)
         raise UserError(f"GPUs are in use on {listed}. Wait for that work to end, or add --skip-busy.")
-    left_out = {node.name: found for node in nodes if (found := _obstacle(node, spec))}
-    return ev.ScanStarted(
+    left_out = {node.name: found for node in nodes if (found := _obstacle(node, jobs.spec_for(_type_of(node))))}
+    checked = [node for node in nodes if node.name not in left_out]
+    groups: dict[str | None, list[str]] = {}
+    for node in checked if check.machine_type else ():
+        groups.setdefault(_type_of(node), []).append(node.name)
+    started = ev.ScanStarted(
         options.check,
-        user,
-        spec,
+        jobs.caller.name,
+        jobs.spec_for(_type_of(nodes[0])),
         check.mode == "pairs",
-        tuple(node.name for node in nodes if node.name not in left_out),
+        tuple(node.name for node in checked),
         tuple(left_out.values()),
         check.patience,
         now + options.timeout if options.timeout else None,
+        groups=tuple(map(tuple, groups.values())),
+        group_specs=tuple(map(jobs.spec_for, groups)),
     )
+    # This is how a mistyped machine type shows.
+    others = ", ".join(kind or "nodes with no type" for kind in groups if kind not in check.machine_type)
+    return started, [f"the check has no machine_type for {others}, so its own keys are used there"] if others else []
 
 
-def _matching(api: Api, options: ScanOptions, spec: Spec) -> Sequence[Node]:
+def _type_of(node: Node) -> str | None:
+    return node.labels.get(MACHINE_TYPE)
+
+
+def _matching(api: Api, options: ScanOptions, jobs: CheckJobs) -> Sequence[Node]:
+    """The nodes that the options choose, of those that their own job's node selector allows."""
     terms = [options.selector, options.machine_type and f"{MACHINE_TYPE}={options.machine_type}"]
-    selector = ",".join(filter(None, [*terms, *(f"{key}={value}" for key, value in spec.node_selector.items())]))
-    nodes = {node.name: node for node in list_nodes(api, selector)}
-    among = f" among those with {selector}" if selector else ""
+    listed = list_nodes(api, ",".join(filter(None, terms)), jobs.config.named_gpus)
+    named = [node for node in listed if not options.nodes or node.name in options.nodes]
+    required = {node.name: jobs.spec_for(_type_of(node)).node_selector for node in named}
+    nodes = {node.name: node for node in named if required[node.name].items() <= node.labels.items()}
+
+    def selector(name: str) -> str:
+        return ",".join(filter(None, [*terms, *(f"{key}={value}" for key, value in required.get(name, {}).items())]))
+
     for name in options.nodes:
         if name not in nodes:
+            among = f" among those with {selector(name)}" if selector(name) else ""
             raise UserError(f"No node matches {quote(name)}{among}. `kubectl get nodes --show-labels` lists them.")
     if not nodes:
-        raise UserError(f"No node matches {selector or 'at all'}. `kubectl get nodes --show-labels` lists them.")
-    return [nodes[name] for name in sorted(options.nodes or nodes)]
+        wanted = selector(next(iter(required), "")) or "at all"
+        raise UserError(f"No node matches {wanted}. `kubectl get nodes --show-labels` lists them.")
+    return [nodes[name] for name in sorted(nodes)]
 
 
 def _obstacle(node: Node, spec: Spec) -> NodeResult | None:
@@ -93,6 +88,8 @@ def _obstacle(node: Node, spec: Spec) -> NodeResult | None:
         return node_result(node.name, UNCHECKED, "the node is not ready")
     if node.cordoned and not spec.pod.get("tolerations"):
         return node_result(node.name, UNCHECKED, "the node is cordoned")
-    if node.gpus < (needed := spec.largest_role.gpus):
-        return node_result(node.name, UNCHECKED, f"the check needs {needed} GPUs, and the node offers {node.gpus}")
+    for resource, needed in spec.requests_of(spec.largest_role).items():
+        if is_gpu(resource, spec.named_gpus) and (offered := node.allocatable.get(resource, 0)) < needed:
+            message = f"the check needs {needed:g} GPUs as {resource}, and the node offers {offered:g}"
+            return node_result(node.name, UNCHECKED, message)
     return None

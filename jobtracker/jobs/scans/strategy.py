@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from jobtracker.domain.events import ScanStarted
 from jobtracker.domain.job import Job
 from jobtracker.domain.requests.nodes import FAIL, PASS, UNCHECKED, NodeResult
+from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import Reason, State
 
 _OWN_FAILURES = (Reason.EXIT_CODE, Reason.REPORTED, Reason.OUT_OF_MEMORY, Reason.STALLED, Reason.TIME_LIMIT)
@@ -47,6 +49,17 @@ def next_trials(nodes: Sequence[str], trials: Sequence[Trial], *, in_pairs: bool
     settled = passed | busy | {trial.node_under_test for trial in trials}
     in_doubt = (node for node in nodes if node not in settled)
     return [Trial((node, partner), node) for node, partner in zip(in_doubt, sorted(passed - busy), strict=False)]
+
+
+def next_trials_of(started: ScanStarted, trials: Sequence[Trial]) -> list[tuple[Trial, Spec]]:
+    """The scan's next trials, each with its job. A node is paired only within its group."""
+    groups = zip(started.groups or [started.nodes], started.group_specs or [started.spec], strict=True)
+    upcoming = []
+    for nodes, spec in groups:
+        members = set(nodes)
+        own = [trial for trial in trials if trial.nodes[0] in members]
+        upcoming += [(trial, spec) for trial in next_trials(nodes, own, in_pairs=started.in_pairs)]
+    return upcoming
 
 
 def _new_pairs(nodes: Sequence[str], trials: Sequence[Trial]) -> Iterator[Trial]:
