@@ -49,9 +49,10 @@ def test_open_mpi_adds_up_over_two_pods(science, uid):
 
 @pytest.mark.xdist_group("science")
 def test_mpichs_launcher_decides_and_idle_workers_are_stopped(science):
-    script = "mpiexec.hydra -n 2 sh -c 'echo $WORD from $(hostname)'; exit 5"
-    done = science.run("run", "--launcher", "mpi", "--env", "WORD=hello", "--", "sh", "-c", script, code=5)
-    assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello from" in line) == [
+    script = "mpiexec.hydra -n 2 sh -c 'echo $WORD $JOBTRACKER_PARAM_TO from $(hostname)'; exit 5"
+    words = ("--env", "WORD=hello", "--param", "to=all")
+    done = science.run("run", "--launcher", "mpi", *words, "--", "sh", "-c", script, code=5)
+    assert sorted(line.split("-")[-2] for line in done.out.splitlines() if "hello all from" in line) == [
         "launcher",
         "worker",
     ]
