@@ -45,6 +45,19 @@ def test_a_scan_names_the_bad_node_and_the_busy_one(cluster, mode):
     cluster.run("run", *on_bad, "--", "true")
 
 
+def test_a_node_stays_out_of_service_until_it_passes_the_check_that_it_failed(cluster):
+    def scan(check, code):
+        cluster.configure(check={check: {"env": {"SIM_EXIT": str(code)}}})
+        cluster.run("scan", check, "--node", "sim-4", code=code)
+        return [(row["node"], row["check"]) for row in cluster.json("nodes", "list")]
+
+    assert scan("gpu", 1) == scan("disk", 0) == [("sim-4", "gpu")]
+    on_it = cluster.sh("true", "--node-selector", "kubernetes.io/hostname=sim-4")
+    cluster.until(on_it, reason="Unschedulable", passes=True)
+    cluster.run("cancel", on_it)
+    assert scan("gpu", 0) == []
+
+
 def test_a_scan_of_no_node_is_refused(cluster):
     cluster.configure(check={"any": {}})
     for words in (["--machine-type", "none-such"], ["--node", "sim-0", "sim-99"], ["-l", "a=b"]):
