@@ -1,114 +1,107 @@
-"""Usage over a period. Hours are cut to the period; jobs and waits count in the period in which they end, or now."""
+"""The rows of `report`: each group's usage with its cost and its share of the cluster, in order, and their total."""
 
 from __future__ import annotations
 
-import json
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime, time, timedelta
-from itertools import pairwise
-from typing import TYPE_CHECKING, cast
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from jobtracker.domain.errors import UserError, quote, suggest
-from jobtracker.domain.filters import JobFilter
+from jobtracker.domain.filters import JobFilter, split_commas
 from jobtracker.domain.json import Json
-from jobtracker.domain.times import to_datetime, to_millis
-from jobtracker.domain.units import DAY, GIB, HOUR, Millis
-from jobtracker.queries.conditions import Conditions
+from jobtracker.domain.units import GIB, HOUR, Millis
+from jobtracker.queries.capacity import Capacity
+from jobtracker.queries.usage import PERIODS, Group, Usage
 from jobtracker.queries.view import StoreView
-from jobtracker.store.triggers import used_by_pods
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.report import ReportRow
+    from jobtracker.domain.requests.report import Report
 
-DIMENSIONS = ("user", "account", "name", "node", "image", "day")
-_SUMS = ("jobs", "succeeded", "failed", "attempts", "run_time", "failed_time", "cpu_time", "mem_time", "gpu_time")
-_END_OF_TIME = 2**53
-# What has not ended counts as ending now.
-_ENDS_INSIDE = "coalesce({0}.ended_at, :now) >= :since AND coalesce({0}.ended_at, :now) < :until"
-# An attempt has no start while it is suspended in the cluster, and is left out until it goes on.
-_RUNNING = "ended_at IS NULL AND started_at < :until"
-_JOB_COUNTS = "count(*), total(state = 'SUCCEEDED'), total(state IN ('FAILED', 'TIMEOUT'))"
-_SPAN = "max(min(coalesce(a.ended_at, :now), :until) - max(a.started_at, :since), 0)"
-_TIMES = "total(span), total(span * failed), total(span * cpus), total(1.0 * span * mem), total(span * gpus)"
-_WAIT = f"CASE WHEN {_ENDS_INSIDE.format('a')} THEN a.waited END"
-_ENDED_INSIDE = "ended_at >= :since AND ended_at < :until"
-_NOW_INSIDE = ":now >= :since AND :now < :until"
-# Most of a period's attempts lie wholly inside it, and are summed as they stand. The rest have to be cut to it.
-_WHOLE = f"{_ENDED_INSIDE} AND started_at >= :since"
-_CUT = (
-    "ended_at >= :since AND ended_at < min(:until, :since + :longest) AND started_at < :since",
-    "ended_at >= :until AND ended_at < :until + :longest AND started_at < :until",
-    _RUNNING,
-)
-_WHOLE_OR_CUT = (_WHOLE, *_CUT)
-_JOBS_INSIDE = (_ENDED_INSIDE, f"ended_at IS NULL AND {_NOW_INSIDE}")
+DIMENSIONS = ("user", "account", "name", "node", "image", *PERIODS)
 _SUSPECT_BELOW = 0.01
-# Up to here it is quicker to read and sort a period's waits than to count along the index of all waits.
-_FEW_ATTEMPTS = 150_000
+# The table's headings.
+_ALIASES = {
+    "success": "success_rate",
+    "cpu-h": "cpu_hours",
+    "gib-h": "memory_gib_hours",
+    "gpu-h": "gpu_hours",
+    "failed-h": "failed_hours",
+    "wait": "median_wait_seconds",
+    "wait-95": "p95_wait_seconds",
+    "share": "capacity_share",
+}
 
 
-class _Group:
-    def __init__(self) -> None:
-        self.sums = dict.fromkeys(_SUMS, 0.0)
-        # Either the waits are gathered, or their percentiles are found without that.
-        self.waits: list[int] = []
-        self.percentiles: list[float | None] | None = None
+class Site(NamedTuple):
+    """From the config: `[rates]`, the rate of each GPU type that has one, and the cluster's GPUs."""
 
-    @property
-    def is_empty(self) -> bool:
-        return not self.waits and not any(self.sums.values())
-
-    def add_attempts(self, waits: str | None, *times: float) -> None:
-        """`waits` is joined by commas."""
-        self.waits += json.loads(f"[{waits or ''}]")
-        self.add("run_time", times)
-
-    def add(self, first: str, amounts: Iterable[float]) -> None:
-        """Add the amounts to consecutive sums, from the one named `first` on."""
-        for name, amount in zip(_SUMS[_SUMS.index(first) :], amounts, strict=False):
-            self.sums[name] += amount
+    rates: Mapping[str, float] = {}
+    gpu_rates: Mapping[str, float] = {}
+    gpus: float | None = None
 
 
-Groups = dict[str | None, _Group]
-
-
-def report(view: StoreView, by: str, wanted: JobFilter, rates: Mapping[str, float], now: Millis) -> list[ReportRow]:
+def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis, sort: Sequence[str] = ()) -> Report:
     """A row for each group. The filter's `since` and `until` are the period, and its other fields choose the jobs."""
-    if by not in DIMENSIONS and not (by.startswith("label:") and by != "label:"):
-        raise UserError(f"{quote(by)} is not a way to group. {suggest(by, [*DIMENSIONS, 'label:KEY'])}")
-    query = Conditions(wanted._replace(since=None, until=None), now)
-    query.values |= {"since": wanted.since or 0, "until": _END_OF_TIME if wanted.until is None else wanted.until}
+    dimensions = _dimensions(by)
+    order = [_sort_key(text, dimensions) for text in split_commas(sort)]
+    period = next((name for name in dimensions if name in PERIODS), None)
+    others = [name for name in dimensions if name != period]
+    priced = [name for name, rate in site.gpu_rates.items() if rate != site.rates.get("gpu_hour", 0)]
+    rows: list[Json] = []
+    total = Group()
     with view.snapshot():
-        query.values["longest"] = view.value("SELECT coalesce(max(longest), 0) FROM daily_usage")
-        groups = _groups(view, by, query)
-    rows = {name: _row(group, rates) for name, group in groups.items() if not group.is_empty}
-    if by == "node":
-        _mark_suspects(list(rows.values()))
-    names = list(rows)
-    if by != "day":
-        names.sort(key=lambda name: (-rows[name]["gpu_hours"], -rows[name]["cpu_hours"], name or ""))
-    return [cast("ReportRow", {by: name, **rows[name]}) for name in names]
+        usage, capacity = Usage(view, wanted, now, priced), Capacity(view, site.gpus, wanted.since, now)
+        for title, since, until in usage.periods(period):
+            available = capacity.gpu_time(since, until)
+            for key, group in usage.groups(others, since, until).items():
+                names = dict(zip(others, key, strict=True))
+                rows.append({name: names.get(name, title) for name in dimensions} | _figures(group, site, available))
+                total.take_in(group)
+    if dimensions == ["node"]:
+        _mark_suspects(rows)
+    _put_in_usual_order(rows, dimensions)
+    for column, descending in reversed(order):
+        known = sorted((row for row in rows if row[column] is not None), key=itemgetter(column), reverse=descending)
+        rows = known + [row for row in rows if row[column] is None]
+    return cast("Report", {"rows": rows, "total": _figures(total, site, capacity.gpu_time(usage.since, usage.until))})
 
 
-def _groups(view: StoreView, by: str, query: Conditions) -> Groups:
-    """Without a filter, the usual reports need not look each attempt's job up."""
-    if by == "user" and query.match_all:
-        return _by_user(view, query.values)
-    if by == "account" and query.match_all:
-        return _by_account(view, query)
-    if by == "node":
-        return _by_node(view, query)
-    if by == "day" and query.match_all:
-        return {day: _ungrouped(view, values) for day, values in _days(view, query.values)}
-    if by == "day":
-        return {day: _grouped(view, "NULL", query, values)[None] for day, values in _days(view, query.values)}
-    key = f"(SELECT value FROM json_each(labels) WHERE key = {query.bind(by[6:])})" if ":" in by else f"j.{by}"
-    return _grouped(view, key, query, query.values)
+def _dimensions(by: str) -> list[str]:
+    names = [name.strip() for name in by.split(",")]
+    for name in names:
+        if name not in DIMENSIONS and not (name.startswith("label:") and name != "label:"):
+            raise UserError(f"{quote(name)} is not a way to group. {suggest(name, [*DIMENSIONS, 'label:KEY'])}")
+    if len(names) > 2 or len(set(names)) < len(names) or set(names) == set(PERIODS):
+        raise UserError(f"Cannot group by {quote(by)}. Give one way or two different ones, such as user,month.")
+    return names
 
 
-def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:
+def _sort_key(text: str, dimensions: list[str]) -> tuple[str, bool]:
+    """A key of the rows, and whether the order is descending."""
+    known, name = [*dimensions, *_figures(Group(), Site(), None)], text.lstrip("-+")
+    name = name if name in known else _ALIASES.get(name.lower(), name.lower())
+    if name not in known:
+        raise UserError(f"{quote(text)} is not a column of this report. {suggest(name, known)}")
+    return name, text.startswith("-")
+
+
+def _put_in_usual_order(rows: list[Json], dimensions: list[str]) -> None:
+    """Days and months go by date, and all else by use, the largest first."""
+    first, last = dimensions[0], dimensions[-1]
+    whole: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        whole[row[first]].update(gpu_hours=row["gpu_hours"], cpu_hours=row["cpu_hours"])
+
+    def rank(dimension: str, name: str | None, used: Mapping[str, float]) -> tuple[object, ...]:
+        size = () if dimension in PERIODS else (-used["gpu_hours"], -used["cpu_hours"])
+        return *size, name or "", name is None
+
+    rows.sort(key=lambda row: (rank(first, row[first], whole[row[first]]), rank(last, row[last], row)))
+
+
+def _figures(group: Group, site: Site, available: float | None) -> Json:
     sums = group.sums
     judged = sums["succeeded"] + sums["failed"]
     hours = {
@@ -118,251 +111,28 @@ def _row(group: _Group, rates: Mapping[str, float]) -> ReportRow:
         "run_hours": sums["run_time"] / HOUR,
         "failed_hours": sums["failed_time"] / HOUR,
     }
-    cost = sum(hours[f"{name}s"] * rate for name, rate in rates.items())
-    median, p95 = (None if wait is None else wait / 1000 for wait in group.percentiles or _percentiles(group.waits))
+    cost = sum(hours[f"{name}s"] * rate for name, rate in site.rates.items())
+    for gpu_type, time in group.gpu_time_by_type.items():
+        cost += time / HOUR * (site.gpu_rates[gpu_type] - site.rates.get("gpu_hour", 0))
+    median, p95 = (None if wait is None else wait / 1000 for wait in group.wait_percentiles())
     return {
         "jobs": round(sums["jobs"]),
         "succeeded": round(sums["succeeded"]),
         "failed": round(sums["failed"]),
         "success_rate": round(sums["succeeded"] / judged, 6) if judged else None,
-        "cpu_hours": _rounded(hours["cpu_hours"]),
-        "memory_gib_hours": _rounded(hours["memory_gib_hours"]),
-        "gpu_hours": _rounded(hours["gpu_hours"]),
-        "run_hours": _rounded(hours["run_hours"]),
-        "failed_hours": _rounded(hours["failed_hours"]),
+        **{name: _rounded(amount, 9) for name, amount in hours.items()},
         "median_wait_seconds": median,
         "p95_wait_seconds": p95,
-        "cost": round(cost, 6) if rates else None,
+        "cost": _rounded(cost, 6) if site.rates or site.gpu_rates else None,
+        "capacity_share": _rounded(sums["gpu_time"] / available, 12) if available else None,
     }
 
 
-def _rounded(hours: float) -> float:
-    return round(max(hours, 0.0), 9)
+def _rounded(amount: float, places: int) -> float:
+    return round(max(0.0, amount), places)
 
 
-def _percentiles(waits: list[int]) -> list[float | None]:
-    """The median, and the 95th percentile by nearest rank."""
-    waits, count = sorted(waits), len(waits)
-    return [(waits[(count - 1) // 2] + waits[count // 2]) / 2, waits[_rank_95(count)]] if waits else [None, None]
-
-
-def _rank_95(count: int) -> int:
-    return -(-count * 95 // 100) - 1
-
-
-def _any_of(table: str, conditions: Iterable[str], columns: str = "*") -> str:
-    """The rows of `jobs` or `attempts` that meet one of the conditions on their end, found by index."""
-    selects = (f"SELECT {columns} FROM {table} INDEXED BY {table}_by_end WHERE {where}" for where in conditions)
-    return f"({' UNION ALL '.join(selects)})"
-
-
-def mean_held(resource: str) -> str:
-    """The `cpus`, `mem` or `gpus` of the attempt `a`, on average until :now. Its row has only a bound until it ends."""
-    so_far = f"""
-        SELECT {used_by_pods(resource, ":now")} / (:now - a.started_at)
-        FROM attempts own, json_each(own.detail, '$.pods') pod
-        WHERE own.number = a.number AND own.task = a.task AND own.attempt = a.attempt AND instr(own.detail, '"held"')
-    """
-    return f"CASE WHEN a.ended_at IS NULL THEN coalesce(({so_far}), a.{resource}) ELSE a.{resource} END"
-
-
-_RESOURCES = ("cpus", "mem", "gpus")
-_HELD = ", ".join(f"{mean_held(name)} AS {name}" for name in _RESOURCES)
-
-
-def _attempts(query: Conditions, conditions: Iterable[str], column: str) -> str:
-    """Those whose jobs match, cut to the period."""
-    return f"""
-        SELECT {column}, {_SPAN} AS span, a.failed, {_HELD}, {_WAIT} AS wait
-        FROM {_any_of("attempts", conditions)} a
-        CROSS JOIN (SELECT * FROM jobs j WHERE {query.where}) j USING (number, task)
-    """
-
-
-def _grouped(view: StoreView, key: str, query: Conditions, values: Mapping[str, object]) -> Groups:
-    groups: Groups = defaultdict(_Group)
-    jobs = f"{_any_of('jobs', _JOBS_INSIDE)} j WHERE {query.where}"
-    for name, *counts in view.rows(f"SELECT {key} AS name_, {_JOB_COUNTS} FROM {jobs} GROUP BY name_", values):
-        groups[name].add("jobs", counts)
-    _add_grouped_attempts(view, groups, _attempts(query, _WHOLE_OR_CUT, f"{key} AS name_"), values)
-    return groups
-
-
-def _add_grouped_attempts(view: StoreView, groups: Groups, attempts: str, values: Mapping[str, object]) -> None:
-    for name, *sums in view.rows(f"SELECT name_, group_concat(wait), {_TIMES} FROM ({attempts}) GROUP BY 1", values):
-        groups[name].add_attempts(*sums)
-
-
-def _ungrouped(view: StoreView, values: Mapping[str, object]) -> _Group:
-    group, columns = _Group(), "started_at, ended_at, waited, failed, cpus, mem, gpus"
-    for where in _JOBS_INSIDE:
-        for counts in view.rows(f"SELECT {_JOB_COUNTS} FROM {_any_of('jobs', [where], 'state')}", values):
-            group.add("jobs", counts)
-    whole = f"SELECT *, waited AS wait, ended_at - started_at AS span FROM {_any_of('attempts', [_WHOLE], columns)}"
-    # The limit keeps SQLite from working out the span again for each sum.
-    to_cut = _any_of("attempts", _CUT, f"number, task, attempt, {columns}")
-    cut = f"SELECT failed, {_HELD}, {_WAIT} AS wait, {_SPAN} AS span FROM {to_cut} a LIMIT -1"
-    for attempts in (whole, cut):
-        for sums in view.rows(f"SELECT group_concat(wait), {_TIMES} FROM ({attempts})", values):
-            group.add_attempts(*sums)
-    return group
-
-
-def _names_in_period(view: StoreView, rows: str, column: str, values: Mapping[str, object]) -> list[str]:
-    """`rows` ends in a condition, and has an index on `column` and `ended_at`. This steps from name to name in it."""
-    select = f"""
-        WITH RECURSIVE names(value) AS (
-            SELECT min({column}) FROM {rows}
-            UNION ALL SELECT (SELECT min({column}) FROM {rows} AND {column} > value) FROM names WHERE value NOT NULL
-        )
-        SELECT value FROM names WHERE EXISTS (SELECT 1 FROM {rows} AND {column} = value AND {_ENDED_INSIDE})
-    """
-    return [name for (name,) in view.rows(select, values)]
-
-
-def _by_account(view: StoreView, query: Conditions) -> Groups:
-    """One query for each account, since grouping would sort."""
-    groups: Groups = defaultdict(_Group)
-    values, jobs = query.values, "jobs INDEXED BY jobs_by_account WHERE ended_at IS NOT NULL"
-    ended = f"SELECT {_JOB_COUNTS} FROM {jobs} AND account IS :name AND {_ENDED_INSIDE}"
-    for name in (None, *_names_in_period(view, jobs, "account", values)):
-        for counts in view.rows(ended, {**values, "name": name}):
-            groups[name].add("jobs", counts)
-    unfinished = (
-        "SELECT (SELECT account FROM jobs WHERE number = j.number LIMIT 1), count(*) FROM jobs j "
-        f"INDEXED BY jobs_by_phase WHERE phase IS NOT NULL AND {_NOW_INSIDE} GROUP BY phase, number"
-    )
-    for name, count in view.rows(unfinished, values):
-        groups[name].add("jobs", [count])
-    whole = f"SELECT group_concat(waited), {_TIMES} FROM account_attempts WHERE account = :name AND {_WHOLE}"
-    for name in _names_in_period(view, "account_attempts WHERE 1", "account", values):
-        groups[name or None].add_attempts(*view.rows(whole, {**values, "name": name})[0])
-    _add_grouped_attempts(view, groups, _attempts(query, _CUT, "j.account AS name_"), values)
-    return groups
-
-
-def _days(view: StoreView, values: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
-    since, until, now = (int(str(values[name])) for name in ("since", "until", "now"))
-    edges = [
-        f"SELECT {edge} FROM {table} WHERE ended_at IS NOT NULL"
-        for table in ("jobs", "attempts")
-        for edge in ("min(ended_at) - :longest", "max(ended_at)")
-    ]
-    running = "SELECT min(started_at) FROM attempts WHERE ended_at IS NULL"
-    known = [at for (at,) in view.rows(" UNION ALL ".join([*edges, running]), values) if at]
-    first, last = (
-        to_datetime(at).astimezone().date() for at in (max(since, min([*known, now])), min(until, max([*known, now])))
-    )
-    dates = [first + timedelta(days=count) for count in range((last - first).days + 2)]
-    for day, next_day in pairwise(dates):
-        start, end = (to_millis(datetime.combine(date, time())) for date in (day, next_day))
-        yield day.isoformat(), {**values, "since": max(start, since), "until": min(end, until)}
-
-
-def _by_user(view: StoreView, values: Mapping[str, object]) -> Groups:
-    """Whole days come from their totals. Only the period's two edges, and what has not ended, are read row by row."""
-    since, until = (int(str(values[name])) for name in ("since", "until"))
-    first, last = -(-since // DAY) * DAY, until // DAY * DAY
-    values = {**values, "first": min(first, until), "last": max(last, min(first, until))}
-    groups: Groups = defaultdict(_Group)
-    totals = ", ".join(f"total({name})" for name in _SUMS)
-    days = f"SELECT user, {totals} FROM daily_usage WHERE day >= :first / {DAY} AND day < :last / {DAY} GROUP BY user"
-    for user, *sums in view.rows(days, values):
-        groups[user].add("jobs", sums)
-    for edge in (
-        "ended_at >= :since AND ended_at < :first",
-        "ended_at >= :last AND ended_at < :until + :longest",
-        "ended_at IS NULL",
-    ):
-        jobs = f"jobs j INDEXED BY jobs_by_end WHERE {edge.replace(' + :longest', '')} AND {_ENDS_INSIDE.format('j')}"
-        for user, *counts in view.rows(f"SELECT user, {_JOB_COUNTS} FROM {jobs} GROUP BY user", values):
-            groups[user].add("jobs", counts)
-        _add_attempts(view, groups, _SPAN, _ENDS_INSIDE.format("a"), f"{edge} AND started_at < :until", values)
-    # The totals hold the whole of an attempt, so take off what came before the period.
-    early = "ended_at >= :first AND ended_at < min(:last, :since + :longest) AND started_at < :since"
-    _add_attempts(view, groups, "started_at - :since", "0", early, values)
-    if sum(group.sums["attempts"] for group in groups.values()) <= _FEW_ATTEMPTS:
-        for user, waits in _waits_by_user(view, values).items():
-            groups[user].waits = waits
-    else:
-        for user, group in groups.items():
-            group.percentiles = _indexed_percentiles(view, round(group.sums["attempts"]), {**values, "user": user})
-    return groups
-
-
-def _waits_by_user(view: StoreView, values: Mapping[str, object]) -> dict[str, list[int]]:
-    waits = defaultdict(list)
-    # Two arrays are several times quicker to fetch than a row for each attempt.
-    select = "SELECT json_group_array(user), json_group_array(waited) FROM attempts INDEXED BY attempts_by_end"
-    for where in (_ENDED_INSIDE, f"{_RUNNING} AND {_NOW_INSIDE}"):
-        for columns in view.rows(f"{select} WHERE {where} AND +waited IS NOT NULL", values):
-            for user, wait in zip(*map(json.loads, columns), strict=True):
-                waits[user].append(wait)
-    return waits
-
-
-def _add_attempts(
-    view: StoreView, groups: Groups, span: str, counts: str, where: str, values: Mapping[str, object]
-) -> None:
-    rows = (
-        f"SELECT user, {counts} AS counts, {span} AS span, failed, {_HELD} "
-        f"FROM attempts a INDEXED BY attempts_by_end WHERE {where}"
-    )
-    for user, *sums in view.rows(f"SELECT user, total(counts), {_TIMES} FROM ({rows}) GROUP BY user", values):
-        groups[user].add("attempts", sums)
-
-
-def _indexed_percentiles(view: StoreView, count: int, values: Json) -> list[float | None]:
-    if not count:
-        return [None, None]
-    # SQLite tests this for every row that OFFSET skips, so it is kept as short as the period allows.
-    inside = _ENDED_INSIDE
-    if values["since"] <= values["now"] < values["until"]:
-        # The index of waits lacks `started_at`, and naming that here would make SQLite fetch every row that it skips.
-        running = f"SELECT number, task, attempt FROM attempts INDEXED BY attempts_by_end WHERE {_RUNNING}"
-        inside = f"({inside} OR (ended_at IS NULL AND (number, task, attempt) IN ({running})))"
-    waits = (
-        "SELECT waited FROM attempts INDEXED BY attempts_by_wait "
-        f"WHERE user = :user AND waited IS NOT NULL AND {inside} ORDER BY waited"
-    )
-    middle = [wait for (wait,) in view.rows(f"{waits} LIMIT {2 - count % 2} OFFSET {(count - 1) // 2}", values)]
-    high = view.value(f"{waits} DESC LIMIT 1 OFFSET {count - 1 - _rank_95(count)}", values)
-    return [sum(middle) / len(middle) if middle else None, high]
-
-
-def _by_node(view: StoreView, query: Conditions) -> Groups:
-    """Here each attempt counts as a job on each of its nodes, and its time is shared among its pods."""
-    groups: Groups = defaultdict(_Group)
-    if query.match_all:
-        whole = f"""
-            SELECT count(*), total(succeeded), total(failed_here), group_concat(waited), {_TIMES}
-            FROM node_attempts WHERE node = :name AND {_WHOLE}
-        """
-        for node in _names_in_period(view, "node_attempts WHERE 1", "node", query.values):
-            (sums,) = view.rows(whole, {**query.values, "name": node})
-            groups[node].add("jobs", sums[:3])
-            groups[node].add_attempts(*sums[3:])
-    attempts = _attempts(
-        query, _CUT if query.match_all else _WHOLE_OR_CUT, "a.detail, coalesce(a.ended_at, :now) - a.started_at AS ran"
-    )
-    share = "1.0 * count(*) / json_array_length(detail, '$.pods')"
-    held = ", ".join(f"coalesce({used_by_pods(name, ':now')} / ran, {share} * {name})" for name in _RESOURCES)
-    select = f"""
-        SELECT json_extract(pod.value, '$.node') AS node, wait, json_extract(detail, '$.state'),
-            coalesce(max(json_extract(pod.value, '$.name') = json_extract(detail, '$.pod')), 1),
-            span, {share}, failed, {held}
-        FROM (SELECT *, row_number() OVER () AS row FROM ({attempts})), json_each(detail, '$.pods') pod
-        WHERE node IS NOT NULL GROUP BY row, node
-    """
-    for node, wait, state, is_to_blame, span, part, failed, cpus, mem, gpus in view.stream(select, query.values):
-        counts = wait is not None
-        groups[node].add("jobs", (counts, counts and state == "SUCCEEDED", counts and failed and is_to_blame))
-        groups[node].add("run_time", (span * part, span * part * failed, span * cpus, span * mem, span * gpus))
-        groups[node].waits += [wait] if counts else []
-    return groups
-
-
-def _mark_suspects(rows: list[ReportRow]) -> None:
+def _mark_suspects(rows: list[Json]) -> None:
     """A node is suspect if it fails at least twice as often as the others, and chance hardly explains that."""
     all_failed, all_judged = sum(row["failed"] for row in rows), sum(row["failed"] + row["succeeded"] for row in rows)
     for row in rows:
@@ -370,6 +140,8 @@ def _mark_suspects(rows: list[ReportRow]) -> None:
         usual = (all_failed - failed + 0.5) / (all_judged - judged + 1)
         often = judged < all_judged and failed >= max(3, 2 * usual * judged)
         row["suspect"] = often and _chance_of_at_least(failed, judged, usual) < _SUSPECT_BELOW
+        # A program may read the CSV by position, and the share is the newer column.
+        row["capacity_share"] = row.pop("capacity_share")
 
 
 def _chance_of_at_least(count: int, trials: int, rate: float) -> float:

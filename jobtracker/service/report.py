@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.filters import parse_filters
 from jobtracker.files.home import clock
-from jobtracker.queries.report import report
+from jobtracker.queries.report import Site, report
 from jobtracker.service.context import Context
 
 if TYPE_CHECKING:
@@ -18,13 +19,34 @@ _RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
 
 
 def report_usage(context: Context, query: ReportQuery) -> Report:
-    now, rates = clock(), _rates(context.config_file)
-    return {"rows": report(context.view, query.get("by", "user"), parse_filters(query, now), rates, now)}
+    now, site = clock(), _site(context.config_file)
+    return report(context.view, query.get("by", "user"), parse_filters(query, now), site, now, query.get("sort", ()))
 
 
-def _rates(config: ConfigFile) -> dict[str, float]:
-    rates = config.section("rates")
-    for name, rate in rates.items():
-        if name not in _RATES or not str(rate).replace(".", "", 1).isdecimal():
-            raise UserError(f"{config.path}: rates.{name} is {quote(rate)}. Give numbers for {', '.join(_RATES)}.")
-    return {name: float(rate) for name, rate in rates.items()}
+def _site(config: ConfigFile) -> Site:
+    if unknown := sorted(config.section("rates").keys() - _RATES):
+        raise UserError(f"{config.path}: {quote(unknown[0])} is not a rate. Give numbers for {', '.join(_RATES)}.")
+    rates = {name: _amount(config, "rates", name) for name in config.section("rates")}
+    gpu_rates = {name: _amount(config, "gpu", name, "rate") for name in config.section("gpu")}
+    return Site(_given(rates), _given(gpu_rates), _amount(config, "limits", "cluster", "gpus"))
+
+
+def _given(amounts: dict[str, float | None]) -> dict[str, float]:
+    return {name: amount for name, amount in amounts.items() if amount is not None}
+
+
+def _amount(config: ConfigFile, *keys: str) -> float | None:
+    """The number under these keys, or None if it is not set."""
+    value: Any = config.data
+    for depth, key in enumerate(keys):
+        if not isinstance(value, dict):
+            name = ".".join(keys[:depth])
+            raise UserError(f"{config.path}: {name} is not a table. Write it as [{name}].")
+        if (value := value.get(key)) is None:
+            return None
+    try:
+        if 0 <= (amount := float(str(value))) < math.inf:
+            return amount
+    except ValueError:
+        pass
+    raise UserError(f"{config.path}: {'.'.join(keys)} is {quote(value)}. Give a number, 0 or more.")

@@ -48,7 +48,8 @@ class Requests:
                 return check(list(map(json.loads, answer)), list[JobJson])
             if name == "report_usage":
                 # The key that holds a group's name depends on the query.
-                check({"rows": [dict(list(row.items())[1:]) for row in answer["rows"]]}, answer_type(method))
+                rows = [dict(list(row.items())[1:]) for row in answer["rows"]]
+                check({**answer, "rows": rows}, answer_type(method))
                 return answer
             return check(answer, answer_type(method))
 

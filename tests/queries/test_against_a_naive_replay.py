@@ -19,7 +19,7 @@ from jobtracker.domain.states import JobId
 from jobtracker.domain.units import DAY, GIB, HOUR
 from jobtracker.files.home import Home, clock
 from jobtracker.queries.history import History
-from jobtracker.queries.report import report
+from jobtracker.queries.report import Site, report
 from jobtracker.queries.view import StoreView
 from jobtracker.store.writer import Store
 
@@ -124,13 +124,13 @@ def figures(rows):
 @given(st.lists(JOBS, min_size=1, max_size=8), st.tuples(MOMENTS, MOMENTS).map(sorted))
 @pytest.mark.slow
 def test_report_and_as_of(monkeypatch, few, jobs, period):
-    monkeypatch.setattr("jobtracker.queries.report._FEW_ATTEMPTS", few)
+    monkeypatch.setattr("jobtracker.queries.usage._FEW_ATTEMPTS", few)
     since, until = period
     with tempfile.TemporaryDirectory() as folder, closing(StoreView(Home(folder))) as source:
         write(source.home, jobs)
 
         def reported(by, since=since, until=until):
-            rows = report(source, by, JobFilter(since=since, until=until), {}, NOW)
+            rows = report(source, by, JobFilter(since=since, until=until), Site(), NOW)["rows"]
             return {row[by]: row for row in rows}
 
         for by in ("user", "account"):
@@ -152,12 +152,12 @@ def test_report_and_as_of(monkeypatch, few, jobs, period):
 
 
 def test_a_long_report_by_user_reads_attempts_from_indexes_alone(lab, monkeypatch):
-    monkeypatch.setattr("jobtracker.queries.report._FEW_ATTEMPTS", 0)
+    monkeypatch.setattr("jobtracker.queries.usage._FEW_ATTEMPTS", 0)
     lab.run("run", "true")
     statements = []
     with closing(StoreView(lab.home)) as view:
         view.db.set_trace_callback(statements.append)
-        report(view, "user", JobFilter(), {}, clock())
+        report(view, "user", JobFilter(), Site(), clock())
         view.db.set_trace_callback(None)
         steps = [row[3] for statement in statements for row in view.rows(f"EXPLAIN QUERY PLAN {statement}")]
     assert any("attempts_by_wait" in step for step in steps)

@@ -21,7 +21,7 @@ from jobtracker.domain.units import DAY, GIB, HOUR
 from jobtracker.files.home import Home
 from jobtracker.queries.history import History
 from jobtracker.queries.past_job import job_json
-from jobtracker.queries.report import report
+from jobtracker.queries.report import Site, report
 from jobtracker.queries.top import usage_now
 from jobtracker.queries.view import StoreView
 from jobtracker.store import replay
@@ -209,7 +209,25 @@ def test_report(moments, half_hour_zone, by):
                 found = plain_report(*rows, by, max(since, start), min(until, start + DAY), now)
                 expected |= {(day.date().isoformat(), key): value for (_, key), value in found.items()}
                 day += timedelta(1)
-            shown = report(view, by, JobFilter(users=users, since=since, until=until), {}, now)
+            shown = report(view, by, JobFilter(users=users, since=since, until=until), Site(), now)["rows"]
             left_out = (by, "success_rate", "suspect")
             figures = {(row[by], key): row[key] for row in shown for key in row if row[key] and key not in left_out}
             assert figures == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("by", ["user,month", "day,account", "node,user", "name,account", "month,node"])
+def test_two_groupings_add_up_to_each_of_them_alone(moments, half_hour_zone, by):
+    for view, now, dice in moments(2):
+        wanted = JobFilter(since=some_time(dice, now) - 2 * DAY)
+        both = report(view, by, wanted, Site(), now)["rows"]
+        for name in by.split(","):
+            # Only a report by node leaves out the pods that had none, and counts attempts as jobs.
+            if "node" in by and name != "node":
+                continue
+            alone = report(view, name, wanted, Site(), now)
+            for key in ("jobs", "failed", "gpu_hours", "failed_hours"):
+                added = Counter()
+                for row in both:
+                    added[row[name]] += row[key]
+                assert added == pytest.approx({row[name]: row[key] for row in alone["rows"]})
+                assert alone["total"][key] == pytest.approx(added.total())

@@ -11,7 +11,7 @@ from jobtracker.domain.facts import SUCCESS, ContainerRun, Pod, PodState
 from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.spec import KUBERNETES, Manifest, Role, Spec
 from jobtracker.domain.units import DAY, GIB, SECOND
-from jobtracker.queries.report import report
+from jobtracker.queries.report import Site, report
 from jobtracker.queries.view import StoreView
 from jobtracker.store.writer import Store
 
@@ -48,7 +48,10 @@ def run(lab, spec, pods, end, *between):
 
 def seconds(lab, by, key="gpu_hours", now=1000, **filters):
     with closing(StoreView(lab.home)) as view:
-        return {row[by]: round(row[key] * 3600, 3) for row in report(view, by, JobFilter(**filters), {}, at(now))}
+        return {
+            row[by]: round(row[key] * 3600, 3)
+            for row in report(view, by, JobFilter(**filters), Site(), at(now))["rows"]
+        }
 
 
 VANISHED = {"state": PodState.ENDED}

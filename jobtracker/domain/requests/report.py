@@ -7,11 +7,12 @@ from jobtracker.domain.requests import Schema
 
 
 class ReportQuery(FilterTexts, total=False):
-    by: str
+    by: Annotated[str, Schema(description="One way to group, or two joined by a comma.")]
+    sort: Annotated[list[str], Schema(description="Keys of the rows. A leading - reverses the order.")]
 
 
 class ReportRow(TypedDict):
-    """One group's usage. It starts with one more key, which is the value of `by`, and holds the group's name."""
+    """One group's usage. It starts with one more key for each name in `by`, which holds the group's name."""
 
     jobs: int
     succeeded: int
@@ -26,7 +27,9 @@ class ReportRow(TypedDict):
     p95_wait_seconds: float | None
     cost: float | None
     suspect: NotRequired[Annotated[bool, Schema(description="By node: jobs fail there unusually often.")]]
+    capacity_share: Annotated[float | None, Schema(description="Its part of the cluster's GPU-hours, from 0 to 1.")]
 
 
 class Report(TypedDict):
     rows: list[ReportRow]
+    total: ReportRow

@@ -6,7 +6,8 @@ const PERIODS = [["7", "Last 7 days"], ["30", "Last 30 days"], ["90", "Last 90 d
 const GROUPS = ["user", "account", "name", "node", "image"];
 const WAIT_STEPS = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400];
 
-const percent = (rate) => (rate === null || Number.isNaN(rate) ? "–" : `${Math.round(100 * rate)}%`);
+const percent = (rate) => (rate === null ? "–" : `${Math.round(100 * rate)}%`);
+const share = (part) => (part > 0 && part < 0.001 ? "<0.1%" : `${(100 * part).toFixed(1)}%`);
 const hours = (title, key) => [title, (row) => amount(row[key]), "number"];
 
 function everyDay(count, rows) {
@@ -45,6 +46,7 @@ function groups(by, rows) {
     hours("Jobs", "jobs"),
     ["Success", (row) => percent(row.success_rate), "number"],
     hours("GPU-hours", "gpu_hours"),
+    ...(rows.some((row) => row.capacity_share !== null) ? [["Share of all GPUs", (row) => share(row.capacity_share), "number"]] : []),
     hours("CPU-hours", "cpu_hours"),
     hours("Hours lost to failures", "failed_hours"),
     ["Median wait", (row) => span(row.median_wait_seconds), "number"],
@@ -64,14 +66,14 @@ export async function usagePage(main, query) {
     element("label", {}, "User", element("input", { name: "user", placeholder: "everyone", value: query.get("user"), onchange }))));
   const period = { since: everyDay(+count, [])[0].day, ...(query.has("user") && { user: query.get("user") }) };
   const [daily, grouped] = await Promise.all([get("report", { ...period, by: "day" }), get("report", { ...period, by })]);
-  const total = (key) => daily.rows.reduce((sum, row) => sum + row[key], 0);
+  const { total } = daily;
   main.append(
     element("div", { class: "tiles" },
-      tile("Jobs", amount(total("jobs"))),
-      tile("Succeeded", percent(total("succeeded") / (total("succeeded") + total("failed")))),
-      tile("GPU-hours", amount(total("gpu_hours"))),
-      tile("CPU-hours", amount(total("cpu_hours"))),
-      tile("Hours lost to failures", amount(total("failed_hours")))),
+      tile("Jobs", amount(total.jobs)),
+      tile("Succeeded", percent(total.success_rate)),
+      tile("GPU-hours", amount(total.gpu_hours)),
+      tile("CPU-hours", amount(total.cpu_hours)),
+      tile("Hours lost to failures", amount(total.failed_hours))),
     element("div", { class: "columns" }, charts(everyDay(+count, daily.rows))),
     element("section", { class: "card flush" }, groups(by, grouped.rows)),
   );
