@@ -6,6 +6,7 @@ import signal
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from jobtracker.domain.spec import Manifest, Role
 from tests.support.lab import PATIENCE, stop
 from tests.support.past import record
 
@@ -82,3 +83,16 @@ def test_jobtracker_web_charts_a_private_store_and_only_reads(lab, page):
     expect(page.locator("tbody")).to_contain_text(MARKUP)
     headers = {"Authorization": f"Bearer {token.strip()}"}
     assert page.request.post(f"{url}/v1/jobs", data={"command": ["true"]}, headers=headers).status == 403
+
+
+def test_the_page_gives_the_gpus_of_roles_that_differ_and_their_share_of_the_cluster(lab, page):
+    roles = (Role("launcher", cpus=1), Role("worker", 2, gpus=4, decides=False))
+    record(lab, {"nodes": 3, "gpus": 4, "manifest": Manifest("MPIJob", roles), "start": "2h"})
+    lab.configure(limits={"cluster": {"gpus": 8}})
+    url = lab.start("web", "--listen", "127.0.0.1:0").stdout.readline().decode().strip()
+    sign_in(page, url, lab.run("token", "create").out)
+    expect(page.get_by_role("cell", name="8", exact=True)).to_be_visible()
+    page.goto(f"{url}/jobs/1")
+    expect(page.locator("main")).to_contain_text("3 pods with 8 GPUs in all")
+    page.goto(f"{url}/usage")
+    expect(page.locator("thead")).to_contain_text("Share of all GPUs")

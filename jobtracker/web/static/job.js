@@ -38,12 +38,15 @@ function explanation(why) {
 function facts(job) {
   const { spec } = job;
   const each = [job.cpus && `${job.cpus} CPUs`, spec.mem, job.gpus && `${job.gpus} GPUs`].filter(Boolean).join(", ");
+  // Where roles differ, the job's figures are those of its largest pod.
+  const pods = job.total_gpus === job.gpus * job.nodes ? `${job.nodes} pods${each && `, each with ${each}`}`
+    : `${job.nodes} pods with ${job.total_gpus} GPUs in all; the largest has ${each}`;
   const rows = {
     User: job.user + (job.account ? ` (${job.account})` : ""),
     Tasks: job.task_counts && tally(job.task_counts),
     Command: code([...(spec.command ?? []), ...(spec.args ?? [])].map(quoted).join(" ")),
     Image: spec.image ?? (job.backend === "local" && "none; it runs on the head node"),
-    Resources: job.nodes > 1 ? `${job.nodes} pods${each && `, each with ${each}`}` : each,
+    Resources: job.nodes > 1 ? pods : each,
     Volumes: spec.volumes?.map((volume) => `${volume.name} at ${volume.mount}`).join(", "),
     Labels: pairs(job.labels),
     Params: pairs(spec.params),
