@@ -78,6 +78,14 @@ def test_the_row_and_every_report_give_what_was_held(lab, spec, pods, end, gpu_s
             assert sum(seconds(lab, by, **filters).values()) == pytest.approx(gpu_seconds)
 
 
+@pytest.mark.parametrize("kind", ["containers", "initContainers"])
+@pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/a100", "nvidia.com/mig-1g.10gb", "amd.com/gpu"])
+def test_gpus_are_billed_in_whichever_container_and_by_whichever_name(lab, kind, resource):
+    asked = {kind: [{"name": "other", "resources": {"limits": {resource: 4}}}]}
+    run(lab, Spec("job", KUBERNETES, pod=asked), [pod(0, 10)], 10)
+    assert seconds(lab, "user") == {"ann": 40}
+
+
 def test_time_for_which_a_job_was_suspended_is_not_billed(lab):
     pods = [pod(0, 10), pod(0, 10), pod(100, 120)]
     run(lab, PARALLEL, pods, 120, ev.SuspendedInCluster(at(10)), ev.ResumedInCluster(at(100)))
