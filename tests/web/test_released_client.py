@@ -20,7 +20,8 @@ READING = [
     "why 1",
     "logs 1 --all",
     "events 1 --format jsonl",
-    "report --by name -s FAILED",
+    "report --by name -s FAILED --json",
+    "report --format csv",
     "schedule list --json",
     "token list",
     "deliveries list",
@@ -71,6 +72,7 @@ def test_a_released_client_works_with_this_daemon(head_node, release, way):
         "wait 2_1,2_2",
         "rerun 2 --failed",
         "wait 3",
+        "report --by name",
     ):
         old(line)
     for line in ("add nightly --cron @yearly true", "pause nightly", "resume nightly"):
@@ -83,5 +85,11 @@ def test_a_released_client_works_with_this_daemon(head_node, release, way):
     assert json.loads(old("top --json"))["jobs"] == []
     eventually(lambda: head_node.events("1")[-1] == "Reaped")
     for line in READING:
-        assert old(line) == head_node.run(*line.split(), env=env).out, line
+        theirs, ours = old(line), head_node.run(*line.split(), env=env).out
+        if "--format csv" in line:
+            # Today's may have more columns, after the released ones.
+            rows = zip(theirs.splitlines(), ours.splitlines(), strict=True)
+            assert all(f"{row},".startswith(f"{released},") for released, row in rows), line
+        else:
+            assert theirs == ours, line
     assert python("-c", PROGRAM) == f"SUCCEEDED b'hi\\n' CANCELLED True\n{release}/jobtracker/__init__.py\n"
