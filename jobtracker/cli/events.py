@@ -13,6 +13,7 @@ from jobtracker.client.connection import Connection
 from jobtracker.client.waiting import event_pages
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.requests.events import EventJson
+from jobtracker.formats.masking import masked
 
 _SCREENFUL = 50
 # Wide enough that the batches of a followed log line up.
@@ -22,7 +23,7 @@ _COLUMNS = (
     Column("stream", "STREAM", "{:12}".format),
     Column("type", "TYPE", "{:16}".format),
     Column("actor", "ACTOR", "{:10}".format, drop_order=1),
-    Column("data", "DATA", lambda data: json.dumps(data, ensure_ascii=False) if data else "", may_cut=True),
+    Column("data", "DATA", lambda data: json.dumps(masked(data), ensure_ascii=False) if data else "", may_cut=True),
 )
 
 
@@ -38,7 +39,7 @@ _COLUMNS = (
 def events(
     connection: Connection, job_id: str | None, follow: bool, after: int | None, limit: int | None, form: str
 ) -> None:
-    """Print the event log, oldest first: all of it, or one job's."""
+    """Print the event log, oldest first: all of it, or one job's. The table hides what looks like a secret."""
     if follow and form == "json":
         form = "jsonl"
     if follow and limit and after is not None:

@@ -36,7 +36,7 @@ _PODS = (
     Column("gpus", "GPUS", right=True),
     Column("name", "POD", drop_order=1),
 )
-_SHOWN_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed")
+_SHOWN_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", "managed", "redacted")
 
 
 @click.command()
@@ -44,11 +44,17 @@ _SHOWN_ELSEWHERE = ("name", "backend", "account", "labels", "gpus", "manifest", 
 @as_json
 @connected
 def show(connection: Connection, job_id: str, as_json: bool) -> None:
-    """Show one job in full: its spec, attempts and pods."""
+    """Show one job in full: its spec, attempts and pods. Only --json shows what looks like a secret."""
     job = connection.history.show_job(JobId.parse(job_id))
     if as_json:
         print_json(job)
         return
+    from jobtracker.formats.masking import masked
+
+    # Of a script, only the number of lines is shown.
+    script = job["spec"].get("script")
+    job = masked(job)
+    job["spec"] |= {"script": script} if script else {}
     state = paint(job["state"], job["state"]) + (f" ({printable(job['reason'])})" if job["reason"] else "")
     print(f"{paint('Job ' + job['id'], 'title')}  {printable(job['name'])}  {state}")
     facts = [(label, value) for label, value in _facts(job) if value not in (None, "-", "")]
@@ -57,9 +63,9 @@ def show(connection: Connection, job_id: str, as_json: bool) -> None:
         print(f"  {label:{width}}  {printable(plain(value))}")
     if attempts := job["attempts"]:
         print()
-        logs = f"jobtracker logs {job['id']} --attempt"
+        logs, has_logs = f"jobtracker logs {job['id']} --attempt", "redacted" not in job["spec"]
         print_table(
-            [{**one, "log": f"{logs} {one['attempt']}" if one["pods"] else None} for one in attempts],
+            [{**one, "log": f"{logs} {one['attempt']}" if one["pods"] and has_logs else None} for one in attempts],
             _ATTEMPTS,
             indent="  ",
         )
@@ -74,18 +80,24 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     """Labels and their values, in the order in which they are shown. Some values are empty."""
     spec, last = job["spec"], job["attempts"][-1] if job["attempts"] else None
     pods = last["pods"] if last else []
+    if redaction := spec.get("redacted"):
+        when = local_time(redaction["at"])
+        yield "redacted", f"by {redaction['by']} at {when}; its program, messages, result and logs were removed"
     for key in ("message", "exit_code", "user", "account", "labels", "backend"):
         yield key.replace("_", " "), plain(job.get(key))
     yield "tasks", ", ".join(f"{count} {state}" for state, count in job.get("task_counts", {}).items())
     yield "submitted", local_time(job["submitted_at"])
+    yield "expected start", local_time(job.get("expected_start_at"))
     yield "started", local_time(job["started_at"])
     yield "ended", local_time(job["ended_at"])
     yield "elapsed", job["started_at"] and clock_time(job["elapsed_seconds"])
-    if job["gpus"]:
-        requested = last["gpus_requested"] if last else job["gpus"] * job["nodes"]
+    # An older daemon does not send the total.
+    if requested := job.get("total_gpus", job["gpus"] * job["nodes"]):
         yield "gpus", f"{requested} requested, {last['gpus_allocated'] if last else 0} allocated"
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
-    for key in (key for key in spec if key not in _SHOWN_ELSEWHERE):
+    # What is left of these in a redacted job is for accounting and reaping.
+    left_out = (*_SHOWN_ELSEWHERE, "pod", "volumes") if redaction else _SHOWN_ELSEWHERE
+    for key in (key for key in spec if key not in left_out):
         yield key.replace("_", " "), _spec_value(key, spec[key])
     yield from (("digest", run["image_digest"]) for pod in pods[:1] for run in pod["containers"][-1:])
     yield "result", job["result"] and json.dumps(job["result"], ensure_ascii=False)
