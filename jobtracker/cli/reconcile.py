@@ -14,6 +14,10 @@ from jobtracker.domain.errors import TrackerError, UserError
 @connected
 def daemon(connection: Connection, log_format: str, as_json: bool) -> None:
     """Reconcile for ever. SIGHUP reloads the config; stopping it stops no job."""
+    from jobtracker.store.ownership import check_owners, refuse_to_reconcile
+
+    refuse_to_reconcile(connection.home)
+    check_owners(connection.home, for_writing=True)
     from jobtracker.daemon.main import Daemon
     from jobtracker.daemon.own_log import log_to_stderr
 
@@ -30,10 +34,13 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
     if dry_run and until_idle:
         raise UserError("--dry-run changes nothing, so it would never become idle. Give one of the two.")
     from jobtracker.store.damage import refuse_if_damaged
+    from jobtracker.store.ownership import refuse_to_reconcile
 
     config = connection.checked_config()
     refuse_if_damaged(connection.home)
     connection.require_own_store()
+    if not dry_run:
+        refuse_to_reconcile(connection.home)
     if not (dry_run or until_idle):
         # Looked at first, because loading what a pass needs takes a moment.
         with connection.home.lock() as taken:

@@ -34,7 +34,7 @@ def _existing(connection: Connection) -> "Store":
 
 @click.group()
 def store() -> None:
-    """Verify, rebuild, back up, prune or retarget the store."""
+    """Verify, rebuild, back up, restore, prune, redact or retarget the store."""
 
 
 @store.command()
@@ -77,11 +77,30 @@ def rebuild(connection: Connection) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @connected
 def backup(connection: Connection, file: Path) -> None:
-    """Copy the store to a new file, safely, while it is in use. Logs are plain files, to be copied apart."""
-    source = _existing(connection)
-    from jobtracker.store import restore
+    """Copy the store to a file, safely, while it is in use. Logs are plain files, to be copied apart.
 
-    restore.backup(source, file.absolute(), clock())
+    FILE may be an earlier backup of this store, which is then replaced.
+    """
+    source = _existing(connection)
+    from jobtracker.store import restore as backups
+
+    backups.backup(source, file.absolute(), clock())
+
+
+@store.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Replace the database that is there, and lose what only it has.")
+@connected
+def restore(connection: Connection, file: Path, force: bool) -> None:
+    """Put a backup in the place of the store's database. Stop the daemon first."""
+    if not connection.home.root.exists():
+        connection.require_own_store()
+    from jobtracker.store.restore import put_back
+
+    put_back(connection.home, file.absolute(), clock(), force=force)
+    print(f"restored {printable(str(connection.home.database))}")
+    note("Jobs that were waiting are held, and schedules are paused. See `jobtracker history -s SUSPENDED`.")
+    note("Tokens that were revoked and jobs that were redacted after the backup are back: do that again.")
 
 
 @store.command()

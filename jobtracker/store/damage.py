@@ -14,9 +14,10 @@ from pathlib import Path
 from jobtracker.domain.errors import TrackerError
 from jobtracker.files import disk
 from jobtracker.files.home import Home, replace_file
+from jobtracker.store import ownership
 from jobtracker.store.connection import connect, explain, format_of
 
-_RESTORE = "Restore it from a backup, or move the whole folder away to start afresh."
+_RESTORE = "Restore it from a backup, with `jobtracker store restore`, or move the whole folder away to start afresh."
 # What follows the database's path in the name of each of its three files.
 _MAIN, _WAL, _SHM = _SUFFIXES = ("", "-wal", "-shm")
 _SMALLEST_PAGE_SIZE, _SMALLEST_SHM = 512, 32 * 1024
@@ -24,11 +25,13 @@ _NEWEST = "SELECT seq, stream, at FROM events ORDER BY seq DESC LIMIT 1"
 _NUMBERED = "SELECT seq, stream, at FROM events WHERE seq = ?"
 
 
-def refuse_if_damaged(home: Home) -> None:
+def refuse_if_damaged(home: Home, *, for_writing: bool = False) -> None:
     """Call before connecting: SQLite would make a missing file, and delete the WAL of an empty one.
 
     Even reading takes a little room, for SQLite's shared memory, so on a full disk this also makes that room.
     """
+    ownership.check_owners(home, for_writing=for_writing)
+    ownership.make_locks(home)
     if _size(home, _SHM) < _SMALLEST_SHM and _stat(home.ballast):
         disk.make_room(home, to_open=True)
     # The size is read again because another process may have made the store, and its first job, meanwhile.

@@ -1,4 +1,4 @@
-"""Backups, and noticing that the store has been put back to an older copy.
+"""Backups, putting one back, and noticing that the store has been put back to an older copy.
 
 A job that waits in an old copy may have run since the copy was made, so it comes back held. A job that runs in the copy
 is held too if its work has gone. Schedules come back paused.
@@ -12,6 +12,8 @@ from contextlib import closing, suppress
 from functools import reduce
 from pathlib import Path
 
+from sqlmodel import col, select
+
 from jobtracker.domain import events as ev
 from jobtracker.domain.decide import plan
 from jobtracker.domain.errors import TrackerError, UserError
@@ -20,26 +22,38 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import MIB, Millis
 from jobtracker.files.home import Home, sync_folder
-from jobtracker.store import bulk, lookups, streams
+from jobtracker.store import bulk, lookups, ownership, streams
+from jobtracker.store.connection import connect, format_of
+from jobtracker.store.statements import Param, Query, Statement
+from jobtracker.store.tables import EventRow
 from jobtracker.store.writer import Store, Transaction
 
 _ACTOR = "restore"
+_BACKING_UP, _RESTORING = ".backup-", ".restoring"
 
 
 def backup(store: Store, destination: Path, now: Millis) -> None:
-    """Copy the store to a new file, in which jobs are already held and schedules paused."""
+    """Copy the store to a file, in which jobs are already held and schedules paused.
+
+    An earlier backup of the same store is replaced, once the new one is whole.
+    """
     if destination.is_dir():
         raise UserError(f"{destination} is a folder. Name a new file.")
-    if destination.exists():
-        raise UserError(f"{destination} already exists. Name a new file.")
+    if (replaces := destination.exists()) and not _is_earlier_backup(store, destination):
+        raise UserError(f"{destination} already exists, and is not an earlier backup of this store. Name a new file.")
     try:
-        scratch = Path(tempfile.mkdtemp(prefix=".backup-", dir=destination.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=_BACKING_UP, dir=destination.parent))
     except OSError as error:
         raise UserError(f"Cannot write to {destination.parent}: {error.strerror}. Name another place.") from None
     try:
         home = Home(scratch)
         with closing(sqlite3.connect(home.database)) as copy:
             store.db.backup(copy)
+        if replaces and (damage := _damage_in(home.database)):
+            raise TrackerError(
+                f"The store is damaged, so the backup {destination} was left as it is: {damage}",
+                "Run `jobtracker store verify`.",
+            )
         with closing(Store(home)) as copied, copied.transaction(_ACTOR, now) as transaction:
             _hold_all(transaction)
         home.database.chmod(0o600)
@@ -53,6 +67,104 @@ def backup(store: Store, destination: Path, now: Millis) -> None:
         raise TrackerError(f"Cannot write the backup {destination}: {cause}", remedy) from None
     finally:
         shutil.rmtree(scratch)
+
+
+@Statement
+def _last_copied() -> Query:
+    """The newest event, but for those that making the backup has added."""
+    columns = select(EventRow.seq, EventRow.stream, EventRow.at)
+    return columns.where(EventRow.actor != _ACTOR).order_by(col(EventRow.seq).desc()).limit(1)
+
+
+@Statement
+def _numbered(seq: Param) -> Query:
+    return select(EventRow.seq, EventRow.stream, EventRow.at).where(EventRow.seq == seq)
+
+
+def _is_earlier_backup(store: Store, path: Path) -> bool:
+    """Whether the store has all the history that the file has, and the file is no store's database."""
+    real = path.resolve()
+    beside = Home(real.parent)
+    in_use = real == beside.database and beside.high_water.exists()
+    if in_use or not real.is_file() or real.samefile(store.home.database) or os.path.exists(f"{real}-wal"):
+        return False
+    try:
+        with closing(sqlite3.connect(f"{real.as_uri()}?immutable=1", uri=True)) as db:
+            last = _last_copied.run(db).fetchall() if format_of(db, real) else None
+    except (sqlite3.Error, TrackerError):
+        return False
+    return last is not None and all(_numbered.run(store.db, event[0]).fetchall() == [event] for event in last)
+
+
+def _damage_in(database: Path) -> str | None:
+    try:
+        with closing(connect(database)) as db:
+            (found,) = db.execute("PRAGMA quick_check(1)").fetchone() if format_of(db, database) else ("it is empty",)
+    except sqlite3.DatabaseError as error:
+        return str(error)
+    except TrackerError:
+        return "it is not a store that this version can read"
+    return None if found == "ok" else " ".join(found.split())
+
+
+def remove_unfinished_copies(home: Home) -> None:
+    """Those that a backup or a restore has left in the store's folder, if it was killed."""
+    for folder in (*home.root.glob(f"{_BACKING_UP}*"), *home.root.glob(_RESTORING)):
+        shutil.rmtree(folder)
+
+
+def put_back(home: Home, source: Path, now: Millis, *, force: bool) -> None:
+    """Make a backup the store's database, owned as its folder is. With `force`, it takes the place of one."""
+    if not os.geteuid() and not home.root.exists():
+        raise UserError(
+            f"There is no folder {home.root}, so nothing shows whose the store is to be. Make it first, as with "
+            f"`install -d -m 700 -o jobtracker {home.root}`."
+        )
+    if home.database.exists() and source.exists() and source.samefile(home.database):
+        raise UserError(f"{source} is the store itself. Name a backup.")
+    ownership.make_locks(home, for_new_store=True)
+    owner, staged = ownership.other_owner(home), Home(home.root / _RESTORING)
+    with home.lock() as taken:
+        if not taken:
+            raise UserError(
+                f"A reconciler is at work on {home.root}. Stop the daemon or the timer, and run this again."
+            )
+        try:
+            _stage(source, staged, now)
+            if not force and home.database.exists() and home.database.stat().st_size:
+                raise UserError(
+                    f"{home.database} exists, and what it has recorded since the backup would be lost. "
+                    "Take a backup of it if you can, and add --force."
+                )
+            if owner:
+                os.chown(staged.database, *owner, follow_symlinks=False)
+            for stale in (f"{home.database}-wal", f"{home.database}-shm", home.inodes):
+                Path(stale).unlink(missing_ok=True)
+            os.replace(staged.database, home.database)
+            home.make_private()
+            sync_folder(home.root)
+        finally:
+            shutil.rmtree(staged.root, ignore_errors=True)
+            if owner:
+                ownership.hand_over(home, owner)
+    with closing(Store(home)) as store:
+        record_high_water(store)
+
+
+def _stage(source: Path, staged: Home, now: Millis) -> None:
+    """Make a checked copy of a backup, in the current format and with its jobs held."""
+    shutil.rmtree(staged.root, ignore_errors=True)
+    staged.create()
+    if not source.is_file():
+        raise UserError(f"{source} is not a file. Name one that `jobtracker store backup` wrote.")
+    if os.path.exists(f"{source}-wal") and os.path.getsize(f"{source}-wal"):
+        raise UserError(f"Part of {source} is in {source.name}-wal. Name a copy that `jobtracker store backup` wrote.")
+    shutil.copyfile(source, staged.database)
+    if damage := _damage_in(staged.database):
+        raise UserError(f"Cannot restore {source}: {damage}. Name another backup.")
+    with closing(Store(staged)) as copied, copied.transaction(_ACTOR, now) as transaction:
+        _hold_all(transaction)
+    staged.database.chmod(0o600)
 
 
 def record_high_water(store: Store) -> None:

@@ -22,7 +22,7 @@ from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 from jobtracker.files import disk
 from jobtracker.files.home import Home
-from jobtracker.store import full_disk, lookups, replay, streams
+from jobtracker.store import full_disk, lookups, ownership, replay, streams
 from jobtracker.store.connection import connect, explain
 from jobtracker.store.damage import OpenFiles, refuse_if_damaged
 from jobtracker.store.migrations import prepare
@@ -40,16 +40,21 @@ class Store:
     """For one thread at a time. `db` is for reading; it sees a transaction's writes once they are flushed."""
 
     def __init__(self, home: Home) -> None:
-        refuse_if_damaged(home)
+        refuse_if_damaged(home, for_writing=True)
         home.create()
         self.home = home
+        # Set if root has opened another account's store.
+        self.other_owner = ownership.other_owner(home)
         try:
             self.db = connect(home.database)
             prepare(self.db, home)
         except sqlite3.Error as error:
             raise explain(error, home.database) from None
+        finally:
+            self._hand_over()
         self.files = OpenFiles(home)
         self.files.publish()
+        self._hand_over()
         self._turns = Turns(home.root)
         self._submissions: dict[int, replay.Submission] = {}
         self._jobs: OrderedDict[JobId, Job] = OrderedDict()
@@ -57,6 +62,11 @@ class Store:
     def close(self) -> None:
         self.db.close()
         self._turns.close()
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        if self.other_owner:
+            ownership.hand_over(self.home, self.other_owner)
 
     @contextmanager
     def transaction(self, actor: str, now: Millis) -> Iterator["Transaction"]:
@@ -72,6 +82,7 @@ class Store:
                 yield transaction
                 transaction.flush()
             self._check_commit()
+            self._hand_over()
             if disk_is_full:
                 full_disk.after_commit(self.db, self.home)
         except BaseException as error:
@@ -112,6 +123,7 @@ class Store:
         return streams.last_seq(self.db)
 
     def submission(self, number: int) -> replay.Submission:
+        """It is cached, so that of a job that has ended may be from before a redaction."""
         if number not in self._submissions:
             if len(self._submissions) > _CACHED:
                 self._submissions.clear()
@@ -169,9 +181,12 @@ class Transaction:
             self._copy_row(job_row(first), tasks)
         return submission
 
-    def append(self, job: Job, events: Iterable[ev.JobEvent]) -> Job:
-        """The job after these events. It must have been loaded, or its version checked, inside this transaction."""
-        self._first_changed_attempt.setdefault(job.id, max(len(job.attempts) - 1, 0))
+    def append(self, job: Job, events: Iterable[ev.JobEvent], *, every_attempt: bool = False) -> Job:
+        """The job after these events. It must have been loaded, or its version checked, inside this transaction.
+
+        The rows of its earlier attempts are written only with `every_attempt`, since no new event changes them.
+        """
+        self._first_changed_attempt.setdefault(job.id, 0 if every_attempt else max(len(job.attempts) - 1, 0))
         stream = job.id.stream
         for event in events:
             job = self._jobs[job.id] = apply(job, event, self.now)
