@@ -2,14 +2,15 @@
 
 import os
 import sys
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from jobtracker.cli.options import as_json, connected, parsed
-from jobtracker.cli.output import note, print_json
+from jobtracker.cli.output import note, print_json, warn
 from jobtracker.cli.progress import LoggedProgress
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError, plural
@@ -20,6 +21,9 @@ from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
     from jobtracker.store.writer import Store
+
+_MOST_NAMED = 100
+_NO_LOGIN = 2**32 - 1
 
 
 def _existing(connection: Connection) -> "Store":
@@ -101,6 +105,55 @@ def restore(connection: Connection, file: Path, force: bool) -> None:
     print(f"restored {printable(str(connection.home.database))}")
     note("Jobs that were waiting are held, and schedules are paused. See `jobtracker history -s SUSPENDED`.")
     note("Tokens that were revoked and jobs that were redacted after the backup are back: do that again.")
+
+
+@store.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@connected
+def redact(connection: Connection, ids: tuple[str, ...]) -> None:
+    """Remove ended jobs' commands, variables, scripts, messages, results and logs, for good. Their accounting stays.
+
+    So do their names, labels, keys and images. The whole database is written afresh while other writers wait, so
+    name all the jobs at once.
+    """
+    existing = _existing(connection)
+    from jobtracker.domain.states import JobId
+    from jobtracker.store.redact import redact as redact_jobs
+
+    chosen = list(dict.fromkeys(map(JobId.parse, ids)))
+    try:
+        done = redact_jobs(existing, chosen, _who(), clock())
+    except KeyboardInterrupt:
+        print("The redaction is not complete: run it again.", file=sys.stderr)
+        raise
+    print(f"redacted {_jobs(chosen)}")
+    if done.renamed:
+        note(f"The name of {_jobs(done.renamed)} came from the command, and is now `redacted`.")
+    if done.jobs:
+        again = f"`jobtracker store redact {' '.join(map(str, done.jobs[:_MOST_NAMED]))}`"
+        warn(f"The same program is still in {_jobs(done.jobs)}, through a rerun, schedule or scan. Run {again}.")
+    for name in done.schedules:
+        warn(f"The schedule {name} still holds it. Run `jobtracker schedule remove {name}`, and then this again.")
+    for name in done.scans:
+        warn(f"Scan {name} still holds it. Run this again when that has ended.")
+    if done.unreaped:
+        warn(f"The cluster holds the pods of {_jobs(done.unreaped)} until the reconciler's next pass deletes them.")
+    if done.adopted:
+        warn(f"The cluster may still hold the adopted {_jobs(done.adopted)}. Use `kubectl delete job`.")
+    note("Backups, the daemon's own log and receivers keep what they were given. If a secret got out, replace it.")
+
+
+def _jobs(ids: Sequence[object]) -> str:
+    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
+    return f"job{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
+
+
+def _who() -> str:
+    """The account, and under sudo also who logged in. That is the kernel's record: anyone can set $SUDO_USER."""
+    with suppress(OSError, ValueError):
+        if (login := int(Path("/proc/self/loginuid").read_text())) not in (_NO_LOGIN, os.geteuid()):
+            return f"{user_name(login)} as {user_name()}"
+    return user_name()
 
 
 @store.command()

@@ -11,7 +11,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural, quote
 from jobtracker.domain.job import Job
 from jobtracker.domain.requests.jobs import Receipt
 from jobtracker.domain.states import NO_TASK, JobId, Phase
@@ -23,7 +23,7 @@ from jobtracker.jobs.batches import Order, Request, in_batches, record
 from jobtracker.jobs.preparation import check_time_limit, objection_to_start, reauthorize
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.jobs.submission import add_submission, new_uid
-from jobtracker.store import bulk, lookups, streams
+from jobtracker.store import bulk, lookups, replay, streams
 from jobtracker.store.bulk import Alike
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
@@ -50,6 +50,8 @@ class Commands:
             for draft, resolved in zip(drafts, prepared, strict=True)
         ]
         with self.store.transaction(user, self.clock()) as transaction:
+            for submitted in events:
+                self._refuse_key_of_redacted_job(submitted)
             numbers = [add_submission(transaction, submitted, self.config.policy.shares) for submitted in events]
         return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
 
@@ -57,7 +59,9 @@ class Commands:
         """Submit a job's stored spec again, without its key, begin time, hold or dependencies on other jobs."""
         with self.store.transaction(self.caller.name, self.clock()) as transaction:
             self._check_owner(job_id)
-            original = self.store.submission(job_id.number).submitted
+            original = replay.read_submission(self.store.db, job_id.number).submitted
+            if original.redacted:
+                raise UserError(f"Job {job_id} was redacted, so what it ran is no longer on record. Submit it afresh.")
             if not original.spec.managed:
                 raise UserError(f"Job {job_id} was adopted, so its spec is not on record. Submit its manifest with -f.")
             chosen = lookups.unsuccessful_tasks if failed_only else lookups.tasks
@@ -134,7 +138,8 @@ class Commands:
                 )
             return ev.TimeLimitChanged(limit or None)
 
-        tell_live = partial(time_limit_changed, self.store.home)
+        # The file that tells a local job would be root's, so in another account's store it is left to the next pass.
+        tell_live = None if self.store.other_owner else partial(time_limit_changed, self.store.home)
         return self._change([job_id], request, Order.SOONEST, ended_is_error=True, tell_live=tell_live)
 
     def _change(
@@ -195,6 +200,13 @@ class Commands:
                     notes.append(f"job {job_id} has already ended")
                 groups += [group for group in found if request(group.load(self.store))]
         return groups, notes
+
+    def _refuse_key_of_redacted_job(self, submitted: ev.Submitted) -> None:
+        """Nothing is left to tell a repeat from a new request by, and either guess could be wrong."""
+        key = submitted.spec.key
+        number = key and lookups.number_with_key(self.store.db, submitted.user, key)
+        if number and replay.read_submission(self.store.db, number).submitted.redacted:
+            raise UserError(f"key: {quote(key)} already stands for job {number}, which was redacted. Use a new key.")
 
     def _held_by_admin(self, job: Job) -> str | None:
         return admin_who_last_recorded(self.store, job.id.stream, ev.SuspendRequested, job.user, self.config)

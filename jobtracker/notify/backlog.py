@@ -12,7 +12,7 @@ from jobtracker.domain.requests.deliveries import SET_ASIDE, WAITING, DeliveryJs
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.queries.past_job import job_json
-from jobtracker.store import changes, streams
+from jobtracker.store import changes, replay, streams
 from jobtracker.store.replay import Recorded
 from jobtracker.store.writer import Transaction
 
@@ -128,7 +128,9 @@ def resend(transaction: Transaction, name: str, jobs: list[str]) -> int:
 
 
 def message_of(db: sqlite3.Connection, delivery: Delivery) -> Json:
-    """The job as it stood at that event, so that a repeat says exactly the same."""
+    """The job as it stood at that event, so that a repeat says exactly the same unless the job is redacted."""
     job, at = changes.job_after(db, JobId.parse(delivery.job), delivery.seq)
     extras = {"params": job.spec.params, "key": job.spec.key, "delivery_id": f"{job.uid}-{delivery.seq}"}
-    return {**job_json(db, job, at), **extras}
+    # Or its missing result would pass for none.
+    redacted = {"redacted": True} if replay.read_submission(db, delivery.number).submitted.redacted else {}
+    return {**job_json(db, job, at), **extras, **redacted}

@@ -83,6 +83,8 @@ def _send_http(receiver: Receiver, url: str, message: Json) -> None:
     headers |= {"Idempotency-Key": message["delivery_id"]} | {
         name: value.reveal() for name, value in receiver.headers.items()
     }
+    if message.get("redacted") and any(f"{{{field}" in url for field in ("params", "message", "result")):
+        raise DeliveryError(Failure.REFUSED, "the job was redacted, and the receiver's url needs what was removed")
     address = urllib3.util.parse_url(fill_url(url, message))
     if credentials := urllib3.util.parse_url(url).auth:
         from urllib.parse import unquote

@@ -41,10 +41,21 @@ def _select(view: StoreView, where: str, values: Values = ()) -> list[_StoredEve
 
 
 def stored_spec(view: StoreView, number: int) -> Json:
-    """The spec of a submission that exists, without the fields that have their default."""
+    """The spec of a submission that exists, without the fields that have their default.
+
+    What is left of a redacted one has the key `redacted`, which says by whom and when.
+    """
     (submitted,) = _select(view, "stream = ? AND version = 1", [JobId(number).stream])
-    spec: Json = submitted.data()["spec"]
-    return spec
+    data = submitted.data()
+    spec: Json = data["spec"]
+    return spec | {"redacted": redaction_of(view, JobId(number))} if data.get("redacted") else spec
+
+
+def redaction_of(view: StoreView, job_id: JobId) -> Json | None:
+    """`by` whom and `at` what time the job was redacted, if it was. An array's tasks are redacted together."""
+    task = view.value("SELECT min(task) FROM jobs WHERE number = ?", [job_id.number])
+    found = _select(view, "stream = ? AND type = 'Redacted'", [JobId(job_id.number, task).stream])
+    return {"by": found[0].actor, "at": format_utc(found[0].at)} if found else None
 
 
 def cancelled_by(view: StoreView, job_id: JobId) -> str | None:

@@ -13,6 +13,7 @@ from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.states import FINAL_STATES, JobId
 from jobtracker.files.archive import Log, attempt_size, is_owed, job_folder
 from jobtracker.queries.detail import attempts_of
+from jobtracker.queries.events import redaction_of
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ def read_log(view: StoreView, job_id: JobId, query: LogQuery) -> LogPage:
         raise UserError(f"Job {job_id} is an array, and each task has its own log. Name one, such as {job_id}_{first}.")
     (state, nodes), attempts = found[0], attempts_of(view, job_id)
     _check_choice(job_id, query, attempts, nodes)
+    # Its files may be there still, if the redaction was cut off, or again, from a backup.
+    if state in FINAL_STATES and (redaction := redaction_of(view, job_id)):
+        gone = f"The logs of job {job_id} were removed when {redaction['by']} redacted it."
+        return {"chunks": [], "cursor": json.dumps(cursor), "more": False, "ended": True, "note": gone}
     first = cursor[_FIRST_ATTEMPT] = query.get("attempt") or cursor.get(_FIRST_ATTEMPT) or max(len(attempts), 1)
     key, chosen = key_of(view, job_id), attempts[first - 1 : query.get("attempt")]
     chunks: list[LogChunk] = []

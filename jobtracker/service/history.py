@@ -50,9 +50,14 @@ class HistoryService(Service):
         return {**job, "links": links} if links else job
 
     def explain_job(self, id: JobId) -> r.Why:
+        from jobtracker.queries.events import redaction_of
         from jobtracker.queries.why import explain
 
-        return explain(self.context.view, id, clock())
+        why = explain(self.context.view, id, clock())
+        if redaction := redaction_of(self.context.view, id):
+            why["evidence"].append(f"redacted by {redaction['by']} at {redaction['at']}")
+            why["log"], why["remedy"] = [], "Its program and logs were removed. To run it again, submit it afresh."
+        return why
 
     def read_log(self, id: JobId, query: r.LogQuery) -> r.LogPage:
         from jobtracker.queries.logs import read_log

@@ -88,7 +88,12 @@ def read_submission(connection: sqlite3.Connection, number: int) -> Submission:
 
 def catch_up(connection: sqlite3.Connection, job: Job, until: Millis = END_OF_TIME) -> Job:
     """The job after the events that it has not seen yet, up to the time `until`."""
-    unseen = takewhile(lambda recorded: recorded.at <= until, read_stream(connection, job.id.stream, job.version))
+    stream = read_stream(connection, job.id.stream, job.version)
+    if any(type(recorded.event) is ev.Redacted for recorded in stream):
+        # It may have been folded from the events as they were, and their text must not be written back.
+        job = read_submission(connection, job.id.number).job(job.id.task)
+        stream = read_stream(connection, job.id.stream, job.version)
+    unseen = takewhile(lambda recorded: recorded.at <= until, stream)
     events = [(recorded.event, recorded.at) for recorded in unseen]
     return apply_all(job, events) if events else job
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from sqlalchemy import func
 from sqlmodel import select
@@ -15,7 +16,7 @@ from sqlmodel import select
 from jobtracker.domain.job import Job
 from jobtracker.files import archive
 from jobtracker.files.home import Home
-from jobtracker.store import recount, spans, streams
+from jobtracker.store import ownership, recount, redact, replay, spans, streams
 from jobtracker.store.missing_parts import Part, missing_parts
 from jobtracker.store.prune import pruned_jobs
 from jobtracker.store.rows import is_corruption, snapshot
@@ -46,6 +47,7 @@ def verify(store: Store, report: Report = lambda *_: None) -> list[str]:
         # Each has what it checks, its number of jobs, and the check.
         checks: list[tuple[str, int, _Check]] = [
             ("the log", 0, _check_log),
+            ("the log", 0, partial(_check_redactions, home=store.home)),
             *(("jobs", span.jobs, partial(_check_span, span=span, home=store.home)) for span in planned),
             *([] if problems else [("jobs", 0, partial(_check_unaccounted, gaps=spans.gaps(planned)))]),
             *((name, 0, partial(_check_totals, name=name)) for name in recount.BY_NAME),
@@ -108,6 +110,11 @@ def _check_log(db: sqlite3.Connection) -> Iterator[str]:
         yield f"{missing} events are missing from the log. {_RESTORE}"
 
 
+def _check_redactions(db: sqlite3.Connection, home: Home) -> Iterator[str]:
+    for number in redact.unfinished(db, home):
+        yield f"Job {number} is only partly redacted. Run `jobtracker store redact {number}`."
+
+
 def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterator[str]:
     findings, jobs = spans.compare(db, span)
     for number in findings.unreadable:
@@ -117,18 +124,26 @@ def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterato
         yield f"Job {number} in the table {name} differs from its events. {_REBUILD}"
     is_pruned = pruned_jobs(db)
     kept = (job for job in jobs if not is_pruned(job.id, job.ended_at))
-    if faults := [(job, fault) for job in kept for fault in _check_log_files(home, job)]:
+    if faults := [(job, fault) for job in kept for fault in _check_logs(db, home, job)]:
         # A pruning may have begun meanwhile. It is recorded before it removes anything.
         is_pruned = pruned_jobs(db)
         yield from (fault for job, fault in faults if not is_pruned(job.id, job.ended_at))
 
 
-def _check_log_files(home: Home, job: Job) -> Iterator[str]:
-    folder = archive.job_folder(home, job.key)
-    if not folder.exists():
-        if any(attempt.log_bytes for attempt in job.attempts):
-            yield f"The logs of job {job.id} are missing. Restore {folder}."
-        return
+def _check_logs(db: sqlite3.Connection, home: Home, job: Job) -> Iterator[str]:
+    folder, has_logs = archive.job_folder(home, job.key), any(attempt.log_bytes for attempt in job.attempts)
+    try:
+        if not folder.exists():
+            yield from [f"The logs of job {job.id} are missing. Restore {folder}."] if has_logs else []
+        elif not has_logs and replay.read_submission(db, job.id.number).submitted.redacted:
+            yield f"Job {job.id} was redacted, but has logs. Run `jobtracker store redact {job.id.number}`."
+        else:
+            yield from _check_log_files(home, job, folder)
+    except PermissionError as error:
+        raise ownership.wrong_owner(home, Path(error.filename)) or error from None
+
+
+def _check_log_files(home: Home, job: Job, folder: Path) -> Iterator[str]:
     yield from archive.faults(folder)
     for attempt in job.attempts:
         if attempt.log_bytes and archive.attempt_size(home, job.key, attempt.number) < attempt.log_bytes:

@@ -150,7 +150,7 @@ def test_a_backup_that_root_has_copied_into_place_is_refused_with_the_command_th
 def test_roots_commands_leave_no_file_that_the_account_cannot_use(site):
     site.run("submit", "true")
     site.run("cancel", "1", "2")
-    for words in (["verify"], ["rebuild"], ["prune"], ["backup", "jobs.db"]):
+    for words in (["verify"], ["rebuild"], ["prune"], ["redact", "1"], ["backup", "jobs.db"]):
         site.run("store", *words)
     site.run("reconcile", "--dry-run")
     site.run("doctor", code=None)
