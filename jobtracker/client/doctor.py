@@ -6,13 +6,12 @@ it is asked to check itself, and what could not be checked is said.
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from jobtracker.client.connection import Connection
 from jobtracker.client.http import HttpClient
 from jobtracker.config.files import find_config
-from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.errors import DeniedError, TrackerError
 from jobtracker.domain.requests import Route
 from jobtracker.files.home import Home
 from jobtracker.service.doctor import examine
@@ -27,10 +26,15 @@ _AS_THE_UNIT = (
 
 
 def findings_for(connection: Connection) -> Iterator[Finding]:
-    home, shared = connection.home, None
-    # A config that cannot be read is reported by `examine`.
-    with suppress(TrackerError):
+    home = connection.home
+    try:
         shared = connection.shared_daemon
+    except TrackerError as error:
+        shared = None
+        # Otherwise it is the config that cannot be read, which `examine` reports.
+        if os.environ.get("JOBTRACKER_URL"):
+            yield failure("daemon", error)
+            return
     if shared:
         yield from _beside_shared_daemon(connection, shared)
     elif (private := HttpClient(str(home.private_socket))).is_up() and (found := _own_findings(private, connection)):
@@ -45,23 +49,26 @@ def findings_for(connection: Connection) -> Iterator[Finding]:
 
 
 def _beside_shared_daemon(connection: Connection, daemon: HttpClient) -> Iterator[Finding]:
+    # One who is refused is no admin. Of a daemon that does not answer, it may be its own account that asks.
     try:
         status = connection.history.status()
+        may_be_admin = status["admin"]
     except TrackerError as error:
-        status = None
+        status, may_be_admin = None, not isinstance(error, DeniedError)
         yield failure("daemon", error)
     if status:
         yield Finding("daemon", OK, f"{daemon.address} runs {status['version']} and knows you as {status['user']}")
         if status["admin"] and (found := _own_findings(daemon, connection)):
             yield from found
+            if connection.config_name and (named := find_config(connection.config_name)) not in _configs_in(found):
+                yield Finding("not checked", WARN, f"{named}, which is not the daemon's config", _AS_THE_UNIT)
             return
         # For the daemon's own store, `examine` reports the same.
         if not connection.home.daemon_is_listening() and (problem := status["warning"] or _ill_health(daemon)):
             yield Finding("reconciler", FAIL, problem, "Ask an admin to run `jobtracker doctor`.")
-    is_admin = status is None or status["admin"]
     if _has_store(connection.home):
         yield from examine(connection.home, connection.config_name)
-    if not is_admin:
+    if not may_be_admin:
         yield Finding("not checked", WARN, _UNCHECKED, "An admin's `jobtracker doctor` checks those.")
     elif not _has_store(connection.home):
         detail = f"{_UNCHECKED}: it could not be asked, and there is no store in {connection.home.root}"
@@ -77,6 +84,10 @@ def _own_findings(daemon: HttpClient, connection: Connection) -> list[Finding]:
     except TrackerError:
         return []
     return [Finding(one["check"], one["status"], one["detail"], one["remedy"]) for one in answer["findings"]]
+
+
+def _configs_in(findings: list[Finding]) -> list[str]:
+    return [finding.detail for finding in findings if finding.check == "config"]
 
 
 def _ill_health(daemon: HttpClient) -> str | None:

@@ -41,6 +41,19 @@ def test_a_user_hears_of_ill_health_and_may_not_have_the_daemon_check_itself(hea
     assert reply.status == 403
 
 
+@pytest.mark.slow
+def test_a_missing_or_wrong_token_fails_and_a_config_that_was_passed_over_is_named(head_node):
+    head_node.daemon()
+    laptop = {"JOBTRACKER_URL": head_node.url, "JOBTRACKER_HOME": ""}
+    assert statuses(head_node.run("doctor", "--json", env=laptop, code=1)) == {"daemon": "fail"}
+    done = head_node.run("doctor", "--json", env=laptop | {"JOBTRACKER_TOKEN": "wrong"}, code=1)
+    assert statuses(done) == {"daemon": "fail", "not checked": "warn"}
+    draft = head_node.write("draft.toml", head_node.config.read_text())
+    for config, is_named in ((draft, True), (head_node.config, False)):
+        said = head_node.run("--config", config, "doctor", env={"JOBTRACKER_HOME": ""}).out
+        assert (f"not checked: {config}" in said) is is_named
+
+
 def test_the_daemon_s_account_gets_every_check_and_with_the_daemon_down_is_told_how_to(cluster):
     with TemporaryDirectory(dir="/tmp") as folder:
         cluster.configure(server={"socket": f"{folder}/api.sock"})
