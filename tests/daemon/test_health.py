@@ -151,7 +151,7 @@ def test_cluster_credentials_that_are_revoked_show_while_no_job_waits(cluster):
     monitor.until(cluster_up=1)
     cluster.tenant.call("DELETE", "serviceaccounts/jobtracker")
     monitor.until(cluster_up=0, cluster_refused=1)
-    assert monitor.health()[0] == 503 and cluster.daemon_log.count("refused the credentials") == 1
+    assert monitor.health()[0] == 503 and cluster.daemon_log.count("credentials do not work") == 1
 
 
 def test_under_cron_the_metrics_file_shows_refused_credentials_and_an_intake_that_nothing_reads(cluster):
