@@ -47,8 +47,8 @@ _ACTS = {
     "ScanStarted": "scan {name} was started",
     "ScanCancelled": "scan {name} was cancelled",
     "NodeCleared": "the node {name} was cleared",
-    "TokenCreated": "a token was created",
-    "TokenRevoked": "a token was revoked",
+    "TokenCreated": "the token {name} was created",
+    "TokenRevoked": "the token {name} was revoked",
     "LogsPruned": "logs were pruned",
 }
 

@@ -79,14 +79,8 @@ class Verdict(NamedTuple):
     objection: str | None = None
 
 
-def user_of(db: sqlite3.Connection, token: str, now: Millis) -> str | None:
-    """None unless the token is known, and neither revoked, expired, nor made for an account that is gone."""
-    user, objection = judge(db, token, now)
-    return None if objection else user
-
-
 def judge(db: sqlite3.Connection, token: str, now: Millis) -> Verdict:
-    """For the daemon's log. The caller is told less, since they may be guessing."""
+    """An objection is for the daemon's log. The caller is told less, since they may be guessing."""
     match = _FORM.fullmatch(token)
     events = replay.read_stream(db, f"token/{match[1]}") if match else []
     if not events or not isinstance(created := events[0].event, ev.TokenCreated):

@@ -102,7 +102,7 @@ def test_administrative_acts_are_logged_on_one_line_each(lab, caplog):
         r"the queue was paused from 2027-01-15T08:00:00.000Z: new\ndrivers\x1b[2J by=ann",
         "the queue was resumed by=ann",
         f"job 1 was redacted user={user_name()} by=ann",
-        'a token was created user="bo b" by=ann',
+        'the token 0a was created user="bo b" by=ann',
     ]
 
 

@@ -177,10 +177,10 @@ def test_a_removed_account_loses_its_tokens_jobs_and_schedules(site, accounts, n
     made = [site.by(by).create_token({"user": user}) for by, user in ((ANN, ANN), (ADMIN, ANN), (ADMIN, PORTAL))]
     held, waiting, portals = site.submit(ANN, hold=True), site.submit(ANN), site.submit(PORTAL)
     site.by(ANN).add_hourly()
-    assert [tokens.user_of(site.store.db, one["token"], 0) for one in made] == [ANN, ANN, PORTAL]
+    assert [tokens.judge(site.store.db, one["token"], 0) for one in made] == [(ANN, None), (ANN, None), (PORTAL, None)]
     del accounts[ANN]
     accounts |= {ANN: accounts["man"]} if name_is_reused else {}
-    assert [tokens.user_of(site.store.db, one["token"], 0) for one in made] == [None, None, PORTAL]
+    assert [bool(tokens.judge(site.store.db, one["token"], 0).objection) for one in made] == [True, True, False]
     for call in (lambda by: by.resume_jobs({"ids": [held]}), lambda by: by.rerun(held)):
         with pytest.raises(DeniedError, match="has been removed"):
             call(site.by(ADMIN))
@@ -194,9 +194,9 @@ def test_a_token_that_is_bound_to_no_uid_works_until_its_makers_account_is_remov
     token = f"jt_{'a' * 12}_{'b' * 48}"
     with site.store.transaction(ANN, 0) as transaction:
         transaction.append_to(f"token/{'a' * 12}", ev.TokenCreated(ANN, hashlib.sha256(token.encode()).hexdigest()))
-    assert tokens.user_of(site.store.db, token, 0) == ANN
+    assert tokens.judge(site.store.db, token, 0) == (ANN, None)
     del accounts[ANN]
-    assert tokens.user_of(site.store.db, token, 0) is None
+    assert tokens.judge(site.store.db, token, 0) == (ANN, "the token's account is gone")
 
 
 def test_the_jobs_of_a_private_store_start_under_an_account_of_another_name(site):
