@@ -32,6 +32,7 @@ def test_a_backup_takes_the_place_of_the_last_nights(lab):
     lab.run("store", "backup", "jobs.db")
 
 
+@pytest.mark.slow
 def test_a_backup_replaces_no_file_that_has_something_which_the_store_lacks(lab):
     lab.submit("true")
     lab.run("store", "backup", "older.db")
@@ -64,6 +65,7 @@ def test_a_damaged_store_does_not_replace_a_good_backup(lab):
     assert (lab.folder / "jobs.db").read_bytes() == good
 
 
+@pytest.mark.slow
 def test_what_is_no_whole_backup_is_not_restored(lab):
     record(lab, {})
     lab.run("store", "backup", "jobs.db")

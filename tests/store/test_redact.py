@@ -58,6 +58,7 @@ def assert_redacts(lab, *ids):
     return said
 
 
+@pytest.mark.slow
 def test_all_that_a_job_ran_and_wrote_goes_and_other_jobs_keep_theirs(lab):
     lab.run("run", "echo", "before")
     script = lab.write("job.sh", f"# {MARK * 2000}\nseq -f {MARK}%g 100000\n{LEAKY}\n")
@@ -74,6 +75,7 @@ def test_all_that_a_job_ran_and_wrote_goes_and_other_jobs_keep_theirs(lab):
     assert lab.json("show", "3")["spec"]["command"] == ["echo", "after"]
 
 
+@pytest.mark.slow
 def test_every_command_says_who_redacted_it_and_none_runs_it_again(lab):
     words = ("--key", "once", "--", "sh", "-c", LEAKY)
     lab.run("run", *words, code=1)
@@ -98,6 +100,7 @@ def test_the_log_is_guarded_again_afterwards(lab):
         db.execute("UPDATE events SET actor = 'nobody'")
 
 
+@pytest.mark.slow
 def test_an_array_loses_every_attempt_of_every_task(lab):
     array = lab.sh(f"echo {MARK} >&2; exit $JOBTRACKER_ARRAY_INDEX", "--array", "0-2", "--retries", "1")
     lab.run("wait", array, code=3)
@@ -107,6 +110,7 @@ def test_an_array_loses_every_attempt_of_every_task(lab):
     assert lab.events().count("Redacted") == 3 and "redacted" in lab.json("show", "1_2")["spec"]
 
 
+@pytest.mark.slow
 def test_the_past_is_as_it_was_but_for_its_messages(lab):
     lab.run("run", "--retries", "1", "--", "sh", "-c", f"{LEAKY}; exit 3", code=3)
     times = sorted({event["at"] for event in lab.event_log()})
@@ -115,6 +119,7 @@ def test_the_past_is_as_it_was_but_for_its_messages(lab):
     assert [lab.json("history", "--as-of", at)[0] | REMOVED for at in times] == before
 
 
+@pytest.mark.slow
 def test_a_word_that_was_no_program_does_not_live_on_as_the_jobs_name(lab):
     lab.run("run", MARK, code=127)
     lab.run("run", "--name", "mine", MARK, code=127)
@@ -124,6 +129,7 @@ def test_a_word_that_was_no_program_does_not_live_on_as_the_jobs_name(lab):
     lab.run("store", "verify")
 
 
+@pytest.mark.slow
 def test_a_job_that_is_kept_loses_its_files_at_once_and_is_then_reaped(lab):
     lab.run("run", "--keep", "7d", "--script", lab.write("job.sh", LEAKY), code=1)
     assert {name.rpartition(".")[2] for name in holders(lab)} >= {"script", "result"}
@@ -152,6 +158,7 @@ def test_work_that_was_only_given_up_for_dead_must_be_gone_first(lab):
     assert "not been seen to stop" in lab.run("store", "redact", "1", code=2).err
 
 
+@pytest.mark.slow
 def test_reruns_that_hold_the_same_program_are_named(lab):
     lab.run("run", "echo", MARK)
     lab.run("rerun", "1")
@@ -176,6 +183,7 @@ def test_a_schedule_is_named_and_loses_its_copy_once_it_is_removed(lab):
     assert "another" in json.dumps(lab.event_log())
 
 
+@pytest.mark.slow
 def test_a_receiver_that_is_told_later_hears_that_it_was_redacted(lab, portal):
     lab.configure(notify={"plain": {"url": portal.url}, "by_param": {"url": portal.url + "/{params.run}"}})
     portal.answer = lambda _: 400
@@ -223,6 +231,7 @@ def test_copies_that_a_killed_backup_or_restore_left_go_too(lab):
     assert_redacts(lab, "1")
 
 
+@pytest.mark.slow
 def test_logs_that_come_back_from_a_backup_are_not_shown_and_verify_finds_them(lab):
     lab.run("run", "echo", MARK)
     (log,) = lab.home.logs.rglob("*.gz")
@@ -246,6 +255,7 @@ def main():
     cli.main()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [*STEPS, "_empty_wal"])
 def test_a_redaction_that_is_killed_changes_nothing_or_is_noticed_and_finished(lab, step):
     lab.run("run", "--", "sh", "-c", LEAKY, code=1)
