@@ -100,7 +100,10 @@ def history(
     watching: bool,
     form: str,
 ) -> None:
-    """List jobs, newest first, long after the cluster has forgotten them."""
+    """List jobs, newest first, long after the cluster has forgotten them.
+
+    With --since or --until, --state means in that state at some time in the period, as in sacct.
+    """
     query = cast("Listing", {**with_ids(filters, ids), "sort": [sort] if sort else []})
     if as_of is not None:
         query["as_of"] = absolute("--as-of", as_of)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _FILTERS = (
     ("id", ("-j", "--jobs"), "IDS", "These jobs."),
     ("user", ("-u", "--user"), "USERS", "Submitted by these users, by name or uid."),
-    ("state", ("-s", "--state"), "STATES", "In these states, or with -S or -E, in them then."),
+    ("state", ("-s", "--state"), "STATES", "In these states; Slurm's names work too."),
     ("reason", ("--reason",), "REASONS", "With these reasons, such as OutOfMemory."),
     ("account", ("-A", "--account"), "ACCOUNTS", "Charged to these accounts."),
     ("name", ("--name",), "PATTERN", "With this name; * and ? are wildcards."),
