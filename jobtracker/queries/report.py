@@ -13,7 +13,7 @@ from jobtracker.domain.filters import JobFilter, split_commas
 from jobtracker.domain.json import Json
 from jobtracker.domain.units import GIB, HOUR, Millis
 from jobtracker.queries.capacity import Capacity
-from jobtracker.queries.usage import PERIODS, Group, Usage
+from jobtracker.queries.usage import PERIODS, Group, Usage, added_up
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis,
     others = [name for name in dimensions if name != period]
     priced = [name for name, rate in site.gpu_rates.items() if rate != site.rates.get("gpu_hour", 0)]
     rows: list[Json] = []
-    total = Group()
+    groups = []
     with view.snapshot():
         usage, capacity = Usage(view, wanted, now, priced), Capacity(view, site.gpus, wanted.since, now)
         for title, since, until in usage.periods(period):
@@ -58,14 +58,15 @@ def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis,
             for key, group in usage.groups(others, since, until).items():
                 names = dict(zip(others, key, strict=True))
                 rows.append({name: names.get(name, title) for name in dimensions} | _figures(group, site, available))
-                total.take_in(group)
+                groups.append(group)
     if dimensions == ["node"]:
         _mark_suspects(rows)
     _put_in_usual_order(rows, dimensions)
     for column, descending in reversed(order):
         known = sorted((row for row in rows if row[column] is not None), key=itemgetter(column), reverse=descending)
         rows = known + [row for row in rows if row[column] is None]
-    return cast("Report", {"rows": rows, "total": _figures(total, site, capacity.gpu_time(usage.since, usage.until))})
+    total = _figures(added_up(groups), site, capacity.gpu_time(usage.since, usage.until))
+    return cast("Report", {"rows": rows, "total": total})
 
 
 def _dimensions(by: str) -> list[str]:

@@ -1,9 +1,12 @@
 """Usage over a period. Hours are cut to the period; jobs and waits count in the period in which they end, or now."""
 
 import json
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 from jobtracker.domain.filters import JobFilter
@@ -36,9 +39,10 @@ _CUT = (
 )
 _WHOLE_OR_CUT = (_WHOLE, *_CUT)
 _JOBS_INSIDE = (_ENDED_INSIDE, f"ended_at IS NULL AND {_NOW_INSIDE}")
-# The same attempts as those, of one GPU type.
+_HAS_TYPE = "gpu_type = :gpu_type"
+_CUT_OF_TYPE = tuple(f"{_HAS_TYPE} AND {where}" for where in _CUT)
 _OF_TYPE = tuple(
-    f"gpu_type = :gpu_type AND {where}"
+    f"{_HAS_TYPE} AND {where}"
     for where in ("ended_at >= :since AND ended_at < :until + :longest AND started_at < :until", _RUNNING)
 )
 # Up to here it is quicker to read and sort a period's waits than to count along the index of all waits.
@@ -54,15 +58,8 @@ class Group:
         self.gpu_time_by_type: dict[str, float] = defaultdict(float)
 
     def wait_percentiles(self) -> list[float | None]:
-        return self.percentiles or _percentiles(self.waits)
-
-    def take_in(self, other: "Group") -> None:
-        """Percentiles cannot be added up, so they become unknown unless both groups have gathered their waits."""
-        self.add("jobs", other.sums.values())
-        self.waits += other.waits
-        self.percentiles = [None, None] if other.percentiles else self.percentiles
-        for gpu_type, used in other.gpu_time_by_type.items():
-            self.gpu_time_by_type[gpu_type] += used
+        self.waits.sort()
+        return self.percentiles or _percentiles(len(self.waits), self.waits.__getitem__)
 
     @property
     def is_empty(self) -> bool:
@@ -80,6 +77,26 @@ class Group:
 
 
 Groups = dict[Any, Group]
+
+
+def added_up(groups: Sequence[Group]) -> Group:
+    """Percentiles cannot be added up, so the total's are unknown unless every group has gathered its waits."""
+    total = Group()
+    for group in groups:
+        total.add("jobs", group.sums.values())
+        group.waits.sort()
+        for gpu_type, used in group.gpu_time_by_type.items():
+            total.gpu_time_by_type[gpu_type] += used
+    if not any(group.percentiles for group in groups):
+        runs = [group.waits for group in groups if group.waits]
+        total.percentiles = _percentiles(sum(map(len, runs)), partial(_at_rank, runs))
+    return total
+
+
+def _at_rank(runs: Sequence[list[int]], rank: int) -> int:
+    """The value at that place if the sorted runs were merged. Searching for it is far quicker than merging."""
+    values = range(min(run[0] for run in runs), max(run[-1] for run in runs) + 1)
+    return values[bisect_right(values, rank, key=lambda value: sum(map(bisect_right, runs, repeat(value))))]
 
 
 class Usage:
@@ -160,7 +177,10 @@ class Usage:
     def _of_type(self, by: Sequence[str], key: str) -> list[tuple[Any, float]]:
         view, query = self._view, self._query
         if "node" in by:
-            groups = _on_nodes(view, query, key, _OF_TYPE, defaultdict(Group))
+            if query.match_all and len(by) == 1:
+                groups = _on_nodes(view, query, key, _CUT_OF_TYPE, _of_type_wholly_on_nodes(view, query.values))
+            else:
+                groups = _on_nodes(view, query, key, _OF_TYPE, defaultdict(Group))
             return [(name, group.sums["gpu_time"]) for name, group in groups.items()]
         if query.match_all and set(by) <= {"user"}:
             rows = _any_of("attempts", _OF_TYPE, "number, task, attempt, started_at, ended_at, user, gpus")
@@ -179,12 +199,9 @@ def _names(by: Sequence[str], key: Any) -> tuple[str | None, ...]:
     return tuple(json.loads(key)) if len(by) > 1 else (key,) * len(by)
 
 
-def _percentiles(waits: list[int]) -> list[float | None]:
+def _percentiles(count: int, at_rank: Callable[[int], int]) -> list[float | None]:
     """The median, and the 95th percentile by nearest rank."""
-    # In place, so that a total has only sorted runs to merge.
-    waits.sort()
-    count = len(waits)
-    return [(waits[(count - 1) // 2] + waits[count // 2]) / 2, waits[_rank_95(count)]] if waits else [None, None]
+    return [(at_rank((count - 1) // 2) + at_rank(count // 2)) / 2, at_rank(_rank_95(count))] if count else [None, None]
 
 
 def _rank_95(count: int) -> int:
@@ -193,8 +210,11 @@ def _rank_95(count: int) -> int:
 
 def _any_of(table: str, conditions: Iterable[str], columns: str = "*") -> str:
     """The rows of `jobs` or `attempts` that meet one of the conditions on their end, found by index."""
-    index = "attempts_by_gpu_type" if conditions is _OF_TYPE else f"{table}_by_end"
-    selects = (f"SELECT {columns} FROM {table} INDEXED BY {index} WHERE {where}" for where in conditions)
+    selects = (
+        f"SELECT {columns} FROM {table} INDEXED BY {table}_by_{'gpu_type' if _HAS_TYPE in where else 'end'} "
+        f"WHERE {where}"
+        for where in conditions
+    )
     return f"({' UNION ALL '.join(selects)})"
 
 
@@ -365,6 +385,21 @@ def _wholly_on_nodes(view: StoreView, values: Mapping[str, object]) -> Groups:
         (sums,) = view.rows(whole, {**values, "name": node})
         groups[node, None].add("jobs", sums[:3])
         groups[node, None].add_attempts(*sums[3:])
+    return groups
+
+
+def _of_type_wholly_on_nodes(view: StoreView, values: Mapping[str, object]) -> Groups:
+    """Only their GPU time."""
+    groups: Groups = defaultdict(Group)
+    # In a join, SQLite would search the whole period again for each row.
+    whole = f"""
+        SELECT total(span * gpus) FROM node_attempts n WHERE node = :name AND {_WHOLE} AND gpus > 0 AND EXISTS (
+            SELECT 1 FROM attempts INDEXED BY attempts_by_gpu_type WHERE {_HAS_TYPE} AND ended_at = n.ended_at
+            AND started_at = n.started_at AND number = n.number AND task = n.task AND attempt = n.attempt
+        )
+    """
+    for node in _names_in_period(view, "node_attempts WHERE 1", "node", values):
+        groups[node, None].add("gpu_time", [view.value(whole, {**values, "name": node})])
     return groups
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -118,10 +119,11 @@ def test_a_gpu_type_is_charged_at_its_own_rate(spring, by, users):
         running = transaction.submit(ev.Submitted("uid", "ann", Spec("job", KUBERNETES, gpus=1, gpu_type="t4")))
         pods = ev.PodsChanged((Pod("pod", PodState.RUNNING, node="n3"),))
         transaction.append(running.job(NO_TASK), [ev.AttemptPlanned(), pods, ev.Started(now - 2 * HOUR)])
+    record(spring, {"gpus": 2, "gpu_type": "a100", "start": "2026-03-25"})
     site = Site({"gpu_hour": 1}, {"a100": 3, "t4": 0.5, "unused": 9})
     with closing(StoreView(spring.home)) as view:
         found = report(view, by, JobFilter(users=users, since=since), site, now)
-    assert found["total"]["cost"] == sum(row["cost"] for row in found["rows"]) == 8 * 3 + 1200 + 2 * 0.5
+    assert found["total"]["cost"] == sum(row["cost"] for row in found["rows"]) == (8 + 2) * 3 + 1200 + 2 * 0.5
 
 
 def test_rates_come_from_the_config_and_a_bad_one_is_named(spring):
@@ -161,3 +163,16 @@ def test_each_month_is_measured_against_its_own_time_since_the_first_job(spring)
     sizes(spring, {"2026-02-01": 8})
     # The first job was submitted 61 minutes before March.
     assert column(spring, "capacity_share", "--by", "month") == pytest.approx([4 / (8 * 61 / 60), 1208 / (8 * 744)])
+
+
+@pytest.mark.parametrize("by", ["user", "account", "node"])
+def test_the_work_of_pricing_gpu_types_grows_no_faster_than_the_attempts(lab, by):
+    steps = []
+    for day in (1, 2):
+        record(lab, *({"gpus": 1, "gpu_type": "a100", "start": f"2026-03-0{day}T00:{n:02}"} for n in range(60)))
+        with closing(StoreView(lab.home)) as view:
+            taken = []
+            view.db.set_progress_handler(partial(taken.append, None), 10)
+            report(view, by, JobFilter(), Site(gpu_rates={"a100": 2}), parse_time("2026-04-01", 0))
+            steps.append(len(taken))
+    assert steps[1] < 2.2 * steps[0]

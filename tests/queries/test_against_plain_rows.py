@@ -231,3 +231,12 @@ def test_two_groupings_add_up_to_each_of_them_alone(moments, half_hour_zone, by)
                     added[row[name]] += row[key]
                 assert added == pytest.approx({row[name]: row[key] for row in alone["rows"]})
                 assert alone["total"][key] == pytest.approx(added.total())
+
+
+def test_the_totals_waits_are_those_of_all_attempts_together(moments):
+    for view, now, _ in moments(4):
+        whole = plain_report(*(table(view, name) for name in TABLES), None, START - 9 * DAY, now + 9 * DAY, now)
+        for by in ("user", "name,account"):
+            total = report(view, by, JobFilter(until=now + 9 * DAY), Site(), now)["total"]
+            for key in ("median_wait_seconds", "p95_wait_seconds"):
+                assert total[key] == whole.get((None, key), 0)
