@@ -176,3 +176,14 @@ def test_the_work_of_pricing_gpu_types_grows_no_faster_than_the_attempts(lab, by
             report(view, by, JobFilter(), Site(gpu_rates={"a100": 2}), parse_time("2026-04-01", 0))
             steps.append(len(taken))
     assert steps[1] < 2.2 * steps[0]
+
+
+def test_a_daemon_gives_the_same_report(head_node):
+    record(head_node, {"gpus": 2}, {"user": "bob", "gpus": 1})
+    head_node.configure(limits={"cluster": {"gpus": 8}})
+    head_node.daemon()
+    token = head_node.run("token", "create").out.strip()
+    words = ("report", "--by", "month,user", "--sort", "-user", *MARCH)
+    remote = head_node.run(*words, env={"JOBTRACKER_URL": head_node.url, "JOBTRACKER_TOKEN": token}).out
+    assert remote == head_node.run(*words).out
+    assert [line.split()[1] for line in remote.splitlines()] == ["USER", "bob", "ann", "2"] and "SHARE" in remote
