@@ -3,7 +3,7 @@
 import click
 
 from jobtracker.cli.options import connected, parsed
-from jobtracker.cli.output import note
+from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import TrackerError, UserError
 
@@ -14,12 +14,12 @@ from jobtracker.domain.errors import TrackerError, UserError
 @connected
 def daemon(connection: Connection, log_format: str, as_json: bool) -> None:
     """Reconcile for ever. SIGHUP reloads the config; stopping it stops no job."""
-    from jobtracker.store.ownership import check_owners, refuse_to_reconcile
+    from jobtracker.store.ownership import check_owners, warning_to_root
 
-    refuse_to_reconcile(connection.home)
+    warn(warning_to_root(connection.home))
     check_owners(connection.home, for_writing=True)
+    from jobtracker.daemon.log_format import log_to_stderr
     from jobtracker.daemon.main import Daemon
-    from jobtracker.daemon.own_log import log_to_stderr
 
     log_to_stderr(as_json=as_json or log_format == "json")
     Daemon(connection.home, connection.config_name).run()
@@ -34,13 +34,13 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
     if dry_run and until_idle:
         raise UserError("--dry-run changes nothing, so it would never become idle. Give one of the two.")
     from jobtracker.store.damage import refuse_if_damaged
-    from jobtracker.store.ownership import refuse_to_reconcile
+    from jobtracker.store.ownership import warning_to_root
 
     config = connection.checked_config()
     refuse_if_damaged(connection.home)
     connection.require_own_store()
     if not dry_run:
-        refuse_to_reconcile(connection.home)
+        warn(warning_to_root(connection.home))
     if not (dry_run or until_idle):
         # Looked at first, because loading what a pass needs takes a moment.
         with connection.home.lock() as taken:
@@ -48,13 +48,13 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
                 return
     import logging
 
-    from jobtracker.daemon.own_log import log_to_stderr
+    from jobtracker.daemon.log_format import log_to_stderr
     from jobtracker.reconcile import preview
     from jobtracker.reconcile.command_passes import CommandPasses
 
     log_to_stderr(as_json=False)
     # Its warning would only repeat the error below.
-    logging.getLogger("jobtracker.reconcile.backend_handle").disabled = True
+    logging.getLogger("jobtracker.reconcile.cluster_health").disabled = True
     if dry_run:
         steps, problem = preview.dry_run(connection.home, config)
         print("\n".join(steps) or "nothing to do")
@@ -81,7 +81,7 @@ def web(connection: Connection, listen: str) -> None:
     from contextlib import closing
 
     from jobtracker.config.team import check_address
-    from jobtracker.daemon.own_log import log_to_stderr
+    from jobtracker.daemon.log_format import log_to_stderr
     from jobtracker.reconcile.metrics import Metrics
     from jobtracker.web.server import serve_tcp
     from jobtracker.web.state import Listener, ServerState

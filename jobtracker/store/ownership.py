@@ -1,7 +1,7 @@
 """Keep a store's files usable by the account that it belongs to, when root works on it too.
 
-Root may read and change another account's store, and what that makes is given to the account. Root may not reconcile
-it: local jobs would run as root, and go on writing files after the command has ended.
+Root may read and change another account's store, and what that makes is given to the account. If root reconciles it,
+there is only a warning to give: local jobs then run as root, and go on writing files after the command has ended.
 """
 
 import os
@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jobtracker.domain.errors import DeniedError, TrackerError
+from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home, user_name
 
 _DATABASE = ("jobtracker.db", "jobtracker.db-wal", "jobtracker.db-shm")
@@ -91,14 +91,15 @@ def hand_over(home: Home, owner: Account) -> None:
                 os.chown(path, *owner, follow_symlinks=False)
 
 
-def refuse_to_reconcile(home: Home) -> None:
-    """Raises if root would reconcile another account's store."""
-    if owner := other_owner(home):
-        name = user_name(owner.uid)
-        raise DeniedError(
-            f"Root may not reconcile the store {home.root}: it belongs to {name}, who could not use root's files",
-            f"Run this with `sudo -u {name}`.",
-        )
+def warning_to_root(home: Home) -> str | None:
+    """If root is about to reconcile another account's store."""
+    if not (owner := other_owner(home)):
+        return None
+    name = user_name(owner.uid)
+    return (
+        f"The store {home.root} belongs to {name}. Local jobs will run as root, and leave files that {name} cannot "
+        f"use until you run `{_chown(home, owner.uid)}`. Better run this with `sudo -u {name}`."
+    )
 
 
 def _check_files(home: Home, owner: int, paths: Iterable[Path]) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -160,12 +161,13 @@ def test_roots_commands_leave_no_file_that_the_account_cannot_use(site):
 
 
 @pytest.mark.needs("root")
-def test_root_runs_none_of_the_accounts_jobs(site):
+def test_root_is_warned_when_it_reconciles_the_accounts_store(site):
     job = site.own("submit", "true").out.strip()
-    for command in ("reconcile", "daemon"):
-        assert "sudo -u games" in site.run(command, code=1).err
-    assert "only games may reconcile" in site.run("wait", job, "--timeout", "100ms", code=4).err
-    assert site.events(job) == ["Submitted"]
+    for words in (["wait", job], ["reconcile"]):
+        warning = site.run(*words).err
+        assert "sudo -u games" in warning and f"`chown -R games {site.home.root}`" in warning
+    subprocess.run(["chown", "-R", "games", site.home.root], check=True)
+    assert_the_account_can_go_on(site)
 
 
 @pytest.mark.needs("root")
