@@ -5,7 +5,6 @@ from functools import lru_cache
 from heapq import merge
 from operator import attrgetter
 
-from jobtracker.daemon.log_format import log_to_stderr as log_to_stderr
 from jobtracker.domain import events as ev
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import Outcome

@@ -112,12 +112,11 @@ class ClusterHealth:
             self._wake()
 
     def _log_news(self, now: Millis) -> None:
-        """Without the cause, which the handle logs when a job meets it."""
-        if self._found and self._logged.failed(str(self._found["refused"]), now):
-            trouble = "the cluster's credentials do not work" if self._found["refused"] else "the cluster is unusable"
-            log.warning("%s; `jobtracker doctor` gives the cause", trouble)
+        for fault in filter(None, (self._outage, self._found)):
+            if self._logged.failed(fault["message"], now):
+                log.warning("cluster jobs are on hold: %s", fault["message"])
         if self.is_known and not self.fault and (lasted := self._logged.worked(now)):
-            log.info("the cluster passes its check again, after %s", format_duration(lasted))
+            log.info("the cluster answers again, after %s", format_duration(lasted))
 
     def _ask(self, config: Config, pinned: str | None, is_needed: bool) -> None:
         from jobtracker.backends.kubernetes.connection.api import ApiError

@@ -89,8 +89,10 @@ groups:
           description: See `jobtracker deliveries list`, and then run `jobtracker deliveries resend`.
 
       - alert: JobtrackerJobsWaitLong
-        # Waits that someone asked for do not count.
-        expr: jobtracker_waiting_age_seconds{reason!~"BeginTime|Dependency|RetryDelay"} > 86400
+        # Waits that someone asked for do not count, and none does while the queue is paused.
+        expr: |
+          jobtracker_waiting_age_seconds{reason!~"Paused|Budget|BeginTime|Dependency|RetryDelay"} > 86400
+          unless ignoring (reason) jobtracker_jobs_waiting{reason="Paused"} > 0
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -10,7 +10,7 @@ import urllib3
 
 from jobtracker.notify.senders import amqp_channel
 from scripts.cluster.control import free_port
-from tests.support.lab import eventually, stop
+from tests.support.lab import eventually
 
 broker_group = pytest.mark.xdist_group("broker")
 WRONG = "wr0ng-password"
@@ -151,7 +151,7 @@ def test_cluster_credentials_that_are_revoked_show_while_no_job_waits(cluster):
     monitor.until(cluster_up=1)
     cluster.tenant.call("DELETE", "serviceaccounts/jobtracker")
     monitor.until(cluster_up=0, cluster_refused=1)
-    assert monitor.health()[0] == 503 and cluster.daemon_log.count("credentials do not work") == 1
+    assert monitor.health()[0] == 503 and cluster.daemon_log.count("refused the credentials") == 1
 
 
 def test_under_cron_the_metrics_file_shows_refused_credentials_and_an_intake_that_nothing_reads(cluster):
@@ -187,7 +187,7 @@ def test_a_site_with_only_local_jobs_leaves_a_kubeconfig_alone(lab):
     assert gauges_in(path.read_text()) == {"cluster_up": 0, "cluster_refused": 1} and (lab.folder / "ran").exists()
 
 
-def test_health_does_not_flap_while_calls_fail_and_the_watches_stay_open(cluster, proxy):
+def test_health_and_the_log_do_not_flap_while_calls_fail_and_the_watches_stay_open(cluster, proxy):
     monitor = Monitor(cluster)
     cluster.until(cluster.sh("sleep 100"), state="RUNNING")
     # Each call is held for a while and then fails, as one that hangs does when it times out.
@@ -200,4 +200,5 @@ def test_health_does_not_flap_while_calls_fail_and_the_watches_stay_open(cluster
     proxy.heal()
     assert cluster.outcome(job)[0] == "SUCCEEDED"
     monitor.until(cluster_up=1)
-    stop(monitor.daemon)
+    eventually(lambda: "the cluster answers again" in cluster.daemon_log)
+    assert [cluster.daemon_log.count(words) for words in ("are on hold", "answers again")] == [1, 1]

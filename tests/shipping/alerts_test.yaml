@@ -86,13 +86,17 @@ tests:
           - {labels: '{alertname="JobtrackerIntakeRefusesMessages", instance="a"}', value: 1}
           - {labels: '{alertname="JobtrackerIntakeRefusesMessages", instance="b"}', value: 1}
 
-  - name: a long wait counts unless it was asked for
+  - name: a long wait counts unless it was asked for or the queue is paused
     interval: 1m
     input_series:
       - *passes
       - {series: 'jobtracker_waiting_age_seconds{instance="a", reason="Unschedulable"}', values: 90000+60x70}
       - {series: 'jobtracker_waiting_age_seconds{instance="a", reason="BeginTime"}', values: 90000+60x70}
       - {series: 'jobtracker_waiting_age_seconds{instance="a", reason="Dependency"}', values: 90000+60x70}
+      - {series: 'jobtracker_waiting_age_seconds{instance="a", reason="Budget"}', values: 90000+60x70}
+      - {series: 'jobtracker_waiting_age_seconds{instance="b", reason="Paused"}', values: 90000+60x70}
+      - {series: 'jobtracker_waiting_age_seconds{instance="b", reason="Queued"}', values: 90000+60x70}
+      - {series: 'jobtracker_jobs_waiting{instance="b", reason="Paused"}', values: 1x70}
     promql_expr_test:
       - {expr: *firing, eval_time: 30m, exp_samples: []}
       - {expr: *firing, eval_time: 65m, exp_samples: [{labels: '{alertname="JobtrackerJobsWaitLong", instance="a"}', value: 1}]}
