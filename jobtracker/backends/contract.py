@@ -13,6 +13,7 @@ from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.limits import MAX_RESULT_BYTES
+from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.states import JobId, State
 from jobtracker.files.archive import DAMAGED, Log, attempt_size, is_marker
 from jobtracker.files.home import Home
@@ -61,6 +62,9 @@ class Backend(Protocol):
     def failed_calls(self) -> int:
         """How many calls over the network have failed since the backend was opened."""
 
+    def survey(self, *, with_nodes: bool) -> Capacity:
+        """What it has room for, as far as that may be read."""
+
     def observe(self, job: Job, *, at_once: bool = False) -> Observed:
         """How the attempt stands. Its objects have been created. With `at_once`, it may raise NeedsCallError."""
 
@@ -72,6 +76,9 @@ class Backend(Protocol):
 
     def stop(self, job: Job) -> None:
         """Tell the work to stop within its grace, and return without waiting. Its logs stay readable."""
+
+    def withdraw(self, job: Job) -> None:
+        """Remove the attempt's pods that still wait for a node. One that has got a node meanwhile is left alone."""
 
     def sync_running(self, job: Job) -> None:
         """Keep up with a running attempt: archive its new output, and pass on any change that it has missed."""

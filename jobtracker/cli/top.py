@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from jobtracker.cli.history import watch
-from jobtracker.cli.options import connected, formatted
-from jobtracker.cli.output import Column, Row, clock_time, note, print_json, print_rows, print_table, warn
+from jobtracker.cli.options import connected, filtered, formatted
+from jobtracker.cli.output import Column, Row, clock_time, local_time, note, print_json, print_rows, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.filters import FilterTexts
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import UsageNow
@@ -29,6 +30,7 @@ _JOBS = (
     Column("gpus", "GPUS", right=True),
     Column("age_seconds", "AGE", clock_time, right=True),
     Column("time_left_seconds", "LEFT", clock_time, right=True),
+    Column("expected_start_at", "STARTS BY", local_time, drop_order=1),
     Column("chief_node", "CHIEF", may_cut=True, drop_order=1),
     Column("chief_host_ip", "HOST IP", drop_order=4),
 )
@@ -51,14 +53,17 @@ _VIEWS = {"job": _JOBS, "user": _USERS, "node": _NODES}
 @click.command()
 @click.option("--by", type=click.Choice(list(_VIEWS)), help="Only this table. Default: all of them.")
 @click.option("--watch", "watching", is_flag=True, help="Draw it again every 2 s.")
+@filtered
 @formatted
 @connected
-def top(connection: Connection, by: str | None, watching: bool, form: str) -> None:
-    """Show what runs and waits now, by job, by user and by node."""
+def top(connection: Connection, filters: FilterTexts, by: str | None, watching: bool, form: str) -> None:
+    """Show what runs and waits now, by job, by user and by node. The queue is in order."""
 
     def draw() -> None:
-        usage, status = connection.history.usage_now(), connection.history.status()
-        wants_nodes = by == "node" or (by is None and status["uses_cluster"] and form in ("table", "json"))
+        usage, status = connection.history.usage_now(filters), connection.history.status()
+        wants_nodes = by == "node" or (
+            by is None and not filters and status["uses_cluster"] and form in ("table", "json")
+        )
         nodes = connection.nodes.list_nodes()["nodes"] if wants_nodes else None
         if by == "node" and nodes is None:
             note("the nodes cannot be listed; `jobtracker doctor` says why")
@@ -70,10 +75,15 @@ def top(connection: Connection, by: str | None, watching: bool, form: str) -> No
             rows: dict[str, Sequence[Row]] = {"job": usage["jobs"], "user": usage["users"], "node": nodes or []}
             print_rows(rows[by or "job"], _VIEWS[by or "job"], form)
         sys.stdout.flush()
+        if pause := usage["pause"]:
+            reason = f": {pause['reason']}" if pause["reason"] else ""
+            note(f"{pause['by']} has paused the queue from {local_time(pause['at'])}{reason}")
         warn(status["warning"])
 
     if watching and form != "table":
         raise UserError("--watch draws tables. Leave out --json and --format.")
+    if filters and by == "node":
+        raise UserError("The filters choose jobs, and --by node counts every pod. Leave out one or the other.")
     watch(connection, draw) if watching else draw()
 
 

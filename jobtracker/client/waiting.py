@@ -12,7 +12,6 @@ from jobtracker.domain.errors import DaemonAwayError, no_such_job
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.history import EventQuery, HistoryRequests, JobDetail, JobSummary, LogQuery
 from jobtracker.domain.states import FINAL_STATES, JobId
-from jobtracker.files.home import user_name
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.nodes import ScanStatus
@@ -32,7 +31,7 @@ class Waiter:
         self._connection = connection
         self._passes: CommandPasses | None = None
         self._waiting_since: float | None = None
-        self._has_seen_private_daemon = self._has_named_owner = False
+        self._has_seen_private_daemon = False
         self._exits = ExitStack()
         self.patience = self._exits.enter_context(connection.outlasting_restarts())
 
@@ -112,12 +111,15 @@ class Waiter:
     def wait_or_reconcile(self) -> None:
         """Let some time go by, and make a pass unless a daemon is there to."""
         self._waiting_since = self._waiting_since or time.monotonic()
-        if self._connection.shared_daemon or self._private_daemon_is_there() or self._is_left_to_owner():
+        if self._connection.shared_daemon or self._private_daemon_is_there():
             waited = time.monotonic() - self._waiting_since
             time.sleep(min(max(waited / 10, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
             return
         from jobtracker.reconcile.command_passes import CommandPasses
+        from jobtracker.store.ownership import warning_to_root
 
+        if not self._passes and (warning := warning_to_root(self._connection.home)):
+            self.patience.on_note(warning)
         self._passes = self._passes or CommandPasses(self._connection.home, self._connection.checked_config())
         self._passes.work_for_a_moment()
 
@@ -152,15 +154,6 @@ class Waiter:
                 self.patience.on_note("the daemon is back")
         self._has_seen_private_daemon = True
         return True
-
-    def _is_left_to_owner(self) -> bool:
-        """Whether this is root, waiting on the store of another account."""
-        from jobtracker.store.ownership import other_owner
-
-        if (owner := other_owner(self._connection.home)) and not self._has_named_owner:
-            self._has_named_owner = True
-            self.patience.on_note(f"no daemon runs, and only {user_name(owner.uid)} may reconcile this store; waiting")
-        return owner is not None
 
     def __enter__(self) -> Self:
         return self

@@ -170,6 +170,8 @@ class Config(v.Section):
             max_requeues=self.cluster.max_requeues,
             failed_statuses=_DEFAULT.failed_statuses | {status.lower() for status in self.results.failed_statuses},
             shares=self.limits.shares(),
+            kueue=self.cluster.kueue,
+            named_gpus=frozenset(self.named_gpus),
         )
 
 

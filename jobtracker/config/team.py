@@ -50,6 +50,9 @@ class Access(v.Section):
 
     admins: v.Names = ()
     run_as_submitter: v.Switch = False
+    require_account: v.Switch = False
+    # Those that are in `accounts` or in `limits.account` are known.
+    only_known_accounts: v.Switch = False
     pod_fields: v.Names = ()
     profiles: dict[str, v.Names] = Field(default_factory=dict)
     volumes: dict[str, v.Names] = Field(default_factory=dict)
@@ -63,6 +66,9 @@ class AllowanceSection(v.Section):
     jobs: v.Count | None = None
     cpus: v.Amount | None = None
     gpus: v.Count | None = None
+    mem: v.Size | None = None
+    monthly_gpu_hours: v.Amount | None = None
+    queued: v.Count | None = None
 
 
 class Limits(v.Section):

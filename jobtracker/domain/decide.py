@@ -33,6 +33,7 @@ START_ROUNDING = SECOND
 # The scheduler and the kubelet keep rewording why a pod waits. Each wording would be one more event, kept for ever,
 # so a change of the message alone is recorded at most this often.
 REWORDING_INTERVAL = 5 * MINUTE
+_WITHDRAWN = "it had no node yet, and went back to the queue"
 _UNKNOWN = "the store was restored, and its attempt has gone since the backup: its outcome is unknown"
 
 
@@ -52,6 +53,11 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class Withdraw:
+    """Delete the attempt's pods, each only if it still has no node."""
+
+
+@dataclass(frozen=True, slots=True)
 class ReadLogs:
     """Bring the log archive up to date."""
 
@@ -65,7 +71,7 @@ class Reap:
     strays: bool = False
 
 
-Action = Create | Release | Stop | ReadLogs | Reap
+Action = Create | Release | Stop | Withdraw | ReadLogs | Reap
 Step = ev.JobEvent | Action | None
 
 
@@ -180,12 +186,17 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
         return ev.StopRequested(cause)
     if seen.needs_release:
         return Release()
+    if attempt.withdrawing and attempt.placed_at is None and len(seen.pods) >= job.spec.pod_count:
+        return Withdraw()
     return _check_stall(job, seen, now) or _note_wait(job, seen.wait, now)
 
 
 def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:
     if attempt.in_doubt_since is not None and outcome.reason == Reason.LOST:
         return ev.WorkEnded(attempt.in_doubt_since, replace(SUSPENSION, message=_UNKNOWN))
+    if attempt.withdrawing and outcome.reason == Reason.LOST and any(not pod.node for pod in attempt.pods):
+        # If another of its pods got a node at that very moment, the attempt counts, as for any gang that is put back.
+        outcome = Outcome(State.PENDING, Reason.QUEUED, _WITHDRAWN, withdrawn=attempt.placed_at is None)
     if outcome.no_shell and any(pod.main_run and pod.main_run.started_at for pod in attempt.pods):
         # Some rank had a shell after all, and has run.
         outcome = replace(outcome, state=State.FAILED, reason=Reason.START_ERROR, no_shell=False)

@@ -40,13 +40,13 @@ def decide_dependencies(states: Mapping[Dependency, frozenset[str]], now: Millis
         done = seen <= FINAL_STATES
         unsuccessful = sorted(seen & FINAL_STATES - {State.SUCCEEDED})
         if dependency.kind == "afterok" and unsuccessful:
-            return _never_met(dependency, unsuccessful[0], now)
+            return _never_met(dependency, unsuccessful[0], now, is_whole=len(seen) == 1)
         if dependency.kind == "afternotok" and done and not unsuccessful:
             return _never_met(dependency, State.SUCCEEDED, now)
         met = met and done
     return ev.DependenciesMet() if met else None
 
 
-def _never_met(dependency: Dependency, state: str, now: Millis) -> ev.Finished:
-    message = f"{dependency} can never be met: job {dependency.on} ended as {state}"
+def _never_met(dependency: Dependency, state: str, now: Millis, *, is_whole: bool = True) -> ev.Finished:
+    message = f"{dependency} can never be met: {'' if is_whole else 'a task of '}job {dependency.on} ended as {state}"
     return ev.Finished(now, Outcome(State.CANCELLED, Reason.DEPENDENCY_FAILED, message))

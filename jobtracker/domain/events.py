@@ -73,6 +73,26 @@ class AttemptPlanned:
     target: str | None = None
     ceiling: Millis | None = None
     avoid: tuple[str, ...] = ()
+    # The node that is meant for each pod.
+    nodes: tuple[str, ...] = ()
+    # It takes a part of its user's or account's limit that is kept for a job ahead of it.
+    borrowed: bool = False
+    # There is no room for it, and it is made so that an autoscaler sees it. `misfit` says why no node could take it.
+    is_offer: bool = False
+    misfit: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RoomFound:
+    """An offer is admitted. The fields are those of `AttemptPlanned`."""
+
+    nodes: tuple[str, ...] = ()
+    borrowed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class WithdrawalRequested:
+    """The attempt is to be taken back, unless one of its pods gets a node first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -348,6 +368,8 @@ JobEvent = (
     | DelayOver
     | Waiting
     | AttemptPlanned
+    | RoomFound
+    | WithdrawalRequested
     | AttemptCreated
     | PodsChanged
     | Started

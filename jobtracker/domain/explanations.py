@@ -16,6 +16,14 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.DEPENDENCY: Explanation("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
     Reason.BEGIN_TIME: Explanation("its begin time has not come", "Wait, or cancel it and submit it without --begin."),
     Reason.LIMIT: Explanation("a limit holds it back", "Wait. It starts when one of the jobs ahead of it ends."),
+    Reason.BUDGET: Explanation(
+        "a monthly budget of GPU-hours holds it back",
+        "Wait for the next month, shorten it with `jobtracker update {id} --time`, or ask an admin for more.",
+    ),
+    Reason.PAUSED: Explanation(
+        "the queue is paused, or will be before it could end",
+        "Wait for an admin's `jobtracker queue resume`. Before a pause, a shorter --time may let it start.",
+    ),
     Reason.RETRY_DELAY: Explanation(
         "it will be tried again shortly", "Wait, or stop it with `jobtracker cancel {id}`."
     ),
@@ -28,7 +36,7 @@ EXPLANATIONS: dict[str, Explanation] = {
         "Wait for other jobs to end, ask for what the quota requires, or have the quota raised.",
     ),
     Reason.UNSCHEDULABLE: Explanation(
-        "no node has room for it", "Wait, or check that some node can satisfy its resources and node selector."
+        "no node has room for it", "Wait. If no node could ever take it, cancel it and ask for what the nodes have."
     ),
     Reason.IMAGE_PULL: Explanation(
         "its image cannot be pulled", "Check the image's name and tag, and the pull secret."

@@ -29,6 +29,12 @@ class Attempt:
     target: str | None = None
     ceiling: Millis | None = None
     avoid: tuple[str, ...] = ()
+    # As in `AttemptPlanned`. While it is an offer, `admitted_at` is None.
+    nodes: tuple[str, ...] = ()
+    borrowed: bool = False
+    misfit: str | None = None
+    admitted_at: Millis | None = None
+    withdrawing: bool = False
     # By role, what identifies its objects in the backend. None until they are created.
     handles: dict[str, str] | None = None
     pods: tuple[Pod, ...] = ()
@@ -211,6 +217,8 @@ class Job:
             return None, self.wait.message if self.live and self.wait else note
         if self.state is State.RUNNING:
             return None, self.wait.message if self.wait else self._stopping_note()
+        if misfit := self._misfit_note():
+            return Reason.UNSCHEDULABLE, misfit
         if self.wait:
             return self.wait.reason, self.wait.message
         if self.live:
@@ -222,6 +230,14 @@ class Job:
         if throttle := throttle_of(self.spec.array):
             return Reason.LIMIT, f"the array runs at most {throttle} at once"
         return Reason.QUEUED, None
+
+    def _misfit_note(self) -> str | None:
+        if not self.live or not self.attempt.misfit or self.attempt.placed_at or self._stopping_note():
+            return None
+        if self.wait is None:
+            return self.attempt.misfit
+        is_unplaced = self.wait.reason == Reason.UNSCHEDULABLE
+        return f"{self.attempt.misfit}. The scheduler says: {self.wait.message}" if is_unplaced else None
 
     def _stopping_note(self) -> str | None:
         if stop := self.attempt.stop:
@@ -306,6 +322,10 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             if job.live:
                 set_attempt(_stuck(job.attempt, event.wait, at))
             set_job(wait=event.wait, wait_at=at)
+        case ev.RoomFound():
+            set_attempt(admitted_at=at, nodes=event.nodes, borrowed=event.borrowed, misfit=None)
+        case ev.WithdrawalRequested():
+            set_attempt(withdrawing=True)
         case ev.CancelRequested():
             set_job(cancel=event)
         case ev.StopRequested():
@@ -346,12 +366,17 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
 
 
 def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple[Attempt, ...]:
-    """An attempt that found no shell ran nothing, so the new one takes its place and its number."""
+    """An attempt that found no shell, or was withdrawn, ran nothing. The new one takes its place and its number."""
     earlier, queued_at = job.attempts, job.queued_at
     no_shell = bool(earlier) and job.attempt.no_shell
-    if earlier and job.attempt.outcome and job.attempt.outcome.no_shell:
-        earlier, queued_at, no_shell = earlier[:-1], job.attempt.queued_at, True
-    new = Attempt(len(earlier) + 1, queued_at, at, planned.target, planned.ceiling, planned.avoid, no_shell=no_shell)
+    if earlier and (outcome := job.attempt.outcome) and (outcome.no_shell or outcome.withdrawn):
+        earlier, queued_at, no_shell = earlier[:-1], job.attempt.queued_at, no_shell or outcome.no_shell
+    new = Attempt(
+        *(len(earlier) + 1, queued_at, at, planned.target, planned.ceiling, planned.avoid),
+        *(planned.nodes, planned.borrowed, planned.misfit),
+        admitted_at=None if planned.is_offer else at,
+        no_shell=no_shell,
+    )
     return *earlier, new
 
 

@@ -1,20 +1,29 @@
 """The site's settings that decisions depend on."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from jobtracker.domain.units import DAY, HOUR, MINUTE, SECOND, Millis
 
 
 class Allowance(NamedTuple):
-    """The most that may be in use at once. None is no limit."""
+    """The most that may be in use at once, be used in a month, and wait. None is no limit."""
 
     jobs: float | None = None
     cpus: float | None = None
     gpus: float | None = None
+    mem: float | None = None
+    monthly_gpu_hours: float | None = None
+    queued: int | None = None
+
+    @property
+    def at_once(self) -> dict[str, float]:
+        limits = {"jobs": self.jobs, "cpus": self.cpus, "gpus": self.gpus, "mem": self.mem}
+        return {resource: most for resource, most in limits.items() if most is not None}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Shares:
     """The limits on what runs at once, and how past use is weighed. `users` and `accounts` override `per_*`."""
 
@@ -25,6 +34,11 @@ class Shares:
     accounts: dict[str, Allowance] = field(default_factory=dict)
     usage_window: Millis = DAY
     cpus_per_gpu: float = 8
+
+    @cached_property
+    def has_budgets(self) -> bool:
+        everyones = (self.cluster, self.per_user, self.per_account, *self.users.values(), *self.accounts.values())
+        return any(allowance.monthly_gpu_hours is not None for allowance in everyones)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +57,10 @@ class Policy:
     max_requeues: int = 3
     failed_statuses: frozenset[str] = frozenset({"failed", "error", "unsuccessful"})
     shares: Shares = field(default_factory=Shares)
+    # Kueue manages every Job, so it is the one to wait for room on the nodes.
+    kueue: bool = False
+    # The resources that are GPUs because the site says so.
+    named_gpus: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,10 @@ RETRYABLE = (
 
 def retry_delay(job: Job, outcome: Outcome, policy: Policy) -> Millis | None:
     """How long to wait before the next attempt, or None if `outcome` is the job's last."""
-    if outcome.state is State.SUSPENDED or outcome.no_shell:
+    if outcome.state is State.SUSPENDED or outcome.no_shell or outcome.withdrawn:
+        return 0
+    if outcome.state is State.PENDING and job.attempt.admitted_at is None:
+        # It was only an offer, and now waits its turn in the store.
         return 0
     if outcome.state is State.PENDING:
         # Two gangs that each got half of the nodes must not come back at the same moment.

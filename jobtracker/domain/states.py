@@ -57,6 +57,8 @@ class Reason(StrEnum):
     DEPENDENCY = "Dependency"
     BEGIN_TIME = "BeginTime"
     LIMIT = "Limit"
+    BUDGET = "Budget"
+    PAUSED = "Paused"
     RETRY_DELAY = "RetryDelay"
     DISK_FULL = "DiskFull"
     QUOTA = "Quota"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane, limits_of, plan_attempt
+from jobtracker.domain.admit import plan_attempt
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError
@@ -17,6 +17,7 @@ from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis, format_duration
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller, authorize
+from jobtracker.jobs.allowances import check_account, check_size, with_known_account
 from jobtracker.jobs.pod_security import containers_of, walk
 from jobtracker.jobs.resolve import Resolved, resolve, site_keys
 from jobtracker.store.writer import Store
@@ -24,7 +25,7 @@ from jobtracker.store.writer import Store
 
 def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolved:
     """Resolve a draft against the site's settings. Raises if the caller may not run it, or it is over a limit."""
-    resolved = resolve(draft, config, now)
+    resolved = with_known_account(resolve(draft, config, now), config)
     authorized = authorize(caller, resolved.asked, resolved.spec, config)
     return resolved._replace(spec=_within_limits(authorized, caller, config))
 
@@ -51,13 +52,13 @@ def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
 
 
 def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
-    for limit in limits_of(Lane(spec.backend, caller.name, spec.account), config.policy):
-        if not limit.is_capacity and limit.resource != "jobs" and limit.taken_by(spec.demand) > limit.most:
-            raise UserError(f"{limit.resource}: this job could never start, since {limit}. Ask for less.")
     longest = config.limits.max_time
     check_time_limit(spec.time or longest, longest)
     _check_grace(spec, config)
-    return replace(spec, time=spec.time or longest or None)
+    spec = replace(spec, time=spec.time or longest or None)
+    check_account(spec, caller, config)
+    check_size(spec, caller.name, config.policy)
+    return spec
 
 
 def check_time_limit(limit: Millis, longest: Millis) -> None:

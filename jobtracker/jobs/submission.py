@@ -10,6 +10,7 @@ from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId
 from jobtracker.files import disk
 from jobtracker.jobs import recheck
+from jobtracker.jobs.queue_length import claim_places
 from jobtracker.store import lookups
 from jobtracker.store.writer import Transaction
 
@@ -38,6 +39,7 @@ def add_submission(transaction: Transaction, submitted: ev.Submitted, shares: Sh
         if not lookups.exists(store.db, target):
             raise UserError(f"dependency: there is no job {target}. `jobtracker history` lists the jobs.")
     tasks = len(parse_array(spec.array).indexes) if spec.array else 1
+    claim_places(transaction, submitted.user, spec, shares)
     disk.require_room(store.home, (transaction.jobs_added + tasks) * _BYTES_PER_TASK + len(spec.script or ""))
     submission = transaction.submit(submitted)
     if transaction.jobs_added > _MOST_TASKS_AT_ONCE:

@@ -12,6 +12,7 @@ from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis, format_duration, format_size
 from jobtracker.queries.events import stored_spec
 from jobtracker.queries.history import History
+from jobtracker.queries.queue_order import QueueOrder
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -42,7 +43,8 @@ def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     visible = view.may_see(job["user"])
     shown = {key: value for key, value in present_spec(spec).items() if visible or key in _PUBLIC_KEYS}
     attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(view, job_id)]
-    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts, "expected_start_at": None})
+    starts_at = _time(QueueOrder(view, now).start_of(job_id)) if not job["ended_at"] else None
+    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts, "expected_start_at": starts_at})
 
 
 def present_spec(spec: Json) -> Json:
@@ -90,8 +92,8 @@ def _attempt(stored: Json, now: Millis, visible: bool) -> AttemptJson:
         "ended_at": _time(ended_at),
         "elapsed_seconds": elapsed / 1000,
         "node_names": list(dict.fromkeys(pod["node"] for pod in pods if pod["node"])),
-        "gpus_requested": stored["gpus"],
-        "gpus_allocated": sum(pod["gpus"] for pod in pods),
+        "gpus_requested": round(stored.get("gpus_requested") or stored["gpus"]),
+        "gpus_allocated": stored.get("gpus_allocated", sum(pod["gpus"] for pod in pods)),
         "log_gaps": stored.get("log_gaps", []),
         "pods": pods,
     }

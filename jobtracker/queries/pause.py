@@ -1,7 +1,9 @@
 """Whether the queue is paused, or is going to be."""
 
+from __future__ import annotations
+
 import json
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
@@ -9,11 +11,17 @@ from jobtracker.domain.units import Millis
 from jobtracker.domain.upcasts import upcast
 from jobtracker.queries.view import StoreView
 
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.queue import PauseJson
+
 
 class PauseOnRecord(NamedTuple):
     at: Millis
     reason: str | None
     by: str
+
+    def as_json(self) -> PauseJson:
+        return {"at": format_utc(self.at), "reason": self.reason, "by": self.by}
 
     def describe(self, now: Millis) -> str:
         reason = f": {self.reason}" if self.reason else ""

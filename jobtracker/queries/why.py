@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
 from jobtracker.domain.explanations import EXPLANATIONS, describe_exit
@@ -15,6 +14,7 @@ from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
 from jobtracker.queries.view import StoreView
+from jobtracker.queries.waiting import facts_of_waiting
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import JobSummary, Why
@@ -50,7 +50,7 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     explanation = EXPLANATIONS.get(reason or "")
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
-    evidence += _how_it_ran(job, attempts) + _place_in_queue(view, job_id)
+    evidence += _how_it_ran(job, attempts) + (facts_of_waiting(view, job_id, now) if state == State.PENDING else [])
     canceller = cancelled_by(view, job_id) if reason == Reason.REQUESTED or not job["ended_at"] else None
     if canceller:
         evidence.append(f"cancelled by {canceller}" + ("" if job["ended_at"] else ", and not yet seen to stop"))
@@ -108,6 +108,7 @@ def _how_it_ran(job: JobSummary, attempts: list[Json]) -> list[str]:
         span = round(job["elapsed_seconds"] * 1000)
         facts.append(f"ran for {format_duration(span if span < 1000 else span // 1000 * 1000)}{where}")
     earlier = attempts if not job["ended_at"] and "state" in last else attempts[:-1]
+    earlier = [one for one in earlier if not one.get("withdrawn")]
     facts += [f"attempt {one['attempt']} ended as {one.get('reason') or one.get('state')}" for one in earlier[-3:]]
     facts += [last["result_problem"]] if "result_problem" in last else []
     return facts + [f"gap in the log: {gap}" for gap in last.get("log_gaps", ())[:3]]
@@ -132,18 +133,6 @@ def _containers(attempt: Json) -> list[str]:
                 code = run.get("exit_code")
                 facts.append(f"{title} " + ("still runs" if code is None else f"has ended, with {describe_exit(code)}"))
     return facts[:_MOST_CONTAINERS]
-
-
-def _place_in_queue(view: StoreView, job_id: JobId) -> list[str]:
-    for lane, rank in view.rows("SELECT lane, rank FROM jobs WHERE number = ? AND task = ? AND lane > ''", job_id):
-        place, own = view.rows(
-            "SELECT total((rank, number, task) <= (?, ?, ?)), count(*) FROM jobs WHERE lane = ?", [rank, *job_id, lane]
-        )[0]
-        everyone = view.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
-        facts = [f"place {place:.0f} of {own} in the queue of {json.loads(lane)[1]}; {everyone} wait in all"]
-        query = "SELECT reason, message FROM jobs WHERE lane = ? ORDER BY rank, number, task LIMIT 1"
-        return [message for reason, message in view.rows(query, [lane]) if reason == Reason.LIMIT] + facts
-    return []
 
 
 def _last_lines_of_log(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:

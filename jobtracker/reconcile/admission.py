@@ -6,15 +6,16 @@ it, and can be dropped at any time.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import plan_attempt
+from jobtracker.domain.admit import Admission, Start, plan_attempt
 from jobtracker.domain.job import Job
-from jobtracker.domain.policy import Policy
+from jobtracker.domain.queue.limits import Level
 from jobtracker.domain.states import Phase
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.reconcile.blocked import BlockedJobs
+from jobtracker.reconcile.publisher import Publisher
 from jobtracker.reconcile.queues import Conditions as Conditions
 from jobtracker.reconcile.queues import Queues
 from jobtracker.store import bulk, standings, worklist
@@ -52,10 +53,11 @@ class Admitter:
     def __init__(self, store: Store, objection: Objection) -> None:
         self._store, self._objection = store, objection
         self._waiting: _Waiting | None = None
+        self._publisher = Publisher(store)
         self._checked_at: Millis = 0
 
-    def backends_wanted(self) -> set[str]:
-        """Those for which jobs are queued."""
+    def backends_wanted(self) -> dict[str, bool]:
+        """Those for which jobs wait, each with whether it matters to any of them what the nodes have."""
         return self._follow_log().queues.backends
 
     def is_due(self, conditions: Conditions, now: Millis) -> bool:
@@ -70,11 +72,20 @@ class Admitter:
         # The jobs that these free may be for a backend that is not open yet.
         again = self._settle_dependencies(transaction, waiting.blocked) | self._end_delays(transaction, waiting)
         waiting.queues.follow_clock(transaction.now)
+        self._publisher.record_capacity(transaction, conditions)
         return (waiting.queues.any_changed and self._admit(transaction, waiting, conditions)) or again
+
+    def publish(self, now: Millis, *, at_once: bool) -> Millis | None:
+        """Leave the queue's order and forecast for commands to read. Returns when to call again, if it put that off."""
+        # An error must not leave the caches half changed.
+        waiting, self._waiting = self._waiting, None
+        again_at = self._publisher.publish(waiting.queues, now, at_once=at_once) if waiting else None
+        self._waiting = waiting
+        return again_at
 
     def forget(self) -> None:
         """The transaction was rolled back."""
-        self._waiting = None
+        self._waiting, self._publisher = None, Publisher(self._store)
 
     def _follow(self, conditions: Conditions, now: Millis) -> _Waiting:
         if self._waiting and abs(now - self._checked_at) >= _REBUILD_CHECK_INTERVAL:
@@ -84,6 +95,7 @@ class Admitter:
         waiting = self._follow_log()
         waiting.first_used_at = waiting.first_used_at or now
         waiting.queues.follow_conditions(conditions)
+        waiting.queues.follow_clock(now)
         return waiting
 
     def _follow_log(self) -> _Waiting:
@@ -91,8 +103,9 @@ class Admitter:
         # An error must not leave the caches half changed.
         waiting, self._waiting = self._waiting or _Waiting(self._store), None
         if (seq := self._store.last_seq()) > waiting.seq:
-            if moved := list(standings.moved(self._store.db, waiting.seq, seq)):
-                waiting.queues.follow(moved)
+            moved = list(standings.moved(self._store.db, waiting.seq, seq))
+            waiting.queues.follow(moved, standings.news(self._store.db, waiting.seq, seq))
+            if moved:
                 waiting.blocked.follow(moved, waiting.seq, seq)
                 if any(standing.delayed for standing in moved):
                     waiting.next_delay_end = 0
@@ -163,44 +176,55 @@ class Admitter:
     def _admit(self, transaction: Transaction, waiting: _Waiting, conditions: Conditions) -> bool:
         """Returns whether more may fit."""
         store, queues, more_may_fit = self._store, waiting.queues, False
-        choice = queues.choose(transaction.now, PER_ROUND)
+        admission = queues.choose(transaction.now, PER_ROUND)
+        for job_id, nodes, borrowed, _, _ in admission.confirmed:
+            transaction.append(store.load(job_id), [ev.RoomFound(tuple(nodes), borrowed)])
+        for job_id in admission.withdrawn:
+            transaction.append(store.load(job_id), [ev.WithdrawalRequested()])
         # Should a row be wrong, its job must not run twice.
-        if jobs := [job for job in map(store.load, choice.admitted) if job.phase is Phase.QUEUED]:
-            any_held = self._plan_attempts(transaction, jobs, conditions.policy, conditions.targets)
+        starts = {start.id: start for start in admission.starts if store.load(start.id).phase is Phase.QUEUED}
+        if starts or admission.confirmed or admission.withdrawn:
+            any_held = self._plan_attempts(transaction, list(starts.values()), conditions)
             self._follow_log()
             # A job that was held instead leaves its room to the next.
-            more_may_fit = len(jobs) == PER_ROUND or any_held
+            more_may_fit = len(starts) == PER_ROUND or any_held
             if not more_may_fit:
-                queues.settle(choice)
-        any_recorded = False
-        for lane, wait in choice.waits.items():
-            for job_id, version in queues.to_update(lane, wait).items():
-                if (job := store.load(job_id, version)).wait != wait:
-                    transaction.append(job, [ev.Waiting(wait)])
-                    any_recorded = True
-        if any_recorded:
+                queues.settle(transaction.now)
+        if self._record_waits(transaction, queues, admission):
             transaction.flush()
             # These events are no news.
             waiting.seq = store.last_seq()
         return more_may_fit
 
-    def _plan_attempts(
-        self, transaction: Transaction, jobs: list[Job], policy: Policy, targets: Mapping[str, str | None]
-    ) -> bool:
+    def _record_waits(self, transaction: Transaction, queues: Queues, admission: Admission) -> bool:
+        """Returns whether there were any."""
+        any_recorded = False
+        for lane, waits in admission.waits.items():
+            for job_id, version in queues.to_update(lane, waits).items():
+                job, wait = self._store.load(job_id, version), waits.of(job_id.number)
+                # On a busy cluster it is the nodes and the limits by turns that lack room. Each turn would be an event.
+                shared = (limit.wait for limit in queues.live.limits(lane) if limit.level is Level.EVERYONE)
+                if job.wait != wait and (wait or job.wait not in shared):
+                    transaction.append(job, [ev.Waiting(wait)])
+                    any_recorded = True
+        return any_recorded
+
+    def _plan_attempts(self, transaction: Transaction, starts: list[Start], conditions: Conditions) -> bool:
         """Plan an attempt for each job, or hold it if the site's rules object. Returns whether any was held."""
-        target = next(filter(None, (targets[job.spec.backend] for job in jobs)), None)
+        jobs = [self._store.load(start.id) for start in starts]
+        target = next(filter(None, (conditions.targets[job.spec.backend] for job in jobs)), None)
         if target and worklist.pinned_cluster(self._store) is None:
             transaction.append_to(worklist.STORE_STREAM, ev.ClusterPinned(target))
-        unhealthy = worklist.failed_checks(self._store) if target else {}
+        unhealthy = list(worklist.failed_checks(self._store)) if target else []
         # The tasks of an array are checked once for all.
         objections: dict[int, str | None] = {}
-        for job in jobs:
+        for job, start in zip(jobs, starts, strict=True):
             if job.id.number not in objections:
                 objections[job.id.number] = self._objection_to(job)
             if objection := objections[job.id.number]:
                 transaction.append(job, [ev.SuspendRequested(f"held because it may no longer start. {objection}")])
             else:
-                transaction.append(job, [plan_attempt(job, target, unhealthy, policy)])
+                transaction.append(job, [plan_attempt(job, target, unhealthy, conditions.policy, start)])
         transaction.flush()
         return any(objections.values())
 

@@ -102,6 +102,10 @@ class Agenda:
     def schedule(self, pace: Pace, at: Millis) -> None:
         pace.check_at, self._earliest_check = at, min(self._earliest_check, at)
 
+    def wake_at(self, at: Millis) -> None:
+        """Ask for a pass by then, for no job in particular."""
+        self._earliest_check = min(self._earliest_check, at)
+
     def drop(self, job: Job) -> None:
         """It is no longer under way."""
         del self.paces[job.id]

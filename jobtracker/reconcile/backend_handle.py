@@ -5,6 +5,8 @@ with other jobs.
 """
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from jobtracker.backends.contract import Backend, BlockedError, IsOver, Traits
 from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError, check_pinned
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
+from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.reconcile.calls import Calls, Spawn, spawn_thread
@@ -23,6 +26,10 @@ log = logging.getLogger(__name__)
 _SHORTEST_PAUSE, _LONGEST_PAUSE = SECOND, 10 * SECOND
 # In an outage this long, the backend is opened anew, in case its kubeconfig has been corrected.
 _REOPEN_AFTER = 20 * SECOND
+# While jobs wait, the cluster's capacity is read this often, or on a large cluster for one part in twenty of the time.
+_SURVEY_INTERVAL, _SURVEY_SPACING = 10 * SECOND, 20
+# No job is admitted by a reading that is this many intervals old.
+_SURVEYS_MISSED = 2
 
 
 class _Refresh(NamedTuple):
@@ -34,6 +41,15 @@ class _Refresh(NamedTuple):
 
 class _Sweep(NamedTuple):
     error: BlockedError | None
+
+
+class _Survey(NamedTuple):
+    """`capacity` is None if it could not be read. It was asked for `at` that time, and `took` that long."""
+
+    capacity: Capacity | None
+    with_nodes: bool
+    at: Millis
+    took: Millis
 
 
 class BackendHandle:
@@ -49,7 +65,10 @@ class BackendHandle:
         self.outage: Wait | None = None
         self.retry_at: Millis = 0
         self.errands: Calls[JobId, Reply] = Calls(AT_ONCE, wake, spawn)
-        self._own_calls: Calls[type, _Refresh | _Sweep] = Calls({_Refresh: 1, _Sweep: 1}, wake, spawn)
+        self._own_calls: Calls[type, _Refresh | _Sweep | _Survey] = Calls(
+            {_Refresh: 1, _Sweep: 1, _Survey: 1}, wake, spawn
+        )
+        self._survey: _Survey | None = None
         self._open_backend = open_backend
         self._backend: Backend | None = None
         self._is_fresh = self._pin_checked = self._must_reopen = self._refresh_is_outdated = False
@@ -108,6 +127,20 @@ class BackendHandle:
             self._pin_checked = True
         return self._backend if self._is_fresh else None
 
+    def capacity(self, now: Millis, *, with_nodes: bool) -> Capacity | None:
+        """What the backend that `get` has given has room for. None until there is a reading that is recent enough."""
+        assert self._backend
+        if not self.traits.remote:
+            return self._backend.survey(with_nodes=with_nodes)
+        last, age = self._survey, math.inf
+        if last and last.with_nodes >= with_nodes:
+            age = abs(now - last.at) / max(_SURVEY_INTERVAL, _SURVEY_SPACING * last.took)
+        if age >= 1 and _Survey not in self._own_calls:
+            with_nodes |= bool(last and last.with_nodes)
+            self._own_calls.add(_Survey, _Survey, partial(_survey, self._backend, with_nodes, now))
+            self._own_calls.start()
+        return (last.capacity or Capacity()) if last and age < _SURVEYS_MISSED else None
+
     def send(self, job: Job, errand: Errand) -> None:
         """Queue an errand for the backend that `get` has given. `errands.start` starts it."""
         assert self._backend
@@ -122,6 +155,8 @@ class BackendHandle:
             if isinstance(answer, _Refresh):
                 self._record_refresh(answer, now)
                 refreshed = True
+            elif isinstance(answer, _Survey):
+                self._survey = answer._replace(capacity=answer.capacity or (self._survey and self._survey.capacity))
             elif answer.error:
                 log.warning("could not delete a Job that was created late: %s", answer.error)
         return refreshed
@@ -136,8 +171,6 @@ class BackendHandle:
         """Stop using the backend, for as long again as the outage has lasted, within bounds."""
         if self.outage is None:
             self._outage_since = now
-        if wait != self.outage:
-            log.warning("cluster jobs are on hold: %s", wait.message)
         self.outage, self._is_fresh = wait, False
         self.retry_at = now + min(max(now - self._outage_since, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         # They would each wait for the same timeout.
@@ -160,7 +193,7 @@ class BackendHandle:
         old = None
         if self._must_reopen:
             self._failed_calls_of_closed = self.failed_calls
-            old, self._backend, self._must_reopen = self._backend, None, False
+            old, self._backend, self._must_reopen, self._survey = self._backend, None, False, None
         if self._backend is None:
             self._opened_at = now
         self._refresh_is_outdated = False
@@ -192,8 +225,6 @@ class BackendHandle:
                 log.error("a backend could not be opened", exc_info=refresh.error)
             self.record_outage(wait, now)
         else:
-            if self.outage:
-                log.info("the cluster answers again")
             self.outage, self._pin_checked = None, False
             self._is_fresh = not (self._must_reopen or self._refresh_is_outdated)
 
@@ -205,6 +236,16 @@ class BackendHandle:
 def _check_pin(backend: Backend, pinned: Callable[[], str | None]) -> None:
     if (target := backend.target()) is not None:
         check_pinned(target, pinned())
+
+
+def _survey(backend: Backend, with_nodes: bool, now: Millis) -> _Survey:
+    """A failure holds up no job, since a gateway may refuse just these requests for ever."""
+    began, capacity = time.monotonic(), None
+    try:
+        capacity = backend.survey(with_nodes=with_nodes)
+    except Exception as error:
+        log.debug("could not read the cluster's capacity: %s", error, exc_info=not isinstance(error, BlockedError))
+    return _Survey(capacity, with_nodes, now, round((time.monotonic() - began) * SECOND))
 
 
 def _sweep(backend: Backend, late: list[str]) -> _Sweep:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane
 from jobtracker.domain.dependencies import decide_dependencies
+from jobtracker.domain.queue.needs import Lane
 from jobtracker.domain.spec import Dependency
 from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
 from jobtracker.domain.units import Millis

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from jobtracker.backends.contract import Backend, BlockedError
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, Stop
+from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, Stop, Withdraw
 from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.states import Reason
@@ -25,7 +25,7 @@ class Sync:
 Errand = Action | Observe | Sync
 
 # How many errands of each kind one backend works on at once. Stops can keep up with any rate of releases.
-AT_ONCE: dict[type, int] = {Stop: 32, Create: 8, Release: 8, ReadLogs: 8, Reap: 8, Observe: 8, Sync: 8}
+AT_ONCE: dict[type, int] = {Stop: 32, Withdraw: 8, Create: 8, Release: 8, ReadLogs: 8, Reap: 8, Observe: 8, Sync: 8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,8 @@ def perform(backend: Backend, job: Job, errand: Errand) -> Reply:
                 backend.release(job)
             case Stop():
                 backend.stop(job)
+            case Withdraw():
+                backend.withdraw(job)
             case ReadLogs():
                 return Reply(logs=backend.read_logs(job))
             case Reap(strays=True):

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from jobtracker.config.model import Config
-from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop
+from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, Withdraw
 from jobtracker.files.home import Home, clock
 from jobtracker.jobs.preparation import objection_to_start
 from jobtracker.reconcile.admission import PER_ROUND
@@ -18,6 +18,7 @@ _ACTIONS: dict[type, str] = {
     Create: "create",
     Release: "start",
     Stop: "stop",
+    Withdraw: "take it back from the cluster",
     ReadLogs: "archive its logs",
     Reap: "reap",
 }
@@ -51,8 +52,14 @@ def _steps(passes: Passes) -> Iterator[str]:
         yield f"job {job_id}: record DelayOver"
     for number in worklist.possibly_unblocked(store):
         yield f"job {number}: check its dependencies"
+    conditions = passes.reconciler.conditions(now)
+    while passes.awaits_answers:
+        passes.wait_for_answer(1)
+        passes.reconciler.preview()
+        conditions = passes.reconciler.conditions(now)
     queues = Queues(store)
-    queues.follow_conditions(Conditions(policy, dict.fromkeys(queues.backends), {}))
-    for job_id in queues.choose(now, PER_ROUND).admitted:
+    queues.follow_conditions(Conditions(policy, dict.fromkeys(queues.backends), {}, conditions.capacity))
+    queues.follow_clock(now)
+    for job_id, *_ in queues.choose(now, PER_ROUND).starts:
         objection = objection_to_start(store, store.load(job_id), passes.config)
         yield f"job {job_id}: hold ({objection})" if objection else f"job {job_id}: launch"

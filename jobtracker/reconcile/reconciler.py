@@ -79,6 +79,9 @@ class Reconciler:
             self.agenda.check_all()
             raise
         self._sweep()
+        # A command may make no further pass.
+        if again_at := self._admitter.publish(self._clock(), at_once=self._synced is not None):
+            self.agenda.wake_at(again_at)
         return work_is_left
 
     def preview(self) -> list[Decision]:
@@ -223,7 +226,7 @@ class Reconciler:
         A decision is dropped if a request has changed its job since the check. Returns whether the event log has
         changed, and the decisions that stand, each with its job up to date.
         """
-        store, conditions = self.store, self._conditions(now)
+        store, conditions = self.store, self.conditions(now)
         if not any(decision.events for decision in decisions) and not self._admitter.is_due(conditions, now):
             return False, decisions
         standing = []
@@ -242,14 +245,18 @@ class Reconciler:
             store.give_way()
         return more_to_admit or log_changed, standing
 
-    def _conditions(self, now: Millis) -> Conditions:
+    def conditions(self, now: Millis) -> Conditions:
         """Only the backends for which jobs are queued are opened."""
         names = self._admitter.backends_wanted()
         if self.hold:
             return Conditions(self.policy, {}, dict.fromkeys(names, self.hold))
-        targets = {name: backend.target() for name in names if (backend := self._backend(name, now))}
+        targets, capacity = {}, None
+        for name in names:
+            handle = self._backends[name]
+            if (backend := self._backend(name, now)) and (found := handle.capacity(now, with_nodes=names[name])):
+                targets[name], capacity = backend.target(), found if handle.traits.remote else capacity
         outages = {name: outage for name in names if (outage := self._backends[name].outage)}
-        return Conditions(self.policy, targets, outages)
+        return Conditions(self.policy, targets, outages, capacity)
 
     def _act(self, decisions: list[Decision], now: Millis) -> None:
         """Do or send each job's errand, and set its next check. `now` is from before the decisions were made."""

@@ -10,6 +10,7 @@ from jobtracker.domain.units import MINUTE, Millis
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.batches import cancel_within
 from jobtracker.jobs.preparation import reauthorize
+from jobtracker.jobs.queue_length import claim_places
 from jobtracker.jobs.submission import new_uid
 from jobtracker.schedules import registry
 from jobtracker.schedules.registry import Schedule
@@ -101,6 +102,9 @@ def _submit(
         return previous, f"job {previous} had not ended"
     try:
         spec = reauthorize(added.spec, added.request, config, Caller.named(added.user))
+        # A job that replaces another makes the queue no longer.
+        if not running:
+            claim_places(transaction, added.user, spec, config.policy.shares)
     except (UserError, DeniedError) as error:
         return previous, str(error)
     if not cancel_within(transaction, running, config.policy):

@@ -76,10 +76,11 @@ class HistoryService(Service):
 
         return report_usage(self.context, query)
 
-    def usage_now(self) -> r.UsageNow:
+    def usage_now(self, query: FilterTexts) -> r.UsageNow:
         from jobtracker.queries.top import usage_now
 
-        return usage_now(self.context.view, clock())
+        now = clock()
+        return usage_now(self.context.view, now, parse_filters(query, now))
 
     def status(self) -> r.Status:
         from jobtracker.queries.events import uses_cluster

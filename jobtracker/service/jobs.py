@@ -1,7 +1,7 @@
 """The requests that submit and change jobs."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobtracker.domain import codec
@@ -20,6 +20,7 @@ from jobtracker.jobs.resolve import Resolved
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.history import History
 from jobtracker.service.context import Context, Service
+from jobtracker.service.queue_notes import queue_notes
 from jobtracker.store.filesystem import network_warning
 
 
@@ -29,14 +30,16 @@ class JobService(Service, r.JobRequests):
         if not 0 < len(drafts) <= MAX_JOBS_AT_ONCE:
             raise UserError(f"There are {len(drafts):,} jobs. Submit from 1 to {MAX_JOBS_AT_ONCE:,} at once.")
         prepared = [self._prepare(draft, place, len(drafts)) for place, draft in enumerate(drafts, 1)]
+        on_queue = queue_notes(self.context.view, [resolved.spec for resolved in prepared], clock())
         if not body.get("dry_run"):
-            return self._run(lambda commands: commands.submit(drafts, prepared))
-        notes = list(dict.fromkeys(note for resolved in prepared for note in resolved.notes))
+            return self._run(lambda commands: commands.submit(drafts, prepared), on_queue)
+        notes = [*dict.fromkeys(note for resolved in prepared for note in resolved.notes), *on_queue]
         objects = [item for resolved in prepared for item in dry_run_objects(resolved.spec, self.context)]
         return {"ids": [], "notes": notes, "objects": objects}
 
     def rerun_job(self, id: JobId, body: r.Rerun) -> r.Receipt:
-        return self._run(lambda commands: commands.rerun(id, failed_only=body.get("failed", False)))
+        on_queue = queue_notes(self.context.view, [], clock())
+        return self._run(lambda commands: commands.rerun(id, failed_only=body.get("failed", False)), on_queue)
 
     def update_job(self, id: JobId, body: r.Update) -> r.Receipt:
         return self._run(lambda commands: commands.update(id, body["time"]))
@@ -78,7 +81,7 @@ class JobService(Service, r.JobRequests):
             self.context.view.require_job(job_id)
         return History(self.context.view, wanted, now).unfinished_ids()
 
-    def _run(self, command: Callable[[Commands], r.Receipt]) -> r.Receipt:
+    def _run(self, command: Callable[[Commands], r.Receipt], notes: Sequence[str] = ()) -> r.Receipt:
         context, config = self.context, self.context.config
         with context.lend_store() as store:
             receipt = command(Commands(store, config, context.caller))
@@ -89,7 +92,7 @@ class JobService(Service, r.JobRequests):
         except (TrackerError, sqlite3.Error, OSError) as error:
             # Raised, it would pass for a refusal of what has just been stored.
             warning = f"The request is stored, but whether jobs are being looked after is not known: {error}"
-        return {**receipt, "warning": warning}
+        return {**receipt, "notes": [*receipt["notes"], *notes], "warning": warning}
 
 
 def _names_its_jobs(body: r.Selection) -> bool:

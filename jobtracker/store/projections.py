@@ -5,9 +5,9 @@ from typing import Any
 
 from jobtracker.domain import codec
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import lane_of
 from jobtracker.domain.holdings import Holding, holdings_of, mean_held, most_gpus_at_once
 from jobtracker.domain.job import Attempt, Job
+from jobtracker.domain.queue.needs import lane_for
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import JobId, Phase, State
 
@@ -63,7 +63,7 @@ def job_row(job: Job) -> Row:
         "node_names": to_json(last.node_names if last else []),
         "phase": phase,
         "due_at": min(wakes, default=None),
-        "lane": to_json(lane_of(job)) if phase is Phase.QUEUED else None,
+        "lane": to_json(lane_for(job.spec, job.user).name) if phase is Phase.QUEUED else None,
         "rank": -spec.priority,
         "message": message,
         "result": to_json(last.result.value) if last and last.result and last.result.value is not None else None,

@@ -12,7 +12,7 @@ from sqlmodel import col, select
 
 from jobtracker.domain import codec
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane
+from jobtracker.domain.queue.needs import Lane
 from jobtracker.domain.spec import Dependency
 from jobtracker.domain.states import NO_TASK, JobId, Phase
 from jobtracker.store.statements import CrossJoin, Param, Query, Statement, current_data, unindexed
@@ -22,19 +22,29 @@ _JOB_STREAMS = "job/"
 # Only a live job has these, and it is still live afterwards.
 _WITHIN_AN_ATTEMPT = (ev.AttemptCreated, ev.PodsChanged, ev.Started, ev.StopRequested, ev.WorkEnded, ev.LogsArchived)
 
+_CHANGE_A_HOLDING = (
+    *(ev.AttemptPlanned, ev.AttemptCreated, ev.RoomFound, ev.WithdrawalRequested, ev.PodsChanged, ev.Started),
+    *(ev.Waiting, ev.StopRequested, ev.WorkEnded, ev.TimeLimitChanged, ev.SuspendedInCluster, ev.ResumedInCluster),
+    *(ev.Requeued, ev.Finished, ev.Reaped, ev.SuspendRequested),
+)
+_CHANGE_THE_RULES = (ev.QueuePaused, ev.QueueResumed, ev.NodeChecked, ev.NodeCleared)
+
 # A user and a job's name, which is what `singleton` goes by.
 Name = tuple[str, str]
 
 
 class Standing(NamedTuple):
-    """A submission, with how many of its jobs are live and whether any is queued, blocked or delayed."""
+    """A submission, with whether any of its jobs is live, blocked or delayed.
+
+    `lane` has no `kind`. `queued` is the whole lane, as it is stored, if any of its jobs is queued.
+    """
 
     number: int
     lane: Lane
     name: Name
     rank: int
-    live: int
-    queued: bool
+    queued: str | None
+    live: bool
     blocked: bool
     delayed: bool
 
@@ -79,17 +89,19 @@ def _moved(after: Param, through: Param) -> Query:
     )
 
 
-def _in_phase(number: Any, phase: Phase, *columns: Any) -> Query:
+def _in_phase(number: Any, phase: Phase) -> Query:
     other = aliased(JobRow)
-    return Select(*columns or [other.task]).where(col(other.phase) == phase, col(other.number) == number)
+    return Select(col(other.task)).where(col(other.phase) == phase, col(other.number) == number)
 
 
 @Statement
 def _standing(number: Param) -> Query:
-    live = _in_phase(number, Phase.LIVE, func.count()).scalar_subquery()
-    flags = (_in_phase(number, phase).exists() for phase in (Phase.QUEUED, Phase.BLOCKED, Phase.DELAYED))
+    other = aliased(JobRow)
+    lane = select(other.lane).where(col(other.phase) == Phase.QUEUED, col(other.number) == number).limit(1)
+    queued = lane.with_hint(other, "INDEXED BY jobs_by_phase").scalar_subquery()
+    flags = (_in_phase(number, phase).exists() for phase in (Phase.LIVE, Phase.BLOCKED, Phase.DELAYED))
     shared = (JOBS.c[name] for name in ("backend", "user", "account", "name", "rank"))
-    return Select(*shared, live, *flags).where(JOBS.c.number == number).limit(1)
+    return Select(*shared, queued, *flags).where(JOBS.c.number == number).limit(1)
 
 
 def moved(db: sqlite3.Connection, after: int, through: int) -> Iterator[Standing]:
@@ -100,6 +112,28 @@ def moved(db: sqlite3.Connection, after: int, through: int) -> Iterator[Standing
     for (number,) in sorted(_moved.run(db, after, through)):
         for backend, user, account, name, *rest in _standing.run(db, number).fetchall():
             yield Standing(number, Lane(backend, user, account), (user, name), *rest)
+
+
+class News(NamedTuple):
+    """The jobs that were admitted, those whose hold on the cluster may have changed, and whether the rules have."""
+
+    admitted: set[str]
+    changed: set[str]
+    of_site: bool
+
+
+@Statement
+def _news(after: Param, through: Param) -> Query:
+    matters = or_(*(col(EventRow.type) == kind.__name__ for kind in (*_CHANGE_A_HOLDING, *_CHANGE_THE_RULES)))
+    return select(EventRow.stream, EventRow.type).where(EventRow.seq > after, EventRow.seq <= through, matters)
+
+
+def news(db: sqlite3.Connection, after: int, through: int) -> News:
+    """What these events mean for the live jobs, which are given by their streams."""
+    rows = _news.run(db, after, through).fetchall()
+    admitted = {stream for stream, kind in rows if kind == ev.AttemptPlanned.__name__}
+    streams = {stream for stream, _ in rows}
+    return News(admitted, streams, any(not stream.startswith(_JOB_STREAMS) for stream in streams))
 
 
 @Statement

@@ -1,16 +1,17 @@
 """What the reconciler asks of the store. No query here reads every job, or the whole of a queue."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from typing import NamedTuple
 
 from sqlalchemy import exists, func, or_
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.admit import Lane
 from jobtracker.domain.facts import Wait
-from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason
+from jobtracker.domain.queue.needs import Lane
+from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.units import HOUR, Millis
 from jobtracker.store import replay, streams
 from jobtracker.store.projections import to_json
@@ -27,6 +28,12 @@ BEFORE_EVERY_PLACE: Place = (-(2**62), 0)
 
 # Jobs, each with the version of its newest event, which saves `Store.load` a query.
 Versions = dict[JobId, int]
+
+
+class QueuedTask(NamedTuple):
+    task: int
+    time_limit: Millis | None
+    attempt_count: int
 
 
 def _select_versions() -> Query:
@@ -46,6 +53,12 @@ def pause(store: Store) -> ev.QueuePaused | None:
     """The pause that is in force or planned."""
     last = streams.read_last(store.db, QUEUE_STREAM)
     return last.event if last and isinstance(last.event, ev.QueuePaused) else None
+
+
+def capacity_on_record(store: Store) -> ev.CapacityChanged:
+    last = streams.read_last(store.db, CAPACITY_STREAM)
+    recorded: ev.CapacityChanged = last.event if last else ev.CapacityChanged()
+    return recorded
 
 
 def failed_checks(store: Store) -> dict[str, Recorded]:
@@ -70,16 +83,6 @@ def _in_phase(phase: Param) -> Query:
 
 def in_phase(store: Store, phase: Phase) -> Versions:
     return _versions(_in_phase.run(store.db, phase.value))
-
-
-@Statement
-def _live_counts() -> Query:
-    return select(JobRow.number, func.count()).where(JobRow.phase == Phase.LIVE).group_by(col(JobRow.number))
-
-
-def live_counts(store: Store) -> dict[int, int]:
-    """For each submission with live jobs, how many."""
-    return dict(_live_counts.run(store.db))
 
 
 def _select_due(after: Param, now: Param) -> Query:
@@ -162,7 +165,7 @@ def lanes(store: Store) -> list[Lane]:
     """The lanes in which jobs are queued."""
     found, last = [], ""
     while last := _next_lane.value(store.db, last):
-        found.append(Lane(*json.loads(last)))
+        found.append(lane_named(last))
     return found
 
 
@@ -183,7 +186,11 @@ def _first_of_next_rank(lane: Param, rank: Param) -> Query:
 
 def lane_name(lane: Lane) -> str:
     """How the queries below name a lane."""
-    return to_json(lane)
+    return to_json(lane.name)
+
+
+def lane_named(name: str) -> Lane:
+    return Lane(*json.loads(name))
 
 
 def next_in_lane(store: Store, lane: str, after: Place = BEFORE_EVERY_PLACE) -> Place | None:
@@ -199,7 +206,7 @@ def next_in_lane(store: Store, lane: str, after: Place = BEFORE_EVERY_PLACE) -> 
 @Statement
 def _queued_tasks(number: Param, after: Param, most: Param) -> Query:
     return (
-        select(JobRow.task)
+        select(JobRow.task, JobRow.time_limit, JobRow.attempt_count)
         .with_hint(JobRow, "INDEXED BY jobs_by_phase")
         .where(JobRow.phase == Phase.QUEUED, JobRow.number == number, JobRow.task > after)
         .order_by(col(JobRow.task))
@@ -207,34 +214,37 @@ def _queued_tasks(number: Param, after: Param, most: Param) -> Query:
     )
 
 
-def queued_tasks(store: Store, number: int, most: int, after: int = NO_TASK - 1) -> list[JobId]:
-    return [JobId(number, task) for (task,) in _queued_tasks.run(store.db, number, after, most)]
+def queued_tasks(store: Store, number: int, most: int, after: int = NO_TASK - 1) -> list[QueuedTask]:
+    return list(map(QueuedTask._make, _queued_tasks.run(store.db, number, after, most)))
 
 
-def _select_head(lane: Param, most: Param) -> Query:
+@Statement
+def _head(lane: Param, most: Param) -> Query:
     in_lane = _select_versions().add_columns(col(JobRow.reason), col(JobRow.message)).where(JobRow.lane == lane)
     return in_lane.order_by(col(JobRow.rank), col(JobRow.number), col(JobRow.task)).limit(most)
 
 
-@Statement
-def _head_with_another_wait(lane: Param, most: Param, reason: Param, message: Param) -> Query:
-    head = _select_head(lane, most).subquery().c
-    differs = or_(head.reason.is_distinct_from(reason), head.message.is_distinct_from(message))
-    return select(head.number, head.task, head.version).where(differs)
+def head_to_update(store: Store, lane: str, most: int, wait_of: Callable[[int], Wait | None]) -> Versions:
+    """Among the first jobs of a lane, those that may have another wait on record than their number's."""
+
+    def differs(wait: Wait | None, version: int, reason: str, message: str | None) -> bool:
+        # The task of a throttled array has a reason without having a wait, or any event of its own.
+        return (reason, message) != (wait.reason, wait.message) if wait else reason != Reason.QUEUED and version > 0
+
+    rows = _head.run(store.db, lane, most).fetchall()
+    return _versions(row[:3] for row in rows if differs(wait_of(row[0]), *row[2:]))
 
 
 @Statement
-def _head_with_a_wait(lane: Param, most: Param) -> Query:
-    head = _select_head(lane, most).subquery().c
-    # The task of a throttled array has a reason without having a wait, or any event of its own.
-    return select(head.number, head.task, head.version).where(head.reason != Reason.QUEUED, head.version > 0)
+def _count_waiting(user: Param, account: Param, backend: Param) -> Query:
+    is_among = or_(unindexed(JobRow.user) == user, unindexed(JobRow.account) == account, JobRow.backend == backend)
+    jobs = select(func.count()).select_from(JobRow).with_hint(JobRow, "INDEXED BY jobs_by_phase")
+    return jobs.where(col(JobRow.phase).is_not(None), JobRow.state != State.RUNNING, is_among)
 
 
-def head_to_update(store: Store, lane: str, most: int, wait: Wait | None) -> Versions:
-    """Among the first jobs of a lane, those that may have something other than `wait` on record."""
-    if wait is None:
-        return _versions(_head_with_a_wait.run(store.db, lane, most))
-    return _versions(_head_with_another_wait.run(store.db, lane, most, wait.reason, wait.message))
+def count_waiting(store: Store, user: str | None, account: str | None, backend: str | None) -> int:
+    """The pending and suspended jobs of this user, or of this account, or for this backend."""
+    return int(_count_waiting.value(store.db, user, account, backend))
 
 
 @Statement

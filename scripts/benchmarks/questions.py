@@ -104,7 +104,10 @@ def migration(scratch: Path, large: Path) -> Iterator[Row]:
     with closing(sqlite3.connect(":memory:")) as released, closing(sqlite3.connect(site.home.database)) as db:
         released.executescript(_FORMAT_1.read_text())
         added = set(db.execute(query := "SELECT type, name FROM sqlite_master")) - set(released.execute(query))
-        db.executescript("".join(f"DROP {kind} IF EXISTS {name};" for kind, name in added) + "PRAGMA user_version = 1")
+        db.executescript("".join(f"DROP {kind} IF EXISTS {name};" for kind, name in added))
+        db.executescript(
+            "ALTER TABLE jobs DROP total_gpus; ALTER TABLE attempts DROP gpu_type; PRAGMA user_version = 1"
+        )
     seconds = timed(lambda: site.run("history"))()
     _expect("The migrated store's report", site.run(*words), before)
     yield Row(f"migration from format 1 to {FORMAT_VERSION}", seconds, None)

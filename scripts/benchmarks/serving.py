@@ -124,7 +124,7 @@ def long_requests(scratch: Path, large: Path, tasks: int = 100_000) -> Iterator[
     with _shared_site(scratch) as (site, _):
         history = HttpClient(str(scratch / "api.sock")).implementing(HistoryRequests)
         array = site.run("submit", "--array", f"1-{tasks}", "true").strip()
-        beside = partial(_longest_beside, site, timed(history.usage_now))
+        beside = partial(_longest_beside, site, timed(lambda: history.usage_now({})))
 
         def lines() -> int:
             return (scratch / "site" / "out").read_bytes().count(b"\n")

@@ -1,4 +1,5 @@
-# For `scan`, the nodes in `top`, and noticing a deleted node at once. Put your namespace in the last line.
+# For priorities and backfill on the nodes that there are, `scan`, the nodes in `top`, and noticing a deleted node
+# at once. Put your namespace in the last line.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: jobtracker-nodes}

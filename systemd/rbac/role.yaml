@@ -12,8 +12,10 @@ rules:
   # A pod is stopped by patching its deadline, which keeps its log.
   - {apiGroups: [""], resources: [pods], verbs: [delete, list, patch, watch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  # Quota and mount problems show nowhere else.
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  # Quota and mount problems show nowhere else. `create` is for saying why the tracker stopped a job.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  # So that jobs wait for a quota in the queue's order.
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # Each of the rest can be left out where its feature is not used.
   # Seeing an unfinished line before a job is called stalled. It lets the tracker into every pod of the namespace.
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}

@@ -115,7 +115,7 @@ def test_why_names_the_limit_and_the_place_in_the_queue(lab):
     lab.sh("sleep 600", "--array", "1-3")
     lab.run("reconcile")
     answer = lab.run("why", "1_3").out
-    assert "is limited to 1 running jobs" in answer and "place 2 of 2" in answer
+    assert "is limited to 1 running job" in answer and "place 2 of 2" in answer
     assert lab.job("1_1")["spec"]["time"] == "1h"
     assert "could never start" in lab.run("submit", "--cpus", "5", "true", code=2).err
     assert "the most that this site allows is 1h" in lab.run("update", "1_1", "--time", "2h", code=2).err

@@ -136,8 +136,16 @@ def test_jobs_are_listed_explained_and_counted(lab, connect):
     assert len(ask.list_events({"after": -2})["events"]) == 2
     rows = ask.report_usage({"by": "label:team", "state": ["FAILED"]})["rows"]
     assert [(row["label:team"], row["failed"]) for row in rows] == [("é & ?", 1)]
-    assert [user["suspended"] for user in ask.usage_now()["users"]] == [3]
+    assert [user["suspended"] for user in ask.usage_now({})["users"]] == [3]
     assert (ask.status()["admin"], ask.status()["uses_cluster"]) == (True, False)
+
+
+def test_the_queue_is_paused_and_resumed(lab, connect):
+    ask = connect(lab)
+    pause = ask.pause_queue({"at": "2100-01-01T00:00:00Z", "reason": "nöw drivers"})["pause"]
+    assert (pause["at"], pause["reason"]) == ("2100-01-01T00:00:00Z", "nöw drivers")
+    assert ask.usage_now({"user": ["nobody"]})["pause"] == pause
+    assert [ask.resume_queue()["notes"] for _ in range(2)] == [[], ["the queue was not paused"]]
 
 
 def test_schedules_are_added_paused_and_removed(lab, connect):

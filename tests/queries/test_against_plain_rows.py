@@ -142,6 +142,12 @@ def test_history_as_of(moments):
 
 
 def test_top(moments):
+    def part_of_queue(job):
+        """Those that are starting, those that wait for their turn, and those that wait for something else."""
+        if job["state"] != "PENDING":
+            return 0
+        return 2 if job["reason"] == "Unschedulable" else {"live": 0, "queued": 1}.get(job["phase"], 2)
+
     for view, now, _ in moments(48):
         groups = defaultdict(list)
         for job in (job for job in table(view, "jobs") if job["phase"]):
@@ -149,7 +155,7 @@ def test_top(moments):
         expected = [
             (str(JobId(number, first["task"]) if not rest else number), state, first["reason"], len(rest) + 1)
             for (number, state, _), (first, *rest) in sorted(
-                groups.items(), key=lambda item: (PRECEDENCE.index(item[0][1]), item[0][0])
+                groups.items(), key=lambda item: (PRECEDENCE.index(item[0][1]), part_of_queue(item[1][0]), item[0][0])
             )
         ]
         shown = usage_now(view, now)["jobs"]

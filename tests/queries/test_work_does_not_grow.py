@@ -44,7 +44,7 @@ def test_history_show_and_top_do_not_read_an_arrays_tasks(tmp_path, monkeypatch,
         for state in ("RUNNING", "PENDING"):
             assert len(service.summarize_jobs({"limit": 51, "state": [state]})["jobs"]) == (ended < 1)
         assert sum(service.show_job(JobId(2))["task_counts"].values()) == tasks
-        assert sum(job["tasks"] for job in service.usage_now()["jobs"]) == tasks * (1 - ended)
+        assert sum(job["tasks"] for job in service.usage_now({})["jobs"]) == tasks * (1 - ended)
 
     # With `since`, up to this many entries of an index are counted.
     monkeypatch.setattr("jobtracker.queries.history._FEW", 100)

@@ -67,7 +67,7 @@ def test_history_and_top_do_not_read_older_jobs(lab):
         with lab.context() as context:
             context.view.db.set_progress_handler(lambda: taken.append(1), 10)
             history = HistoryService(context)
-            assert len(history.summarize_jobs({"limit": 3})["jobs"]) == 3 and len(history.usage_now()["jobs"]) == 1
+            assert len(history.summarize_jobs({"limit": 3})["jobs"]) == 3 and len(history.usage_now({})["jobs"]) == 1
         return len(taken)
 
     lab.sh("true")

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from jobtracker.domain.admit import Lane
+from jobtracker.domain.queue.needs import Lane
 from jobtracker.domain.states import JobId, Phase
 from jobtracker.store import changes, lookups, worklist
 from jobtracker.store.writer import Store

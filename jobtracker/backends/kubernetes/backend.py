@@ -18,11 +18,14 @@ from jobtracker.backends.kubernetes.observing.observe import needs_fresh_read, o
 from jobtracker.backends.kubernetes.observing.pods import STOP_DEADLINE, has_started, is_over, is_told_to_stop
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
+from jobtracker.backends.kubernetes.stop_events import StopEvents
+from jobtracker.backends.kubernetes.survey import read_capacity
 from jobtracker.domain.decide import is_due_to_stop
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.policy import PodSettings
+from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.states import JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, clock
@@ -71,6 +74,7 @@ class KubernetesBackend:
         self._fresh_lookups = InstantLookups(self._lookups, renew=False)
         self._renewing_lookups = InstantLookups(self._lookups, renew=True)
         self._output = AttemptOutput(api, home, log_cap)
+        self._stop_events = StopEvents(api)
         self._kueue_takes_jobs = False
         # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
         self._no_shell_until: dict[str | None, float] = {}
@@ -103,6 +107,10 @@ class KubernetesBackend:
             cache.close()
         self._output.close()
         self.api.close()
+
+    def survey(self, *, with_nodes: bool) -> Capacity:
+        with _refusals_as_waits():
+            return replace(read_capacity(self.api, with_nodes=with_nodes), kueue=self._kueue_takes_jobs)
 
     def observe(self, job: Job, *, at_once: bool = False) -> Observed:
         if at_once and not job.spec.managed and self._adopted is None:
@@ -174,6 +182,23 @@ class KubernetesBackend:
                     self._patch("jobs", observation.job, suspend)
         if not self._wake:
             # With no watch, the cache would not show the effect.
+            self._read_again(job)
+        if observations[0].job:
+            self._stop_events.leave(job, observations[0].job)
+
+    def withdraw(self, job: Job) -> None:
+        pods = [pod for observation in self._observations(job) for pod in observation.pods]
+        for pod in () if any("nodeName" in pod["spec"] for pod in pods) else pods:
+            # Getting a node changes a pod's version, so no pod is deleted that may have started.
+            unchanged = {key: pod["metadata"][key] for key in ("uid", "resourceVersion")}
+            with _refusals_as_waits():
+                try:
+                    self.api.call("DELETE", "pods", pod["metadata"]["name"], {"preconditions": unchanged})
+                except ApiError as error:
+                    if error.status not in (404, 409):
+                        raise
+                    break
+        if not self._wake:
             self._read_again(job)
 
     def sync_running(self, job: Job) -> None:

@@ -20,6 +20,7 @@ from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
 from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.limits import MAX_RESULT_BYTES
+from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.spec import MAIN, script_command
 from jobtracker.domain.states import Reason, State
 from jobtracker.files import disk
@@ -53,6 +54,12 @@ class LocalBackend:
         changed = self._watch.take_changes() if self._watch else set()
         check_all, self._check_all = self._check_all, False
         return None if check_all else changed
+
+    def survey(self, *, with_nodes: bool) -> Capacity:
+        return Capacity()
+
+    def withdraw(self, job: Job) -> None:
+        """A local attempt never waits for a node."""
 
     def failed_calls(self) -> int:
         return 0

@@ -9,6 +9,7 @@ from jobtracker.domain.limits import DEFAULT_PAGE, LARGEST_NUMBER, LARGEST_PAGE
 from jobtracker.domain.requests import Schema, Switch, Time, route
 from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.job_json import JobJson, StateName
+from jobtracker.domain.requests.queue import PauseJson
 from jobtracker.domain.requests.report import Report, ReportQuery
 from jobtracker.domain.states import JobId
 
@@ -153,6 +154,7 @@ class JobUsage(TypedDict):
     gpus_allocated: int
     age_seconds: float
     time_left_seconds: float | None
+    expected_start_at: str | None
     chief_node: str | None
     chief_host_ip: str | None
     pods: list[PodUsage]
@@ -171,6 +173,7 @@ class UsageNow(TypedDict):
     jobs: list[JobUsage]
     users: list[UserUsage]
     nodes: Annotated[None, Schema(description="GET /v1/nodes has them.")]
+    pause: PauseJson | None
 
 
 class Status(TypedDict):
@@ -219,8 +222,8 @@ class HistoryRequests(Protocol):
         """Usage between `since` and `until`, for each group."""
 
     @route("GET /v1/top")
-    def usage_now(self) -> UsageNow:
-        """What runs and waits now, by job and by user."""
+    def usage_now(self, query: FilterTexts) -> UsageNow:
+        """What runs and waits now, by job and by user, with the filters of `history`. The queue is in order."""
 
     @route("GET /v1/status")
     def status(self) -> Status:

@@ -19,6 +19,7 @@ from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError
 from jobtracker.config.model import Config
 from jobtracker.service.doctor.dry_runs import UPGRADE, try_jobs
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding
+from jobtracker.service.doctor.queue import examine_capacity
 
 _OLDEST = (1, 29)
 
@@ -31,6 +32,7 @@ def examine_cluster(config: Config, pin: str | None, *, needed: bool) -> Iterato
             yield Finding("credentials", OK, f"accepted by {api.target}")
             yield _version_finding(api)
             yield from (_permission_finding(permission, verbs, config) for permission, verbs in missing.items())
+            yield examine_capacity(api, config)
             if not any(permission.resource == "jobs" and "create" in verbs for permission, verbs in missing.items()):
                 yield from try_jobs(api, config)
     except WrongClusterError as error:

@@ -20,14 +20,18 @@ NEEDS = (
     Permission(NAMESPACE_ROLE, "pods", "delete list patch watch"),
     Permission(NAMESPACE_ROLE, "pods/log", "get"),
     Permission(NAMESPACE_ROLE, "pods/exec", "create get", "`stall` seeing the progress bar of a job with no wrapper"),
-    Permission(NAMESPACE_ROLE, "events", "list", "naming quota and mount problems"),
+    Permission(NAMESPACE_ROLE, "events", "create list", "naming quota and mount problems, and saying why a job stops"),
+    Permission(NAMESPACE_ROLE, "resourcequotas", "list", "keeping the queue's order under a quota"),
     Permission(NAMESPACE_ROLE, "persistentvolumeclaims", "create delete get patch", "volumes made for each job"),
     Permission(NAMESPACE_ROLE, "services", "create delete get patch", "jobs on several nodes"),
     Permission(NAMESPACE_ROLE, "secrets", "create delete", "MPI jobs"),
     Permission(NAMESPACE_ROLE, "configmaps", "create patch", "manifests that bring a ConfigMap"),
     Permission(VOLUMES_ROLE, "persistentvolumes", "create delete get", "`persistent_volume` volumes"),
     Permission(
-        NODES_ROLE, "nodes", "get list patch", "`scan`, `top --by node`, seeing a deleted node, retries under Karpenter"
+        NODES_ROLE,
+        "nodes",
+        "get list patch",
+        "the queue's order, `scan`, `top --by node`, seeing a deleted node, retries under Karpenter",
     ),
     Permission(NODES_ROLE, "pods", "list", "seeing which GPUs other namespaces use"),
 )

@@ -32,6 +32,7 @@ def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
     """The pod, kept on the job's pinned nodes or off its avoided ones. `labelled`: all of those have `label_of`.
 
     A node that failed a check is ruled out. One that was lost may be the only one, so others are only preferred.
+    So are the nodes that admission has chosen, since it does not know all of the scheduler's rules.
     """
     if job.spec.pinned_nodes:
         return _pinned(job, pod)
@@ -46,6 +47,13 @@ def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
     if lost := lost_nodes(job):
         field, tests = _other_than(lost, labelled)
         affinity[_PREFERRED] = [*(given.get(_PREFERRED) or ()), {"weight": 100, "preference": {field: tests}}]
+    if job.attempt.nodes:
+        # The scheduler weighs preferences against each other alone, so the least weight does unless there are others.
+        planned = [
+            {"weight": 1, "preference": {"matchFields": [_node_name("In", node)]}}
+            for node in dict.fromkeys(job.attempt.nodes)
+        ]
+        affinity[_PREFERRED] = [*(affinity.get(_PREFERRED) or given.get(_PREFERRED) or ()), *planned]
     return merge(pod, {"affinity": {"nodeAffinity": affinity}}) if affinity else pod
 
 
