@@ -1,4 +1,4 @@
--- Store format 2. Written by scripts/write-schema.
+-- Store format 3. Written by scripts/write-schema.
 
 CREATE TABLE events (
     seq INTEGER NOT NULL,
@@ -58,7 +58,7 @@ CREATE TABLE jobs (
     lane VARCHAR,
     rank INTEGER NOT NULL,
     message VARCHAR,
-    result VARCHAR,
+    result VARCHAR, total_gpus INTEGER,
     PRIMARY KEY (number, task)
 )
  WITHOUT ROWID;
@@ -74,6 +74,8 @@ CREATE INDEX jobs_by_user ON jobs (user, number, task, state, ended_at);
 CREATE INDEX jobs_due ON jobs (due_at) WHERE due_at IS NOT NULL;
 
 CREATE INDEX jobs_long_lived ON jobs (changed_at, submitted_at) WHERE changed_at - submitted_at > 86400000;
+
+CREATE INDEX jobs_outdated ON jobs (number) WHERE total_gpus IS NULL;
 
 CREATE INDEX jobs_queue ON jobs (lane, rank, number, task) WHERE lane IS NOT NULL;
 
@@ -91,12 +93,14 @@ CREATE TABLE attempts (
     cpus NUMERIC NOT NULL,
     mem INTEGER NOT NULL,
     gpus INTEGER NOT NULL,
-    detail VARCHAR NOT NULL,
+    detail VARCHAR NOT NULL, gpu_type VARCHAR,
     PRIMARY KEY (number, task, attempt)
 )
  WITHOUT ROWID;
 
 CREATE INDEX attempts_by_end ON attempts (ended_at, started_at, user, cpus, mem, gpus, failed, waited);
+
+CREATE INDEX attempts_by_gpu_type ON attempts (gpu_type, ended_at, started_at, user, gpus) WHERE gpu_type IS NOT NULL;
 
 CREATE INDEX attempts_by_wait ON attempts (user, waited, ended_at) WHERE waited IS NOT NULL;
 
@@ -292,13 +296,24 @@ END;
 CREATE TRIGGER attempts_copy BEFORE INSERT ON attempts
 WHEN coalesce(
     (
-        SELECT coalesce(ended_at, NEW.ended_at) IS NOT NULL AND (ended_at, started_at, waited, failed, detail)
-            IS NOT (NEW.ended_at, NEW.started_at, NEW.waited, NEW.failed, NEW.detail)
+        SELECT coalesce(ended_at, NEW.ended_at) IS NOT NULL
+            AND (ended_at, started_at, waited, failed, cpus, mem, gpus, detail)
+            IS NOT (NEW.ended_at, NEW.started_at, NEW.waited, NEW.failed, NEW.cpus, NEW.mem, NEW.gpus, NEW.detail)
         FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
     ),
     NEW.ended_at IS NOT NULL
 )
 BEGIN
+    UPDATE daily_usage SET (cpu_time, mem_time, gpu_time) = (
+        SELECT cpu_time + 1.0 * (ended_at - started_at) * (NEW.cpus - cpus),
+            mem_time + 1.0 * (ended_at - started_at) * (NEW.mem - mem),
+            gpu_time + 1.0 * (ended_at - started_at) * (NEW.gpus - gpus)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ) WHERE user = NEW.user AND day = NEW.ended_at / 86400000 AND (
+        SELECT (started_at, ended_at) = (NEW.started_at, NEW.ended_at)
+            AND (cpus, mem, gpus) != (NEW.cpus, NEW.mem, NEW.gpus)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    );
     DELETE FROM account_attempts
     WHERE ended_at = (SELECT ended_at FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt)
         AND account = coalesce((SELECT account FROM jobs WHERE number = NEW.number LIMIT 1), '')
@@ -319,7 +334,13 @@ BEGIN
         json_extract(pod.value, '$.node') AS node_name,
         NEW.ended_at, NEW.number, NEW.task, NEW.attempt, NEW.started_at,
         1.0 * (NEW.ended_at - NEW.started_at) * count(*) / json_array_length(NEW.detail, '$.pods'),
-        NEW.waited, NEW.failed, NEW.cpus, NEW.mem, NEW.gpus,
+        NEW.waited, NEW.failed,
+        coalesce(sum(1.0 * json_extract(pod.value, '$.held.cpus') * json_extract(pod.value, '$.held.span'))
+            / (1.0 * (NEW.ended_at - NEW.started_at) * count(*) / json_array_length(NEW.detail, '$.pods')), NEW.cpus),
+        coalesce(sum(1.0 * json_extract(pod.value, '$.held.mem') * json_extract(pod.value, '$.held.span'))
+            / (1.0 * (NEW.ended_at - NEW.started_at) * count(*) / json_array_length(NEW.detail, '$.pods')), NEW.mem),
+        coalesce(sum(1.0 * json_extract(pod.value, '$.held.gpus') * json_extract(pod.value, '$.held.span'))
+            / (1.0 * (NEW.ended_at - NEW.started_at) * count(*) / json_array_length(NEW.detail, '$.pods')), NEW.gpus),
         json_extract(NEW.detail, '$.state') IS 'SUCCEEDED',
         NEW.failed AND coalesce(max(json_extract(pod.value, '$.name') = json_extract(NEW.detail, '$.pod')), 1)
     FROM json_each(NEW.detail, '$.pods') pod
