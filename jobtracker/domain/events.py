@@ -1,4 +1,4 @@
-"""The facts in the log. A stored event is never rewritten.
+"""The facts in the log. Only `store redact` rewrites a stored event.
 
 To change an event's shape, add a function to `UPCASTS` in `upcasts.py` that turns the old data into the new.
 Fields that have their default are not stored, so a default must never change.
