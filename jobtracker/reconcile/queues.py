@@ -111,7 +111,8 @@ class Queues:
             changed = {name for name in outages if outages[name] != self._outages.get(name, ())}
             for lane in [lane for lane in self._stopped_by if lane.backend in changed]:
                 self._wake(lane)
-            self._changed |= changed
+            # The other backend's jobs may have been kept back for this one's.
+            self._changed |= changed | self._waiting_backends()
             self._outages = outages
 
     def follow_clock(self, now: Millis) -> None:

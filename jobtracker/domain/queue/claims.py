@@ -16,7 +16,9 @@ SHARE_KEPT = 8 * SECOND
 
 
 def has_claim(job: Job) -> bool:
-    return job.spec.managed and (job.live or (job.phase is Phase.CLEARING and _is_returning(job)))
+    # After a restore, one with no attempt may be clearing away strays.
+    is_clearing = job.phase is Phase.CLEARING and bool(job.attempts)
+    return job.spec.managed and (job.live or (is_clearing and _is_returning(job)))
 
 
 def claim_of(job: Job, lane: Lane, needs: Needs, now: Millis) -> Share | Candidate:
