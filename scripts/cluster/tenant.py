@@ -37,6 +37,8 @@ class Tenant:
         self._settings = client.Configuration()
         config.load_kube_config(str(admin_kubeconfig), client_configuration=self._settings)
         self._pool = client.rest.RESTClientObject(self._settings).pool_manager
+        # Asking for these reads the environment, which is not safe once a test's threads run beside its fixtures.
+        self._credentials = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
         self.server, self.authority = self._settings.host, self._settings.ssl_ca_cert
         self.namespace = f"jt-test-{secrets.token_hex(4)}"
         self._made_outside: list[str] = []
@@ -52,8 +54,8 @@ class Tenant:
     def text(self, path: str, method: str = "GET", body: object = None, **query: str) -> bytes:
         resource = path.partition("/")[0]
         scope = "" if resource.startswith(_CLUSTER_WIDE) else f"/namespaces/{self.namespace}"
-        headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = self._credentials | {"Content-Type": kind}
         url = f"{self.server}/{_GROUPS.get(resource, 'api/v1')}{scope}/{path}?{urlencode(query)}"
         reply = self._pool.urlopen(
             method, url, body=None if body is None else json.dumps(body), headers=headers, timeout=60

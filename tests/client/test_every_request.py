@@ -143,7 +143,7 @@ def test_jobs_are_listed_explained_and_counted(lab, connect):
 def test_the_queue_is_paused_and_resumed(lab, connect):
     ask = connect(lab)
     pause = ask.pause_queue({"at": "2100-01-01T00:00:00Z", "reason": "nöw drivers"})["pause"]
-    assert (pause["at"], pause["reason"]) == ("2100-01-01T00:00:00Z", "nöw drivers")
+    assert (pause["at"], pause["reason"]) == ("2100-01-01T00:00:00.000Z", "nöw drivers")
     assert ask.usage_now({"user": ["nobody"]})["pause"] == pause
     assert [ask.resume_queue()["notes"] for _ in range(2)] == [[], ["the queue was not paused"]]
 

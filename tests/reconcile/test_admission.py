@@ -510,8 +510,8 @@ def test_the_reason_names_an_earlier_limit_for_as_long_as_another_lane_fills_it(
     site.conditions = Conditions(Policy(shares=Shares(Allowance(gpus=1), per_user=Allowance(jobs=1))), OPEN, {})
     site.submit(Spec("running", KUBERNETES, gpus=1), user="bob")
     site.submit(Spec("waiting", KUBERNETES, gpus=1))
-    messages = []
-    for change in (lambda: None, lambda: site.submit(Spec("local", LOCAL)), lambda: site.end(JobId(3))):
+    messages, local = [], Spec("local", LOCAL, priority=1)
+    for change in (lambda: None, lambda: site.submit(local), lambda: site.end(JobId(3))):
         change()
         site.settle()
         site.now += 2 * SECOND

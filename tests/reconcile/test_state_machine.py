@@ -240,7 +240,9 @@ class Tracked(RuleBasedStateMachine):
             self.all_goes_well()
             self.guarantees()
             self.work_ends(0, (0,))
-            if all(job.outcome for job in self.jobs()) and not any(self.cluster.objects.values()):
+            # Kubernetes lets Events expire.
+            left = (items for resource, items in self.cluster.objects.items() if resource != "events")
+            if all(job.outcome for job in self.jobs()) and not any(left):
                 return
         hold("all converges", False)
 

@@ -55,7 +55,7 @@ FAILURES = [
     ("GET", "/v1/jobs/one", None, 400, "'one' is not a job id"),
     ("GET", "/v1/jobs?limit=0", None, 400, "limit: "),
     ("GET", "/v1/jobs?limit=many", None, 400, "limit: "),
-    ("GET", "/v1/top?user=ann", None, 400, "'user' is not a parameter of this route"),
+    ("GET", "/v1/top?owner=ann", None, 400, "'owner' is not a parameter of this route"),
     ("GET", "/v1/health?verbose=1", None, 400, "'verbose' is not a parameter of this route"),
     ("POST", "/v1/cancel?force=true", b'{"ids": ["1"]}', 400, "'force' is not a parameter of this route"),
     ("POST", "/v1/cancel", b"ids=1", 400, "is not JSON"),
@@ -178,7 +178,7 @@ def test_a_client_that_closes_its_side_after_the_request_gets_the_answer(url, to
     with connect(url) as connection:
         connection.sendall(f"GET /v1/top HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
         connection.shutdown(socket.SHUT_WR)
-        assert connection.makefile("rb").read().endswith(b'{"jobs": [], "users": [], "nodes": null}')
+        assert connection.makefile("rb").read().endswith(b'{"jobs": [], "users": [], "nodes": null, "pause": null}')
 
 
 def test_of_a_repeated_parameter_that_takes_one_value_the_first_counts(lab, call):

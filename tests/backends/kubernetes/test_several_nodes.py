@@ -178,7 +178,9 @@ def test_other_ranks_may_finish_after_rank_0(cluster):
 
 @pytest.mark.xdist_group("simulated")
 def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
-    cluster.configure(cluster={"gang_patience": "5s"}, defaults={"node_selector": SIMULATED, "gpus": 8})
+    # With more GPUs stated than the nodes have, the queue does not keep it back.
+    limits, defaults = {"cluster": {"gpus": 999}}, {"node_selector": SIMULATED, "gpus": 8}
+    cluster.configure(cluster={"gang_patience": "5s"}, limits=limits, defaults=defaults)
     cluster.daemon()
     blocker = cluster.sh("true", "--env", "SIM_SECONDS=600")
     cluster.until(blocker, state="RUNNING")
