@@ -179,12 +179,16 @@ class Tracked(RuleBasedStateMachine):
                 self.lockstep.advance(threads[which % len(threads)])
         self.fault = None
 
-    @rule(verb=st.sampled_from(["cancel", "suspend"]), steps=st.integers(0, 12))
-    def ask_during_a_launch(self, verb, steps):
+    @rule(verb=st.sampled_from(["cancel", "suspend"]), steps=st.integers(0, 16), cluster_keeps_up=st.booleans())
+    def ask_during_a_launch(self, verb, steps, cluster_keeps_up):
         self.submit(1, limited=False, volume=True)
         self.calls_creep([0] * (4 + steps), None)
         getattr(self.commands, verb)(self.ids[-1:])
-        self.calls_creep([0] * 4, None)
+        for _ in range(4):
+            self.calls_creep([0], None)
+            if cluster_keeps_up:
+                self.cluster_moves(controllers_first=True)
+                self.guarantees()
 
     @rule()
     def all_goes_well(self):
