@@ -6,8 +6,9 @@ from jobtracker.domain.errors import plural, some_of
 from jobtracker.domain.states import JobId, Phase, Reason
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import SECOND, Millis, format_duration
+from jobtracker.queries.events import stored_spec
 from jobtracker.queries.pause import pause_of
-from jobtracker.queries.queue_order import QueueOrder
+from jobtracker.queries.queue_order import Ahead, QueueOrder
 from jobtracker.queries.view import StoreView
 
 _NAMED = 5
@@ -39,7 +40,11 @@ def facts_of_waiting(view: StoreView, job_id: JobId, now: Millis) -> list[str]:
         facts.append(pause.describe(now))
     if reason in (Reason.BUDGET, Reason.PAUSED) or (lane and reason == Reason.UNSCHEDULABLE):
         return facts
-    return facts + _jobs_ahead(order, job_id) + _start(view, order.start_of(job_id), backend, bool(gpus), now)
+    ahead = order.ahead_of(job_id)
+    facts += _jobs_ahead(ahead)
+    if ahead.first:
+        facts += _too_long_to_pass(view, order, job_id, ahead.first[0][0], now)
+    return facts + _start(view, order.start_of(job_id), backend, bool(gpus), now)
 
 
 def _place_in_lane(view: StoreView, job_id: JobId, lane: str, rank: int) -> list[str]:
@@ -54,13 +59,28 @@ def _place_in_lane(view: StoreView, job_id: JobId, lane: str, rank: int) -> list
     return [*head, f"place {place:.0f} of {own} in the queue of {json.loads(lane)[1]}; {everyone} wait in all"]
 
 
-def _jobs_ahead(order: QueueOrder, job_id: JobId) -> list[str]:
-    ahead = order.ahead_of(job_id)
+def _jobs_ahead(ahead: Ahead) -> list[str]:
     if not (named := ahead.first[:_NAMED]):
         return [f"{plural(ahead.jobs, 'job')} ahead of it" if ahead.jobs else "no job is ahead of it"]
     names = ", ".join(str(one) if tasks == 1 else f"{one.number} ({tasks:,} tasks)" for one, tasks in named)
     more = ahead.jobs - sum(tasks for _, tasks in named)
     return [f"ahead of it: {names}" + (f" and {more:,} more" if more > 0 else "")]
+
+
+def _too_long_to_pass(view: StoreView, order: QueueOrder, job_id: JobId, first: JobId, now: Millis) -> list[str]:
+    """Says why it may wait beside idle room. Only a job that needs more than this one can leave any."""
+    if (at := order.start_of(first)) is None or (left := (at - now) // SECOND * SECOND) <= 0:
+        return []
+    query = (
+        "SELECT coalesce(total_gpus, 0), coalesce(cpus * nodes, 0), time_limit FROM jobs WHERE number = ? AND task = ?"
+    )
+    (gpus, cpus, limit), (its_gpus, its_cpus, _) = view.rows(query, job_id)[0], view.rows(query, first)[0]
+    grace = stored_spec(view, job_id.number).get("grace") or 0
+    is_smaller = gpus < its_gpus if gpus else not its_gpus and cpus < its_cpus
+    if not is_smaller or (limit is not None and limit + grace < left):
+        return []
+    fact = f"room that is kept for job {first} goes only to jobs whose limit and grace end within"
+    return [f"{fact} {format_duration(left)}; `jobtracker update {job_id} --time` sets its limit"]
 
 
 def _start(view: StoreView, at: Millis | None, backend: str, wants_gpus: bool, now: Millis) -> list[str]:

@@ -39,6 +39,18 @@ def test_top_and_why_give_the_order_and_the_latest_starts(busy):
     assert "history" in busy.run("top", "-s", "FAILED", code=2).err
 
 
+def test_why_tells_a_job_beside_idle_room_how_to_go_ahead(lab):
+    lab.configure(local={"cpus": 2})
+    lab.daemon()
+    lab.until(lab.submit("--time", "1h", "sleep", "600"), state="RUNNING")
+    lab.submit("--cpus", "2", "true")
+    small = lab.submit("--time", "2h", "true")
+    eventually(lambda: "room that is kept for job 2" in lab.run("why", small).out)
+    assert "is kept" not in lab.run("why", lab.submit("--cpus", "2", "true")).out
+    lab.run("update", small, "--time", "10m")
+    lab.until(small, state="SUCCEEDED")
+
+
 def test_why_names_what_leaves_the_start_unknown(lab):
     lab.configure(local={"cpus": 1})
     lab.daemon()
