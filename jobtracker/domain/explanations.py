@@ -15,10 +15,11 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.QUEUED: Explanation("it is waiting for its turn", "Wait. It starts when a reconciler has room for it."),
     Reason.DEPENDENCY: Explanation("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
     Reason.BEGIN_TIME: Explanation("its begin time has not come", "Wait, or cancel it and submit it without --begin."),
-    Reason.LIMIT: Explanation("a limit holds it back", "Wait. It starts when one of the jobs ahead of it ends."),
+    Reason.LIMIT: Explanation("a limit holds it back", "Wait for other jobs under that limit to end."),
     Reason.BUDGET: Explanation(
         "a monthly budget of GPU-hours holds it back",
-        "Wait for the next month, shorten it with `jobtracker update {id} --time`, or ask an admin for more.",
+        "Wait for the next month, shorten it with `jobtracker update {id} --time`, or ask an admin for more. "
+        "`jobtracker report --by month` with -u or -A shows what has been used.",
     ),
     Reason.PAUSED: Explanation(
         "the queue is paused, or will be before it could end",

@@ -6,12 +6,12 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.queue.capacity import Capacity
-from jobtracker.domain.queue.limits import SLACK, allowances_of, limits_of
+from jobtracker.domain.queue.limits import SLACK, limits_of
 from jobtracker.domain.queue.needs import lane_for, needs_of
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import Reason
-from jobtracker.domain.units import HOUR, plain_number
 from jobtracker.jobs.access import Caller
+from jobtracker.jobs.budgets import check_fits_a_month
 from jobtracker.jobs.resolve import Resolved
 
 
@@ -48,16 +48,8 @@ def check_size(spec: Spec, user: str, policy: Policy) -> None:
     """Refuses a job that is larger than one of the site's limits."""
     lane, needs = lane_for(spec, user), needs_of(spec)
     for limit in limits_of(lane, policy, Capacity()):
-        if (
-            limit.reason is Reason.LIMIT
-            and limit.resource != "jobs"
-            and needs.total(limit.resource) > limit.most + SLACK
-        ):
-            raise UserError(f"{limit.resource}: this job could never start, since {limit}. Ask for less.")
-    hours = needs.total("gpus") * (spec.time or 0) / HOUR
-    for scope, _, allowance in allowances_of(lane, policy.shares):
-        if allowance.monthly_gpu_hours is not None and hours > allowance.monthly_gpu_hours:
-            raise UserError(
-                f"time: this job could take {plain_number(round(hours, 3))} GPU-hours, and {scope} has "
-                f"{plain_number(allowance.monthly_gpu_hours)} a month. Ask for a shorter --time or fewer GPUs."
-            )
+        is_size = limit.reason is Reason.LIMIT and limit.resource != "jobs"
+        if is_size and (total := needs.total(limit.resource)) > limit.most + SLACK:
+            asked = f"it asks for {limit.amount(total)} in all, and {limit}"
+            raise UserError(f"{limit.resource}: this job could never start, since {asked}. Ask for less.")
+    check_fits_a_month(spec, user, spec.time or 0, policy.shares)

@@ -14,12 +14,13 @@ from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural, quote
 from jobtracker.domain.job import Job
 from jobtracker.domain.requests.jobs import Receipt
-from jobtracker.domain.states import NO_TASK, JobId, Phase
+from jobtracker.domain.states import NO_TASK, JobId, Phase, State
 from jobtracker.domain.units import Millis, format_duration, parse_time_limit
 from jobtracker.files.home import clock as wall_clock
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.batches import Order, Request, in_batches, record
+from jobtracker.jobs.budgets import check_new_limit
 from jobtracker.jobs.preparation import check_time_limit, objection_to_start, reauthorize
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.jobs.submission import add_submission, new_uid
@@ -126,9 +127,11 @@ class Commands:
         """Change the time limit."""
         limit = parse_time_limit(time)
         check_time_limit(limit, self.config.limits.max_time)
+        self._check_owner(job_id)
+        check_new_limit(self.store, job_id, limit, self.config.policy.shares, self.clock())
 
         def request(job: Job) -> ev.JobEvent:
-            attempt = job.attempt if _managed(job).live else None
+            attempt = job.attempt if _managed(job).live and not _will_wait_again(job) else None
             if attempt and (attempt.stop or attempt.outcome):
                 raise UserError(f"Job {job.id} is already ending. Submit it again with a longer --time.")
             if attempt and attempt.ceiling is not None and not 0 < limit <= attempt.ceiling:
@@ -227,6 +230,12 @@ def _managed(job: Job) -> Job:
     if not job.spec.managed:
         raise UserError(f"Job {job.id} was adopted, and is never changed. Use kubectl.")
     return job
+
+
+def _will_wait_again(job: Job) -> bool:
+    """Its attempt is being put back or suspended, so a new limit is for the next one."""
+    cause = job.attempt.outcome or (job.attempt.stop.cause if job.attempt.stop else None)
+    return cause is not None and cause.state in (State.PENDING, State.SUSPENDED)
 
 
 @contextmanager

@@ -1,16 +1,14 @@
 """The live jobs as admission sees them, kept up with the event log."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
+from jobtracker.domain.queue.budgets import by_scope, committed
 from jobtracker.domain.queue.claims import claim_of, has_claim, share_ends_at
-from jobtracker.domain.queue.limits import allowances_of
 from jobtracker.domain.queue.needs import Lane, Needs, lane_for, needs_of
 from jobtracker.domain.queue.occupancy import Candidate, Occupancy, Share
-from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.states import JobId, Phase
 from jobtracker.domain.units import Millis
 from jobtracker.store import worklist
@@ -68,17 +66,10 @@ class LiveJobs:
 
     def spent(self, now: Millis) -> dict[str, float]:
         """By scope, the GPU-milliseconds of this month that are used, or that the running jobs' limits allow them."""
-        used, month = self._monthly.at(now), month_of(now)
-        for job, lane, _ in self._jobs.values():
-            if (holding := self.occupancy.holdings.get(job.id)) and not job.attempt.outcome:
-                ran = job.attempt.ran_until(now)
-                time = min(ran, now - month) + max((job.time_limit or 0) - ran, 0)
-                used[lane.user, lane.account] += round(holding.needs.total("gpus") * time)
-        spent: Counter[str] = Counter()
-        for (user, account), time in used.items():
-            for scope, _, _ in allowances_of(Lane(KUBERNETES, user, account), self.occupancy.policy.shares):
-                spent[scope] += time
-        return dict(spent)
+        shares = self.occupancy.holdings
+        jobs = (live.job for live in self._jobs.values() if live.job.id in shares)
+        holders = ((job, shares[job.id].needs.total("gpus")) for job in jobs)
+        return by_scope(self._monthly.at(now) + committed(holders, month_of(now), now), self.occupancy.policy.shares)
 
     def _read(self, job_id: JobId, version: int | None, now: Millis) -> Share | Candidate | None:
         known = self._jobs.pop(job_id.stream, None)

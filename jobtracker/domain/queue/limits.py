@@ -45,15 +45,15 @@ class Limit(NamedTuple):
 
     def __str__(self) -> str:
         if self.reason is Reason.QUOTA:
-            return f"exceeded quota: {self.scope} leaves {self._amount} for the tracker's jobs"
-        return f"{self.scope} is limited to {self._amount}"
+            return f"exceeded quota: {self.scope} leaves {self.amount(self.most)} for the tracker's jobs"
+        return f"{self.scope} is limited to {self.amount(self.most)}"
 
-    @property
-    def _amount(self) -> str:
+    def amount(self, count: float) -> str:
+        """So much of its resource, in words."""
         if noun := _NOUNS.get(self.resource):
-            return f"{plain_number(self.most)} {noun}{'' if self.most == 1 else 's'}"
-        is_size = self.resource.endswith(("mem", "memory", "storage")) and self.most >= 1
-        amount = format_size(int(self.most)) if is_size else plain_number(round(self.most, 3))
+            return f"{plain_number(count)} {noun}{'' if count == 1 else 's'}"
+        is_size = self.resource.endswith(("mem", "memory", "storage")) and count >= 1
+        amount = format_size(int(count)) if is_size else plain_number(round(count, 3))
         return f"{amount} of {'memory' if self.resource == 'mem' else self.resource}"
 
 

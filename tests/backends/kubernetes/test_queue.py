@@ -196,6 +196,11 @@ def test_a_budget_holds_a_job_until_there_is_enough_left(cluster):
     nodes.run(first := nodes.submit(2, "--time", "2h"))
     second = nodes.submit(2, "--time", "2h")
     assert "5 GPU-hours" in cluster.until(second, reason="Budget")["message"]
+    assert "has 5 a month" in cluster.run("update", second, "--time", "3h", code=2).err
+    nodes.run(nodes.submit(1, "--time", "30m"))
+    assert "1 more GPU-hours, and user" in (refusal := cluster.run("update", first, "--time", "150m", code=2).err)
+    assert "has 0.5 left" in refusal
+    cluster.run("update", first, "--time", "130m")
     nodes.end(first)
     nodes.run(second)
 
