@@ -115,6 +115,10 @@ class _Round:
 
     def _consider(self, job: Candidate) -> None:
         prospects, in_store = self._live.finder.prospects(job.needs), job.offered_at is None
+        if job.withdrawable and job.avoids not in (None, self._live.unhealthy):
+            # A node has been cleared or has failed a check since, and a pod's affinity cannot be changed.
+            self._result.withdrawn.append(job.id)
+            job = job.stand_in()
         if objection := self._turns.objection(job, self._now):
             return self._hold(job, objection)
         span, wait = self._refused.get((job.lane, job.needs), (job.span + 1, None))

@@ -6,6 +6,7 @@ from jobtracker.backends.kubernetes.nodes import label_node, list_nodes
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import NotFoundError, TrackerError, quote
 from jobtracker.domain.filters import refuse_empty
+from jobtracker.domain.hostlists import expand_hosts
 from jobtracker.domain.requests import nodes as r
 from jobtracker.domain.times import format_utc
 from jobtracker.files.home import clock
@@ -17,6 +18,8 @@ from jobtracker.jobs.scans.strategy import next_trials_of
 from jobtracker.service.cluster import cluster_api
 from jobtracker.service.context import Service
 from jobtracker.store import worklist
+
+_MOST_NODES = 10_000
 
 
 class NodeService(Service, r.NodeRequests):
@@ -64,6 +67,7 @@ class NodeService(Service, r.NodeRequests):
         context = self.context
         context.require_admin("scan nodes")
         refuse_empty("--node", body.get("nodes", ()))
+        body = {**body, "nodes": expand_hosts(body.get("nodes", ()), _MOST_NODES)}
         options = v.validate(ScanOptions, body, lambda location: f"--{v.dotted(location).replace('_', '-')}")
         jobs = CheckJobs(options.check, context.config, context.caller, clock())
         with cluster_api(context) as api:

@@ -58,6 +58,16 @@ def test_a_node_stays_out_of_service_until_it_passes_the_check_that_it_failed(cl
     assert scan("gpu", 0) == []
 
 
+def test_a_job_that_waits_for_an_avoided_node_starts_once_that_is_cleared(cluster):
+    cluster.configure(check={"gpu": {"env": {"SIM_EXIT": "1"}}})
+    cluster.run("scan", "gpu", "--node", "sim-[4-4]", code=1)
+    cluster.daemon()
+    on_it = cluster.sh("true", "--node-selector", "kubernetes.io/hostname=sim-4")
+    cluster.until(on_it, reason="Unschedulable")
+    cluster.run("nodes", "clear", "sim-4")
+    assert cluster.until(on_it, state="SUCCEEDED")["attempt_count"] == 1
+
+
 def test_a_scan_of_no_node_is_refused(cluster):
     cluster.configure(check={"any": {}})
     for words in (["--machine-type", "none-such"], ["--node", "sim-0", "sim-99"], ["-l", "a=b"]):

@@ -30,6 +30,7 @@ def claim_of(job: Job, lane: Lane, needs: Needs, now: Millis) -> Share | Candida
         stranded=attempt.admitted_at is not None,
         # Kubernetes would count a manifest's deleted pod as a failure.
         withdrawable=not spec.is_native_job and attempt.handles is not None,
+        avoids=frozenset(attempt.avoid),
     )
     if _is_returning(job):
         on_nodes = tuple(_on_nodes(job, needs)) if job.live and attempt.node_names else ()

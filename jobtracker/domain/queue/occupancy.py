@@ -33,6 +33,8 @@ class Candidate(NamedTuple):
     withdrawable: bool = True
     # It only keeps a turn: for the rest of a job that has some of its nodes, or for one on its way back to the store.
     is_stand_in: bool = False
+    # The nodes that its pods were told to keep off, if it has pods.
+    avoids: frozenset[str] | None = None
 
     @property
     def span(self) -> Millis:
@@ -74,7 +76,7 @@ class Occupancy:
     """The live jobs under one policy and capacity. Each holds a share, or is an offer and only keeps its turn."""
 
     def __init__(self, policy: Policy, capacity: Capacity, unhealthy: frozenset[str] = frozenset()) -> None:
-        self.policy, self.capacity = policy, capacity
+        self.policy, self.capacity, self.unhealthy = policy, capacity, unhealthy
         self.finder = NodeFinder(capacity, policy, unhealthy)
         self.holdings: dict[JobId, Share] = {}
         self.offers: dict[JobId, Candidate] = {}

@@ -37,9 +37,10 @@ def _with_avoided_nodes(job: Job, wait: Wait | None) -> Wait | None:
     nodes = ", ".join(job.attempt.avoid[:_MOST_NODES_NAMED])
     if len(job.attempt.avoid) > _MOST_NODES_NAMED:
         nodes += ", ..."
-    return replace(
-        wait, message=f"{wait.message} It keeps off {nodes} for a failed check; see `jobtracker nodes list`."
-    )
+    # Other jobs are planned afresh by themselves.
+    again = " Once that is cleared, suspend and resume the job." if job.spec.is_native_job else ""
+    avoided = f"It keeps off {nodes} for a failed check; see `jobtracker nodes list`.{again}"
+    return replace(wait, message=f"{wait.message} {avoided}")
 
 
 def _waits_of_job(observation: Observation, lookups: Lookups) -> Iterator[Wait | None]:
