@@ -12,9 +12,9 @@ import tenacity
 from jobtracker.config.model import Config
 from jobtracker.config.pipeline import Intake
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, TrackerError, UserError, quote
+from jobtracker.domain.errors import DeniedError, QueueFullError, TrackerError, UserError, quote
 from jobtracker.domain.outage import Outage
-from jobtracker.domain.units import format_duration
+from jobtracker.domain.units import MINUTE, Millis, format_duration
 from jobtracker.files.home import Fault, Home, Parts, uptime
 from jobtracker.formats.jobfile import read_job_file
 from jobtracker.jobs.access import Caller
@@ -33,6 +33,8 @@ _NAME = "the message"
 _TIMEOUT_SECONDS = 10
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 15
 _PREFETCH = 20
+_FULL_PAUSE_SECONDS = 1
+_FULL_NOTE_INTERVAL = 10 * MINUTE
 
 
 def drafts_of(body: bytes, message_id: str | None, intake: Intake) -> list[Draft]:
@@ -63,6 +65,7 @@ class Consumer(threading.Thread):
         self._stopped = threading.Event()
         self._refusals, self._wake = refusals, wake
         self._outage = Outage()
+        self._full_noted_at: Millis | None = None
         self.standing: Parts = {}
 
     def stop(self) -> None:
@@ -118,7 +121,14 @@ class Consumer(threading.Thread):
                 # Until the site's own fault is mended, messages stay in the queue instead of becoming dead letters.
                 check_user(self.intake, self._config())
                 if method is not None:
-                    if error := self._submit(store, body, properties.message_id):
+                    while isinstance(error := self._submit(store, body, properties.message_id), QueueFullError):
+                        # It is held and not handed back, since a quorum queue drops what is delivered too often.
+                        self._note_full(error)
+                        yield
+                        channel.connection.sleep(_FULL_PAUSE_SECONDS)
+                        if self._stopped.is_set():
+                            return
+                    if error:
                         cause, quoted = str(error), None if isinstance(error, DeniedError) else body
                         what = f"a message, which went to {dead_letters}"
                         self._refusals.record(Refusal.INTAKE, Sender(self.intake.user), what, cause, quoted)
@@ -127,6 +137,11 @@ class Consumer(threading.Thread):
                         )
                     channel.basic_ack(method.delivery_tag)
                 yield
+
+    def _note_full(self, error: QueueFullError) -> None:
+        if self._full_noted_at is None or uptime() - self._full_noted_at >= _FULL_NOTE_INTERVAL:
+            self._full_noted_at = uptime()
+            log.info("messages wait in the queue %s. %s", self.intake.queue, error.cause)
 
     def _submit(self, store: Store, body: bytes, message_id: str | bytes | None) -> TrackerError | None:
         """What is wrong with the message. Trouble with the store is raised, so that the message comes again."""

@@ -23,6 +23,10 @@ class NotFoundError(UserError):
     pass
 
 
+class QueueFullError(UserError):
+    """The same request will pass once enough jobs have started."""
+
+
 class DeniedError(TrackerError):
     """The caller may not do this."""
 

@@ -75,3 +75,19 @@ def test_a_message_can_use_only_listed_profiles_and_never_runs_locally(cluster, 
     assert [one.message_id for one in letters if one.message_id in one.headers[CAUSE_HEADER]] == list(refused)
     assert [job["user"] for job in cluster.json("history")] == ["intake"]
     assert "guest:guest" not in cluster.daemon_log
+
+
+def test_messages_wait_for_room_in_the_queue_unless_they_could_never_have_it(cluster, broker):
+    cluster.configure(
+        intake={"url": broker.url, "queue": "burst", "profiles": ["reduce"]},
+        profile={"reduce": {"node_selector": {"testcluster/kind": "simulated"}}},
+        limits={"per_user": {"queued": 2}},
+    )
+    cluster.run("queue", "pause")
+    broker.publish("burst", [("large", message(array="1-3")), *((str(n), message()) for n in range(5))])
+    cluster.daemon()
+    eventually(lambda: "messages wait in the queue burst" in cluster.daemon_log)
+    assert len(cluster.json("history")) == 2
+    cluster.run("queue", "resume")
+    eventually(lambda: len(cluster.json("history", "-s", "SUCCEEDED")) == 5)
+    assert [properties.message_id for properties, _ in broker.peek("burst.dead")] == ["large"]
