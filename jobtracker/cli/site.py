@@ -25,7 +25,7 @@ _TOKENS = (
 
 @click.group()
 def deliveries() -> None:
-    """List or send again what receivers have not had."""
+    """List, send again or drop what receivers have not had."""
 
 
 @deliveries.command("list")
@@ -44,6 +44,15 @@ def resend(connection: Connection, receiver: str, ids: tuple[str, ...]) -> None:
     """Queue again what was set aside for a receiver: for these jobs, or for all."""
     resent = connection.deliveries.resend_deliveries({"receiver": receiver, "jobs": list(ids)})
     note(str(resent["count"]), "Queued again")
+
+
+@deliveries.command()
+@click.argument("receiver")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@connected
+def drop(connection: Connection, receiver: str, ids: tuple[str, ...]) -> None:
+    """Give up what was set aside for a receiver: for these jobs, or for all."""
+    note(str(connection.deliveries.drop_deliveries({"receiver": receiver, "jobs": list(ids)})["count"]), "Dropped")
 
 
 @click.group()

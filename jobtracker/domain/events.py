@@ -347,6 +347,13 @@ class DeferredDeliveryMade:
 
 
 @dataclass(frozen=True, slots=True)
+class DeliveryDropped:
+    """An admin has given up one that was set aside."""
+
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
 class TokenCreated:
     user: str
     digest: str
@@ -390,7 +397,7 @@ StoreEvent = ClusterPinned | LogsPruned | CapacityChanged | QueuePaused | QueueR
 ScheduleEvent = ScheduleAdded | ScheduleTicked | SchedulePaused | ScheduleResumed | ScheduleRemoved
 ScanEvent = ScanStarted | ScanJobSubmitted | ScanCancelled | ScanEnded | NodeChecked | NodeCleared
 DeliveryOutcome = DeliveryMade | DeliverySetAside | DeliveryDeferred | DeferredDeliveryMade
-ReceiverEvent = ReceiverAdded | DeliveriesMade | DeliveryOutcome
+ReceiverEvent = ReceiverAdded | DeliveriesMade | DeliveryOutcome | DeliveryDropped
 TokenEvent = TokenCreated | TokenRevoked
 Event = Submitted | JobEvent | StoreEvent | ScheduleEvent | ScanEvent | ReceiverEvent | TokenEvent
 

@@ -32,7 +32,7 @@ class Backlog:
     """One receiver's position in the log, and the deliveries that it has not had.
 
     A *fresh* delivery has not been tried, and holds the cursor back. A *deferred* one failed, or waits for one of its
-    job's that did. One that is *set aside* was refused, and waits for `deliveries resend`.
+    job's that did. One that is *set aside* was refused, and waits for an admin to resend or drop it.
     """
 
     def __init__(self, db: sqlite3.Connection, name: str) -> None:
@@ -113,8 +113,8 @@ class Backlog:
         }
 
 
-def resend(transaction: Transaction, name: str, jobs: list[str]) -> int:
-    """Queue again what was set aside: for these jobs, or for all. Returns how many."""
+def settle_set_aside(transaction: Transaction, name: str, jobs: list[str], *, resend: bool) -> int:
+    """Queue again, or else give up, what was set aside: for these jobs, or for all. Returns how many."""
     db = transaction.store.db
     if name not in (known := streams.stream_names(db, "receiver")):
         raise NotFoundError(f"No job has named the receiver {quote(name)}. {suggest(name, known)}")
@@ -123,7 +123,8 @@ def resend(transaction: Transaction, name: str, jobs: list[str]) -> int:
     events = [record.event for record in backlog.set_aside.values()]
     chosen = [event for event in events if not jobs or event.job in jobs or str(JobId.parse(event.job).number) in jobs]
     for event in chosen:
-        transaction.append_to(backlog.stream, ev.DeliveryDeferred(event.seq, event.job))
+        outcome = ev.DeliveryDeferred(event.seq, event.job) if resend else ev.DeliveryDropped(event.seq)
+        transaction.append_to(backlog.stream, outcome)
     return len(chosen)
 
 

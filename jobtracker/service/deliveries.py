@@ -2,7 +2,7 @@
 
 from jobtracker.domain.requests import deliveries as r
 from jobtracker.domain.states import JobId
-from jobtracker.notify.backlog import Backlog, resend
+from jobtracker.notify.backlog import Backlog, settle_set_aside
 from jobtracker.service.context import Service
 
 
@@ -16,6 +16,13 @@ class DeliveryService(Service, r.DeliveryRequests):
 
     def resend_deliveries(self, body: r.Resend) -> r.Resent:
         self.context.require_admin("send deliveries again")
+        return self._settle(body, resend=True)
+
+    def drop_deliveries(self, body: r.Resend) -> r.Resent:
+        self.context.require_admin("drop deliveries")
+        return self._settle(body, resend=False)
+
+    def _settle(self, body: r.Resend, *, resend: bool) -> r.Resent:
         jobs = [str(JobId.parse(job)) for job in body.get("jobs", ())]
         with self.context.transaction() as transaction:
-            return {"count": resend(transaction, body["receiver"], jobs)}
+            return {"count": settle_set_aside(transaction, body["receiver"], jobs, resend=resend)}

@@ -86,7 +86,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The receiver {{ $labels.receiver }} has refused messages.
-          description: See `jobtracker deliveries list`, and then run `jobtracker deliveries resend`.
+          description: See `jobtracker deliveries list`, and then run `jobtracker deliveries resend` or `drop`.
 
       - alert: JobtrackerJobsWaitLong
         # Waits that someone asked for do not count, and none does while the queue is paused.

@@ -180,6 +180,7 @@ def test_deliveries_are_listed_and_sent_again(lab, portal, connect):
     assert [(one["job"], one["status"]) for one in ask.list_deliveries()["deliveries"]] == [("1", "set aside")]
     assert ask.resend_deliveries({"receiver": "portal", "jobs": ["1"]}) == {"count": 1}
     assert [one["status"] for one in ask.list_deliveries()["deliveries"]] == ["waiting"]
+    assert ask.drop_deliveries({"receiver": "portal"}) == {"count": 0}
 
 
 @pytest.mark.own_nodes

@@ -70,6 +70,7 @@ def test_only_owner_and_admin_change_a_job_or_schedule(head_node, users):
         ("scan", "any"),
         ("nodes", "clear", "any"),
         ("deliveries", "resend", "any"),
+        ("deliveries", "drop", "any"),
     ):
         assert "admins" in bob.run(*words, code=1).err
     bob.run("token", "revoke", token, code=2)

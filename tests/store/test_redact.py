@@ -197,6 +197,10 @@ def test_a_receiver_that_is_told_later_hears_that_it_was_redacted(lab, portal):
     (call,) = portal.calls
     assert call.body["redacted"] and call.body["state"] == "FAILED" and MARK not in json.dumps(call.body)
     assert "was redacted" in lab.run("deliveries", "list", "--json").out
+    lab.run("deliveries", "drop", "by_param")
+    lab.run("reconcile")
+    assert lab.json("deliveries", "list") == [] and len(portal.calls) == 1
+    lab.run("store", "verify")
 
 
 @pytest.mark.slow

@@ -39,3 +39,7 @@ class DeliveryRequests(Protocol):
     @route("POST /v1/deliveries/resend")
     def resend_deliveries(self, body: Resend) -> Resent:
         """Queue again what was set aside for a receiver: for the given jobs, or for all. For admins."""
+
+    @route("POST /v1/deliveries/drop")
+    def drop_deliveries(self, body: Resend) -> Resent:
+        """Give up what was set aside for a receiver: for the given jobs, or for all. For admins."""
