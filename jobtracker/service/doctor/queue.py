@@ -1,4 +1,4 @@
-"""Checks of the queue: whether it knows what the cluster has, and whether its limits can be escaped."""
+"""Checks of the queue: whether it is paused, and whether it knows what the cluster has."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,6 @@ from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.survey import read_capacity
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import plural
-from jobtracker.domain.policy import Allowance
 from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.units import Millis
 from jobtracker.queries.pause import pause_of
@@ -18,19 +17,9 @@ _CHECK = "queue"
 _GIVE_SIGHT = "Have systemd/rbac/nodes.yaml applied, or state the cluster's `gpus` and `cpus` under [limits.cluster]."
 
 
-def examine_rules(view: StoreView, config: Config, now: Millis) -> Iterator[Finding]:
+def examine_pause(view: StoreView, now: Millis) -> Iterator[Finding]:
     if pause := pause_of(view):
         yield Finding(_CHECK, WARN, pause.describe(now), "`jobtracker queue resume` ends that.")
-    shares, access = config.policy.shares, config.access
-    has_default = shares.per_account != Allowance()
-    if not has_default and all(allowance == Allowance() for allowance in shares.accounts.values()):
-        return
-    if not access.require_account:
-        detail = "accounts have limits, and a job that names no account is under none of them"
-        yield Finding("accounts", WARN, detail, "Set access.require_account = true.")
-    elif not access.only_known_accounts:
-        detail = "accounts have limits, which a user can escape by making up an account"
-        yield Finding("accounts", WARN, detail, "Set access.only_known_accounts = true.")
 
 
 def examine_capacity(api: Api, config: Config) -> Finding:

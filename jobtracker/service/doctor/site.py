@@ -26,7 +26,8 @@ from jobtracker.reconcile.cluster_health import needs_cluster
 from jobtracker.service.doctor.brokers import examine_brokers
 from jobtracker.service.doctor.cluster import examine_cluster
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
-from jobtracker.service.doctor.queue import examine_rules
+from jobtracker.service.doctor.queue import examine_pause
+from jobtracker.service.doctor.settings import examine_settings
 from jobtracker.store import lookups, replay
 from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
@@ -43,6 +44,7 @@ def examine_site(home: Home, config_name: str | None) -> Iterator[Finding]:
         yield from (Finding("config", WARN, text) for text in file.notes)
     except TrackerError as error:
         yield failure("config", error)
+    yield from examine_settings(config)
     yield from _secrets(config)
     yield from _open_receivers(config)
     yield from examine_brokers(config, home)
@@ -54,7 +56,7 @@ def examine_site(home: Home, config_name: str | None) -> Iterator[Finding]:
             count = lookups.last_number(view.db) if view.db else 0
             yield Finding("store", OK, f"{home.database}, {plural(count, 'submission')}")
             yield _reconciler(view)
-            yield from examine_rules(view, config, clock())
+            yield from examine_pause(view, clock())
             pin = replay.pinned_cluster(view.db) if view.db else None
             is_needed |= bool(pin) or has_queued_cluster_jobs(view)
     except (TrackerError, sqlite3.Error) as error:
