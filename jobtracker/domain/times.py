@@ -53,7 +53,8 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
     if match := re.fullmatch(r"(?:now ?)?([-+]) ?(.+)", word):
         span = parse_duration(match[2], bare=SECOND)
         return now + span if match[1] == "+" else now - span
-    if match := re.fullmatch(r"([0-9.]+ ?[a-z][0-9a-z. ]*?)( ago)?", word):
+    is_hour = re.match(r"[0-9]{1,2} ?[ap]m\b", word)
+    if not is_hour and (match := re.fullmatch(r"([0-9.]+ ?[a-z][0-9a-z. ]*?)( ago)?", word)):
         span = parse_duration(match[1])
         return now + span if ahead and not match[2] else now - span
     zone = None
@@ -77,10 +78,10 @@ def _parse_time(text: str, now: Millis, ahead: bool) -> Millis:
 
 
 def _on_24_hour_clock(word: str) -> str:
-    match = re.fullmatch(r"(.*[-t a-z])?([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?) ?([ap])m", word)
+    match = re.fullmatch(r"(.*[-t a-z])?([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?)? ?([ap])m", word)
     if not match or not 1 <= int(match[2]) <= 12:
         return word
-    return f"{match[1] or ''}{int(match[2]) % 12 + 12 * (match[4] == 'p'):02}{match[3]}"
+    return f"{match[1] or ''}{int(match[2]) % 12 + 12 * (match[4] == 'p'):02}{match[3] or ':00'}"
 
 
 def _slurm_date(word: str, today: datetime, ahead: bool) -> datetime | None:

@@ -20,11 +20,13 @@ from jobtracker.domain.units import Millis
 from jobtracker.formats import manifests
 from jobtracker.formats import values as v
 from jobtracker.formats.keys import JobKeys
+from jobtracker.formats.masking import masked
 from jobtracker.jobs.from_manifest import for_manifest
 from jobtracker.jobs.gpu_types import selector_of, with_gpus_identified, with_type_resolved
 from jobtracker.jobs.placeholders import with_params
 
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
+_SECRET_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")
 
 
 class ParsedDraft(NamedTuple):
@@ -251,7 +253,9 @@ def _default_name(keys: Json) -> str:
 
 def _notes_on_params(spec: Spec) -> list[str]:
     unset = set(map(param_variable, spec.params)) - spec.param_variables.keys()
-    return [f"{name} is not set, since several params would have that variable; rename one" for name in sorted(unset)]
+    notes = [f"{name} is not set, since several params would have that variable; rename one" for name in sorted(unset)]
+    replaced = (name for name, text in spec.param_variables.items() if spec.env.get(name, text) != text)
+    return notes + [f"{name} gets its param's value, not the one in env" for name in replaced]
 
 
 def _notes(keys: Json) -> list[str]:
@@ -262,7 +266,9 @@ def _notes(keys: Json) -> list[str]:
         notes.append("the command is one word with spaces, taken as a program's name; for a shell, write sh -c '...'")
     if keys.get("dependency") == ():
         notes.append("the dependency is empty, so the job waits for no other")
-    for name in keys.get("env", {}):
-        if name.upper().endswith(("TOKEN", "SECRET", "PASSWORD", "API_KEY", "ACCESS_KEY")):
+    for name, value in keys.get("env", {}).items():
+        if name.upper().endswith(_SECRET_ENDINGS) or masked({name: value}) != {name: value}:
             notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
+    if masked(words := [*command, *keys.get("args", ())]) != words:
+        notes.append("the command seems to hold a secret, and is stored for ever; pass a secret with --secret-env")
     return notes

@@ -23,10 +23,10 @@ _FIRST_JOB = """
 
 
 class Capacity:
-    """`configured` stands in wherever no size is on record. Without `since`, time counts from the store's first job."""
+    """`configured` stands in wherever no size is on record. Time counts from the store's first job at the earliest."""
 
     def __init__(self, view: StoreView, configured: float | None, since: Millis | None, now: Millis) -> None:
-        self._since, self._now = (view.value(_FIRST_JOB) or now) if since is None else since, now
+        self._since, self._now = max(view.value(_FIRST_JOB) or now, since or 0), now
         self._starts: list[Millis] = [0]
         self._gpus = [configured]
         for at, gpus in dropwhile(lambda record: record[1] is None, view.rows(_RECORDS)):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import DeniedError
+from jobtracker.domain.filters import FilterTexts, JobFilter, parse_filters
+from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, clock, user_name
 from jobtracker.queries.view import StoreView
 
@@ -65,6 +67,16 @@ class Context:
     def restricted_to_user(self) -> str | None:
         """The user whose things alone the caller may change or see in full, or None for an admin."""
         return None if self._caller is None or self._caller.is_admin(self.config) else self._caller.name
+
+    def filters(self, texts: FilterTexts, now: Millis) -> JobFilter:
+        """An account also stands for its spelling in the config, under which `submit` stores it."""
+        wanted = parse_filters(texts, now)
+        if not wanted.accounts:
+            return wanted
+        section, folded = self.config_file.section, {name.casefold() for name in wanted.accounts}
+        tables = (section("limits").get("account"), section("access").get("accounts"))
+        known = [name for table in tables if isinstance(table, dict) for name in table if name.casefold() in folded]
+        return wanted._replace(accounts=list(dict.fromkeys([*wanted.accounts, *known])))
 
     def require_admin(self, action: str) -> None:
         """`action` completes "Only the site's admins may …"."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jobtracker import __version__
-from jobtracker.domain.filters import FilterTexts, parse_filters, split_commas
+from jobtracker.domain.filters import FilterTexts, split_commas
 from jobtracker.domain.limits import DEFAULT_PAGE
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import parse_time
@@ -39,7 +39,7 @@ class HistoryService(Service):
 
     def count_jobs(self, query: FilterTexts) -> dict[str, int]:
         now = clock()
-        return History(self.context.view, parse_filters(query, now), now).counts()
+        return History(self.context.view, self.context.filters(query, now), now).counts()
 
     def show_job(self, id: JobId) -> r.JobDetail:
         from jobtracker.queries.detail import job_in_full
@@ -80,7 +80,7 @@ class HistoryService(Service):
         from jobtracker.queries.top import usage_now
 
         now = clock()
-        return usage_now(self.context.view, now, parse_filters(query, now))
+        return usage_now(self.context.view, now, self.context.filters(query, now))
 
     def status(self) -> r.Status:
         from jobtracker.queries.events import uses_cluster
@@ -97,7 +97,7 @@ class HistoryService(Service):
         now = clock()
         as_of = parse_time(query["as_of"], now) if "as_of" in query else None
         after = JobId.parse(query["after"]) if "after" in query else None
-        return History(self.context.view, parse_filters(query, now), now, as_of, after)
+        return History(self.context.view, self.context.filters(query, now), now, as_of, after)
 
 
 def _sort_keys(query: r.Listing) -> list[SortKey]:

@@ -7,7 +7,7 @@ from functools import partial
 from jobtracker.domain import codec
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, TrackerError, UserError
-from jobtracker.domain.filters import parse_filters, with_ids
+from jobtracker.domain.filters import with_ids
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
 from jobtracker.domain.requests import jobs as r
@@ -74,7 +74,7 @@ class JobService(Service, r.JobRequests):
         if empty := [name for name, values in filters.items() if not values]:
             raise UserError(f"The filter {empty[0]} is empty. Give it a value, or leave it out.")
         now, user = clock(), self.context.restricted_to_user
-        wanted = parse_filters(with_ids(filters, ids), now)
+        wanted = self.context.filters(with_ids(filters, ids), now)
         if user is not None and not wanted.users:
             wanted = wanted._replace(users=[user])
         for job_id in wanted.ids:

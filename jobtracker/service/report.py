@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from jobtracker.config.files import ConfigFile
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.filters import parse_filters
 from jobtracker.files.home import clock
 from jobtracker.queries.report import Site, report
 from jobtracker.service.context import Context
@@ -20,7 +19,7 @@ _RATES = ("cpu_hour", "memory_gib_hour", "gpu_hour")
 
 def report_usage(context: Context, query: ReportQuery) -> Report:
     now, site = clock(), _site(context.config_file)
-    return report(context.view, query.get("by", "user"), parse_filters(query, now), site, now, query.get("sort", ()))
+    return report(context.view, query.get("by", "user"), context.filters(query, now), site, now, query.get("sort", ()))
 
 
 def _site(config: ConfigFile) -> Site:

@@ -96,7 +96,9 @@ def test_an_accounts_limit_cannot_be_escaped(lab):
     assert "with one of: vision" in lab.run("submit", "true", code=2).err
     assert "vision" in lab.run("submit", "--account", "vison", "true", code=2).err
     assert "access." not in lab.run("doctor", code=None).out
-    assert len(lab.json("history")) == 1
+    assert len(lab.json("history")) == len(lab.json("history", "-A", "Vision")) == 1
+    assert [row["account"] for row in lab.json("report", "--by", "account", "-A", "Vision")] == ["vision"]
+    assert "1" in lab.run("cancel", "-A", "Vision", "-s", "PD").err
 
 
 @pytest.mark.parametrize("scope", ["per_user", "per_account"])
@@ -109,3 +111,13 @@ def test_no_more_jobs_may_wait_than_the_site_allows(lab, scope):
     assert lab.submit("true") == "2"
     lab.settle()
     assert lab.submit("--array", "1-3", "true") == "3"
+
+
+def test_a_job_that_is_being_suspended_can_get_a_new_limit(lab):
+    lab.daemon()
+    job = lab.submit("--time", "1h", "--grace", "1h", "--", "sh", "-c", "trap '' TERM; echo ready; sleep 600")
+    eventually(lambda: "ready" in lab.run("logs", job).out)
+    lab.run("suspend", job)
+    eventually(lambda: "StopRequested" in lab.events(job))
+    lab.run("update", job, "--time", "2h")
+    assert lab.json("show", job)["spec"]["time"] == "2h"

@@ -163,6 +163,7 @@ def test_each_month_is_measured_against_its_own_time_since_the_first_job(spring)
     sizes(spring, {"2026-02-01": 8})
     # The first job was submitted 61 minutes before March.
     assert column(spring, "capacity_share", "--by", "month") == pytest.approx([4 / (8 * 61 / 60), 1208 / (8 * 744)])
+    assert spring.json("report", "--by", "month", "-S", "2026-01-01") == spring.json("report", "--by", "month")
 
 
 @pytest.mark.parametrize("by", ["user", "account", "node"])

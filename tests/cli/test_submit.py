@@ -199,3 +199,16 @@ def test_a_flag_can_still_be_a_value_on_purpose(lab):
     lab.settle()
     assert (lab.job(job)["name"], lab.log(job)) == ("--hold", "--name --key --time\n")
     assert "first word is empty" in lab.run("submit", "--", "", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "note"),
+    [
+        (["--env", "MYSQL_PWD=hunter2", "true"], "MYSQL_PWD is stored for ever"),
+        (["--env", "DB=postgres://ann:hunter2@db/lab", "true"], "DB is stored for ever"),
+        (["--", "true", "--password", "hunter2"], "the command seems to hold a secret"),
+        (["--env", "JOBTRACKER_PARAM_RUN=9", "--param", "run=1", "true"], "gets its param's value"),
+    ],
+)
+def test_a_value_that_may_surprise_later_gets_a_note(lab, words, note):
+    assert note in (notes := lab.run("submit", *words).err) and "hunter2" not in notes
