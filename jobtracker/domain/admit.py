@@ -5,6 +5,7 @@ A job behind it starts only if it leaves that slot free, by ending in time or by
 
 An autoscaler acts only on pods that wait. So the first job that lacks nodes, and any that no node could take, is handed
 to the cluster all the same, as an *offer*. An offer holds no share, and is withdrawn if another job should go first.
+An offered gang is *fenced* off the nodes that there are, which it would otherwise take one by one and leave idle.
 """
 
 from collections import Counter, defaultdict
@@ -41,6 +42,7 @@ class Start(NamedTuple):
     borrowed: bool = False
     is_offer: bool = False
     misfit: str | None = None
+    fence: tuple[str, ...] = ()
 
 
 @dataclass
@@ -115,8 +117,7 @@ class _Round:
 
     def _consider(self, job: Candidate) -> None:
         prospects, in_store = self._live.finder.prospects(job.needs), job.offered_at is None
-        if job.withdrawable and job.avoids not in (None, self._live.unhealthy):
-            # A node has been cleared or has failed a check since, and a pod's affinity cannot be changed.
+        if job.withdrawable and self._keeps_off_wrong_nodes(job, prospects):
             self._result.withdrawn.append(job.id)
             job = job.stand_in()
         if objection := self._turns.objection(job, self._now):
@@ -137,6 +138,10 @@ class _Round:
             return self._block(job, lacking, prospects if nodes is None else None)
         return self._start(job, nodes)
 
+    def _keeps_off_wrong_nodes(self, job: Candidate, prospects: Prospects) -> bool:
+        """A pod's affinity cannot be changed, so such an offer is made afresh."""
+        return job.avoids not in (None, self._live.unhealthy) or (job.is_fenced and not prospects.fence)
+
     def _start(self, job: Candidate, nodes: Sequence[str]) -> None:
         result, charges = self._result, self._live.charges(job.lane, job.needs)
         taken = self._plan.take(job, Slot(self._now, nodes))
@@ -148,6 +153,8 @@ class _Round:
             self._borrowed[limit] = self._lent(limit) + amount
         if job.offered_at is None:
             result.starts.append(Start(job.id, nodes, borrowed))
+        elif job.is_fenced:
+            result.withdrawn += [job.id] if job.withdrawable else []
         elif not job.stranded and not job.is_stand_in:
             result.confirmed.append(Start(job.id, nodes, borrowed))
         self._turns.charge(job)
@@ -171,8 +178,8 @@ class _Round:
         if not own:
             since = job.offered_at if is_offer and job.offered_at is not None else NEVER
             self._in_line[job.needs] = max(since, self._in_line.get(job.needs, since))
-        if is_offer:
-            return self._offer(job, None)
+        if lacks_nodes and is_offer:
+            return self._offer(job, lacks_nodes)
         return self._refuse(job, next((limit.wait for limit in ([own] if own else lacking)), None))
 
     def _own_limit_reached(self, job: Candidate, lacking: list[Limit]) -> Limit | None:
@@ -208,10 +215,10 @@ class _Round:
                 return False
         if not job.needs.is_gang:
             return is_kept or not self._plan.has_node_for_any_pod(job)
-        # Nodes come free one by one, and a gang's pods would take them and sit idle. So it is shown only for a while.
+        # A gang is shown only for a while, so that it can start at once when the nodes that there are have room.
         if job.offered_at is not None:
             return self._now < job.offered_at + self._live.policy.gang_patience
-        return not job.has_had_attempt and not self._plan.has_node_for_any_pod(job)
+        return not job.has_had_attempt
 
     def _offer_without_share(self, job: Candidate, prospects: Prospects) -> None:
         """It keeps nothing from other jobs, but it may start at any time, and must then be within the limits."""
@@ -224,13 +231,13 @@ class _Round:
             if any(one.is_no_easier_than(job.needs) or job.needs.is_no_easier_than(one) for one in self._crowded_out):
                 return self._refuse(job, None)
             self._crowded_out.append(job.needs)
-        return self._offer(job, prospects.misfit)
+        return self._offer(job, prospects)
 
-    def _offer(self, job: Candidate, misfit: str | None) -> None:
+    def _offer(self, job: Candidate, prospects: Prospects) -> None:
         self._offered[job.needs].update(self._live.charges(job.lane, job.needs))
         self._note_wanted(job)
         if job.offered_at is None:
-            self._result.starts.append(Start(job.id, is_offer=True, misfit=misfit))
+            self._result.starts.append(Start(job.id, is_offer=True, misfit=prospects.misfit, fence=prospects.fence))
         self._turns.next_task(job)
 
     def _never_fits(self, job: Candidate) -> Limit | None:
@@ -296,10 +303,10 @@ def plan_attempt(
     job: Job, target: str | None, unhealthy: Sequence[str], policy: Policy, start: Start | None = None
 ) -> ev.AttemptPlanned:
     """The event that admits a job. `target` is the cluster, and `unhealthy` has the nodes that failed a check."""
-    _, nodes, borrowed, is_offer, misfit = start or Start(job.id)
+    _, nodes, borrowed, is_offer, misfit, fence = start or Start(job.id)
     if job.spec.backend == LOCAL:
         return ev.AttemptPlanned(borrowed=borrowed)
     # A pod's deadline cannot be raised once it is created.
     ceiling = None if job.time_limit is None else job.time_limit + policy.max_extension
     avoid = () if job.spec.pinned_nodes else tuple(sorted(unhealthy))
-    return ev.AttemptPlanned(target, ceiling, avoid, tuple(nodes), borrowed, is_offer, misfit)
+    return ev.AttemptPlanned(target, ceiling, avoid, tuple(nodes), borrowed, is_offer, misfit, fence)

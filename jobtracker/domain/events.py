@@ -80,6 +80,8 @@ class AttemptPlanned:
     # There is no room for it, and it is made so that an autoscaler sees it. `misfit` says why no node could take it.
     is_offer: bool = False
     misfit: str | None = None
+    # The nodes that an offered gang keeps off, so that no part of it starts alone. It can start only on added ones.
+    fence: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,8 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.LIMIT: Explanation("a limit holds it back", "Wait for other jobs under that limit to end."),
     Reason.BUDGET: Explanation(
         "a monthly budget of GPU-hours holds it back",
-        "Wait for the next month, shorten it with `jobtracker update {id} --time`, or ask an admin for more. "
+        "Wait for running jobs to end early or for the next month, shorten it with `jobtracker update {id} --time`, "
+        "or ask an admin for more. "
         "`jobtracker report --by month` with -u or -A shows what has been used.",
     ),
     Reason.PAUSED: Explanation(
@@ -34,7 +35,8 @@ EXPLANATIONS: dict[str, Explanation] = {
     ),
     Reason.QUOTA: Explanation(
         "the namespace's quota does not admit it",
-        "Wait for other jobs to end, ask for what the quota requires, or have the quota raised.",
+        "If it alone is over the quota, or lacks a request that the quota wants, change it or have the quota raised. "
+        "Otherwise wait for other jobs to end.",
     ),
     Reason.UNSCHEDULABLE: Explanation(
         "no node has room for it", "Wait. If no node could ever take it, cancel it and ask for what the nodes have."

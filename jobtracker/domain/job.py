@@ -33,6 +33,7 @@ class Attempt:
     nodes: tuple[str, ...] = ()
     borrowed: bool = False
     misfit: str | None = None
+    fence: tuple[str, ...] = ()
     admitted_at: Millis | None = None
     withdrawing: bool = False
     # By role, what identifies its objects in the backend. None until they are created.
@@ -78,6 +79,14 @@ class Attempt:
     @property
     def is_suspended(self) -> bool:
         return self.started_at is not None and self.running_since is None
+
+    @property
+    def ends_as(self) -> State | None:
+        """The state of its outcome, or of the stop that is under way. Losing a pod to a withdrawal is no failure."""
+        if self.outcome or not self.stop:
+            return self.outcome.state if self.outcome else None
+        is_withdrawn = self.withdrawing and self.stop.cause.reason == Reason.LOST
+        return State.PENDING if is_withdrawn and not all(pod.node for pod in self.pods) else self.stop.cause.state
 
     @property
     def node_names(self) -> list[str]:
@@ -232,12 +241,15 @@ class Job:
         return Reason.QUEUED, None
 
     def _misfit_note(self) -> str | None:
-        if not self.live or not self.attempt.misfit or self.attempt.placed_at or self._stopping_note():
+        if not self.live or not (self.attempt.misfit or self.attempt.fence):
             return None
-        if self.wait is None:
-            return self.attempt.misfit
-        is_unplaced = self.wait.reason == Reason.UNSCHEDULABLE
-        return f"{self.attempt.misfit}. The scheduler says: {self.wait.message}" if is_unplaced else None
+        if self.attempt.placed_at or self._stopping_note():
+            return None
+        is_unplaced = self.wait is None or self.wait.reason == Reason.UNSCHEDULABLE
+        # The scheduler would only tell of the fence.
+        if is_unplaced and (self.attempt.fence or self.wait is None):
+            return self.attempt.misfit or "its pods must start together, and too few nodes in service have room"
+        return f"{self.attempt.misfit}. The scheduler says: {self.wait.message}" if self.wait and is_unplaced else None
 
     def _stopping_note(self) -> str | None:
         if stop := self.attempt.stop:
@@ -373,7 +385,7 @@ def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple
         earlier, queued_at, no_shell = earlier[:-1], job.attempt.queued_at, no_shell or outcome.no_shell
     new = Attempt(
         *(len(earlier) + 1, queued_at, at, planned.target, planned.ceiling, planned.avoid),
-        *(planned.nodes, planned.borrowed, planned.misfit),
+        *(planned.nodes, planned.borrowed, planned.misfit, planned.fence),
         admitted_at=None if planned.is_offer else at,
         no_shell=no_shell,
     )

@@ -131,8 +131,11 @@ class Commands:
         check_new_limit(self.store, job_id, limit, self.config.policy.shares, self.clock())
 
         def request(job: Job) -> ev.JobEvent:
-            attempt = job.attempt if _managed(job).live and not _will_wait_again(job) else None
-            if attempt and (attempt.stop or attempt.outcome):
+            attempt = job.attempt if _managed(job).live else None
+            if attempt and attempt.ends_as in (State.PENDING, State.SUSPENDED):
+                # The new limit is for the next attempt.
+                attempt = None
+            if attempt and attempt.ends_as:
                 raise UserError(f"Job {job.id} is already ending. Submit it again with a longer --time.")
             if attempt and attempt.ceiling is not None and not 0 < limit <= attempt.ceiling:
                 raise UserError(
@@ -230,12 +233,6 @@ def _managed(job: Job) -> Job:
     if not job.spec.managed:
         raise UserError(f"Job {job.id} was adopted, and is never changed. Use kubectl.")
     return job
-
-
-def _will_wait_again(job: Job) -> bool:
-    """Its attempt is being put back or suspended, so a new limit is for the next one."""
-    cause = job.attempt.outcome or (job.attempt.stop.cause if job.attempt.stop else None)
-    return cause is not None and cause.state in (State.PENDING, State.SUSPENDED)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def facts_of_waiting(view: StoreView, job_id: JobId, now: Millis) -> list[str]:
     order = QueueOrder(view, now)
     if not lane and job_id not in order.offers:
         return []
-    facts = _place_in_lane(view, job_id, lane, rank) if lane else []
+    facts = _place_in_lane(view, job_id, lane, rank, len(order.offers)) if lane else []
     if (pause := pause_of(view)) and (reason != Reason.PAUSED or pause.at <= now):
         facts.append(pause.describe(now))
     if reason in (Reason.BUDGET, Reason.PAUSED) or (lane and reason == Reason.UNSCHEDULABLE):
@@ -47,11 +47,11 @@ def facts_of_waiting(view: StoreView, job_id: JobId, now: Millis) -> list[str]:
     return facts + _start(view, order.start_of(job_id), backend, bool(gpus), now)
 
 
-def _place_in_lane(view: StoreView, job_id: JobId, lane: str, rank: int) -> list[str]:
+def _place_in_lane(view: StoreView, job_id: JobId, lane: str, rank: int, offers: int) -> list[str]:
     """Only the jobs at the head of a lane have their reason on record, so the others are told the head's."""
     query = "SELECT total((rank, number, task) <= (?, ?, ?)), count(*) FROM jobs WHERE lane = ?"
     place, own = view.rows(query, [rank, *job_id, lane])[0]
-    everyone = view.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
+    everyone = offers + view.value("SELECT count(*) FROM jobs WHERE lane IS NOT NULL")
     # A task that only its array's throttle holds has no event of its own.
     query = """SELECT message FROM (SELECT * FROM jobs WHERE lane = ? ORDER BY rank, number, task LIMIT 1)
         WHERE reason IN (?, ?) AND version > 0"""

@@ -13,6 +13,7 @@ from jobtracker.queries.detail import attempts_of, summary_of
 from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
+from jobtracker.queries.queue_order import QueueOrder
 from jobtracker.queries.view import StoreView
 from jobtracker.queries.waiting import facts_of_waiting
 
@@ -42,9 +43,13 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     """An array is explained by the first of its tasks that is in the array's own state."""
     job = summary_of(view, job_id, now)
     if counts := job.get("task_counts"):
-        task = view.value("SELECT min(task) FROM jobs WHERE number = ? AND state = ?", [job_id.number, job["state"]])
+        first_in_state = "SELECT min(task) FROM jobs WHERE number = ? AND state = ?"
+        task = view.value(first_in_state, [job_id.number, job["state"]])
         sample = explain(view, JobId(job_id.number, task or 0), now)
         tally = ", ".join(f"{count} {state}" for state, count in counts.items())
+        if job["state"] != State.PENDING and State.PENDING in counts:
+            waiting = JobId(job_id.number, view.value(first_in_state, [job_id.number, State.PENDING]) or 0)
+            sample["evidence"].append(f"`jobtracker why {waiting}` explains the first task that waits")
         return {**sample, "id": job["id"], "summary": f"Array {job_id} has {tally}. {sample['summary']}"}
     state, reason = State(job["state"]), job["reason"]
     explanation = EXPLANATIONS.get(reason or "")
@@ -64,6 +69,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
         remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
+    if reason == Reason.UNSCHEDULABLE and job_id in QueueOrder(view, now).offers:
+        remedy = "Wait. It has its turn, and starts when running jobs leave it room or a node is added."
     if canceller and not job["ended_at"] and reason in (None, Reason.STARTING):
         remedy = "Wait for it to stop. `jobtracker cancel --force {id}` ends it without waiting."
     if last.get("awaits_node"):

@@ -177,8 +177,8 @@ class Admitter:
         """Returns whether more may fit."""
         store, queues, more_may_fit = self._store, waiting.queues, False
         admission = queues.choose(transaction.now, PER_ROUND)
-        for job_id, nodes, borrowed, _, _ in admission.confirmed:
-            transaction.append(store.load(job_id), [ev.RoomFound(tuple(nodes), borrowed)])
+        for found in admission.confirmed:
+            transaction.append(store.load(found.id), [ev.RoomFound(tuple(found.nodes), found.borrowed)])
         for job_id in admission.withdrawn:
             transaction.append(store.load(job_id), [ev.WithdrawalRequested()])
         # Should a row be wrong, its job must not run twice.

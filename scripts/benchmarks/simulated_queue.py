@@ -178,7 +178,7 @@ class FirstRelease(Simulation):
 
 
 class Admitting(Simulation):
-    """The real `admit`. Like Kubernetes, the cluster gives room to any pod that waits, even one of a gang's."""
+    """The real `admit`. Like Kubernetes, the cluster gives room to any pod that waits and is not fenced."""
 
     def __init__(self, capacity: Capacity, policy: Policy) -> None:
         super().__init__(capacity, policy)
@@ -210,7 +210,7 @@ class Admitting(Simulation):
         for start in (*admission.confirmed, *admission.starts):
             job = self._handed_over[start.id] = self.waiting[start.id]
             if start.is_offer:
-                self.live.add(job.id, job.candidate._replace(offered_at=self.now))
+                self.live.add(job.id, job.candidate._replace(offered_at=self.now, is_fenced=bool(start.fence)))
                 self.wake_at(self.now + self.policy.gang_patience) if job.needs.is_gang else None
             self._schedule(job, start.nodes, start.borrowed)
         return bool(admission.starts or admission.withdrawn)
@@ -220,6 +220,8 @@ class Admitting(Simulation):
         self.live.remove(job.id)
 
     def _schedule(self, job: SimulatedJob, meant: Sequence[str] = (), borrowed: bool = False) -> None:
+        if job.id in self.live.offers and self.live.offers[job.id].is_fenced:
+            return
         if self.place(job, meant):
             self.start(self._handed_over.pop(job.id))
         elif not job.nodes:

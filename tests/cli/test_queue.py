@@ -60,6 +60,13 @@ def test_why_names_what_leaves_the_start_unknown(lab):
     assert "of its name that have not ended: 1" in lab.run("why", singleton).out
 
 
+def test_why_of_a_running_array_points_to_a_task_that_waits(lab):
+    lab.configure(local={"cpus": 1})
+    lab.daemon()
+    lab.until(lab.submit("--array", "1-3", "sleep", "600"), state="RUNNING")
+    assert "`jobtracker why 1_2`" in lab.run("why", "1").out
+
+
 def test_a_throttled_array_lends_its_reason_to_no_other_job(busy):
     busy.submit("--array", "1-3%1", "true")
     assert "at most" not in busy.run("why", busy.submit("true")).out

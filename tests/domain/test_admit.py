@@ -205,3 +205,28 @@ def test_the_forecast_follows_the_time_limits_as_far_as_there_are_any():
 def test_no_start_is_forecast_for_a_job_that_fits_no_node_or_would_run_into_a_pause():
     scene = busy_node().wait({"gpus": 9}, {"gpus": 8, "time": 2 * HOUR}, {"gpus": 8, "time": MINUTE})
     assert scene.when(pause=Pause(T0 + 2 * HOUR + MINUTE)).forecast() == {"3": AN_HOUR_ON}
+
+
+@pytest.mark.parametrize(
+    ("second", "shares", "fence"),
+    [
+        ({"usable": False}, {}, ("node-0", "node-1")),
+        ({"allocatable": {"cpu": 64}}, {}, ("node-0",)),
+        ({"taken": {"nvidia.com/gpu": 1}}, {}, ()),
+        ({"allocatable": {"cpu": 64}}, {"cluster": Allowance(gpus=64)}, ()),
+    ],
+    ids=["cordoned", "too small", "held by others", "more are expected"],
+)
+def test_an_offered_gang_is_fenced_unless_it_must_compete_or_nodes_will_come(second, shares, fence):
+    nodes = gpu_nodes(2).nodes
+    capacity, gang = Capacity((nodes[0], replace(nodes[1], **second))), {"gpus": 8, "nodes": 2}
+    (start,) = Scene(capacity, **shares).wait(gang).admit().starts
+    assert (start.is_offer, start.fence) == (True, fence)
+    withdrawn = Scene(capacity, **shares).wait(gang | {"offer": {"is_fenced": True}}).admit().withdrawn
+    assert bool(withdrawn) != bool(fence)
+
+
+def test_a_gang_that_fits_no_cluster_keeps_nothing_of_its_users_limit_from_a_job_of_one_pod():
+    scene = Scene(gpu_nodes(2), per_user=Allowance(gpus=24))
+    scene.wait({"gpus": 8, "nodes": 3, "offer": {"is_fenced": True}}, {"gpus": 8})
+    assert [(start.id, start.is_offer) for start in scene.admit().starts] == [(JobId(2), False)]

@@ -52,7 +52,9 @@ def test_a_node_stays_out_of_service_until_it_passes_the_check_that_it_failed(cl
         return [(row["node"], row["check"]) for row in cluster.json("nodes", "list")]
 
     assert scan("gpu", 1) == scan("disk", 0) == [("sim-4", "gpu")]
-    on_it = cluster.sh("true", "--node-selector", "kubernetes.io/hostname=sim-4")
+    on_it = cluster.sh(
+        "true", "--node-selector", "kubernetes.io/hostname=sim-4", "--node-selector", "testcluster/kind=simulated"
+    )
     cluster.until(on_it, reason="Unschedulable", passes=True)
     cluster.run("cancel", on_it)
     assert scan("gpu", 0) == []
@@ -62,7 +64,9 @@ def test_a_job_that_waits_for_an_avoided_node_starts_once_that_is_cleared(cluste
     cluster.configure(check={"gpu": {"env": {"SIM_EXIT": "1"}}})
     cluster.run("scan", "gpu", "--node", "sim-[4-4]", code=1)
     cluster.daemon()
-    on_it = cluster.sh("true", "--node-selector", "kubernetes.io/hostname=sim-4")
+    on_it = cluster.sh(
+        "true", "--node-selector", "kubernetes.io/hostname=sim-4", "--node-selector", "testcluster/kind=simulated"
+    )
     cluster.until(on_it, reason="Unschedulable")
     cluster.run("nodes", "clear", "sim-4")
     assert cluster.until(on_it, state="SUCCEEDED")["attempt_count"] == 1

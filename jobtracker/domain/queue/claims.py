@@ -13,6 +13,7 @@ from jobtracker.domain.units import SECOND, Millis
 
 # For how long a job that was admitted keeps its share while the cluster finds no node for it.
 SHARE_KEPT = 8 * SECOND
+_NOT_PLACED = (Reason.UNSCHEDULABLE, Reason.NAME_IN_USE, Reason.VOLUME, Reason.CONTAINER_CONFIG, Reason.QUOTA)
 
 
 def has_claim(job: Job) -> bool:
@@ -31,6 +32,7 @@ def claim_of(job: Job, lane: Lane, needs: Needs, now: Millis) -> Share | Candida
         # Kubernetes would count a manifest's deleted pod as a failure.
         withdrawable=not spec.is_native_job and attempt.handles is not None,
         avoids=frozenset(attempt.avoid),
+        is_fenced=bool(attempt.fence),
     )
     if _is_returning(job):
         on_nodes = tuple(_on_nodes(job, needs)) if job.live and attempt.node_names else ()
@@ -60,15 +62,15 @@ def share_ends_at(job: Job) -> Millis | None:
         return None
     if attempt.admitted_at is None:
         return 0
-    is_stuck = job.wait is not None and job.wait.reason in (Reason.UNSCHEDULABLE, Reason.NAME_IN_USE)
+    is_stuck = job.wait is not None and job.wait.reason in _NOT_PLACED
     return attempt.admitted_at + SHARE_KEPT if is_stuck else None
 
 
 def _is_returning(job: Job) -> bool:
     """It is on its way back to the store, without having had its turn."""
     attempt = job.attempt
-    if cause := attempt.outcome or (attempt.stop and attempt.stop.cause):
-        return cause.state is State.PENDING and (attempt.admitted_at is None or attempt.withdrawing)
+    if state := attempt.ends_as:
+        return state is State.PENDING and (attempt.admitted_at is None or attempt.withdrawing)
     return attempt.withdrawing and not attempt.node_names
 
 

@@ -45,7 +45,7 @@ class Limit(NamedTuple):
 
     def __str__(self) -> str:
         if self.reason is Reason.QUOTA:
-            return f"exceeded quota: {self.scope} leaves {self.amount(self.most)} for the tracker's jobs"
+            return f"exceeded quota: {self.scope} leaves {self.amount(self.most)} for all the tracker's jobs together"
         return f"{self.scope} is limited to {self.amount(self.most)}"
 
     def amount(self, count: float) -> str:

@@ -57,6 +57,7 @@ class Needs(NamedTuple):
         """Whether the nodes that cannot take the other's pods cannot take these either."""
         return len(self.pods) == len(other.pods) and all(
             own.placement == theirs.placement
+            and (not other.is_gang or (self.is_gang and own.replicas >= theirs.replicas))
             and all(dict(own.requests).get(name, 0) >= amount for name, amount in theirs.requests)
             for own, theirs in zip(self.pods, other.pods, strict=True)
         )

@@ -25,6 +25,8 @@ class Prospects(NamedTuple):
     misfit: str | None = None
     # More nodes are expected to come, so it need not wait for these.
     may_overflow: bool = False
+    # For a gang: the nodes that its pods are to keep off while it is an offer.
+    fence: tuple[str, ...] = ()
 
 
 class NodeFinder:
@@ -88,23 +90,38 @@ class NodeFinder:
         capacity = self._capacity
         if capacity.nodes is None or not needs.pods:
             return Prospects()
+        is_left_to_cluster = needs.under_kueue or capacity.kueue or self._policy.kueue or capacity.grows
+        wanted = {"gpus"} if any(pod.gpu_resources for pod in needs.pods) else {"cpus", "mem"}
+        may_overflow = is_left_to_cluster or bool(self._overridden & wanted)
+        fence = self._could_take_a_pod(needs) if needs.is_gang and not may_overflow else ()
         if problem := misfit(needs, capacity.nodes):
-            return Prospects(hopeless=True, misfit=problem)
-        if needs.under_kueue or capacity.kueue or self._policy.kueue or capacity.grows:
+            return Prospects(hopeless=True, misfit=problem, fence=fence)
+        if is_left_to_cluster:
             return Prospects(may_overflow=True)
         if not any(pod.requests for pod in needs.pods):
             return Prospects()
-        nodes = tuple(tuple(node for node in self._allowed_for(pod) if _has_room(node, pod)) for pod in needs.pods)
-        may_overflow = bool(
-            self._overridden & ({"gpus"} if any(pod.gpu_resources for pod in needs.pods) else {"cpus", "mem"})
+        allowed = list(map(self._allowed_for, needs.pods))
+        nodes = tuple(
+            tuple(node for node in of if _has_room(node, pod)) for pod, of in zip(needs.pods, allowed, strict=True)
         )
         names = frozenset(node.name for role in nodes for node in role)
         if self.choose(needs, nodes, Node.left) is not None:
-            return Prospects(nodes, names, may_overflow=may_overflow)
+            return Prospects(nodes, names, may_overflow=may_overflow, fence=fence)
         # A parallel Job gets on with as many pods as fit.
         if may_overflow or (names and not needs.is_gang):
             return Prospects(may_overflow=may_overflow)
-        return Prospects(hopeless=True)
+        # Where only others' pods are in its way, it must take nodes as they come free, or those would always win.
+        is_crowded_out = fence and self.choose(needs, allowed, lambda node, name: node.allocatable.get(name, 0))
+        return Prospects(hopeless=True, fence=() if is_crowded_out else fence)
+
+    def _could_take_a_pod(self, needs: Needs) -> tuple[str, ...]:
+        """Even those that are out of service now."""
+        pods = [(pod, placement_of(pod)) for pod in needs.pods]
+        return tuple(
+            node.name
+            for node in self._capacity.nodes or ()
+            if any(is_selected(node, placement) and pods_that_fit(pod, node.allocatable) for pod, placement in pods)
+        )
 
     def _allowed_for(self, pod: PodNeeds) -> list[Node]:
         if (key := (pod.placement, tuple(name for name, _ in pod.requests))) not in self._allowed:

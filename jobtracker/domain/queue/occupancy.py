@@ -35,6 +35,8 @@ class Candidate(NamedTuple):
     is_stand_in: bool = False
     # The nodes that its pods were told to keep off, if it has pods.
     avoids: frozenset[str] | None = None
+    # Its pods also keep off the nodes that there were, so it must be withdrawn to start on those.
+    is_fenced: bool = False
 
     @property
     def span(self) -> Millis:

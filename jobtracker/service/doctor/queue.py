@@ -6,7 +6,7 @@ from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.survey import read_capacity
 from jobtracker.config.model import Config
-from jobtracker.domain.errors import plural
+from jobtracker.domain.errors import plural, some_of
 from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.units import Millis
 from jobtracker.queries.pause import pause_of
@@ -32,7 +32,9 @@ def examine_capacity(api: Api, config: Config) -> Finding:
     if capacity.grows:
         return Finding(_CHECK, OK, "Karpenter adds nodes, so jobs wait only for the limits and the quotas")
     if capacity.nodes is not None:
-        return Finding(_CHECK, OK, f"plans on {plural(len(capacity.nodes), 'node')}, for {_size(capacity, config)}")
+        detail = f"plans on {plural(len(capacity.nodes), 'node')}, for {_size(capacity, config)}"
+        out = [node.name for node in capacity.nodes if not node.usable]
+        return Finding(_CHECK, OK, f"{detail}; cordoned or not ready: {some_of(out)}" if out else detail)
     if size := _size(capacity, config):
         detail = f"it is blind to the nodes, and counts on {size}; a job that fits no node is known only by its wait"
         return Finding(_CHECK, WARN, detail, "Have systemd/rbac/nodes.yaml applied.")

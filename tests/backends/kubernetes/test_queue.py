@@ -47,6 +47,10 @@ def queue_of(lab, *filters):
     return [job["id"] for job in lab.json("top", "--by", "job", *filters)]
 
 
+def placed(lab, job):
+    return sorted(pod["spec"]["nodeName"] for pod in lab.pods(job) if "nodeName" in pod["spec"])
+
+
 def test_priority_needs_no_config_and_an_autoscaler_sees_the_first_in_line(cluster):
     nodes = Nodes(cluster, 1)
     cluster.daemon()
@@ -140,22 +144,64 @@ def test_a_short_job_goes_past_a_blocked_gang_which_then_starts_in_its_turn(clus
         nodes.submit(1, "--time", "10m"),
     )
     nodes.run(short)
-    assert cluster.job(long)["attempt_count"] == 0 and not cluster.pods(gang)
+    assert cluster.job(long)["attempt_count"] == 0 and not placed(cluster, gang)
     nodes.end(short)
     nodes.end(running)
-    eventually(lambda: sorted(pod["spec"].get("nodeName", "") for pod in cluster.pods(gang)) == nodes.names)
-    assert not any("nodeName" in pod["spec"] for pod in cluster.pods(long))
+    eventually(lambda: placed(cluster, gang) == nodes.names)
+    assert not placed(cluster, long)
 
 
-def test_a_gang_that_got_only_some_of_its_nodes_keeps_its_turn(cluster):
+def test_a_gang_that_an_autoscaler_is_shown_takes_no_node_that_comes_free(cluster):
     nodes = Nodes(cluster, 2)
-    cluster.configure(cluster={"gang_patience": "6s"})
     cluster.daemon()
     first, second = nodes.submit(8, "--time", "1h"), nodes.submit(8, "--time", "1h")
     nodes.run(first), nodes.run(second)
     nodes.is_offered(gang := nodes.submit(8, "--nodes", "2"))
-    long = nodes.submit(1, "--time", "2h")
+    assert "It has its turn" in eventually(lambda: "latest start" in (why := cluster.run("why", gang).out) and why)
     nodes.end(first)
+    nodes.run(short := nodes.submit(8, "--time", "10m"))
+    nodes.end(short)
+    assert len(cluster.pods(gang)) == 2 and not placed(cluster, gang)
+    nodes.end(second)
+    eventually(lambda: placed(cluster, gang) == nodes.names)
+    assert cluster.job(gang)["attempt_count"] == 1
+
+
+@pytest.mark.parametrize("cause", ["too few nodes", "a cordon"])
+def test_a_gang_that_cannot_start_holds_no_node(cluster, cause):
+    nodes = Nodes(cluster, 2)
+    if cause == "a cordon":
+        cluster.tenant.call("PATCH", f"nodes/{nodes.names[1]}", {"spec": {"unschedulable": True}})
+    cluster.daemon()
+    nodes.is_offered(gang := nodes.submit(8, "--nodes", "2" if cause == "a cordon" else "3"))
+    nodes.run(small := nodes.submit(8))
+    nodes.end(small)
+    assert not placed(cluster, gang)
+    assert ("too few nodes in service" if cause == "a cordon" else "the nodes hold 2") in cluster.run("why", gang).out
+    if cause == "a cordon":
+        cluster.tenant.call("PATCH", f"nodes/{nodes.names[1]}", {"spec": {"unschedulable": None}})
+        eventually(lambda: placed(cluster, gang) == nodes.names)
+
+
+def test_a_job_whose_claim_is_missing_gives_up_its_share(cluster):
+    nodes = Nodes(cluster, 1)
+    cluster.daemon()
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "mistyped"}}
+    (stuck,) = cluster.submit_keys({"command": ["true"], "gpus": 8, "pod": {"volumes": [volume]}})
+    cluster.until(stuck, reason="Volume")
+    nodes.run(nodes.submit(8))
+
+
+def test_a_gang_that_got_only_some_of_its_nodes_keeps_its_turn(cluster):
+    nodes = Nodes(cluster, 1)
+    cluster.configure(cluster={"gang_patience": "15s"})
+    cluster.daemon()
+    nodes.run(running := nodes.submit(8, "--time", "1h"))
+    nodes.is_offered(gang := nodes.submit(8, "--nodes", "2"))
+    nodes.add(added := f"{nodes.names[0]}-added")
+    nodes.names.append(added)
+    eventually(lambda: placed(cluster, gang) == [added])
+    long = nodes.submit(1, "--time", "2h")
 
     def is_put_back():
         for pod in cluster.pods(gang):
@@ -166,8 +212,8 @@ def test_a_gang_that_got_only_some_of_its_nodes_keeps_its_turn(cluster):
 
     eventually(is_put_back)
     cluster.until(gang, reason="Queued")
-    nodes.end(second)
-    eventually(lambda: sorted(pod["spec"].get("nodeName", "") for pod in cluster.pods(gang)) == nodes.names)
+    nodes.end(running)
+    eventually(lambda: placed(cluster, gang) == nodes.names)
     assert cluster.job(long)["node_names"] == []
 
 

@@ -37,13 +37,15 @@ def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
     if job.spec.pinned_nodes:
         return _pinned(job, pod)
     given, affinity = (pod.get("affinity") or {}).get("nodeAffinity") or {}, Json()
-    if job.attempt.avoid:
-        field, tests = _other_than(job.attempt.avoid, labelled)
-        # Terms are alternatives, so each of them must exclude the nodes.
-        terms = (given.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
-        affinity[_REQUIRED] = {
-            "nodeSelectorTerms": [term | {field: [*(term.get(field) or ()), *tests]} for term in terms]
-        }
+    # Fenced nodes get no label, since they may be many and Karpenter's clusters have no fence.
+    for nodes, by_label in ((job.attempt.avoid, labelled), (job.attempt.fence, False)):
+        if nodes:
+            field, tests = _other_than(nodes, by_label)
+            # Terms are alternatives, so each of them must exclude the nodes.
+            terms = (affinity.get(_REQUIRED) or given.get(_REQUIRED) or {}).get("nodeSelectorTerms") or [{}]
+            affinity[_REQUIRED] = {
+                "nodeSelectorTerms": [term | {field: [*(term.get(field) or ()), *tests]} for term in terms]
+            }
     if lost := lost_nodes(job):
         field, tests = _other_than(lost, labelled)
         affinity[_PREFERRED] = [*(given.get(_PREFERRED) or ()), {"weight": 100, "preference": {field: tests}}]
