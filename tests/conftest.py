@@ -103,7 +103,7 @@ def needs_of(item):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("heavy") and not os.environ.get("JOBTRACKER_TEST_NO_SKIPS"):
-        pytest.skip("they take minutes; `scripts/test --all` runs them")
+        pytest.skip("they take long; `scripts/test --all` runs them")
     for need in needs_of(item):
         if need == "root" and os.geteuid():
             pytest.skip("they need root")

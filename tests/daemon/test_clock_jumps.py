@@ -24,7 +24,7 @@ def movable_clock(lab):
     return {"LD_PRELOAD": library, "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 @pytest.mark.needs("faketime")
 @pytest.mark.parametrize("offset", ["+2h", "-2h"])
 def test_a_jump_of_the_daemons_clock_harms_no_job_and_stops_nothing(lab, movable_clock, offset):

@@ -162,6 +162,7 @@ def test_the_reserve_can_be_set(disk, lab):
     assert lab.run("run", "echo", "hello").out == "hello\n"
 
 
+@pytest.mark.heavy
 @pytest.mark.own_nodes
 @pytest.mark.parametrize(("leaving", "daemon"), [(0, True), (RESERVE * 5 // 8, False)], ids=["full", "no daemon"])
 def test_cluster_jobs_end_rightly_and_their_logs_are_copied_once_there_is_room(disk, cluster, leaving, daemon):

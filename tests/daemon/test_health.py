@@ -146,6 +146,7 @@ def test_cluster_credentials_that_are_refused_from_the_start_show_with_no_job(cl
     assert monitor.health() == (200, None) and WRONG not in cluster.daemon_log
 
 
+@pytest.mark.heavy
 def test_cluster_credentials_that_are_revoked_show_while_no_job_waits(cluster):
     monitor = Monitor(cluster)
     monitor.until(cluster_up=1)
@@ -187,6 +188,7 @@ def test_a_site_with_only_local_jobs_leaves_a_kubeconfig_alone(lab):
     assert gauges_in(path.read_text()) == {"cluster_up": 0, "cluster_refused": 1} and (lab.folder / "ran").exists()
 
 
+@pytest.mark.heavy
 def test_health_and_the_log_do_not_flap_while_calls_fail_and_the_watches_stay_open(cluster, proxy):
     monitor = Monitor(cluster)
     cluster.until(cluster.sh("sleep 100"), state="RUNNING")

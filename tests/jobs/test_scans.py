@@ -108,6 +108,7 @@ def test_ctrl_c_cancels_and_cleans_up(cluster):
     cluster.assert_clean()
 
 
+@pytest.mark.heavy
 def test_the_example_disk_and_network_checks_run(cluster):
     cluster.configure(check={name: EXAMPLES[name] | {"image": cluster.image} for name in EXAMPLES})
     assert results(cluster, "disk", "--node", "localhost", code=0) == {"localhost": "pass"}

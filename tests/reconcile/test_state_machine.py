@@ -339,7 +339,7 @@ SABOTAGE = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 @pytest.mark.parametrize("guarantee", SABOTAGE)
 def test_the_machine_notices_when_a_guarantee_is_broken(monkeypatch, guarantee):
     SABOTAGE[guarantee](monkeypatch)

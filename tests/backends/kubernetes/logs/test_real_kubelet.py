@@ -2,9 +2,12 @@
 
 import threading
 
+import pytest
+
 from tests.support.lab import eventually
 
 
+@pytest.mark.heavy
 def test_a_log_that_is_read_two_rotations_late_is_whole_or_marked(cluster, proxy):
     shared, hurry = cluster.share(), threading.Event()
     proxy.inject("/log.*follow=true", times=1, pace=lambda piece: hurry.wait(len(piece) / 200_000))

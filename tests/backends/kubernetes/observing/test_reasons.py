@@ -190,6 +190,7 @@ def lose_contact(cluster, nodes, job):
     return pod["spec"]["nodeName"]
 
 
+@pytest.mark.heavy
 @pytest.mark.own_nodes
 def test_no_attempt_starts_until_a_lost_node_is_confirmed_gone_and_the_next_may_use_it_again(cluster):
     nodes = ManualNodes(cluster, 1)

@@ -45,6 +45,7 @@ def test_a_job_says_which_container_has_ended_and_counts_the_one_that_runs_on(cl
     assert cluster.outcome(job)[0] == "CANCELLED" and cluster.job(job)["elapsed_seconds"] >= 3
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("noticed", [True, False], ids=["daemon", "between two passes"])
 def test_time_suspended_in_the_cluster_is_neither_limited_nor_billed(cluster, noticed):
     shared, limit = cluster.share(), 15

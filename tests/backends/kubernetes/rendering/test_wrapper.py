@@ -88,6 +88,7 @@ def test_an_images_own_entrypoint_is_process_1_and_its_children_get_sigterm(clus
     assert (cluster.outcome(stuck)[1], cluster.job(stuck)["message"]) == ("Stalled", "printed nothing for 2s")
 
 
+@pytest.mark.heavy
 def test_a_stall_that_cannot_be_checked_says_so_and_doctor_names_the_permission(cluster):
     cluster.daemon()
     (shell_less,) = cluster.submit_keys(without_shell("sleep 600", stall="1s"))
@@ -113,6 +114,7 @@ threads[0].join()
 """
 
 
+@pytest.mark.heavy
 @pytest.mark.xdist_group("science")
 def test_under_dash_threads_handle_sigterm_and_bash_keeps_its_odd_variables(science):
     science.configure(defaults={"nodes": 1, "grace": "20s"})
