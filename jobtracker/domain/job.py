@@ -123,6 +123,7 @@ class Job:
     volumes_reaped: bool = False
     # In a restored store: attempts that are not on record may be running.
     may_have_strays: bool = False
+    redacted: bool = False
 
     @property
     def key(self) -> str:
@@ -372,7 +373,7 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
         case ev.StraysGone():
             set_job(may_have_strays=False, wait=None)
         case ev.Redacted():
-            pass
+            set_job(redacted=True)
         case _:
             assert_never(event)
 

@@ -4,7 +4,7 @@ A log is a series of segments, `NAME.INDEX.log` while one is being written and `
 segment but the last holds exactly `SEGMENT` bytes, so an offset stays valid when the middle of a long log is dropped.
 `NAME.capped` says that this has been done. A writer that finds its segment changed leaves `NAME.INDEX.damaged`, and
 goes on in the next one. `NAME.cut` says that there was no room for the end, not even for a marker, and `NAME.owed`
-that the rest is still to be copied from the cluster.
+that the rest is still to be copied from the cluster; whoever copies it holds a lock on that file.
 
 Readers show each such gap as a marker, a line `[jobtracker: ...]`, and never fail on one.
 """
@@ -47,19 +47,34 @@ def job_folder(home: Home, key: str) -> Path:
     return home.logs.joinpath(str(int(key.partition("-")[0]) // 1000), key)
 
 
+def files_in(folder: Path, suffix: str) -> list[Path]:
+    """In order. Unlike `Path.glob`, this does not fail if the folder is removed meanwhile."""
+    return [folder / name for name in sorted(_names_in(folder)) if name.endswith(suffix)]
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return os.listdir(folder)
+    return []
+
+
 def attempt_size(home: Home, key: str, attempt: int) -> int:
     """The bytes that are kept of all of an attempt's logs, before compression."""
-    folder, sizes = job_folder(home, key), {}
-    with suppress(FileNotFoundError):
-        for name in sorted(os.listdir(folder), reverse=True):
-            if name.startswith(f"{attempt}.") and name.endswith((".log", ".log.gz")):
-                with open(f"{folder}/{name}", "rb") as file:
-                    size = file.seek(0, os.SEEK_END)
-                    if name.endswith(".gz") and size > 4:
-                        # A gzip file ends with the size of its content.
-                        size = int.from_bytes(os.pread(file.fileno(), 4, size - 4), "little")
-                sizes[name.removesuffix(".gz")] = min(size, SEGMENT)
-    return sum(sizes.values())
+    folder = job_folder(home, key)
+    names = {name.removesuffix(".gz") for name in _names_in(folder) if name.startswith(f"{attempt}.")}
+    return sum(min(_segment_size(f"{folder}/{name}"), SEGMENT) for name in names if name.endswith(".log"))
+
+
+def _segment_size(plain: str) -> int:
+    # The order is that of `Log.segment`, for the same reason.
+    for path in (plain, f"{plain}.gz", plain):
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            if path != plain and size > 4:
+                # A gzip file ends with the size of its content.
+                return int.from_bytes(os.pread(file.fileno(), 4, size - 4), "little")
+            return size
+    return 0
 
 
 def folder_size(folder: Path) -> int:
@@ -85,19 +100,19 @@ def largest_logs(home: Home, most: int) -> list[tuple[int, str]]:
 
 def is_owed(home: Home, key: str) -> bool:
     """Whether a log of the job is still to be copied from the cluster."""
-    return any(job_folder(home, key).glob("*.owed"))
+    return bool(files_in(job_folder(home, key), ".owed"))
 
 
 def faults(folder: Path) -> Iterator[str]:
     """What is wrong with the files in a job's folder, each with its remedy."""
-    for path in sorted(folder.glob("*.log.gz")):
+    for path in files_in(folder, ".log.gz"):
         try:
             _unpack(path)
         except TrackerError as error:
             yield str(error)
         except FileNotFoundError:
             continue
-    for path in sorted(folder.glob("*.damaged")):
+    for path in files_in(folder, ".damaged"):
         yield f"The log file {path.with_suffix('.log')} was damaged while in use. To accept the gap, delete {path}."
 
 
@@ -181,11 +196,10 @@ class Log:
     def _listing(self) -> dict[int, bool]:
         """Each segment's index, and whether it is flagged as damaged."""
         found: dict[int, bool] = {}
-        with suppress(FileNotFoundError):
-            for file in os.listdir(self.folder):
-                index, _, suffix = file.removeprefix(f"{self.name}.").partition(".")
-                if index.isdecimal() and suffix in ("log", "log.gz", "damaged"):
-                    found[int(index)] = suffix == "damaged" or found.get(int(index), False)
+        for file in _names_in(self.folder):
+            index, _, suffix = file.removeprefix(f"{self.name}.").partition(".")
+            if index.isdecimal() and suffix in ("log", "log.gz", "damaged"):
+                found[int(index)] = suffix == "damaged" or found.get(int(index), False)
         return found
 
     def _pieces(self, offset: int, listing: dict[int, bool]) -> Iterator[_Piece]:

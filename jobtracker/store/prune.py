@@ -1,6 +1,5 @@
 """Remove the log files of jobs that have ended."""
 
-import shutil
 import sqlite3
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from jobtracker.domain.errors import TrackerError, UserError, no_such_job
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
 from jobtracker.files import archive
+from jobtracker.files.removal import remove_logs
 from jobtracker.store.replay import STORE_STREAM, read_stream
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.statements import Param, Query, Statement
@@ -92,7 +92,7 @@ def prune(
         # On a full disk, making room has to come first.
         recorded = False
     for folder in folders:
-        shutil.rmtree(folder)
+        remove_logs(folder)
     if not recorded:
         _record(store, event, actor, now)
     return pruned

@@ -5,7 +5,6 @@ A file notes which jobs are between the first step and the last, so that a redac
 Every step can be repeated.
 """
 
-import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -23,7 +22,7 @@ from jobtracker.domain.redaction import REDACTED, redact_events, redact_results,
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
-from jobtracker.files import archive
+from jobtracker.files import archive, removal
 from jobtracker.files.home import Home, replace_file, sync_folder
 from jobtracker.store import changes, copies, lookups, replay, scrub, streams
 from jobtracker.store.projections import to_json
@@ -50,7 +49,9 @@ def redact(store: Store, ids: Sequence[JobId], actor: str, now: Millis) -> Redac
     home = store.home
     with home.lock("redact") as taken:
         if not taken:
-            raise UserError(f"Another `store redact` is at work on {home.database}. Wait for it to end.")
+            raise UserError(
+                f"Another `store redact`, or a backup or restore, is at work in {home.root}. Wait for it to end."
+            )
         for job_id in ids:
             _check(store, job_id)
         scrub.require_room(home)
@@ -107,7 +108,7 @@ def _counts(number: Param) -> Query:
 
 
 def _check(store: Store, job_id: JobId) -> None:
-    """A job whose work has stopped for good writes nothing more, so what this finds stays true."""
+    """A job whose work has stopped for good prints nothing more, so what this finds stays true."""
     if not lookups.exists(store.db, job_id):
         raise no_such_job(job_id)
     if job_id.task != NO_TASK:
@@ -205,12 +206,9 @@ def _remove_files(home: Home, submission: replay.Submission) -> None:
     """Its logs, and the scripts and results of local attempts that are not reaped."""
     uid = submission.submitted.uid
     group = archive.job_folder(home, JobId(submission.number).key(uid)).parent
-    for folder in (group, home.attempts):
+    for folder, remove in ((group, removal.remove_logs), (home.attempts, removal.remove)):
         if folder.exists():
             # Each name holds the job's key, which ends with the uid.
             for path in [path for path in folder.iterdir() if f"-{uid}" in path.name]:
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
+                remove(path)
             sync_folder(folder)

@@ -8,7 +8,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 
@@ -37,6 +37,20 @@ def backup(store: Store, destination: Path, now: Millis) -> None:
 
     An earlier backup of the same store is replaced, once the new one is whole.
     """
+    with _keeping_redactions_out(store.home) if _is_beside(store.home, destination) else nullcontext():
+        _write_backup(store, destination, now)
+
+
+def _keeping_redactions_out(home: Home) -> AbstractContextManager[bool]:
+    """A redaction would take a copy that is being made in the store's folder for a leftover, and remove it."""
+    return home.lock("redact", wait=True)
+
+
+def _is_beside(home: Home, file: Path) -> bool:
+    return os.path.realpath(file.parent) == os.path.realpath(home.root)
+
+
+def _write_backup(store: Store, destination: Path, now: Millis) -> None:
     if destination.is_dir():
         raise UserError(f"{destination} is a folder. Name a new file.")
     if (replaces := destination.exists()) and not _is_earlier_backup(store, destination):
@@ -108,7 +122,7 @@ def _damage_in(database: Path) -> str | None:
 
 
 def remove_unfinished_copies(home: Home) -> None:
-    """Those that a backup or a restore has left in the store's folder, if it was killed."""
+    """Those that a backup or a restore has left in the store's folder, if it was killed. Hold the lock `redact`."""
     for folder in (*home.root.glob(f"{_BACKING_UP}*"), *home.root.glob(_RESTORING)):
         shutil.rmtree(folder)
 
@@ -124,7 +138,7 @@ def put_back(home: Home, source: Path, now: Millis, *, force: bool) -> None:
         raise UserError(f"{source} is the store itself. Name a backup.")
     ownership.make_locks(home, for_new_store=True)
     owner, staged = ownership.other_owner(home), Home(home.root / _RESTORING)
-    with home.lock() as taken:
+    with _keeping_redactions_out(home), home.lock() as taken:
         if not taken:
             raise UserError(
                 f"A reconciler is at work on {home.root}. Stop the daemon or the timer, and run this again."

@@ -124,18 +124,20 @@ def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterato
         yield f"Job {number} in the table {name} differs from its events. {_REBUILD}"
     is_pruned = pruned_jobs(db)
     kept = (job for job in jobs if not is_pruned(job.id, job.ended_at))
-    if faults := [(job, fault) for job in kept for fault in _check_logs(db, home, job)]:
-        # A pruning may have begun meanwhile. It is recorded before it removes anything.
+    if faults := [(job, fault) for job in kept for fault in _check_logs(home, job)]:
+        # A pruning or a redaction may have begun meanwhile. Each is recorded before it removes anything.
         is_pruned = pruned_jobs(db)
-        yield from (fault for job, fault in faults if not is_pruned(job.id, job.ended_at))
+        for job, fault in faults:
+            if not is_pruned(job.id, job.ended_at) and job.redacted == replay.catch_up(db, job).redacted:
+                yield fault
 
 
-def _check_logs(db: sqlite3.Connection, home: Home, job: Job) -> Iterator[str]:
+def _check_logs(home: Home, job: Job) -> Iterator[str]:
     folder, has_logs = archive.job_folder(home, job.key), any(attempt.log_bytes for attempt in job.attempts)
     try:
         if not folder.exists():
             yield from [f"The logs of job {job.id} are missing. Restore {folder}."] if has_logs else []
-        elif not has_logs and replay.read_submission(db, job.id.number).submitted.redacted:
+        elif job.redacted:
             yield f"Job {job.id} was redacted, but has logs. Run `jobtracker store redact {job.id.number}`."
         else:
             yield from _check_log_files(home, job, folder)

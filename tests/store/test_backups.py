@@ -79,7 +79,7 @@ def test_what_is_no_whole_backup_is_not_restored(lab):
         refusal = lab.run("store", "restore", file, "--force", code=2).err
         assert str(file) in refusal and ".restoring" not in refusal
     assert ids(lab) == ["1"]
-    assert {path.name for path in set(lab.home.root.iterdir()) - set(before)} <= {"reconciler.lock"}
+    assert {path.name for path in set(lab.home.root.iterdir()) - set(before)} <= {"reconciler.lock", "redact.lock"}
 
 
 def test_a_store_is_not_restored_under_a_reconciler(lab):

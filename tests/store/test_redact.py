@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import fields
 
 import pytest
@@ -37,8 +37,10 @@ def holders(lab):
     """The names of the store's files that hold the mark, plainly or compressed."""
     found = []
     for path in sorted(path for path in lab.home.root.rglob("*") if path.is_file()):
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        found += [path.name] * (MARK.encode() in data or MARK in str(path))
+        # A daemon's files come and go.
+        with suppress(FileNotFoundError):
+            data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+            found += [path.name] * (MARK.encode() in data or MARK in str(path))
     return found
 
 
@@ -374,7 +376,11 @@ def test_a_kept_cluster_job_is_reaped_with_its_claim_and_service(cluster):
     cluster.run("cancel", stuck)
     cluster.run("wait", stuck, code=3)
     assert cluster.tenant.items("persistentvolumeclaims") and cluster.tenant.items("services")
+    log = next(cluster.home.logs.rglob("*.gz"))
     assert "pods of jobs 1, 2" in assert_redacts(cluster, ran, stuck)
+    # As a follower does that has outlived its job.
+    log.parent.mkdir()
+    log.with_suffix("").write_text(MARK)
     cluster.settle()
     cluster.assert_clean()
     assert holders(cluster) == []

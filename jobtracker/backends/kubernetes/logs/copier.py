@@ -21,6 +21,7 @@ from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, 
 from jobtracker.files import disk
 from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import replace_file
+from jobtracker.files.removal import holding_flag
 
 _REFOLLOW_SECONDS = 5
 # How much of an ended container's log is copied out of the disk's reserve, so that short logs need not wait.
@@ -120,9 +121,10 @@ class LogCopier:
 
     def copy_owed(self, source: Source) -> bool:
         """Copy the rest of a log that is owed. Returns False if that has to wait."""
-        owed = source.log.path("owed")
-        if not owed.exists():
-            return True
+        with holding_flag(source.log.path("owed")) as is_owed:
+            return not is_owed or self._copy_rest(source)
+
+    def _copy_rest(self, source: Source) -> bool:
         if not disk.logs_have_room(source.log.home):
             return False
         reading = self._copy(source)
@@ -136,7 +138,7 @@ class LogCopier:
                 writer.mark(f"the log may end early: {reading.unreadable}")
                 writer.seal()
         del self._tries[_key(source)]
-        owed.unlink(missing_ok=True)
+        source.log.path("owed").unlink(missing_ok=True)
         return True
 
     def _copy(self, source: Source) -> Reading:

@@ -19,8 +19,9 @@ from jobtracker.domain.podspec import container_named
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files import disk
-from jobtracker.files.archive import Log
+from jobtracker.files.archive import Log, job_folder
 from jobtracker.files.home import Home, clock, replace_file
+from jobtracker.files.removal import remove_logs
 
 PodsByName = dict[str, Json]
 
@@ -104,6 +105,9 @@ class AttemptOutput:
     def forget(self, job: Job) -> None:
         """Stop following its logs."""
         self._copier.forget(job.key)
+        if job.redacted:
+            # A log that was not read to its end in time has been followed until now, and may have been written again.
+            remove_logs(job_folder(self._home, job.key))
         self._written_at.pop(job.key, None)
 
     def close(self) -> None:

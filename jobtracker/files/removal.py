@@ -1,0 +1,48 @@
+"""Remove files of the store that other programs may be using: the reconciler, `store prune` and `store redact`."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jobtracker.files import archive
+
+
+def remove(path: Path) -> None:
+    """Remove a file, or a folder with all that it holds. What another program removes first counts as removed."""
+
+    def raise_unless_gone(_call: object, _path: str, raised: tuple[object, BaseException, object]) -> None:
+        if not isinstance(raised[1], FileNotFoundError):
+            raise raised[1]
+
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, onerror=raise_unless_gone)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_logs(folder: Path) -> None:
+    """Remove an ended job's folder. A copy of an owed log would make it again, so one under way is waited for."""
+    for flag in archive.files_in(folder, ".owed"):
+        with holding_flag(flag):
+            flag.unlink(missing_ok=True)
+    remove(folder)
+
+
+@contextmanager
+def holding_flag(flag: Path) -> Iterator[bool]:
+    """Yields whether the file exists. If so, whoever else would hold it waits until the block has ended."""
+    try:
+        descriptor = os.open(flag, os.O_WRONLY)
+    except FileNotFoundError:
+        descriptor = None
+    if descriptor is None:
+        yield False
+        return
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield flag.exists()
+    finally:
+        os.close(descriptor)
