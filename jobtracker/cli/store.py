@@ -1,6 +1,7 @@
 """`store`."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -36,6 +37,17 @@ def _existing(connection: Connection) -> "Store":
     return connection.context.own_store()
 
 
+def _warn_of_unknown_files(existing: "Store") -> None:
+    from jobtracker.store.unknown_files import unknown_files
+
+    if paths := unknown_files(existing.db, existing.home):
+        named = " ".join(str(path.relative_to(existing.home.root)) for path in paths[:_MOST_NAMED])
+        warn(
+            f"{existing.home.root} has files of jobs that the store does not know, as after a restore. No command "
+            f"shows, prunes or redacts them, so delete them once they are not needed: {named}{_and_more(paths)}"
+        )
+
+
 @click.group()
 def store() -> None:
     """Verify, rebuild, back up, restore, prune, redact or retarget the store."""
@@ -52,7 +64,10 @@ def verify(connection: Connection, as_json: bool) -> None:
     from jobtracker.store.verify import verify
 
     with closing(LoggedProgress()) as progress:
-        problems = verify(_existing(connection), progress.show)
+        problems = verify(existing := _existing(connection), progress.show)
+    # A wrong table could make any job's files look unknown.
+    if not problems:
+        _warn_of_unknown_files(existing)
     if as_json:
         print_json({"ok": not problems, "problems": problems})
     else:
@@ -88,6 +103,8 @@ def backup(connection: Connection, file: Path) -> None:
     source = _existing(connection)
     from jobtracker.store import restore as backups
 
+    # `timeout` and systemd send this, and the unfinished copy should not stay.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     backups.backup(source, file.absolute(), clock())
 
 
@@ -100,11 +117,20 @@ def restore(connection: Connection, file: Path, force: bool) -> None:
     if not connection.home.root.exists():
         connection.require_own_store()
     from jobtracker.store.restore import put_back
+    from jobtracker.store.writer import Store
 
-    put_back(connection.home, file.absolute(), clock(), force=force)
+    try:
+        put_back(connection.home, file.absolute(), clock(), force=force)
+    except KeyboardInterrupt:
+        print(
+            "The restore is not complete, though the database may be replaced already: run it again.", file=sys.stderr
+        )
+        raise
     print(f"restored {printable(str(connection.home.database))}")
     note("Jobs that were waiting are held, and schedules are paused. See `jobtracker history -s SUSPENDED`.")
     note("Tokens that were revoked and jobs that were redacted after the backup are back: do that again.")
+    with closing(Store(connection.home)) as restored:
+        _warn_of_unknown_files(restored)
 
 
 @store.command()
@@ -140,12 +166,16 @@ def redact(connection: Connection, ids: tuple[str, ...]) -> None:
         warn(f"The cluster holds the pods of {_jobs(done.unreaped)} until the reconciler's next pass deletes them.")
     if done.adopted:
         warn(f"The cluster may still hold the adopted {_jobs(done.adopted)}. Use `kubectl delete job`.")
+    _warn_of_unknown_files(existing)
     note("Backups, the daemon's own log and receivers keep what they were given. If a secret got out, replace it.")
 
 
 def _jobs(ids: Sequence[object]) -> str:
-    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
-    return f"job{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
+    return f"job{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{_and_more(ids)}"
+
+
+def _and_more(items: Sequence[object]) -> str:
+    return f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
 
 
 def _who() -> str:

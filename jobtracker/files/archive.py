@@ -49,10 +49,11 @@ def job_folder(home: Home, key: str) -> Path:
 
 def files_in(folder: Path, suffix: str) -> list[Path]:
     """In order. Unlike `Path.glob`, this does not fail if the folder is removed meanwhile."""
-    return [folder / name for name in sorted(_names_in(folder)) if name.endswith(suffix)]
+    return [folder / name for name in sorted(names_in(folder)) if name.endswith(suffix)]
 
 
-def _names_in(folder: Path) -> list[str]:
+def names_in(folder: Path) -> list[str]:
+    """It is empty if there is no such folder."""
     with suppress(FileNotFoundError):
         return os.listdir(folder)
     return []
@@ -61,7 +62,7 @@ def _names_in(folder: Path) -> list[str]:
 def attempt_size(home: Home, key: str, attempt: int) -> int:
     """The bytes that are kept of all of an attempt's logs, before compression."""
     folder = job_folder(home, key)
-    names = {name.removesuffix(".gz") for name in _names_in(folder) if name.startswith(f"{attempt}.")}
+    names = {name.removesuffix(".gz") for name in names_in(folder) if name.startswith(f"{attempt}.")}
     return sum(min(_segment_size(f"{folder}/{name}"), SEGMENT) for name in names if name.endswith(".log"))
 
 
@@ -196,7 +197,7 @@ class Log:
     def _listing(self) -> dict[int, bool]:
         """Each segment's index, and whether it is flagged as damaged."""
         found: dict[int, bool] = {}
-        for file in _names_in(self.folder):
+        for file in names_in(self.folder):
             index, _, suffix = file.removeprefix(f"{self.name}.").partition(".")
             if index.isdecimal() and suffix in ("log", "log.gz", "damaged"):
                 found[int(index)] = suffix == "damaged" or found.get(int(index), False)

@@ -1,10 +1,10 @@
-"""Remove files of the store that other programs may be using: the reconciler, `store prune` and `store redact`."""
+"""Remove files of the store that other programs may be using: the reconciler, or another `store` command."""
 
 import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from jobtracker.files import archive
@@ -32,8 +32,8 @@ def remove_logs(folder: Path) -> None:
 
 
 @contextmanager
-def holding_flag(flag: Path) -> Iterator[bool]:
-    """Yields whether the file exists. If so, whoever else would hold it waits until the block has ended."""
+def holding_flag(flag: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Yields whether the file exists and is now held. One program holds it at a time."""
     try:
         descriptor = os.open(flag, os.O_WRONLY)
     except FileNotFoundError:
@@ -42,7 +42,10 @@ def holding_flag(flag: Path) -> Iterator[bool]:
         yield False
         return
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield flag.exists()
+        is_held = False
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_held = flag.exists()
+        yield is_held
     finally:
         os.close(descriptor)

@@ -82,7 +82,8 @@ def prune(
     keys = (JobId(number, task).key(uid) for number, task, uid in ended)
     folders = [folder for key in keys if (folder := archive.job_folder(store.home, key)).exists()]
     pruned = Pruned(len(folders), sum(map(archive.folder_size, folders)))
-    if dry_run or not folders:
+    # Logs that are named and already gone are recorded too, so that `verify` no longer misses them.
+    if dry_run or not (folders or (jobs and ended)):
         return pruned
     event = ev.LogsPruned(min(ended_before, now), tuple(map(str, jobs)))
     try:

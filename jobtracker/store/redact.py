@@ -90,6 +90,13 @@ def unfinished(db: sqlite3.Connection, home: Home) -> list[int]:
     return []
 
 
+def wait_for_end(db: sqlite3.Connection, home: Home) -> None:
+    """Return once no redaction is removing files. One that is then `unfinished` was cut off."""
+    if unfinished(db, home):
+        with home.lock("redact", wait=True):
+            pass
+
+
 def _note_of(home: Home) -> Path:
     return home.root / "redacting"
 

@@ -8,7 +8,9 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import reduce
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import MIB, Millis
 from jobtracker.files.home import Home, sync_folder
+from jobtracker.files.removal import holding_flag, remove
 from jobtracker.store import bulk, lookups, ownership, streams
 from jobtracker.store.connection import connect, format_of
 from jobtracker.store.statements import Param, Query, Statement
@@ -29,7 +32,7 @@ from jobtracker.store.tables import EventRow
 from jobtracker.store.writer import Store, Transaction
 
 _ACTOR = "restore"
-_BACKING_UP, _RESTORING = ".backup-", ".restoring"
+_BACKING_UP, _RESTORING, _IN_USE = ".backup-", ".restoring", "in-use"
 
 
 def backup(store: Store, destination: Path, now: Millis) -> None:
@@ -54,33 +57,52 @@ def _write_backup(store: Store, destination: Path, now: Millis) -> None:
     if destination.is_dir():
         raise UserError(f"{destination} is a folder. Name a new file.")
     if (replaces := destination.exists()) and not _is_earlier_backup(store, destination):
-        raise UserError(f"{destination} already exists, and is not an earlier backup of this store. Name a new file.")
+        raise UserError(
+            f"{destination} already exists, and is not an earlier backup of this store, or has history that a restore "
+            "took from the store. Move it away, or name a new file."
+        )
     try:
-        scratch = Path(tempfile.mkdtemp(prefix=_BACKING_UP, dir=destination.parent))
-    except OSError as error:
-        raise UserError(f"Cannot write to {destination.parent}: {error.strerror}. Name another place.") from None
-    try:
-        home = Home(scratch)
-        with closing(sqlite3.connect(home.database)) as copy:
-            store.db.backup(copy)
-        if replaces and (damage := _damage_in(home.database)):
-            raise TrackerError(
-                f"The store is damaged, so the backup {destination} was left as it is: {damage}",
-                "Run `jobtracker store verify`.",
-            )
-        with closing(Store(home)) as copied, copied.transaction(_ACTOR, now) as transaction:
-            _hold_all(transaction)
-        home.database.chmod(0o600)
-        os.replace(home.database, destination)
-        sync_folder(destination.parent)
+        with _scratch_for(destination) as home:
+            with closing(sqlite3.connect(home.database)) as copy:
+                store.db.backup(copy)
+            if replaces and (damage := _damage_in(home.database)):
+                raise TrackerError(
+                    f"The store is damaged, so the backup {destination} was left as it is: {damage}",
+                    "Run `jobtracker store verify`.",
+                )
+            with closing(Store(home)) as copied, copied.transaction(_ACTOR, now) as transaction:
+                _hold_all(transaction)
+            home.database.chmod(0o600)
+            os.replace(home.database, destination)
+            sync_folder(destination.parent)
     except (sqlite3.Error, TrackerError) as error:
         cause = error.__cause__ or error.__context__ or error
         if not getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             raise
         remedy = f"Check that {destination.parent} has room for {store.home.database.stat().st_size / MIB:,.1f} MiB."
         raise TrackerError(f"Cannot write the backup {destination}: {cause}", remedy) from None
+
+
+@contextmanager
+def _scratch_for(destination: Path) -> Iterator[Home]:
+    """A folder in which to make the copy. Those that killed backups to the same file have left are removed."""
+    prefix = f"{_BACKING_UP}{zlib.crc32(os.fsencode(destination.name)):08x}-"
+    for left in map(Home, destination.parent.glob(f"{prefix}*")):
+        # Another account's leftover is no reason to go without a backup.
+        with suppress(OSError), holding_flag(left.root / _IN_USE, wait=False) as is_abandoned:
+            # A backup that has no copy yet may be about to hold its flag.
+            if is_abandoned and left.database.exists():
+                remove(left.root)
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=destination.parent))
+        (scratch / _IN_USE).touch()
+    except OSError as error:
+        raise UserError(f"Cannot write to {destination.parent}: {error.strerror}. Name another place.") from None
+    try:
+        with holding_flag(scratch / _IN_USE):
+            yield Home(scratch)
     finally:
-        shutil.rmtree(scratch)
+        remove(scratch)
 
 
 @Statement
@@ -124,7 +146,7 @@ def _damage_in(database: Path) -> str | None:
 def remove_unfinished_copies(home: Home) -> None:
     """Those that a backup or a restore has left in the store's folder, if it was killed. Hold the lock `redact`."""
     for folder in (*home.root.glob(f"{_BACKING_UP}*"), *home.root.glob(_RESTORING)):
-        shutil.rmtree(folder)
+        remove(folder)
 
 
 def put_back(home: Home, source: Path, now: Millis, *, force: bool) -> None:

@@ -111,7 +111,10 @@ def _check_log(db: sqlite3.Connection) -> Iterator[str]:
 
 
 def _check_redactions(db: sqlite3.Connection, home: Home) -> Iterator[str]:
-    for number in redact.unfinished(db, home):
+    begun = redact.unfinished(db, home)
+    redact.wait_for_end(db, home)
+    # Another may have begun since.
+    for number in sorted(set(begun).intersection(redact.unfinished(db, home))):
         yield f"Job {number} is only partly redacted. Run `jobtracker store redact {number}`."
 
 
@@ -124,19 +127,21 @@ def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterato
         yield f"Job {number} in the table {name} differs from its events. {_REBUILD}"
     is_pruned = pruned_jobs(db)
     kept = (job for job in jobs if not is_pruned(job.id, job.ended_at))
-    if faults := [(job, fault) for job in kept for fault in _check_logs(home, job)]:
+    if suspects := [job for job in kept if any(_check_logs(home, job))]:
         # A pruning or a redaction may have begun meanwhile. Each is recorded before it removes anything.
-        is_pruned = pruned_jobs(db)
-        for job, fault in faults:
-            if not is_pruned(job.id, job.ended_at) and job.redacted == replay.catch_up(db, job).redacted:
-                yield fault
+        is_pruned, suspects = pruned_jobs(db), [replay.catch_up(db, job) for job in suspects]
+        redact.wait_for_end(db, home)
+        yield from (
+            fault for job in suspects if not is_pruned(job.id, job.ended_at) for fault in _check_logs(home, job)
+        )
 
 
 def _check_logs(home: Home, job: Job) -> Iterator[str]:
     folder, has_logs = archive.job_folder(home, job.key), any(attempt.log_bytes for attempt in job.attempts)
     try:
         if not folder.exists():
-            yield from [f"The logs of job {job.id} are missing. Restore {folder}."] if has_logs else []
+            remedy = f"Restore {folder}, or accept the loss with `jobtracker store prune {job.id}`."
+            yield from [f"The logs of job {job.id} are missing. {remedy}"] if has_logs else []
         elif job.redacted:
             yield f"Job {job.id} was redacted, but has logs. Run `jobtracker store redact {job.id.number}`."
         else:

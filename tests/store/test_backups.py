@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from jobtracker.store import restore
 from tests.support.as_account import ACCOUNT
 from tests.support.lab import Lab
 from tests.support.past import record
@@ -52,6 +54,61 @@ def test_a_backup_replaces_no_file_that_has_something_which_the_store_lacks(lab)
         before = (lab.folder / name).read_bytes()
         assert "not an earlier backup of this store" in lab.run("store", "backup", name, code=2).err
         assert (lab.folder / name).read_bytes() == before
+
+
+def main():
+    """The command line, which is sent the signal $SIGNAL once it has made its copy."""
+    from jobtracker import cli
+
+    restore._hold_all = lambda _: signal.raise_signal(int(os.environ["SIGNAL"]))
+    cli.main()
+
+
+@pytest.mark.slow
+def test_a_backup_that_is_stopped_leaves_no_copy_and_the_next_removes_that_of_one_that_was_killed(lab):
+    def copies():
+        return len(list(lab.folder.glob(".backup-*")))
+
+    record(lab, {})
+    lab.run("store", "backup", "jobs.db", module=__name__, env={"SIGNAL": str(signal.SIGTERM)}, code=143)
+    assert copies() == 0 and not (lab.folder / "jobs.db").exists()
+    lab.run("store", "backup", "jobs.db", module=__name__, env={"SIGNAL": str(signal.SIGKILL)}, code=-signal.SIGKILL)
+    lab.run("store", "backup", "other.db")
+    assert copies() == 1
+    lab.run("store", "backup", "jobs.db")
+    assert copies() == 0
+
+
+def test_a_restore_that_is_interrupted_says_so(lab):
+    record(lab, {})
+    lab.run("store", "backup", "jobs.db")
+    options = {"module": __name__, "env": {"SIGNAL": str(signal.SIGINT)}, "code": 130}
+    assert "run it again" in lab.run("store", "restore", "jobs.db", "--force", **options).err
+
+
+@pytest.mark.slow
+def test_the_files_of_jobs_that_a_restore_lost_are_named(lab):
+    lab.run("wait", lab.sh("echo known; exit 1", "--array", "1-2", "--keep", "1h"), code=3)
+    lab.run("store", "backup", "jobs.db")
+    assert "does not know" not in lab.run("store", "verify").err
+    lab.run("run", "--keep", "1h", "--script", lab.write("job.sh", "echo lost; exit 1"), code=1)
+    lost = [path for folder in (lab.home.logs / "0", lab.home.attempts) for path in sorted(folder.glob("2-*"))]
+    said = [lab.run("store", "restore", "jobs.db", "--force").err]
+    lab.run("run", "echo", "another job 2")
+    said += [lab.run("store", "verify").err, lab.run("store", "redact", "2").err]
+    named = " ".join(str(path.relative_to(lab.home.root)) for path in lost)
+    assert all(f"not needed: {named}\n" in text for text in said) and all(path.exists() for path in lost)
+
+
+@pytest.mark.slow
+def test_logs_that_were_pruned_after_the_backup_can_be_given_up(lab):
+    lab.run("run", "echo", "hello")
+    lab.run("store", "backup", "jobs.db")
+    lab.run("store", "prune", "1")
+    lab.run("store", "restore", "jobs.db", "--force")
+    assert "`jobtracker store prune 1`" in lab.run("store", "verify", code=1).out
+    lab.run("store", "prune", "1")
+    lab.run("store", "verify")
 
 
 def test_a_damaged_store_does_not_replace_a_good_backup(lab):

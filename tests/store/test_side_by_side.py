@@ -16,9 +16,9 @@ from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.domain.states import JobId
 from jobtracker.files import archive
 from jobtracker.files.home import clock
+from jobtracker.store import redact as redacting
 from jobtracker.store import restore, spans
 from jobtracker.store.prune import prune
-from jobtracker.store.redact import redact
 from jobtracker.store.verify import verify
 from jobtracker.store.writer import Store
 from tests.support.lab import PATIENCE
@@ -30,7 +30,7 @@ CAP = 4 * archive.SEGMENT
 
 def redact_job(home):
     with closing(Store(home)) as store:
-        redact(store, [JobId(1)], "ann", clock())
+        redacting.redact(store, [JobId(1)], "ann", clock())
 
 
 def prune_job(home):
@@ -128,6 +128,30 @@ def test_verify_misses_no_log_that_was_removed_on_purpose_meanwhile(lab, folder,
 
     monkeypatch.setattr(spans, "compare", compare_and_remove)
     assert problems(lab.home) == [] and not folder.exists()
+
+
+@pytest.mark.parametrize("step", ["_remove_files", "remove_unfinished_copies"])
+def test_verify_does_not_take_a_redaction_under_way_for_one_that_was_cut_off(lab, folder, monkeypatch, step):
+    with ThreadPoolExecutor() as pool:
+        started = []
+
+        def start_verifying(*_):
+            started.append(pool.submit(problems, lab.home))
+            # Time enough to finish, if it does not wait.
+            wait(started, timeout=1)
+
+        before(monkeypatch, redacting, step, start_verifying)
+        redact_job(lab.home)
+        assert [verifying.result() for verifying in started] == [[]]
+
+
+def test_a_backup_does_not_take_the_copy_of_one_under_way_for_a_leftover(lab, folder, monkeypatch):
+    file = lab.folder / "nightly.db"
+    before(monkeypatch, restore, "Store", lambda _: lab.run("store", "backup", file))
+    with closing(Store(lab.home)) as store:
+        restore.backup(store, file, clock())
+    lab.run("store", "restore", file, "--force")
+    assert [job["id"] for job in lab.json("history")] == ["1"]
 
 
 @pytest.mark.parametrize(
