@@ -49,7 +49,9 @@ def job_folder(home: Home, key: str) -> Path:
 
 def files_in(folder: Path, suffix: str) -> list[Path]:
     """In order. Unlike `Path.glob`, this does not fail if the folder is removed meanwhile."""
-    return [folder / name for name in sorted(names_in(folder)) if name.endswith(suffix)]
+    with suppress(NotADirectoryError):
+        return [folder / name for name in sorted(names_in(folder)) if name.endswith(suffix)]
+    return []
 
 
 def names_in(folder: Path) -> list[str]:

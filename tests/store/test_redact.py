@@ -229,6 +229,13 @@ def test_text_that_lies_in_free_pages_goes_too(lab):
     assert_redacts(lab, "1")
 
 
+def test_a_plain_file_that_has_the_jobs_key_goes_with_its_logs(lab):
+    lab.run("run", "echo", MARK)
+    (folder,) = lab.home.logs.glob("*/*")
+    folder.with_suffix(".tar").write_text(MARK)
+    assert_redacts(lab, "1")
+
+
 def test_copies_that_a_killed_backup_or_restore_left_go_too(lab):
     record(lab, {"command": (MARK,)})
     for name in (".backup-x1", ".restoring"):
