@@ -14,7 +14,7 @@ from jobtracker.cli.options import as_json, connected, parsed
 from jobtracker.cli.output import note, print_json, warn
 from jobtracker.cli.progress import LoggedProgress
 from jobtracker.client.connection import Connection
-from jobtracker.domain.errors import UserError, plural
+from jobtracker.domain.errors import UserError, plural, some_of
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import MIB
 from jobtracker.files.home import clock, user_name
@@ -41,10 +41,10 @@ def _warn_of_unknown_files(existing: "Store") -> None:
     from jobtracker.store.unknown_files import unknown_files
 
     if paths := unknown_files(existing.db, existing.home):
-        named = " ".join(str(path.relative_to(existing.home.root)) for path in paths[:_MOST_NAMED])
+        named = some_of([str(path.relative_to(existing.home.root)) for path in paths], _MOST_NAMED, " ")
         warn(
             f"{existing.home.root} has files of jobs that the store does not know, as after a restore. No command "
-            f"shows, prunes or redacts them, so delete them once they are not needed: {named}{_and_more(paths)}"
+            f"shows, prunes or redacts them, so delete them once they are not needed: {named}"
         )
 
 
@@ -171,11 +171,7 @@ def redact(connection: Connection, ids: tuple[str, ...]) -> None:
 
 
 def _jobs(ids: Sequence[object]) -> str:
-    return f"job{'s' if len(ids) > 1 else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{_and_more(ids)}"
-
-
-def _and_more(items: Sequence[object]) -> str:
-    return f" and {len(items) - _MOST_NAMED:,} more" if len(items) > _MOST_NAMED else ""
+    return f"job{'s' if len(ids) > 1 else ''} {some_of(list(map(str, ids)), _MOST_NAMED)}"
 
 
 def _who() -> str:

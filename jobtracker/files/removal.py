@@ -1,10 +1,9 @@
 """Remove files of the store that other programs may be using: the reconciler, or another `store` command."""
 
 import fcntl
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from jobtracker.files import archive
@@ -34,18 +33,10 @@ def remove_logs(folder: Path) -> None:
 @contextmanager
 def holding_flag(flag: Path, *, wait: bool = True) -> Iterator[bool]:
     """Yields whether the file exists and is now held. One program holds it at a time."""
-    try:
-        descriptor = os.open(flag, os.O_WRONLY)
-    except FileNotFoundError:
-        descriptor = None
-    if descriptor is None:
-        yield False
-        return
-    try:
-        is_held = False
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    with ExitStack() as stack:
+        try:
+            fcntl.flock(stack.enter_context(open(flag, "r+b")), fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             is_held = flag.exists()
+        except (FileNotFoundError, BlockingIOError):
+            is_held = False
         yield is_held
-    finally:
-        os.close(descriptor)

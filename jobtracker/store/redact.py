@@ -90,11 +90,12 @@ def unfinished(db: sqlite3.Connection, home: Home) -> list[int]:
     return []
 
 
-def wait_for_end(db: sqlite3.Connection, home: Home) -> None:
-    """Return once no redaction is removing files. One that is then `unfinished` was cut off."""
-    if unfinished(db, home):
-        with home.lock("redact", wait=True):
-            pass
+def wait_for_end(db: sqlite3.Connection, home: Home) -> list[int]:
+    """Wait until no redaction is removing files. Returns the jobs whose redaction was cut off."""
+    if not unfinished(db, home):
+        return []
+    with home.lock("redact", wait=True):
+        return unfinished(db, home)
 
 
 def _note_of(home: Home) -> Path:

@@ -111,10 +111,7 @@ def _check_log(db: sqlite3.Connection) -> Iterator[str]:
 
 
 def _check_redactions(db: sqlite3.Connection, home: Home) -> Iterator[str]:
-    begun = redact.unfinished(db, home)
-    redact.wait_for_end(db, home)
-    # Another may have begun since.
-    for number in sorted(set(begun).intersection(redact.unfinished(db, home))):
+    for number in redact.wait_for_end(db, home):
         yield f"Job {number} is only partly redacted. Run `jobtracker store redact {number}`."
 
 
