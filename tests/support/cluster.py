@@ -76,15 +76,16 @@ class ManualNodes:
         query = {"labelSelector": f"jobtracker/id={job_id},jobtracker/attempt={attempt}"}
         return eventually(lambda: self._tenant.items("pods", fieldSelector="spec.nodeName!=", **query))[0]
 
-    def set_status(self, pod, phase, *, conditions=(), why=None, **terminated):
-        """Its container is running or, given `terminated` fields, has ended with the reason `why`."""
+    def set_status(self, pod, phase, *, reason=None, conditions=(), why=None, **terminated):
+        """Its container is running or, given `terminated` fields, has ended for `why`. `reason` is the pod's."""
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         ended = {"terminated": {"startedAt": now, "finishedAt": now, "reason": why} | terminated}
         container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}
         status = {
             "phase": phase,
+            "reason": reason,
             "startTime": now,
-            "conditions": [one | {"lastTransitionTime": now} for one in conditions],
+            "conditions": [{"lastTransitionTime": now} | one for one in conditions],
         }
         status["containerStatuses"] = [container | {"state": ended if terminated else {"running": {"startedAt": now}}}]
         self._tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": status})

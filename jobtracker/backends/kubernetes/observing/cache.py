@@ -28,6 +28,7 @@ _RELIST_AFTER_SECONDS = 0.2
 _KEEP_DELETED_PODS_SECONDS, _KEEP_DELETED_JOBS_SECONDS, _EXPIRE_EVERY_SECONDS = 600, 60, 60
 # With more Jobs than this, a watch that has caught up pauses, so that it gets its next changes in a batch.
 _MANY_JOBS, _CAUGHT_UP_SECONDS, _BATCH_SECONDS = 50, 0.01, 0.2
+_CONTAINER_STATUSES = ("initContainerStatuses", "containerStatuses")
 
 
 @dataclass(slots=True)
@@ -44,6 +45,16 @@ class _StaleWatchError(Exception):
 
 def is_finished(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def lacks_an_exit(pod: Json) -> bool:
+    """Whether its phase is final while a container still shows as running.
+
+    A kubelet whose reports have queued up sends such a status, and only then the one that says how the container ended.
+    """
+    status = pod.get("status", {})
+    containers = (one for field in _CONTAINER_STATUSES for one in status.get(field, ()))
+    return is_finished(pod) and any("running" in one.get("state", {}) for one in containers)
 
 
 class ObjectCache:
@@ -164,7 +175,7 @@ class ObjectCache:
                 return
             if known and is_finished(known) and "deletionTimestamp" not in known["metadata"]:
                 # It ended by itself, and deleting it afterwards does not change how.
-                pod = known
+                pod = _with_containers_of(pod, known) if lacks_an_exit(known) else known
             siblings[uid] = _without_managed_fields(pod) | ({GONE: time.monotonic()} if gone else {})
             if gone or not _is_same(pod, known):
                 self._mark_changed(pod)
@@ -258,6 +269,13 @@ class ObjectCache:
 def _without_managed_fields(item: Json) -> Json:
     item["metadata"].pop("managedFields", None)
     return item
+
+
+def _with_containers_of(later: Json, known: Json) -> Json:
+    """`known`, with the version and the containers' statuses of `later`."""
+    containers = {field: later["status"][field] for field in _CONTAINER_STATUSES if field in later["status"]}
+    metadata = known["metadata"] | {"resourceVersion": later["metadata"]["resourceVersion"]}
+    return known | {"metadata": metadata, "status": known["status"] | containers}
 
 
 def _is_older(item: Json, known: Json | None) -> bool:

@@ -46,7 +46,7 @@ def observe(
     job: Job, observations: list[Observation], lookups: Lookups, now: Millis, start_patience: Millis
 ) -> Observed:
     """What is known about the job's latest attempt, from one observation for each of its roles, in their order."""
-    roles, is_native = _read_roles(job, observations, lookups), job.spec.is_native_job
+    roles, is_native = _read_roles(job, observations, lookups, now), job.spec.is_native_job
     views = [view for one in roles for view in one.views]
     gated = {raw["metadata"]["name"] for one in observations for raw in one.pods if names.is_gated(raw)}
     unended = [view for view in views if view.pod.state is not PodState.ENDED and view.pod.name not in gated]
@@ -102,17 +102,17 @@ def _creation_order(raw: Json) -> tuple[str, str]:
     return raw["metadata"]["creationTimestamp"], raw["metadata"]["name"]
 
 
-def _read_roles(job: Job, observations: list[Observation], lookups: Lookups) -> list[_RolePods]:
+def _read_roles(job: Job, observations: list[Observation], lookups: Lookups, now: Millis) -> list[_RolePods]:
     """Ranks are numbered through all the roles."""
     roles, first_rank = [], 0
     for observation in observations:
-        views = [_with_node_checked(view, lookups) for view in _read_pods(job, observation, first_rank)]
+        views = [_with_node_checked(view, lookups) for view in _read_pods(job, observation, first_rank, now)]
         roles.append(_RolePods(observation.role, views))
         first_rank += observation.role.count
     return roles
 
 
-def _read_pods(job: Job, observation: Observation, first_rank: int) -> Iterator[PodView]:
+def _read_pods(job: Job, observation: Observation, first_rank: int, now: Millis) -> Iterator[PodView]:
     """Every pod that a role is known to have had, whether or not it still exists."""
     role, is_native = observation.role, job.spec.is_native_job
     recorded = {pod.name: pod for pod in job.attempt.pods if pod.role == role.name}
@@ -129,7 +129,7 @@ def _read_pods(job: Job, observation: Observation, first_rank: int) -> Iterator[
             index, next_index = next_index, next_index + 1
         seen_indexes.add(index)
         view = read_pod(
-            raw, role, first_rank + index, known, main_decides=not is_native, named_gpus=job.spec.named_gpus
+            raw, role, first_rank + index, known, now, main_decides=not is_native, named_gpus=job.spec.named_gpus
         )
         yield _completed(view.pod) if index in completed and _is_lost(view) else view
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.observing import rules
-from jobtracker.backends.kubernetes.observing.cache import GONE, is_finished
+from jobtracker.backends.kubernetes.observing.cache import GONE, is_finished, lacks_an_exit
 from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodState, Wait, failure
@@ -19,13 +19,15 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import requested
 from jobtracker.domain.spec import Role
 from jobtracker.domain.states import Reason, State
-from jobtracker.domain.units import SECOND, Millis
+from jobtracker.domain.units import MINUTE, SECOND, Millis
 
 # The tracker stops a pod by setting its `activeDeadlineSeconds` to this, which keeps its log.
 STOP_DEADLINE = 1
 DELETED = failure(Reason.LOST, "its pod was deleted")
 _DEADLINE_PASSED = Outcome(State.TIMEOUT, Reason.TIME_LIMIT, "reached the pod's own deadline")
 _NO_SHELL = Outcome(State.PENDING, Reason.STARTING, "its image has no shell", no_shell=True)
+# How long after a pod's grace period its node may still say how its containers ended.
+_EXIT_PATIENCE = MINUTE
 # The scheduler goes on to list what else it tried, which does not help the user.
 _SCHEDULER_DETAILS = re.compile(" no new claims to deallocate| preemption: ")
 
@@ -85,7 +87,14 @@ def sidecars(raw: Json) -> set[str]:
 
 
 def read_pod(
-    raw: Json, role: Role, rank: int, recorded: Pod | None, *, main_decides: bool, named_gpus: tuple[str, ...] = ()
+    raw: Json,
+    role: Role,
+    rank: int,
+    recorded: Pod | None,
+    now: Millis,
+    *,
+    main_decides: bool,
+    named_gpus: tuple[str, ...] = (),
 ) -> PodView:
     """`recorded` is the pod as the store last had it.
 
@@ -95,9 +104,10 @@ def read_pod(
     runs = {(run.name, run.run): run for run in (*(recorded.containers if recorded else ()), *_container_runs(raw))}
     node, sidecar_names = raw["spec"].get("nodeName"), sidecars(raw)
     work = [run for run in runs.values() if run.name not in sidecar_names and not wrapper.is_trackers(run.name)]
+    has_ended = is_over(raw) and not _awaits_an_exit(raw, recorded, now)
     pod = Pod(
         name=raw["metadata"]["name"],
-        state=PodState.ENDED if is_over(raw) else PodState.RUNNING if work else PodState.WAITING,
+        state=PodState.ENDED if has_ended else PodState.RUNNING if work else PodState.WAITING,
         role=role.name,
         rank=rank,
         main=role.container,
@@ -110,17 +120,30 @@ def read_pod(
     deciding_run = pod.main_run if main_decides else None
     started_at, ended_at = _running_time(work, deciding_run, pod.skew)
     container_outcome, interruption = _container_outcome(raw, pod, main_decides), _interruption(raw, pod)
-    may_wait = not interruption and pod.state is not PodState.ENDED and not deciding_run
+    may_wait = not interruption and not is_over(raw) and not deciding_run
     return PodView(
         pod,
         outcome=pod.cut_short(replace(interruption, pod=pod.name)) if interruption else container_outcome,
         wait=_wait(raw) if may_wait else None,
         interrupted=interruption is not None,
-        told_to_stop=is_told_to_stop(raw),
+        told_to_stop=is_told_to_stop(raw) or (is_over(raw) and not has_ended),
         container_outcome=container_outcome,
         started_at=started_at,
         ended_at=ended_at,
     )
+
+
+def _awaits_an_exit(raw: Json, recorded: Pod | None, now: Millis) -> bool:
+    """Whether its phase is final, but its node may yet say how a container ended."""
+    if GONE in raw or not lacks_an_exit(raw) or (recorded and recorded.state is PodState.ENDED):
+        return False
+    if (disruption := _disruption(raw, deleted=False)) and disruption.reason == Reason.NODE_LOST:
+        return False
+    # The kubelet changes the pod's conditions when it begins to stop it.
+    stamps = [one.get("lastTransitionTime") for one in raw["status"].get("conditions") or ()]
+    began = max(filter(None, map(millis, [raw["metadata"]["creationTimestamp"], *stamps])))
+    grace: Millis = raw["spec"].get("terminationGracePeriodSeconds", 0) * SECOND
+    return now < began + grace + _EXIT_PATIENCE
 
 
 def _container_runs(raw: Json) -> list[ContainerRun]:
@@ -221,6 +244,8 @@ def _container_outcome(raw: Json, pod: Pod, main_decides: bool) -> Outcome | Non
             return _outcome_of_exit(pod, name, terminated)
     if main_ended:
         return SUCCESS
+    if pod.state is not PodState.ENDED:
+        return None
     return replace(failure(Reason.LOST, "its pod ended without a word on its container"), pod=pod.name)
 
 

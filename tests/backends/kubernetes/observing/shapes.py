@@ -75,9 +75,9 @@ def evicted(main, **options):
     return pod("Failed", main, deleted=True, conditions=[disruption("EvictionByEvictionAPI")], **options)
 
 
-def view_of(raw, recorded=None, *, main_decides=True):
+def view_of(raw, recorded=None, *, main_decides=True, second=20):
     rank = int(raw["metadata"]["annotations"][names.INDEX])
-    return read_pod(raw, Role(), rank, recorded, main_decides=main_decides)
+    return read_pod(raw, Role(), rank, recorded, ms(second), main_decides=main_decides)
 
 
 def cluster_job(condition=None, reason=None, *, stage=names.RELEASED, suspend=False, **status):

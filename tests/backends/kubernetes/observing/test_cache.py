@@ -1,4 +1,4 @@
-"""The cache's watches, against a fake server."""
+"""What the cache keeps, and its watches, against a fake server."""
 
 import json
 import threading
@@ -6,6 +6,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 from jobtracker.backends.kubernetes.observing import cache
+from tests.backends.kubernetes.observing.shapes import disruption, exited, pod, running, summary, view_of
 from tests.support.lab import eventually
 
 
@@ -60,3 +61,17 @@ def test_a_slow_listing_undoes_nothing_that_other_calls_have_learnt_meanwhile():
         objects.put_job(job(uid, "1"))
     objects.refresh()
     assert {tuple(one["metadata"].values()) for one in objects.jobs()} == {("created", "7"), ("patched", "8")}
+
+
+def test_a_pod_that_has_finished_takes_a_late_exit_but_no_later_deletion():
+    def outcome_after(version, raw):
+        raw["metadata"]["resourceVersion"] = version
+        objects.put_pod(raw)
+        view = view_of(objects.all_pods()[0])
+        return view.pod.state, summary(view.outcome)
+
+    objects = cache.ObjectCache(None, "", wake=None)
+    drained = {"deleted": True, "conditions": [disruption("EvictionByEvictionAPI")]}
+    assert outcome_after("1", pod("Succeeded", running())) == ("running", None)
+    assert outcome_after("2", pod("Succeeded", exited(0), **drained)) == ("ended", ("SUCCEEDED", None, 0))
+    assert outcome_after("3", pod("Succeeded", exited(137), **drained)) == ("ended", ("SUCCEEDED", None, 0))

@@ -45,6 +45,7 @@ OUTCOMES = {
     "the pod vanished after it completed": (SEEN_RUNNING, cluster_job(completedIndexes="0"), [], SUCCEEDED, True),
     "it completed unseen": (NEW, cluster_job(completedIndexes="0"), [], SUCCEEDED, True),
     "it failed unseen": (NEW, cluster_job(failedIndexes="0"), [], ("FAILED", "Lost", None), True),
+    "its exit is yet to come": (NEW, ACTIVE, [past_deadline(running())], ("TIMEOUT", "TimeLimit", None), False),
     "the Job was deleted": (NEW, None, [pod("Running", running())], ("FAILED", "Lost", None), False),
     "someone suspended the Job": (SEEN_RUNNING, cluster_job(suspend=True), [], ("FAILED", "Evicted", None), True),
     "the Job is not yet released": (NEW, cluster_job(stage=names.HELD, suspend=True), [], None, False),
@@ -72,6 +73,13 @@ OUTCOMES = {
         [pod("Failed", exited(3)), pod("Failed", exited(143), index=1, deleted=True)],
         ("FAILED", "ExitCode", 3),
         True,
+    ),
+    "a native Job gives up before its pod's exit has come": (
+        NATIVE,
+        cluster_job("Failed", "BackoffLimitExceeded"),
+        [pod("Failed", running(), reason="Evicted")],
+        ("FAILED", "Evicted", None),
+        False,
     ),
     "a native Job's deadline": (
         NATIVE,

@@ -16,6 +16,7 @@ from tests.backends.kubernetes.observing.shapes import (
     past_deadline,
     pod,
     running,
+    stamp,
     summary,
     unscheduled,
     view_of,
@@ -232,6 +233,39 @@ def test_when_a_pods_work_ran(raw, state, start, end):
     view = view_of(raw)
     expected = [None if second is None else ms(second) for second in (start, end)]
     assert [view.pod.state, view.started_at, view.ended_at] == [state, *expected]
+
+
+# A pod whose phase is final while a container shows as running; its outcome, and whether it has ended.
+EARLY_PHASES = {
+    "the deadline": (past_deadline(running()), ("TIMEOUT", "TimeLimit", None), False),
+    "in an init container": (past_deadline(waiting(), init=running()), ("TIMEOUT", "TimeLimit", None), False),
+    "the kubelet's eviction": (pod("Failed", running(), reason="Evicted"), ("FAILED", "Evicted", None), False),
+    "a sidecar": (pod("Succeeded", exited(0), sidecar=running()), SUCCEEDED, False),
+    "only its exit can give the outcome": (pod("Succeeded", running()), None, False),
+    "it has been removed": (past_deadline(running()) | {GONE: 1}, ("TIMEOUT", "TimeLimit", None), True),
+    "its node shut down": (pod("Failed", running(), reason="Terminated"), ("FAILED", "NodeLost", None), True),
+    "its node was deleted": (
+        pod("Failed", running(), conditions=[disruption("DeletionByPodGC")]),
+        ("FAILED", "NodeLost", None),
+        True,
+    ),
+}
+
+
+@cases(("raw", "expected", "has_ended"), EARLY_PHASES)
+def test_a_final_phase_ends_no_pod_whose_exit_may_still_be_reported(raw, expected, has_ended):
+    view = view_of(raw)
+    assert (summary(view.outcome), view.pod.state is PodState.ENDED) == (expected, has_ended)
+    assert has_ended or (view.told_to_stop and view.wait is None)
+
+
+def test_an_exit_is_waited_for_until_a_minute_after_the_grace_period():
+    raw = pod("Succeeded", running(), conditions=[{"type": "Ready", "lastTransitionTime": stamp(100)}])
+    raw["spec"]["terminationGracePeriodSeconds"] = 30
+    before, after = view_of(raw, second=189), view_of(raw, second=190)
+    assert (before.pod.state, before.outcome) == (PodState.RUNNING, None)
+    assert (after.pod.state, summary(after.outcome)) == (PodState.ENDED, ("FAILED", "Lost", None))
+    assert view_of(raw, after.pod, second=189) == after
 
 
 @pytest.mark.parametrize(("main", "started"), [(None, False), (waiting(), False), (running(), True), (exited(0), True)])

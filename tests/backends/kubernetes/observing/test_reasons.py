@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from jobtracker.domain.times import format_utc
+from jobtracker.domain.units import HOUR
+from jobtracker.files.home import clock
 from tests.support.cluster import ManualNodes
 from tests.support.lab import eventually
 
@@ -16,6 +19,7 @@ NEEDS_SECRET_VOLUME = {
         "containers": [{"name": "main", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}],
     }
 }
+UNREADY = {"type": "Ready", "status": "False", "reason": "PodFailed"}
 NEEDS_ACCOUNT = {"pod": {"serviceAccountName": "late"}}
 NEEDS_IMAGE = {"image": "absent:1", "pod": {"containers": [{"name": "main", "imagePullPolicy": "Never"}]}}
 
@@ -179,6 +183,52 @@ def test_running_out_of_memory_is_named(cluster):
     assert "larger --mem" in cluster.run("why", job).out
 
 
+@pytest.mark.own_nodes
+@pytest.mark.parametrize("reconciler", ["daemon", "cron"])
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [("DeadlineExceeded", ("CANCELLED", "Requested", 7)), ("Evicted", ("FAILED", "Evicted", 7))],
+    ids=["cancelled", "evicted"],
+)
+def test_an_exit_code_that_comes_after_the_final_phase_is_waited_for(cluster, reconciler, reason, expected):
+    def reconcile_until(probe):
+        eventually(lambda: (not passes or cluster.run("reconcile", code=None)) and probe())
+
+    def start():
+        job = cluster.sh("true", "--retry-on", "none")
+        reconcile_until(lambda: cluster.pods(job))
+        nodes.set_status(pod := nodes.scheduled_pod(job), "Running")
+        cluster.until(job, passes=passes, state="RUNNING")
+        return job, pod
+
+    nodes, passes = ManualNodes(cluster, 1), reconciler == "cron"
+    if not passes:
+        cluster.daemon()
+    job, pod = start()
+    if expected[0] == "CANCELLED":
+        cluster.run("cancel", job)
+        reconcile_until(lambda: cluster.pod(job)["spec"].get("activeDeadlineSeconds") == 1)
+    nodes.set_status(pod, "Failed", reason=reason, conditions=[UNREADY])
+    # The watch gives changes in order, so once a later job is seen to run, that status has been seen too.
+    start()
+    assert "WorkEnded" not in cluster.events(job)
+    nodes.set_status(pod, "Failed", reason=reason, exitCode=7, why="Error")
+    cluster.until(job, passes=passes, state=expected[0])
+    assert cluster.outcome(job) == expected
+
+
+@pytest.mark.own_nodes
+def test_an_exit_code_that_never_comes_is_given_up(cluster):
+    nodes = ManualNodes(cluster, 1)
+    cluster.daemon()
+    job = cluster.sh("true", "--retry-on", "none")
+    pod = nodes.scheduled_pod(job)
+    unready = UNREADY | {"lastTransitionTime": format_utc(clock() - HOUR)}
+    nodes.set_status(pod, "Failed", reason="Evicted", conditions=[unready])
+    assert cluster.outcome(job) == ("FAILED", "Evicted", None)
+    cluster.assert_clean()
+
+
 def lose_contact(cluster, nodes, job):
     """Do what Kubernetes does to a pod whose node has stopped answering."""
     pod = nodes.scheduled_pod(job)
@@ -238,8 +288,7 @@ def test_a_node_that_fails_its_pod_is_lost_and_the_retry_prefers_another(cluster
     cluster.daemon()
     job = cluster.sh("true")
     pod = nodes.scheduled_pod(job)
-    cluster.tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": {"reason": why}})
-    nodes.set_status(pod, "Failed", exitCode=143, why="Error", conditions=conditions)
+    nodes.set_status(pod, "Failed", reason=why, exitCode=143, why="Error", conditions=conditions)
     retry = nodes.scheduled_pod(job, 2)["spec"]
     assert cluster.job(job)["attempts"][0]["reason"] == "NodeLost" and retry["nodeName"] != pod["spec"]["nodeName"]
     # Karpenter starts no node for a pod that names one.
