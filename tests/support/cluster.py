@@ -85,7 +85,7 @@ class ManualNodes:
             "phase": phase,
             "reason": reason,
             "startTime": now,
-            "conditions": [{"lastTransitionTime": now} | one for one in conditions],
+            "conditions": [one | {"lastTransitionTime": now} for one in conditions],
         }
         status["containerStatuses"] = [container | {"state": ended if terminated else {"running": {"startedAt": now}}}]
         self._tenant.call("PATCH", f"pods/{pod['metadata']['name']}/status", {"status": status})

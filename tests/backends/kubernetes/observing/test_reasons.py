@@ -5,9 +5,6 @@ import time
 
 import pytest
 
-from jobtracker.domain.times import format_utc
-from jobtracker.domain.units import HOUR
-from jobtracker.files.home import clock
 from tests.support.cluster import ManualNodes
 from tests.support.lab import eventually
 
@@ -217,14 +214,13 @@ def test_an_exit_code_that_comes_after_the_final_phase_is_waited_for(cluster, re
     assert cluster.outcome(job) == expected
 
 
+@pytest.mark.heavy
 @pytest.mark.own_nodes
 def test_an_exit_code_that_never_comes_is_given_up(cluster):
     nodes = ManualNodes(cluster, 1)
     cluster.daemon()
-    job = cluster.sh("true", "--retry-on", "none")
-    pod = nodes.scheduled_pod(job)
-    unready = UNREADY | {"lastTransitionTime": format_utc(clock() - HOUR)}
-    nodes.set_status(pod, "Failed", reason="Evicted", conditions=[unready])
+    job = cluster.sh("true", "--retry-on", "none", "--grace", "1s")
+    nodes.set_status(nodes.scheduled_pod(job), "Failed", reason="Evicted", conditions=[UNREADY])
     assert cluster.outcome(job) == ("FAILED", "Evicted", None)
     cluster.assert_clean()
 
