@@ -163,10 +163,8 @@ def test_the_first_failure_is_blamed_though_its_node_reports_last(cluster, code,
     nodes.set_status(prompt, "Failed", exitCode=1, why="Error", finishedAt=ends[0])
     path = f"pods/{late['metadata']['name']}"
     eventually(lambda: cluster.tenant.call("GET", path)["spec"].get("activeDeadlineSeconds") == 1)
-    cluster.tenant.call(
-        "PATCH", f"{path}/status", {"status": {"reason": why if why == "Evicted" else "DeadlineExceeded"}}
-    )
-    nodes.set_status(late, "Failed", exitCode=code, why=why, finishedAt=ends[1])
+    reason = why if why == "Evicted" else "DeadlineExceeded"
+    nodes.set_status(late, "Failed", reason=reason, exitCode=code, why=why, finishedAt=ends[1])
     assert cluster.outcome(job) == ("FAILED", *expected)
 
 
