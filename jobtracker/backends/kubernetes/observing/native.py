@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jobtracker.backends.kubernetes.observing.observation import JOB_DELETED, Observation
 from jobtracker.backends.kubernetes.observing.pods import PodView, condition, millis
 from jobtracker.domain.facts import SUCCESS, Outcome, failure
-from jobtracker.domain.job import Attempt
+from jobtracker.domain.job import Attempt, Job
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import SECOND, Millis
 
@@ -36,13 +36,27 @@ def outcome_of_job(observation: Observation, views: list[PodView]) -> Outcome | 
     failures = [view.outcome for view in views if view.outcome and view.outcome != SUCCESS]
     if explained := [outcome for outcome in failures if outcome.reason != Reason.LOST]:
         return explained[-1]
-    crashes = [(view.pod, run) for view in views for run in view.pod.containers if run.exit_code not in _NOT_A_CRASH]
+    restarts = observation.job and observation.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure"
+    # Where containers do not restart, the exit code of a pod that is being deleted is only its answer to SIGTERM.
+    suspects = [view.pod for view in views if restarts or not view.told_to_stop]
+    crashes = [(pod, run) for pod in suspects for run in pod.containers if run.exit_code not in _NOT_A_CRASH]
     if crashes:
         pod, run = crashes[-1]
         return Outcome(State.FAILED, Reason.EXIT_CODE, message, run.exit_code, pod.name, run.name)
-    if observation.job and observation.job["spec"]["template"]["spec"].get("restartPolicy") == "OnFailure":
+    if restarts:
         return failure(Reason.EXIT_CODE, message or "its Job failed")
     return failures[-1] if failures else failure(Reason.LOST, message or "its Job failed")
+
+
+def vanished_by(job: Job, observation: Observation, now: Millis) -> Millis:
+    """The latest time at which a pod that is now gone can have ended. Under cron, `now` may be long after that."""
+    suspended_at = millis(observation.true_condition("Suspended").get("lastTransitionTime"))
+    if observation.job is None or suspended_at is None or (job.wait and job.wait.for_node):
+        return now
+    # Suspending a Job deletes its pods.
+    last_start = max((pod.started_at or 0 for pod in job.attempt.pods), default=0)
+    grace: Millis = observation.job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] * SECOND
+    return min(now, max(suspended_at, last_start) + grace)
 
 
 def suspension(attempt: Attempt, observation: Observation, views: list[PodView], now: Millis) -> Suspension:

@@ -66,12 +66,14 @@ def observe(
         stop_sent = all(view.told_to_stop for view in unended)
     else:
         stop_sent = all(one.job is None or names.stage_of(one.job) == names.STOPPED for one in observations)
+    gone_at = native.vanished_by(job, observations[0], now) if is_native else now
+    pods = _with_ends_noted(job, [view.pod for view in views if view.pod.name], gone_at)
     return Observed(
         needs_release=bool(gated) or any(one.is_held and not one.is_queued for one in observations),
-        pods=_with_ends_noted(job, [view.pod for view in views if view.pod.name], now),
+        pods=pods,
         wait=None if outcome else wait_of(job, observations, views, lookups, now, start_patience),
         started_at=_started_at(job, views, ended_by_itself=outcome is not None and job.attempt.stop is None),
-        ended_at=_ended_at(job, observations[0], views),
+        ended_at=_ended_at(job, observations[0], views, pods),
         suspended_at=suspension.suspended_at,
         resumed_at=suspension.resumed_at,
         outcome=_with_memory_kills_noted(outcome, views),
@@ -82,13 +84,13 @@ def observe(
     )
 
 
-def _with_ends_noted(job: Job, pods: list[Pod], now: Millis) -> tuple[Pod, ...]:
-    """A pod that vanishes while others go on stops being billed when that is first seen."""
+def _with_ends_noted(job: Job, pods: list[Pod], at: Millis) -> tuple[Pod, ...]:
+    """A pod that has just been found gone stops being billed `at` this time, though others may go on."""
     if job.spec.pod_count == 1 and not job.spec.is_native_job:
         return tuple(pods)
     seen_at = {pod.name: pod.gone_at for pod in job.attempt.pods if pod.state is PodState.ENDED}
     return tuple(
-        replace(pod, gone_at=seen_at.get(pod.name, now)) if pod.state is PodState.ENDED and not pod.ended_at else pod
+        replace(pod, gone_at=seen_at.get(pod.name, at)) if pod.state is PodState.ENDED and not pod.ended_at else pod
         for pod in pods
     )
 
@@ -223,7 +225,7 @@ def _started_at(job: Job, views: list[PodView], ended_by_itself: bool) -> Millis
     return min(starts, default=None) if ended_by_itself or not job.spec.is_gang else None
 
 
-def _ended_at(job: Job, first: Observation, views: list[PodView]) -> Millis | None:
+def _ended_at(job: Job, first: Observation, views: list[PodView], pods: tuple[Pod, ...]) -> Millis | None:
     """When the last pod ended or, if a pod's time is unknown, when the Job did."""
     if job.spec.is_gang and first.role.name == "launcher" and job.attempt.stop and not job.attempt.stop.imposed:
         # Stopping the idle workers is no part of the work, and under cron it comes a pass later.
@@ -231,4 +233,6 @@ def _ended_at(job: Job, first: Observation, views: list[PodView]) -> Millis | No
     ends = [view.ended_at for view in views]
     if ends and all(ends):
         return max(filter(None, ends))
+    if job.spec.is_native_job and not first.final_condition:
+        return max(filter(None, (pod.ended_at or pod.gone_at for pod in pods)), default=None)
     return millis(first.final_condition.get("lastTransitionTime")) if len(job.spec.roles) == 1 else None

@@ -82,9 +82,10 @@ def view_of(raw, recorded=None, *, main_decides=True, second=20):
 
 def cluster_job(condition=None, reason=None, *, stage=names.RELEASED, suspend=False, **status):
     conditions = [{"type": condition, "status": "True", "reason": reason, "lastTransitionTime": stamp(30)}]
+    template = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 6}
     return {
         "metadata": {"name": "job", "uid": "job", "annotations": {names.STAGE: stage}},
-        "spec": {"suspend": suspend, "template": {"spec": {"restartPolicy": "Never"}}},
+        "spec": {"suspend": suspend, "template": {"spec": template}},
         "status": status | {"conditions": conditions if condition else []},
     }
 

@@ -9,7 +9,7 @@ from jobtracker.backends.kubernetes.observing.observation import Observation
 from jobtracker.backends.kubernetes.observing.observe import needs_fresh_read, observe
 from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain import events as ev
-from jobtracker.domain.facts import Outlook, Wait
+from jobtracker.domain.facts import CANCELLATION, Outlook, Wait
 from jobtracker.domain.spec import Manifest, Role
 from tests.backends.kubernetes.observing.shapes import (
     UNKNOWN,
@@ -74,6 +74,13 @@ OUTCOMES = {
         ("FAILED", "ExitCode", 3),
         True,
     ),
+    "a native Job's pod is deleted, and exits with 1 on SIGTERM": (
+        NATIVE,
+        cluster_job("Failed", "BackoffLimitExceeded"),
+        [pod("Failed", exited(1), deleted=True), pod("Failed", exited(2), index=1, deleted=True)],
+        ("FAILED", "Lost", 2),
+        True,
+    ),
     "a native Job gives up before its pod's exit has come": (
         NATIVE,
         cluster_job("Failed", "BackoffLimitExceeded"),
@@ -115,6 +122,18 @@ def test_a_gang_runs_from_its_last_start_to_its_last_end():
     assert observed(GANG, ACTIVE, [first]).started_at is None
     seen = observed(GANG, ACTIVE, [first, second])
     assert (seen.started_at, seen.ended_at) == (ms(5), ms(12))
+
+
+@pytest.mark.parametrize(
+    ("second", "wait", "end"),
+    [(33, None, 33), (500, None, 36), (500, Wait("Starting", "waiting for its node", for_node=True), 500)],
+    ids=["within its grace", "long after", "its node was silent"],
+)
+def test_a_stopped_native_job_whose_pods_have_gone_ran_no_longer_than_its_grace(second, wait, end):
+    stopped = (*CREATED, RAN, ev.Started(ms(2)), ev.StopRequested(CANCELLATION), ev.Waiting(wait))
+    job = job_after(*stopped, manifest=NATIVE.spec.manifest)
+    seen = observed(job, cluster_job("Suspended", stage=names.STOPPED, suspend=True), [], second=second)
+    assert (seen.stopped, seen.ended_at, seen.pods[0].gone_at) == (True, ms(end), ms(end))
 
 
 CREATING = pod("Pending", waiting("ContainerCreating"))

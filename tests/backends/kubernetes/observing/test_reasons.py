@@ -125,6 +125,16 @@ def test_deleted_work_is_lost_and_never_retried_unasked(cluster, deleted):
     cluster.assert_clean()
 
 
+def test_a_manifests_deleted_pod_is_lost_whatever_it_then_exits_with(cluster):
+    manifest = cluster.plain_job("deleted", "trap 'exit 1' TERM; echo so far; sleep 600 & wait", backoffLimit=0)
+    manifest["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 30
+    cluster.daemon()
+    job = cluster.submit("--retries", "1", "-f", "-", stdin=json.dumps(manifest).encode())
+    cluster.printed(job, "so far")
+    cluster.tenant.call("DELETE", f"pods/{cluster.pod(job)['metadata']['name']}")
+    assert (cluster.outcome(job)[:2], cluster.job(job)["attempt_count"]) == (("FAILED", "Lost"), 1)
+
+
 def test_another_job_with_the_same_name_is_left_alone(cluster):
     job = cluster.sh("sleep 600")
     cluster.until(job, state="RUNNING", passes=True)

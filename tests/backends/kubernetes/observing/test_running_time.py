@@ -45,6 +45,20 @@ def test_a_job_says_which_container_has_ended_and_counts_the_one_that_runs_on(cl
     assert cluster.outcome(job)[0] == "CANCELLED" and cluster.job(job)["elapsed_seconds"] >= 3
 
 
+def test_a_manifests_job_that_is_stopped_under_cron_is_not_billed_until_the_next_pass(cluster):
+    manifest = cluster.plain_job("stopped", "trap '' TERM; sleep 600")
+    manifest["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8
+    (job,) = cluster.submit_keys(manifest)
+    cluster.until(job, state="RUNNING", passes=True)
+    cluster.run("cancel", job)
+    eventually(lambda: cluster.run("reconcile") and all(one["spec"]["suspend"] for one in cluster.tenant.items("jobs")))
+    eventually(lambda: not cluster.pods(job))
+    gone_at = time.time()
+    time.sleep(5)
+    found = cluster.until(job, state="CANCELLED", passes=True)
+    assert datetime.fromisoformat(found["ended_at"]).timestamp() < gone_at + 3
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("noticed", [True, False], ids=["daemon", "between two passes"])
 def test_time_suspended_in_the_cluster_is_neither_limited_nor_billed(cluster, noticed):
