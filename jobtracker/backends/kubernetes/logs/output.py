@@ -8,8 +8,8 @@ from jobtracker.backends.kubernetes.connection import exec
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.copier import LogCopier, Reading, Source
-from jobtracker.backends.kubernetes.observing.cache import GONE
-from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars, statuses
+from jobtracker.backends.kubernetes.observing.cache import GONE, statuses
+from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars
 from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job

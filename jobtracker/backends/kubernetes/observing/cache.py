@@ -47,14 +47,18 @@ def is_finished(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def statuses(pod: Json) -> list[Json]:
+    """The statuses of all its containers, init containers first."""
+    status = pod.get("status", {})
+    return [one for field in _CONTAINER_STATUSES for one in status.get(field, ())]
+
+
 def lacks_an_exit(pod: Json) -> bool:
     """Whether its phase is final while a container still shows as running.
 
     A kubelet whose reports have queued up sends such a status, and only then the one that says how the container ended.
     """
-    status = pod.get("status", {})
-    containers = (one for field in _CONTAINER_STATUSES for one in status.get(field, ()))
-    return is_finished(pod) and any("running" in one.get("state", {}) for one in containers)
+    return is_finished(pod) and any("running" in one.get("state", {}) for one in statuses(pod))
 
 
 class ObjectCache:

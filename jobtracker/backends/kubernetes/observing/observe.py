@@ -226,7 +226,7 @@ def _started_at(job: Job, views: list[PodView], ended_by_itself: bool) -> Millis
 
 
 def _ended_at(job: Job, first: Observation, views: list[PodView], pods: tuple[Pod, ...]) -> Millis | None:
-    """When the last pod ended or, if a pod's time is unknown, when the Job did."""
+    """When the last pod ended. If a pod's time is unknown: when the Job ended, or else a native Job's pods went."""
     if job.spec.is_gang and first.role.name == "launcher" and job.attempt.stop and not job.attempt.stop.imposed:
         # Stopping the idle workers is no part of the work, and under cron it comes a pass later.
         views = views[:1]

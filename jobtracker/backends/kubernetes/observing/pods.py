@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.observing import rules
-from jobtracker.backends.kubernetes.observing.cache import GONE, is_finished, lacks_an_exit
+from jobtracker.backends.kubernetes.observing.cache import GONE, is_finished, lacks_an_exit, statuses
 from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodState, Wait, failure
@@ -56,12 +56,6 @@ def millis(stamp: str | None) -> Millis | None:
     return round(datetime.fromisoformat(stamp).timestamp() * SECOND) or None
 
 
-def statuses(raw: Json) -> list[Json]:
-    """The statuses of all its containers, init containers first."""
-    status = raw.get("status", {})
-    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-
-
 def condition(item: Json, kind: str) -> Json:
     """The condition of this type on a pod, Job or node, whether true or not. Empty if it has none."""
     return next((one for one in item.get("status", {}).get("conditions") or () if one["type"] == kind), {})
@@ -104,10 +98,10 @@ def read_pod(
     runs = {(run.name, run.run): run for run in (*(recorded.containers if recorded else ()), *_container_runs(raw))}
     node, sidecar_names = raw["spec"].get("nodeName"), sidecars(raw)
     work = [run for run in runs.values() if run.name not in sidecar_names and not wrapper.is_trackers(run.name)]
-    has_ended = is_over(raw) and not _awaits_an_exit(raw, recorded, now)
+    awaits_an_exit = _awaits_an_exit(raw, recorded, now)
     pod = Pod(
         name=raw["metadata"]["name"],
-        state=PodState.ENDED if has_ended else PodState.RUNNING if work else PodState.WAITING,
+        state=PodState.ENDED if is_over(raw) and not awaits_an_exit else PodState.RUNNING if work else PodState.WAITING,
         role=role.name,
         rank=rank,
         main=role.container,
@@ -126,7 +120,7 @@ def read_pod(
         outcome=pod.cut_short(replace(interruption, pod=pod.name)) if interruption else container_outcome,
         wait=_wait(raw) if may_wait else None,
         interrupted=interruption is not None,
-        told_to_stop=is_told_to_stop(raw) or (is_over(raw) and not has_ended),
+        told_to_stop=is_told_to_stop(raw) or awaits_an_exit,
         container_outcome=container_outcome,
         started_at=started_at,
         ended_at=ended_at,

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jobtracker.backends.kubernetes.observing import rules
+from jobtracker.backends.kubernetes.observing.cache import statuses
 from jobtracker.backends.kubernetes.observing.observation import Lookups, Observation
-from jobtracker.backends.kubernetes.observing.pods import PodView, condition, has_started, is_over, millis, statuses
+from jobtracker.backends.kubernetes.observing.pods import PodView, condition, has_started, is_over, millis
 from jobtracker.domain.facts import Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
