@@ -6,15 +6,15 @@ a crash at any point, and raises BlockedError if it cannot do its work now.
 Methods that may wait for the network are called from several threads, though for any one job from one at a time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from jobtracker.domain.facts import LogReport, Observed, Wait
+from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.queue.capacity import Capacity
-from jobtracker.domain.states import JobId, State
+from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.files.archive import DAMAGED, Log, attempt_size, is_marker
 from jobtracker.files.home import Home
 
@@ -29,6 +29,10 @@ class BlockedError(Exception):
         super().__init__(wait.message)
         self.wait = wait
         self.outage = outage
+
+
+def code_not_sent(cause: str, *, for_good: bool = False) -> BlockedError:
+    return BlockedError(Wait(Reason.CODE_NOT_SENT, cause, Outlook.HOPELESS if for_good else Outlook.MENDABLE))
 
 
 class NeedsCallError(Exception):
@@ -74,6 +78,15 @@ class Backend(Protocol):
     def release(self, job: Job) -> None:
         """Let the work start. However often this is called, it starts once."""
 
+    def send_code(self, job: Job, pods: Sequence[str]) -> None:
+        """Put the job's snapshot in place, whole or not at all, in pods that `observe` has shown to wait for it."""
+
+    def collect(self, job: Job, pods: Sequence[str]) -> None:
+        """Keep the files of pods that `observe` has shown to wait for that, and let them end."""
+
+    def signal(self, job: Job, number: int) -> None:
+        """Pass on the attempt's request of this number. `observe` then shows what became of it."""
+
     def stop(self, job: Job) -> None:
         """Tell the work to stop within its grace, and return without waiting. Its logs stay readable."""
 
@@ -87,7 +100,7 @@ class Backend(Protocol):
         """Whether `read_logs` will be quick, now that the work has ended. It does not wait."""
 
     def read_logs(self, job: Job) -> LogReport:
-        """Bring the archive up to date, and if the work has ended, make it durable."""
+        """Bring the archive up to date, and if the work has ended, make it durable and describe its files."""
 
     def reap(self, job: Job, volumes: bool) -> bool:
         """Delete the attempt's objects, and if asked the job's volumes. Returns whether all are confirmed gone."""

@@ -23,7 +23,7 @@ def _open_local(home: Home, config: Config, wake: Wake | None) -> Backend:
     from jobtracker.backends.local.backend import LocalBackend
 
     # Supervisors are processes of their own, and wake the daemon through its pipe.
-    return LocalBackend(home, config.logs.max_size, watch=wake is not None)
+    return LocalBackend(home, config.logs.max_size, watch=wake is not None, most_collected=config.files.max_collect)
 
 
 def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:
@@ -32,7 +32,7 @@ def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:
 
     # The store's pin can change while a backend is open, so the reconciler checks it on every pass instead.
     api = open_cluster(config.cluster, pinned=None)
-    return KubernetesBackend(api, home, config.logs.max_size, config.pod_settings, wake)
+    return KubernetesBackend(api, home, config.logs.max_size, config.pod_settings, wake, config.files.max_collect)
 
 
 BACKENDS = {
@@ -45,6 +45,7 @@ def must_reopen(old: Config, new: Config) -> bool:
     """Whether a setting has changed that backends read only when they are opened."""
 
     def read_on_opening(config: Config) -> object:
-        return config.cluster.namespace, config.cluster.context, config.pod_settings, config.logs.max_size
+        limits = config.logs.max_size, config.files.max_collect
+        return config.cluster.namespace, config.cluster.context, config.pod_settings, limits
 
     return read_on_opening(old) != read_on_opening(new)

@@ -15,10 +15,15 @@ from jobtracker.formats.terminal import printable
 # By module, in the order of the help page.
 COMMANDS = {
     "Run jobs": {
-        "submit": "submit run rerun",
+        "submit": "submit run",
+        "rerun": "rerun",
         "waiting": "wait",
         "control": "cancel suspend resume update",
         "schedule": "schedule",
+    },
+    "Reach into jobs": {
+        "inside": "exec shell port",
+        "fetch": "fetch",
     },
     "Look at jobs": {
         "history": "history",

@@ -44,6 +44,15 @@ class Cancelling:
         if self.is_done or not self._interrupted():
             return
         self._patience.on_note(f"cancelling {self._what}; {_TO_LEAVE}")
+        self.cancel()
+
+    def cancel_once(self) -> None:
+        """For a command that is leaving, and cannot wait for a daemon."""
+        self._was_tried = True
+        self._cancel()
+        self.is_done = True
+
+    def cancel(self) -> None:
         self._was_tried, self._patience.deadline = True, math.inf
         self._waiter.insist(self._cancel)
         self.is_done, self._patience.deadline = True, math.inf

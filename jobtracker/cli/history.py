@@ -16,7 +16,8 @@ from jobtracker.cli.output import Column, clock_time, local_time, note, print_cs
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts, with_ids
-from jobtracker.queries.columns import COLUMNS, column_named
+from jobtracker.domain.units import format_size
+from jobtracker.queries.columns import COLUMNS, job_column
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import HistoryRequests, JobSummary, Listing
@@ -37,6 +38,8 @@ _SPECIAL = (
     Column("started_at", "STARTED", local_time),
     Column("ended_at", "ENDED", local_time),
     Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
+    Column("time_limit_seconds", "TIMELIMIT", clock_time, right=True),
+    Column("mem_bytes", "MEM", lambda size: format_size(size) if size else "-", right=True),
     Column("attempt_count", "ATTEMPTS", right=True),
     Column("node_names", "NODELIST", may_cut=True),
     *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus", "total_gpus")),
@@ -81,7 +84,9 @@ def watch(connection: Connection, draw: Callable[[], None]) -> None:
     help="At most N; 0 is all. Default: 50 in a table, else all.",
 )
 @click.option("--sort", metavar="COLUMNS", help="Order by these; a leading - reverses. Default: newest first.")
-@click.option("-o", "--columns", metavar="COLUMNS", help="JSON keys or sacct's names, joined by commas.")
+@click.option(
+    "-o", "--columns", metavar="COLUMNS", help="JSON keys, sacct's names, time, mem, params.K, labels.K or result.K."
+)
 @click.option("-n", "--no-header", "--noheader", is_flag=True, help="Leave out the heading.")
 @click.option("--tasks", is_flag=True, help="In a table, a row for each task of an array.")
 @click.option("--watch", "watching", is_flag=True, help="Draw the table again every 2 s.")
@@ -107,7 +112,11 @@ def history(
     query = cast("Listing", {**with_ids(filters, ids), "sort": [sort] if sort else []})
     if as_of is not None:
         query["as_of"] = absolute("--as-of", as_of)
-    keys = list(dict.fromkeys(column_named(name, COLUMNS) for name in columns.split(","))) if columns else None
+    keys = list(dict.fromkeys(job_column(name, COLUMNS) for name in columns.split(","))) if columns else None
+    if added := [key for key in keys or () if key not in COLUMNS]:
+        query["columns"] = added
+    # The tasks of an array differ in these.
+    tasks |= any(field in f"{sort},{columns}".lower() for field in ("param.", "params.", "result."))
 
     def draw() -> None:
         if form == "table":
@@ -132,7 +141,7 @@ def _print_table(
     by_task = tasks or any("_" in text for text in query.get("id", ()))
     jobs = list(map(json.loads, service.export_jobs(query))) if by_task else service.summarize_jobs(query)["jobs"]
     columns = (
-        [_BY_KEY[key] for key in keys]
+        [_BY_KEY.get(key) or Column(key, key, may_cut=True) for key in keys]
         if keys
         else [_BY_KEY[key]._replace(drop_order=drop_order) for key, drop_order in _USUAL.items()]
     )

@@ -6,7 +6,8 @@ import click
 
 from jobtracker.cli.options import Command
 from jobtracker.cli.output import note
-from jobtracker.client.submitter import from_here
+from jobtracker.client.connection import Connection
+from jobtracker.client.submitter import folder_of, from_here
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
@@ -46,8 +47,12 @@ def job_options(command: Command) -> Command:
     return command
 
 
-def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
-    """A draft for each job in the files, or one for the flags alone. Notes on the files are printed.
+def job_parameters() -> tuple[click.Parameter, ...]:
+    return _PARAMETERS
+
+
+def drafts_from(connection: Connection, options: Json, kinds: tuple[str, ...] = (), *, dry_run: bool) -> list[Draft]:
+    """A draft for each job in the files, or one for the flags alone. Their code is sent, and notes are printed.
 
     `options` are the values of `job_options`, and `kinds` the kinds of manifest to accept beyond the usual ones.
     """
@@ -57,6 +62,8 @@ def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
         if value not in (None, ())
     }
     files = flags.pop("files", [])
+    if len(axes := [item.partition("=")[0] for item in flags.get("grid", ())]) > len(set(axes)):
+        raise UserError("--grid: a param is given twice. Join its values with commas, as in lr=1e-3,1e-2.")
     flags |= {key: dict(_pair(FLAGS[key].name, item) for item in flags[key]) for key in MAP_KEYS if key in flags}
     if script := flags.get("script"):
         flags["script"] = _read_script(script)
@@ -65,6 +72,12 @@ def drafts_from(options: Json, kinds: tuple[str, ...] = ()) -> list[Draft]:
             flags["args"] = [*flags.get("args", ()), *flags.pop("command")]
     drafts = [draft for path in files for draft in _read_job_file(path, kinds)] or [Draft()]
     drafts = [from_here(draft._replace(flags=flags)) for draft in drafts]
+    if any(folder_of(draft) for draft in drafts):
+        from jobtracker.cli.transfer import showing_transfer
+        from jobtracker.client.code import with_snapshots
+
+        with showing_transfer() as watcher:
+            drafts = with_snapshots(connection, drafts, watcher, send=not dry_run)
     if script and script != "-":
         return [draft._replace(default_name=os.path.basename(script)) for draft in drafts]
     return drafts

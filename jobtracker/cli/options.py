@@ -2,15 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import click
 
 from jobtracker.cli.output import note
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError, quote
-from jobtracker.domain.filters import refuse_empty
+from jobtracker.domain.filters import FilterTexts, refuse_empty
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
 
@@ -18,7 +18,7 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 T = TypeVar("T")
 
-_FILTERS = (
+FILTER_OPTIONS = (
     ("id", ("-j", "--jobs"), "IDS", "These jobs."),
     ("user", ("-u", "--user"), "USERS", "Submitted by these users, by name or uid."),
     ("state", ("-s", "--state"), "STATES", "In these states; Slurm's names work too."),
@@ -71,16 +71,23 @@ def filtered(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_filters(*arguments: Any, **options: Any) -> None:
-        filters = {name: list(values) for name, *_ in _FILTERS if (values := options.pop(name))}
-        for name, flags, *_ in _FILTERS:
-            refuse_empty(flags[-1], filters.get(name, ()))
-        filters |= {name: [absolute(f"--{name}", filters[name][-1])] for name in filters.keys() & {"since", "until"}}
+        filters = filters_from({name: options.pop(name) for name, *_ in FILTER_OPTIONS})
         command(*arguments, filters=filters, **options)
 
     options = (
-        click.option(*flags, name, metavar=metavar, multiple=True, help=text) for name, flags, metavar, text in _FILTERS
+        click.option(*flags, name, metavar=metavar, multiple=True, help=text)
+        for name, flags, metavar, text in FILTER_OPTIONS
     )
     return together(*options)(with_filters)
+
+
+def filters_from(given: Mapping[str, Sequence[str]]) -> FilterTexts:
+    """`given` has the values of each filter's option."""
+    filters = {name: list(values) for name, values in given.items() if values}
+    for name, flags, *_ in FILTER_OPTIONS:
+        refuse_empty(flags[-1], filters.get(name, ()))
+    filters |= {name: [absolute(f"--{name}", filters[name][-1])] for name in filters.keys() & {"since", "until"}}
+    return cast(FilterTexts, filters)
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:

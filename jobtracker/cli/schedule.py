@@ -51,7 +51,7 @@ def add(connection: Connection, schedule_name: str | None, dry_run: bool, **opti
         for key in ("cron", "tz", "overlap", "missed", "missed_within")
         if (value := options.pop(key)) is not None
     }
-    draft, *others = drafts_from(options, ("CronJob",))
+    draft, *others = drafts_from(connection, options, ("CronJob",), dry_run=dry_run)
     if others:
         raise UserError(f"A schedule has one job, and there are {len(others) + 1}. Put each in a file of its own.")
     metadata = draft.manifests[0].get("metadata") if draft.manifests else None

@@ -11,7 +11,9 @@ import click
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.client.connection import Connection
+from jobtracker.domain.errors import plural
 from jobtracker.domain.states import JobId
+from jobtracker.domain.units import approximate_size
 from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
@@ -94,6 +96,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     # An older daemon does not send the total.
     if requested := job.get("total_gpus", job["gpus"] * job["nodes"]):
         yield "gpus", f"{requested} requested, {last['gpus_allocated'] if last else 0} allocated"
+    yield "rerun of", job.get("rerun_of")
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
     # What is left of these in a redacted job is for accounting and reaping.
     left_out = (*_SHOWN_ELSEWHERE, "pod", "volumes") if redaction else _SHOWN_ELSEWHERE
@@ -104,6 +107,11 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     runs = (run for pod in pods for run in pod["containers"])
     yield "out of memory", ", ".join(sorted({f"container {run['name']}" for run in runs if run.get("out_of_memory")}))
     yield from (("log gap", gap) for gap in (last["log_gaps"] if last else ()))
+    for attempt in job["attempts"]:
+        if files := attempt.get("files"):
+            kept = f"{plural(files['count'], 'file')}, {approximate_size(files['bytes'])}"
+            yield "collected", f"attempt {attempt['attempt']}: {kept}"
+            yield from (("not kept", gap) for gap in files["gaps"])
     yield from job.get("links", {}).items()
 
 
@@ -119,6 +127,12 @@ def _spec_value(key: str, value: Any) -> object:
             return plain({name: text for name, text in value.items() if not is_passed_on(name)})
         case "volumes":
             return ", ".join(f"{volume['name']} at {volume['mount']}" for volume in value)
+        case "code":
+            state = {True: ", dirty", False: ", clean", None: ""}[value["dirty"]]
+            git = f"git commit {value['commit']}" if value["commit"] else "no git commit"
+            return f"{git}{state}; snapshot {value['digest'][:12]}, {approximate_size(value['size'])}"
+        case "grid":
+            return " ".join(f"{name}={','.join(axis)}" for name, axis in value.items())
         case "script":
             return f"{len(value.splitlines())} lines; --json has the text"
     return json.dumps(value) if key in ("pod", "metadata") else value

@@ -96,7 +96,7 @@ def rebuild(connection: Connection) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 @connected
 def backup(connection: Connection, file: Path) -> None:
-    """Copy the store to a file, safely, while it is in use. Logs are plain files, to be copied apart.
+    """Copy the store to a file, safely, while it is in use. logs/ and code/ are to be copied apart.
 
     FILE may be an earlier backup of this store, which is then replaced.
     """
@@ -137,10 +137,10 @@ def restore(connection: Connection, file: Path, force: bool) -> None:
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @connected
 def redact(connection: Connection, ids: tuple[str, ...]) -> None:
-    """Remove ended jobs' commands, variables, scripts, messages, results and logs, for good. Their accounting stays.
+    """Remove ended jobs' commands, variables, scripts, code, messages, results, logs and files, for good.
 
-    So do their names, labels, keys and images. The whole database is written afresh while other writers wait, so
-    name all the jobs at once.
+    Their accounting stays, and so do their names, labels, keys and images. The whole database is written afresh while
+    other writers wait, so name all the jobs at once.
     """
     existing = _existing(connection)
     from jobtracker.domain.states import JobId
@@ -162,6 +162,8 @@ def redact(connection: Connection, ids: tuple[str, ...]) -> None:
         warn(f"The schedule {name} still holds it. Run `jobtracker schedule remove {name}`, and then this again.")
     for name in done.scans:
         warn(f"Scan {name} still holds it. Run this again when that has ended.")
+    if sharing := [stream.replace("/", " ") for stream in done.sharing_code]:
+        warn(f"Its snapshot of code stays for {some_of(sharing, _MOST_NAMED)}. Redact or remove those too.")
     if done.unreaped:
         warn(f"The cluster holds the pods of {_jobs(done.unreaped)} until the reconciler's next pass deletes them.")
     if done.adopted:
@@ -188,7 +190,7 @@ def _who() -> str:
 @click.option("--dry-run", is_flag=True, help="Only say how much would go.")
 @connected
 def prune(connection: Connection, ids: tuple[str, ...], older_than: str | None, dry_run: bool) -> None:
-    """Remove the logs of old jobs, or of these. Their history stays."""
+    """Remove the logs, collected files and code of old jobs, or of these. Their history stays."""
     from jobtracker.domain.states import JobId
     from jobtracker.queries.health import disk_warning, pruning_advice
     from jobtracker.store.prune import prune as prune_logs
@@ -197,8 +199,9 @@ def prune(connection: Connection, ids: tuple[str, ...], older_than: str | None, 
     if older_than is None:
         older_than = "now" if chosen else "90d"
     before = parsed("--older-than", lambda text: parse_time(text, clock()), older_than)
-    jobs, size = prune_logs(_existing(connection), before, user_name(), clock(), dry_run=dry_run, jobs=chosen)
-    print(f"{'would remove' if dry_run else 'removed'} the logs of {plural(jobs, 'job')}, {size / MIB:,.1f} MiB")
+    jobs, size, code = prune_logs(_existing(connection), before, user_name(), clock(), dry_run=dry_run, jobs=chosen)
+    what = f"the logs of {plural(jobs, 'job')}" + (f" and {plural(code, 'snapshot')} of code" if code else "")
+    print(f"{'would remove' if dry_run else 'removed'} {what}, {size / MIB:,.1f} MiB")
     if not dry_run and disk_warning(connection.home):
         advice = pruning_advice(connection.home) or "No recent log is large, so look for other files."
         note(f"The disk is still short of room. {advice}")

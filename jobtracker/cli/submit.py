@@ -1,4 +1,4 @@
-"""`submit`, `run` and `rerun`."""
+"""`submit` and `run`."""
 
 import sys
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ from jobtracker.cli.output import note, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.requests.jobs import Receipt
-from jobtracker.domain.states import JobId
 
 
 @contextmanager
@@ -26,7 +25,7 @@ def owning_up_if_interrupted() -> Iterator[None]:
         raise
 
 
-def _print_receipt(receipt: Receipt) -> None:
+def print_receipt(receipt: Receipt) -> None:
     for text in receipt["notes"]:
         note(text)
     if "objects" in receipt:
@@ -53,35 +52,34 @@ def submit(connection: Connection, dry_run: bool, **options: Any) -> None:
     jobtracker submit --script analyse.sh --array 0-99%10
     jobtracker submit -f job.yaml
     """
-    drafts = drafts_from(options)
+    drafts = drafts_from(connection, options, dry_run=dry_run)
     with nullcontext() if dry_run else owning_up_if_interrupted():
-        _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": dry_run}))
+        print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": dry_run}))
 
 
 @click.command(context_settings=SETTINGS)
 @job_options
+@click.option("--pty", is_flag=True, help="Give the job this terminal. It ends when you leave.")
+@click.option("-n", "--no-input", is_flag=True, help="Leave standard input unread.")
 @connected
-def run(connection: Connection, dry_run: bool, **options: Any) -> None:
+def run(connection: Connection, dry_run: bool, pty: bool, no_input: bool, **options: Any) -> None:
     """Submit a job, stream its log, and exit with its code.
 
-    The code is 124 if it timed out, and never 0 unless it succeeded. Ctrl-C cancels the job.
+    The code is 124 if it timed out, and never 0 unless it succeeded. Ctrl-C cancels the job. Input that is piped in
+    reaches the job.
     """
-    from jobtracker.cli.waiting import submit_and_follow
+    from jobtracker.cli.attached import piped_input
+    from jobtracker.cli.relay import has_terminal
+    from jobtracker.cli.running import submit_and_follow
+    from jobtracker.domain.spec import TERMINAL
 
-    drafts = drafts_from(options)
+    if pty and not dry_run and (no_input or not has_terminal()):
+        raise UserError("--pty needs a terminal as its input. Leave it out.")
+    drafts = drafts_from(connection, options, dry_run=dry_run)
     if len(drafts) > 1:
         raise UserError(f"`run` takes one job, and there are {len(drafts)}. Use `submit`, then `wait`.")
+    draft = drafts[0]._replace(attached=TERMINAL if pty else None if no_input or dry_run else piped_input())
     if dry_run:
-        _print_receipt(connection.jobs.submit_drafts({"drafts": drafts, "dry_run": True}))
+        print_receipt(connection.jobs.submit_drafts({"drafts": [draft], "dry_run": True}))
     else:
-        sys.exit(submit_and_follow(connection, drafts[0]))
-
-
-@click.command()
-@click.argument("job_id", metavar="ID")
-@click.option("--failed", is_flag=True, help="Only the tasks that failed, timed out or were cancelled.")
-@connected
-def rerun(connection: Connection, job_id: str, failed: bool) -> None:
-    """Submit a job again as it was, and print the new id."""
-    with owning_up_if_interrupted():
-        _print_receipt(connection.jobs.rerun_job(JobId.parse(job_id), {"failed": failed}))
+        sys.exit(submit_and_follow(connection, draft))

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from jobtracker.config.model import Config
     from jobtracker.domain.requests.cluster import ClusterRequests
     from jobtracker.domain.requests.deliveries import DeliveryRequests
+    from jobtracker.domain.requests.files import FileRequests
     from jobtracker.domain.requests.history import HistoryRequests
     from jobtracker.domain.requests.jobs import JobRequests
     from jobtracker.domain.requests.nodes import NodeRequests
     from jobtracker.domain.requests.queue import QueueRequests
     from jobtracker.domain.requests.schedules import ScheduleRequests
+    from jobtracker.domain.requests.sessions import SessionRequests
     from jobtracker.domain.requests.tokens import TokenRequests
     from jobtracker.service.context import Context
 
@@ -62,6 +64,26 @@ class Connection:
         from jobtracker.service.jobs import JobService
 
         return JobService(self._checked_context())
+
+    @property
+    def files(self) -> "FileRequests":
+        from jobtracker.domain.requests.files import FileRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(FileRequests)
+        from jobtracker.service.files import FileService
+
+        return FileService(self.context)
+
+    @property
+    def sessions(self) -> "SessionRequests":
+        if daemon := self._any_daemon():
+            from jobtracker.client.sessions import RemoteSessions
+
+            return RemoteSessions(daemon)
+        from jobtracker.service.sessions import SessionService
+
+        return SessionService(self._checked_context())
 
     @property
     def schedules(self) -> "ScheduleRequests":

@@ -55,7 +55,8 @@ class HttpClient:
         self.address = address
         self.patience: Patience | None = None
         self.has_answered = False
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers = {"Content-Type": "application/json"} | self._authorization
 
     def implementing(self, protocol: Callable[..., Requests]) -> Requests:
         """An object with the methods of a Protocol from `domain/requests/`, each of which calls its route."""
@@ -69,7 +70,12 @@ class HttpClient:
             return False
         return True
 
-    def call(self, route: Route, arguments: Mapping[str, Any]) -> Any:
+    def for_websocket(self, path: str) -> tuple[socket.socket, str, dict[str, str]]:
+        """A new connection, and the URL and headers with which to ask for a WebSocket on it."""
+        url = urlsplit(self.address if "://" in self.address else "http://localhost")
+        return self._connect().sock, f"ws://{url.netloc}{url.path.rstrip('/')}{path}", self._authorization
+
+    def call(self, route: Route, arguments: Mapping[str, Any], *, gives_bytes: bool = False) -> Any:
         """The route's answer. `arguments` are those of the Protocol's method, by name."""
         segments = {name: value for name, value in arguments.items() if name not in ("query", "body")}
         target = route.path.format_map({name: _quote(value) for name, value in segments.items()})
@@ -78,8 +84,9 @@ class HttpClient:
         if route.streams:
             return self._lines(target)
         if route.method == "GET":
-            return self._read(lambda: self._json("GET", target))
-        body = json.dumps(_as_json(arguments.get("body", {})), default=_refuse).encode()
+            return self._read(lambda: self._bytes(target) if gives_bytes else self._json("GET", target))
+        if not isinstance(body := arguments.get("body", {}), bytes):
+            body = json.dumps(_as_json(body), default=_refuse).encode()
         if len(body) > MAX_REQUEST_BYTES:
             raise UserError(REQUEST_TOO_LARGE)
         return self._json(route.method, target, body)
@@ -91,6 +98,10 @@ class HttpClient:
     def _json(self, method: str, target: str, body: bytes | None = None) -> Any:
         with self._request(method, target, body) as reply:
             return json.load(reply)
+
+    def _bytes(self, target: str) -> bytes:
+        with self._request("GET", target) as reply:
+            return reply.read()
 
     def _lines(self, target: str) -> Iterator[str]:
         import shutil
@@ -177,7 +188,9 @@ def _may_pass(error: Exception) -> bool:
 def _how_to_find_out(target: str) -> str:
     _, _, noun, *rest = target.split("/")
     if noun in ("cancel", "suspend", "resume") or rest[1:] == ["update"]:
-        return "Some or all of the jobs may have been changed. The same command goes on with the rest."
+        once = {"cancel": " A --signal would be sent again.", "jobs": " A --time with + or - would count again."}
+        advice = "Some or all of the jobs may have been changed. The same command goes on with the rest."
+        return advice + once.get(noun, "")
     advice = f"The request may have been carried out: see `jobtracker {_LISTINGS.get(noun, 'history')}`"
     return f"{advice} before you repeat it." + (" With --key, a repeat is safe." if noun == "drafts" else "")
 
@@ -193,7 +206,7 @@ class _RemoteService:
         def call(*arguments: object, **named: object) -> object:
             given = signature.bind(self, *arguments, **named).arguments
             del given["self"]
-            answer = self._client.call(declared.route, given)
+            answer = self._client.call(declared.route, given, gives_bytes=signature.return_annotation is bytes)
             return None if signature.return_annotation is None else answer
 
         return call
@@ -211,7 +224,8 @@ def _as_json(value: object) -> object:
     """With each draft as an object. `json` would write it as a list, since it is a tuple."""
     match value:
         case Draft():
-            return value._asdict()
+            # An earlier daemon refuses fields that it does not know.
+            return {name: field for name, field in value._asdict().items() if field is not None}
         case dict():
             return {key: _as_json(item) for key, item in value.items()}
         case list():

@@ -5,8 +5,19 @@ from contextlib import suppress
 
 from jobtracker.domain.draft import Draft, is_passed_on
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.times import parse_time
+from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
+
+
+def begin_in_utc(text: str) -> str:
+    """A daemon may be in another time zone, and would read it differently."""
+    return format_utc(parse_time(text, clock(), ahead=True))
+
+
+def folder_of(draft: Draft) -> str | None:
+    """The folder that its `code` names. Any other value is left for the check of its keys to refuse."""
+    folder = (draft.keys | draft.flags).get("code")
+    return str(folder) if isinstance(folder, str | int | float) and str(folder).strip() else None
 
 
 def from_here(draft: Draft) -> Draft:

@@ -1,17 +1,20 @@
 """Wait for jobs and scans, and follow logs and events. Each loop yields what it sees, for its caller to show."""
 
+import json
 import time
 from binascii import a2b_base64
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 from jobtracker.client.connection import Connection
 from jobtracker.client.patience import Answer
-from jobtracker.domain.errors import DaemonAwayError, no_such_job
+from jobtracker.domain.errors import DaemonAwayError, NotFoundError, UserError, no_such_job
+from jobtracker.domain.filters import FilterTexts, split_commas, with_ids
 from jobtracker.domain.requests.events import EventJson
-from jobtracker.domain.requests.history import EventQuery, HistoryRequests, JobDetail, JobSummary, LogQuery
-from jobtracker.domain.states import FINAL_STATES, JobId
+from jobtracker.domain.requests.history import EventQuery, HistoryRequests, JobDetail, JobSummary, Listing, LogQuery
+from jobtracker.domain.states import FINAL_STATES, JobId, parse_state
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.nodes import ScanStatus
@@ -19,6 +22,33 @@ if TYPE_CHECKING:
 
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.5
 _EVENT_PAGE, _EVENT_POLL_SECONDS = 5000, 0.25
+# They must fit in a URL.
+_IDS_AT_ONCE = 5000
+
+
+def chosen_jobs(history: HistoryRequests, ids: Sequence[str], filters: FilterTexts) -> list[JobId]:
+    """The jobs to wait for. Without ids or a user, filters choose among the caller's own.
+
+    That none matches is an error, which may be a misspelling, unless only jobs that have not ended were asked for.
+    """
+    if not ids and not filters:
+        raise UserError("Say what to wait for: give job ids, or filters such as --name NAME --since today.")
+    if not filters:
+        return list(map(JobId.parse, ids))
+    if not (filters := with_ids(filters, ids)).keys() & {"id", "user"}:
+        filters = {**filters, "user": [history.status()["user"]]}
+    tasks: dict[int, list[JobId]] = {}
+    for line in history.export_jobs(cast(Listing, filters)):
+        job_id = JobId.parse(json.loads(line)["id"])
+        tasks.setdefault(job_id.number, []).append(job_id)
+    states = {parse_state(text)[0] for text in split_commas(filters.get("state", ()))}
+    if not tasks and (not states or states & FINAL_STATES):
+        raise NotFoundError("No job matches the filters. `jobtracker history` takes the same ones, and lists the jobs.")
+    chosen: list[JobId] = []
+    for number, some in tasks.items():
+        is_whole = len(some) > 1 and sum(history.count_jobs({"id": [str(number)]}).values()) == len(some)
+        chosen += [JobId(number)] if is_whole else some
+    return chosen
 
 
 class Waiter:
@@ -55,7 +85,9 @@ class Waiter:
         self._limit_to(timeout)
         history, most = self._connection.history, None
         while True:
-            counts = history.count_jobs({"id": list(map(str, ids))})
+            counts = Counter[str]()
+            for start in range(0, len(ids), _IDS_AT_ONCE):
+                counts.update(history.count_jobs({"id": list(map(str, ids[start : start + _IDS_AT_ONCE]))}))
             # Jobs can also vanish, if the daemon comes back with a store that was restored from a backup.
             if sum(counts.values()) != most:
                 self._require(ids)
@@ -137,7 +169,8 @@ class Waiter:
             self.patience.deadline = time.monotonic() + timeout
 
     def _require(self, ids: Sequence[JobId]) -> None:
-        for job_id in ids:
+        # Beyond a few, asking for each would take too long. Then only the newest can be gone, after a restore.
+        for job_id in ids if len(ids) <= _IDS_AT_ONCE // 5 else [max(ids)]:
             if not self._connection.history.count_jobs({"id": [str(job_id)]}):
                 raise no_such_job(job_id)
 

@@ -13,6 +13,7 @@ from jobtracker.config.pipeline import Intake, Receiver
 from jobtracker.config.team import Access, Limits, Server
 from jobtracker.config.volumes import VolumeSection
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.limits import DEFAULT_MAX_COLLECT
 from jobtracker.domain.podspec import GPU
 from jobtracker.domain.policy import PodSettings, Policy
 from jobtracker.domain.units import MIB, MINUTE
@@ -49,6 +50,13 @@ class Local(v.Section):
 class Logs(v.Section):
     max_size: v.Size = 256 * MIB
     patience: v.Duration = _DEFAULT.log_patience
+
+
+class Files(v.Section):
+    max_code: v.Size = 256 * MIB
+    # For one pod of one attempt.
+    max_collect: v.Size = DEFAULT_MAX_COLLECT
+    patience: v.Duration = PodSettings().files_patience
 
 
 class StoreSection(v.Section):
@@ -92,6 +100,7 @@ class Config(v.Section):
     cluster: Cluster = Field(default_factory=Cluster)
     local: Local = Field(default_factory=Local)
     logs: Logs = Field(default_factory=Logs)
+    files: Files = Field(default_factory=Files)
     store: StoreSection = Field(default_factory=StoreSection)
     retry: Retry = Field(default_factory=Retry)
     results: Results = Field(default_factory=Results)
@@ -118,19 +127,27 @@ class Config(v.Section):
                 gpu_type_name(name)
             except UserError as error:
                 raise v.KeyedError(f"gpu.{name}", str(error)) from None
+        for place, keys in self._layers().items():
+            if keys.code or keys.grid:
+                key = "code" if keys.code else "grid"
+                raise v.KeyedError(f"{place}.{key}", "only a submission can have it. Give it there.")
         for name, keys in self.profile.items():
             if keys.profile:
                 raise v.KeyedError(f"profile.{name}.profile", "a profile cannot name another. Repeat its keys here.")
         return self
 
-    def _references(self) -> Iterator[tuple[str, Iterable[str], Mapping[str, object]]]:
-        """Each key that names other sections: its dotted path, the names it gives, and the sections that exist."""
+    def _layers(self) -> dict[str, JobKeys]:
+        """Each section of job keys, by its dotted path."""
         layers = {"defaults": self.defaults}
         layers |= {f"profile.{name}": keys for name, keys in self.profile.items()}
         layers |= {f"check.{name}": keys for name, keys in self.check.items()}
         for name, check in self.check.items():
             layers |= {f"check.{name}.machine_type.{kind}": keys for kind, keys in check.machine_type.items()}
-        for place, keys in layers.items():
+        return layers
+
+    def _references(self) -> Iterator[tuple[str, Iterable[str], Mapping[str, object]]]:
+        """Each key that names other sections: its dotted path, the names it gives, and the sections that exist."""
+        for place, keys in self._layers().items():
             yield f"{place}.gpus", [keys.gpus.type] if isinstance(keys.gpus, TypedGpus) else (), self.gpu
             yield f"{place}.volumes", keys.volumes or (), self.volume
             yield f"{place}.notify", keys.notify or (), self.notify
@@ -153,7 +170,9 @@ class Config(v.Section):
     @cached_property
     def pod_settings(self) -> PodSettings:
         cluster = self.cluster
-        return PodSettings(cluster.start_patience, cluster.domain, cluster.tools_image, cluster.kueue)
+        return PodSettings(
+            cluster.start_patience, cluster.domain, cluster.tools_image, cluster.kueue, self.files.patience
+        )
 
     @cached_property
     def policy(self) -> Policy:

@@ -12,6 +12,7 @@ from jobtracker.domain.facts import (
     CANCELLATION,
     SUCCESS,
     SUSPENSION,
+    Collected,
     LogReport,
     Observed,
     Outcome,
@@ -24,7 +25,7 @@ from jobtracker.domain.facts import (
 from jobtracker.domain.job import Attempt, Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.results import read_result
-from jobtracker.domain.retries import retry_delay
+from jobtracker.domain.retries import raised_mem, retry_delay
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
 
@@ -34,6 +35,9 @@ START_ROUNDING = SECOND
 # so a change of the message alone is recorded at most this often.
 REWORDING_INTERVAL = 5 * MINUTE
 _WITHDRAWN = "it had no node yet, and went back to the queue"
+_TAKEN_BACK = replace(SUSPENSION, message="it was changed before it had started, and went back to the queue")
+# A stop waits for its job's transfers, so a large gang's are made a few at a time.
+_TRANSFERS_AT_ONCE = 4
 _UNKNOWN = "the store was restored, and its attempt has gone since the backup: its outcome is unknown"
 
 
@@ -45,6 +49,27 @@ class Create:
 @dataclass(frozen=True, slots=True)
 class Release:
     """Let the work start."""
+
+
+@dataclass(frozen=True, slots=True)
+class SendCode:
+    """Put the job's snapshot in place in these pods, whole or not at all."""
+
+    pods: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Collect:
+    """Keep the files of these pods, whose work is over, and let them end."""
+
+    pods: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Pass on the attempt's request of this number."""
+
+    number: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +96,7 @@ class Reap:
     strays: bool = False
 
 
-Action = Create | Release | Stop | Withdraw | ReadLogs | Reap
+Action = Create | Release | SendCode | Collect | Signal | Stop | Withdraw | ReadLogs | Reap
 Step = ev.JobEvent | Action | None
 
 
@@ -112,6 +137,14 @@ def limit_expires_at(job: Job) -> Millis | None:
     if not job.live or job.time_limit is None or job.attempt.running_since is None or job.attempt.stop:
         return None
     return job.attempt.running_since + START_ROUNDING + job.time_limit
+
+
+def warning_due_at(job: Job) -> Millis | None:
+    """When a running job is to be warned of its time limit, by the backend's clock. A new limit gets a new warning."""
+    if job.spec.signal is None or (expiry := limit_expires_at(job)) is None:
+        return None
+    warned_of = [one.warns_of for one in job.attempt.signals if one.warns_of]
+    return None if warned_of[-1:] == [job.time_limit] else expiry - START_ROUNDING - job.spec.signal.before
 
 
 def is_due_to_stop(job: Job, now: Millis) -> bool:
@@ -178,17 +211,41 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
         return _end_work(attempt, outcome, (seen.now or now) if seen.ended_at is None else seen.ended_at)
     if not job.spec.managed:
         return _note_wait(job, seen.wait, now)
+    collect = Collect(seen.awaiting_collection[:_TRANSFERS_AT_ONCE]) if seen.awaiting_collection else None
     if attempt.stop:
-        return _await_stop(job, attempt.stop.cause, seen, now, policy)
+        return collect if collect and seen.stop_sent else _await_stop(job, attempt.stop.cause, seen, now, policy)
     if seen.outcome:
         return ev.StopRequested(seen.outcome, imposed=False)
     if cause := _requested_stop(job) or _over_time_limit(job, seen, now) or _failure_to_start(job, seen, now, policy):
         return ev.StopRequested(cause)
+    if step := collect or _send_code(job, seen, now, policy):
+        return step
     if seen.needs_release:
         return Release()
     if attempt.withdrawing and attempt.placed_at is None and len(seen.pods) >= job.spec.pod_count:
         return Withdraw()
-    return _check_stall(job, seen, now) or _note_wait(job, seen.wait, now)
+    return _send_signals(job, seen, now) or _check_stall(job, seen, now) or _note_wait(job, seen.wait, now)
+
+
+def _send_code(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
+    if not seen.awaiting_code:
+        return None
+    failed = job.wait if job.wait and job.wait.reason == Reason.CODE_NOT_SENT else None
+    if failed and (outcome := _out_of_patience(job.attempt, failed, now, policy)):
+        return ev.StopRequested(outcome)
+    return SendCode(seen.awaiting_code[:_TRANSFERS_AT_ONCE])
+
+
+def _send_signals(job: Job, seen: Observed, now: Millis) -> Step:
+    """A signal waits until the job's own program runs."""
+    attempt, due_at = job.attempt, warning_due_at(job)
+    if attempt.signals_sent < len(attempt.signals):
+        if seen.signalled and seen.signalled.number > attempt.signals_sent:
+            return ev.SignalSent(seen.signalled.problem)
+        return Signal(attempt.signals_sent + 1) if any(pod.is_at_work for pod in seen.pods) else None
+    if job.spec.signal and due_at is not None and (seen.now or now) >= due_at:
+        return ev.SignalRequested(job.spec.signal.name, warns_of=job.time_limit)
+    return None
 
 
 def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:
@@ -235,7 +292,7 @@ def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: P
 def _requested_stop(job: Job) -> Outcome | None:
     if job.cancel:
         return CANCELLATION
-    return SUSPENSION if job.held else None
+    return SUSPENSION if job.held else _TAKEN_BACK if job.attempt.outdated else None
 
 
 def _over_time_limit(job: Job, seen: Observed, now: Millis) -> Outcome | None:
@@ -243,7 +300,8 @@ def _over_time_limit(job: Job, seen: Observed, now: Millis) -> Outcome | None:
     if expiry is None or (seen.now or now) < expiry:
         return None
     # A Job from a manifest is still at work between its pods.
-    if not job.spec.is_native_job and not any(pod.state is PodState.RUNNING for pod in seen.pods):
+    at_work = (pod for pod in seen.pods if pod.state is PodState.RUNNING and pod.name not in seen.awaiting_collection)
+    if not job.spec.is_native_job and not any(at_work):
         return None
     return timeout(job)
 
@@ -298,7 +356,7 @@ def _after_work(job: Job, outcome: Outcome, seen: Observed | None, now: Millis, 
         return ev.Finished(now if attempt.ended_at is None else attempt.ended_at, outcome)
     if job.cancel:
         return ev.Finished(now, replace(CANCELLATION, exit_code=outcome.exit_code))
-    return ev.Requeued(now + delay if delay else None)
+    return ev.Requeued(now + delay if delay else None, raised_mem(job, outcome, policy))
 
 
 def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step:
@@ -307,7 +365,8 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
         return ev.LogsArchived()
     if attempt.unconfirmed or (job.cancel and job.cancel.force):
         gaps = ("the end of the log was not waited for",) if any(pod.containers for pod in attempt.pods) else ()
-        return ev.LogsArchived(gaps, result=_unread_result(job, policy))
+        files = Collected(gaps=("its files were not waited for",)) if gaps and job.spec.collect else None
+        return ev.LogsArchived(gaps, result=_unread_result(job, policy), files=files)
     if seen is None:
         return None
     if seen.blocked:
@@ -317,13 +376,18 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
     if seen.logs.unreadable and now < attempt.end_noticed_at + policy.log_patience:
         return _note_wait(job, Wait(Reason.STARTING, f"ended; waiting for its log: {seen.logs.unreadable[0]}"), now)
     result = read_result(job.spec, seen.logs, policy.failed_statuses)
-    own = _own_outcome(attempt) if seen.logs.ended_first else None
-    return ev.LogsArchived(seen.logs.lost + seen.logs.unreadable, seen.logs.last_words, result, seen.logs.size, own)
+    own = _own_outcome(job) if seen.logs.ended_first else None
+    logs = seen.logs
+    return ev.LogsArchived(logs.lost + logs.unreadable, logs.last_words, result, logs.size, own, logs.files)
 
 
-def _own_outcome(attempt: Attempt) -> Outcome | None:
+def _own_outcome(job: Job) -> Outcome | None:
     """The outcome by the command's own exit code, where the log shows that it ended before it was told to stop."""
+    attempt = job.attempt
     code = attempt.outcome.exit_code if attempt.outcome and attempt.stop and attempt.stop.imposed else None
+    if code == 0 and job.spec.is_gang:
+        ranks = (pod.main_run.exit_code if pod.main_run else None for pod in job.deciding_pods)
+        code = next((other for other in ranks if other != 0), 0)
     # A higher code is the wrapper's own, from being killed.
     if code is None or code > 128:
         return None

@@ -7,6 +7,9 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.requests import Schema
 
 _END_OF_YEAR_9999 = 253_402_300_799_000
+_STORED = ("keys", "flags", "manifests", "snapshot")
+# For a pipe that has nothing in it yet: a job that can take no input is not refused.
+INPUT_IF_POSSIBLE = "input-if-possible"
 
 
 def is_passed_on(variable: str) -> bool:
@@ -31,9 +34,18 @@ class Draft(NamedTuple):
     begin_at: Annotated[int, Schema(ge=0, le=_END_OF_YEAR_9999)] | None = None
     # Used unless a key names the job, such as the file name of its script.
     default_name: str | None = None
+    # For the key `code`: the `digest` and `size` of the snapshot that has been sent, and git's `commit` and `dirty`.
+    snapshot: Json | None = None
+    # From `run`: as `Spec.attached`, or INPUT_IF_POSSIBLE.
+    attached: str | None = None
 
     @property
     def request(self) -> Json:
         """What was asked for. It is stored beside the resolved spec, and a repeated `key` is compared by it."""
-        parts = {"keys": self.keys, "flags": self.flags, "manifests": self.manifests}
-        return {name: part for name, part in parts.items() if part}
+        return {name: part for name in _STORED if (part := getattr(self, name))}
+
+    @classmethod
+    def of_request(cls, request: Json, rest: "Draft | None" = None) -> "Draft":
+        """A draft of a stored request. `rest` has the fields that are no part of one."""
+        parts: Json = {name: request.get(name, cls._field_defaults[name]) for name in _STORED}
+        return (rest or cls())._replace(**parts)

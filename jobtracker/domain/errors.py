@@ -23,6 +23,10 @@ class NotFoundError(UserError):
     pass
 
 
+class NotRunningError(UserError):
+    """A session needs a job that runs."""
+
+
 class QueueFullError(UserError):
     """The same request will pass once enough jobs have started."""
 

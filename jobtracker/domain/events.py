@@ -9,10 +9,10 @@ from typing import Any, get_args
 
 from jobtracker.domain import codec
 from jobtracker.domain.errors import TrackerError
-from jobtracker.domain.facts import Outcome, Pod, Result, Wait
+from jobtracker.domain.facts import Collected, Outcome, Pod, Result, Wait
 from jobtracker.domain.json import Json
 from jobtracker.domain.requests.nodes import NodeResult
-from jobtracker.domain.spec import Spec
+from jobtracker.domain.spec import Dependency, Spec
 from jobtracker.domain.units import Millis
 from jobtracker.domain.upcasts import current_format, upcast
 
@@ -49,6 +49,48 @@ class Resumed:
 @dataclass(frozen=True, slots=True)
 class TimeLimitChanged:
     limit: Millis | None
+
+
+@dataclass(frozen=True, slots=True)
+class Updated:
+    """A change of the spec. None, and a field that `resources` lacks, stay as they are.
+
+    An attempt that is under way keeps its resources. With `takes_back` it is stopped, so that the next one has them.
+    """
+
+    # As they were typed, for `rerun`.
+    flags: Json
+    priority: int | None = None
+    account: str | None = None
+    begin: Millis | None = None
+    dependency: tuple[Dependency, ...] | None = None
+    resources: Json = field(default_factory=dict)
+    takes_back: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SignalRequested:
+    """For the attempt that runs. A warning has the time limit that it `warns_of`."""
+
+    name: str
+    warns_of: Millis | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SignalSent:
+    """The oldest request is dealt with. `problem` says why it did not reach every pod."""
+
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionOpened:
+    """Someone has reached into the job. `kind` is exec, shell, port, input or terminal. Nothing that passed is kept."""
+
+    kind: str
+    attempt: int
+    rank: int
+    port: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,11 +208,14 @@ class LogsArchived:
     size: int = 0
     # Takes the place of the attempt's outcome, where the log shows that the work had ended before it was stopped.
     own_outcome: Outcome | None = None
+    files: Collected | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Requeued:
     not_before: Millis | None = None
+    # For each pod from now on, where `retry_mem` has raised it.
+    mem: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -373,6 +418,10 @@ JobEvent = (
     | SuspendRequested
     | Resumed
     | TimeLimitChanged
+    | Updated
+    | SignalRequested
+    | SignalSent
+    | SessionOpened
     | DependenciesMet
     | DelayOver
     | Waiting

@@ -10,11 +10,11 @@ class Explanation(NamedTuple):
     remedy: str
 
 
-# `{id}` stands for the job's id, and `{logs}` for the command that prints its log.
+# `{id}` stands for the job's id, `{logs}` for the command that prints its log, and `{more_mem}` for a larger size.
 EXPLANATIONS: dict[str, Explanation] = {
     Reason.QUEUED: Explanation("it is waiting for its turn", "Wait. It starts when a reconciler has room for it."),
     Reason.DEPENDENCY: Explanation("it depends on jobs that have not ended", "Wait, or see how those jobs are doing."),
-    Reason.BEGIN_TIME: Explanation("its begin time has not come", "Wait, or cancel it and submit it without --begin."),
+    Reason.BEGIN_TIME: Explanation("its begin time has not come", "Wait, or `jobtracker update {id} --begin now`."),
     Reason.LIMIT: Explanation("a limit holds it back", "Wait for other jobs under that limit to end."),
     Reason.BUDGET: Explanation(
         "a monthly budget of GPU-hours holds it back",
@@ -39,7 +39,7 @@ EXPLANATIONS: dict[str, Explanation] = {
         "Otherwise wait for other jobs to end.",
     ),
     Reason.UNSCHEDULABLE: Explanation(
-        "no node has room for it", "Wait. If no node could ever take it, cancel it and ask for what the nodes have."
+        "no node has room for it", "Wait. If no node could ever take it, ask for less with `jobtracker update {id}`."
     ),
     Reason.IMAGE_PULL: Explanation(
         "its image cannot be pulled", "Check the image's name and tag, and the pull secret."
@@ -65,7 +65,10 @@ EXPLANATIONS: dict[str, Explanation] = {
     ),
     Reason.STARTING: Explanation("it is starting", "Wait. A large image can take minutes to pull."),
     Reason.EXIT_CODE: Explanation("the program failed", "Read `{logs}`, then `jobtracker rerun {id}`."),
-    Reason.OUT_OF_MEMORY: Explanation("it ran out of memory", "Submit it with a larger --mem; /dev/shm counts too."),
+    Reason.OUT_OF_MEMORY: Explanation(
+        "it ran out of memory",
+        "Run `jobtracker rerun {id} --mem {more_mem}`; /dev/shm counts too. --retry-mem 2x does that by itself.",
+    ),
     Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `{logs}`, or raise --stall."),
     Reason.REPORTED: Explanation("the program reported a failure", "Read its result in `jobtracker show {id}`."),
     Reason.START_ERROR: Explanation(
@@ -88,12 +91,17 @@ EXPLANATIONS: dict[str, Explanation] = {
         "its result did not arrive whole, so it is not known to have succeeded",
         "Check its output before `jobtracker rerun {id}`. Keep a result small, and write it to $JOBTRACKER_RESULT.",
     ),
+    Reason.CODE_NOT_SENT: Explanation(
+        "its code could not be put in place", "Correct what the message names, then `jobtracker rerun {id}`."
+    ),
     Reason.TIME_LIMIT: Explanation(
-        "it ran out of time", "Submit it with a longer --time; `jobtracker update` extends a job that still runs."
+        "it ran out of time",
+        "Run `jobtracker rerun {id}` with a longer --time, or with --continue if it saves checkpoints.",
     ),
     Reason.REQUESTED: Explanation("it was cancelled on request", "`jobtracker rerun {id}` submits it again."),
     Reason.DEPENDENCY_FAILED: Explanation(
-        "its dependency can never be met", "Mend the job that it needs, then `jobtracker rerun {id}`."
+        "its dependency can never be met",
+        "Mend the job that it needs, and `jobtracker rerun` that one --with-dependents.",
     ),
 }
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from jobtracker.domain.json import Json
+from jobtracker.domain.podspec import CODE_CONTAINER
 from jobtracker.domain.spec import MAIN
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import Millis
@@ -110,10 +111,16 @@ class Pod:
         """The main container's latest run."""
         return next((run for run in reversed(self.containers) if run.name == self.main), None)
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether its main container runs."""
+        run = self.main_run
+        return self.state is PodState.RUNNING and run is not None and run.exit_code is None
+
     def cut_short(self, cause: Outcome) -> Outcome:
         """`cause` with the main container's exit code, or if that never started, with the init container's."""
         last = self.containers[-1] if self.containers else None
-        if self.main_run is None and last and last.init and last.started_at:
+        if self.main_run is None and last and last.init and last.started_at and last.name != CODE_CONTAINER:
             return replace(cause, exit_code=last.exit_code or None, container=last.name if last.exit_code else None)
         return replace(cause, exit_code=self.main_run.exit_code if self.main_run else None)
 
@@ -127,6 +134,25 @@ class Result:
     problem: str | None = None
     # There was a result, or may have been, and what it said is unknown.
     cut: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Collected:
+    """What `collect` has kept of an attempt, with a message for each thing that it could not keep."""
+
+    count: int = 0
+    size: int = 0
+    gaps: tuple[str, ...] = ()
+    # The ranks that have files in the store.
+    ranks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Signalled:
+    """The attempt's request numbered `number`, from 1, has been passed on, or for the reason in `problem` has not."""
+
+    number: int
+    problem: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +174,8 @@ class LogReport:
     ended_first: bool = False
     # Why a line that is still being written cannot be seen.
     unflushed: str | None = None
+    # Once the work has ended, for a job that collects files.
+    files: Collected | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,5 +207,9 @@ class Observed:
     # By the clock that gave the times above. Limits go by it, so that a jump of the tracker's own ends no work.
     now: Millis | None = None
     logs: LogReport | None = None
+    # The pods that wait to be sent the job's code, and those whose work is over and that wait to give up their files.
+    awaiting_code: tuple[str, ...] = ()
+    awaiting_collection: tuple[str, ...] = ()
+    signalled: Signalled | None = None
     # The backend could not observe or act; nothing else here is known.
     blocked: Wait | None = None

@@ -1,13 +1,15 @@
 """A job's state: a pure fold over its events."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, TypeVar, assert_never
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import throttle_of
-from jobtracker.domain.facts import Outcome, Outlook, Pod, Result, Wait
+from jobtracker.domain.facts import Collected, Outcome, Outlook, Pod, Result, Wait
+from jobtracker.domain.grids import spec_of_task
+from jobtracker.domain.json import Json
 from jobtracker.domain.results import amend_outcome
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
@@ -63,6 +65,15 @@ class Attempt:
     log_gaps: tuple[str, ...] = ()
     log_bytes: int = 0
     result: Result | None = None
+    files: Collected | None = None
+    # The signals that were asked for, how many of them have been dealt with, and why the last one did not arrive.
+    signals: tuple[ev.SignalRequested, ...] = ()
+    signals_sent: int = 0
+    signal_problem: str | None = None
+    # It is to be stopped, since the job was changed before it could start.
+    outdated: bool = False
+    # The spec that it ran with, once the job's resources have changed.
+    spec: Spec | None = None
     # The job has finished, or been requeued, on this attempt's outcome.
     concluded: bool = False
     reaped: bool = False
@@ -124,6 +135,8 @@ class Job:
     # In a restored store: attempts that are not on record may be running.
     may_have_strays: bool = False
     redacted: bool = False
+    # The fields of the spec that change once the attempt under way is over.
+    next_resources: Json | None = None
 
     @property
     def key(self) -> str:
@@ -146,6 +159,12 @@ class Job:
             succeeded = (pod for pod in pods if pod.main_run and pod.main_run.exit_code == 0)
             pods = (*(pod for pod in pods if pod.name == outcome.pod), *succeeded, *pods)
         return pods[0] if pods else None
+
+    @property
+    def deciding_pods(self) -> list[Pod]:
+        """Those of the latest attempt whose exit codes make its outcome."""
+        roles = {role.name for role in self.spec.roles if role.decides}
+        return [pod for pod in self.attempt.pods if pod.role in roles]
 
     @property
     def variables(self) -> dict[str, str]:
@@ -257,12 +276,14 @@ class Job:
             return f"stopping ({stop.cause.reason or stop.cause.state})"
         if self.cancel:
             return "cancel requested"
+        if self.attempt.outdated:
+            return "going back to the queue, as it was changed"
         return "suspend requested" if self.held else None
 
 
 def begin(job_id: JobId, submitted: ev.Submitted, at: Millis) -> Job:
     """The job as it is submitted. An array's tasks share that event, so their own streams start empty."""
-    spec = submitted.spec
+    spec = spec_of_task(submitted.spec, job_id.task) if submitted.spec.grid else submitted.spec
     return Job(
         id=job_id,
         version=1 if job_id.task == NO_TASK else 0,
@@ -325,6 +346,7 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             before = event.own_outcome or job.attempt.outcome
             amended = amend_outcome(before, event.last_words, event.result) if before else None
             set_attempt(archived=True, log_gaps=event.gaps, log_bytes=event.size, result=event.result, outcome=amended)
+            set_attempt(files=event.files)
         case ev.Finished():
             set_attempt(concluded=True)
             set_job(outcome=event.outcome, ended_at=event.at, wait=None)
@@ -347,7 +369,10 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
                 set_job(wait=None)
         case ev.Requeued():
             set_attempt(concluded=True)
-            set_job(not_before=event.not_before, queued_at=at, wait=None)
+            # An update can have given it a begin time while it was being taken back.
+            set_job(not_before=event.not_before or job.not_before, queued_at=at, wait=None)
+            if resources := ({"mem": event.mem} if event.mem else {}) | (job.next_resources or {}):
+                set_job(_with_resources(job, resources))
         case ev.DependenciesMet():
             set_job(blocked=False, queued_at=at)
         case ev.DelayOver():
@@ -358,6 +383,16 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(held=False, hold_note=None, queued_at=at)
         case ev.TimeLimitChanged():
             set_job(time_limit=event.limit)
+        case ev.Updated():
+            if job.live and event.takes_back:
+                set_attempt(outdated=True)
+            set_job(_updated(job, event, at))
+        case ev.SignalRequested():
+            set_attempt(signals=(*job.attempt.signals, event))
+        case ev.SignalSent():
+            set_attempt(signals_sent=job.attempt.signals_sent + 1, signal_problem=event.problem)
+        case ev.SessionOpened():
+            pass
         case ev.SuspendedInCluster():
             set_attempt(running_since=None, ran_before=job.attempt.ran_until(event.at))
         case ev.ResumedInCluster():
@@ -391,6 +426,30 @@ def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple
         no_shell=no_shell,
     )
     return *earlier, new
+
+
+def _updated(job: Job, event: ev.Updated, at: Millis) -> dict[str, Any]:
+    named = {name: getattr(event, name) for name in ("priority", "account", "begin", "dependency")}
+    job = replace(job, spec=replace(job.spec, **{name: value for name, value in named.items() if value is not None}))
+    changes: dict[str, Any] = {"spec": job.spec}
+    if event.resources and job.live:
+        changes["next_resources"] = (job.next_resources or {}) | event.resources
+    elif event.resources:
+        changes |= _with_resources(job, event.resources)
+    if job.live and not event.takes_back:
+        return changes
+    if event.begin is not None:
+        changes |= {"not_before": event.begin if event.begin > at else None, "queued_at": at}
+    if event.dependency is not None:
+        changes |= {"blocked": bool(event.dependency), "queued_at": at}
+    return changes | {"wait": None}
+
+
+def _with_resources(job: Job, resources: Json) -> dict[str, Any]:
+    """Past attempts are billed for what they had."""
+    attempts = tuple(one if one.spec else replace(one, spec=job.spec) for one in job.attempts)
+    fields: Json = {name: tuple(value) if isinstance(value, list) else value for name, value in resources.items()}
+    return {"spec": replace(job.spec, **fields), "attempts": attempts, "next_resources": None}
 
 
 def _stuck(attempt: Attempt, wait: Wait | None, at: Millis) -> dict[str, Any]:

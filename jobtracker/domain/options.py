@@ -58,6 +58,11 @@ class _CommonOptions(TypedDict, total=False):
         Flag("-e --env", "K[=V]", "A variable; K alone takes its current value.", repeatable=True),
     ]
     workdir: Annotated[TextOrPath, Flag("--workdir", "DIR", "The working folder.")]
+    code: Annotated[TextOrPath, Flag("--code", "DIR", "Run in a snapshot of this folder, less what git ignores.")]
+    collect: Annotated[
+        TextOrPath | Sequence[TextOrPath],
+        Flag("--collect", "GLOB", "Keep these files when an attempt ends, for `fetch`.", repeatable=True),
+    ]
     cpus: Annotated[float, Flag("-c --cpus", "N", "CPUs for each pod.")]
     mem: Annotated[Size, Flag("--mem", "SIZE", "Memory for each pod, such as 4G.")]
     time: Annotated[
@@ -71,10 +76,19 @@ class _CommonOptions(TypedDict, total=False):
     retry_on: Annotated[
         OneOrMore, Flag("--retry-on", "REASONS", "Retry for these reasons only, or `none`.", repeatable=True)
     ]
+    retry_mem: Annotated[
+        str | float, Flag("--retry-mem", "FACTOR", "After an out-of-memory kill, retry with more memory: 2x.")
+    ]
+    continue_: Annotated[int, Flag("--continue", "N", "Further attempts after the time limit, with no delay.")]
+    signal: Annotated[str, Flag("--signal", "NAME@D", "Warn it this long before its time limit: USR1@5m.")]
     array: Annotated[str, Flag("-a --array", "SPEC", "Tasks, such as 0-999%20.")]
+    grid: Annotated[
+        Mapping[str, str | Sequence[str | float]],
+        Flag("--grid", "K=VALUES", "A task for each combination: lr=1e-3,1e-2 or seed=0..4.", repeatable=True),
+    ]
     dependency: Annotated[
         OneOrMore,
-        Flag("-d --dependency", "SPEC", "afterok:ID, afternotok:ID, afterany:ID or singleton.", repeatable=True),
+        Flag("-d --dependency", "SPEC", "afterok:ID, afternotok, afterany, aftercorr or singleton.", repeatable=True),
     ]
     priority: Annotated[int, Flag("--priority", "N", "Higher starts sooner. Default: 0.")]
     hold: Annotated[bool, Flag("--hold", None, "Submit it suspended.")]
@@ -113,5 +127,7 @@ _HINTS: dict[str, Any] = JobOptions.__annotations__
 FLAGS: dict[str, Flag] = {key: hint.__metadata__[0] for key, hint in _HINTS.items() if hasattr(hint, "__metadata__")}
 _TYPES = {key: hint.__origin__ if key in FLAGS else hint for key, hint in _HINTS.items()}
 
+# What `update` takes.
+UPDATABLE = ("time", "priority", "account", "begin", "dependency", "cpus", "mem", "gpus", "shm", "nodes")
 CLUSTER_ONLY = tuple(_ClusterOptions.__annotations__)
 MAP_KEYS = tuple(key for key, kind in _TYPES.items() if getattr(kind, "__origin__", None) is Mapping)

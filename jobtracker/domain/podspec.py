@@ -12,6 +12,10 @@ from jobtracker.domain.units import SECOND, format_size, parse_quantity, plain_n
 GPU = "nvidia.com/gpu"
 KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 SCRIPT_PATH = "/jobtracker/script/script"
+# A pod's scratch folder, where its code is put and the tracker leaves marks; and the container that waits for the code.
+WORK_PATH, CODE_CONTAINER = "/jobtracker/work", "jobtracker-code"
+# The folder within a scratch folder that holds the code.
+CODE = "code"
 
 _ANY_VENDORS_GPU = re.compile(r"gpu(\.shared)?|v?gpu-(count|number)")
 # A vendor's prefix is also used for network cards, under names that a site makes up. So a name counts only if one of

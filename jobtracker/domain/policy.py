@@ -72,6 +72,8 @@ class PodSettings:
     tools_image: str | None = None
     # Kueue manages every Job in the namespace, with or without a queue's label.
     kueue: bool = False
+    # How long a pod whose work is over waits for its files to be collected.
+    files_patience: Millis = 10 * MINUTE
     # Pods wait behind a scheduling gate, as Kueue may take their Job.
     gated: bool = False
     # The nodes to avoid carry a label that names them.

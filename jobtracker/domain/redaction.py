@@ -21,7 +21,7 @@ REDACTED = "redacted"
 _KEPT_OF_SPEC = (
     "name backend managed account profile labels key image cpus mem gpus gpu_type gpu_resource named_gpus shm nodes "
     "launcher procs_per_node node_selector pinned_nodes time grace stall begin retries retry_on array dependency "
-    "priority hold result notify"
+    "priority hold result notify retry_mem continue_ signal attached"
 ).split()
 _KEPT_OF_JOB_SPEC = ("parallelism", "completions", "completionMode")
 _KEPT_OF_REQUEST = ("adopted_uid",)
@@ -62,6 +62,8 @@ def redact_events(job: Job, events: Sequence[tuple[ev.JobEvent, Millis]]) -> lis
                 # A result can turn a success into a failure, which must stay one without it.
                 outcome = apply_all(job, events[: position + 1]).attempt.outcome if event.result else event.own_outcome
                 event = ev.LogsArchived(own_outcome=outcome and _outcome(outcome))
+            case ev.SignalSent(problem) if problem:
+                event = ev.SignalSent(REDACTED)
         redacted.append(event)
     return redacted
 

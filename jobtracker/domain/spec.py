@@ -17,6 +17,8 @@ from jobtracker.domain.units import SECOND, Millis
 LOCAL = "local"
 KUBERNETES = "kubernetes"
 MAIN = "main"
+# What a job can have of the `run` that submitted it: its piped input, or its terminal.
+INPUT, TERMINAL = "input", "terminal"
 
 _POD_KEYS = "image command args workdir env secret_env cpus mem gpus gpu_resource node_selector grace".split()
 
@@ -57,6 +59,24 @@ class Dependency:
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.on}" if self.on else self.kind
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """A snapshot of a folder, which is a tar file named by its SHA-256. `commit` and `dirty` are as git saw it."""
+
+    digest: str
+    size: int = 0
+    commit: str | None = None
+    dirty: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """The signal that warns a job, by its name without SIG, and how long before its time limit that is sent."""
+
+    name: str
+    before: Millis
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +134,12 @@ class Spec:
     args: tuple[str, ...] = ()
     script: str | None = None
     env: dict[str, str] = field(default_factory=dict)
+    # With `code`, it is relative to the snapshot.
     workdir: str | None = None
+    code: Code | None = None
+    collect: tuple[str, ...] = ()
+    # INPUT or TERMINAL.
+    attached: str | None = None
     cpus: float | None = None
     mem: int | None = None
     time: Millis | None = None
@@ -124,7 +149,13 @@ class Spec:
     begin: Millis | None = None
     retries: int | None = None
     retry_on: tuple[str, ...] | None = None
+    retry_mem: float | None = None
+    # The key `continue`, which is a word of Python's.
+    continue_: int = 0
+    signal: Notice | None = None
     array: str | None = None
+    # Each param's values and ranges, as `domain/grids.py` reads them.
+    grid: dict[str, list[str]] = field(default_factory=dict)
     dependency: tuple[Dependency, ...] = ()
     priority: int = 0
     hold: bool = False

@@ -82,6 +82,7 @@ class Reason(StrEnum):
     LOST = "Lost"
     NOT_STARTED = "NotStarted"
     RESULT_UNREADABLE = "ResultUnreadable"
+    CODE_NOT_SENT = "CodeNotSent"
     TIME_LIMIT = "TimeLimit"
     REQUESTED = "Requested"
     DEPENDENCY_FAILED = "DependencyFailed"

@@ -56,6 +56,13 @@ def parse_time_limit(text: str) -> Millis:
     return 0 if text.strip().lower() in ("unlimited", "infinite") else parse_duration(text, bare=MINUTE)
 
 
+def parse_limit_change(text: str) -> tuple[int, Millis]:
+    """For `update --time`: 1 or -1 for a limit such as +30m or -30m and otherwise 0, and the duration."""
+    if (word := text.strip())[:1] not in ("+", "-"):
+        return 0, parse_time_limit(text)
+    return int(f"{word[0]}1"), parse_duration(word[1:], bare=MINUTE)
+
+
 def format_duration(span: Millis) -> str:
     """The short form that `parse_duration` reads back."""
     parts = []
@@ -88,6 +95,12 @@ def format_size(size: int) -> str:
         if size % 1024**power == 0:
             return f"{size // 1024**power}{suffix}"
     return f"{-(-size // 1024)}Ki"
+
+
+def approximate_size(size: int) -> str:
+    """For people: `12 B`, `3.4 MiB`."""
+    power = min(max(size.bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.1f} {'KMGTP'[power - 1]}iB" if power else f"{size} B"
 
 
 def parse_cpus(text: str) -> float:

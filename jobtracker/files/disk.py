@@ -78,10 +78,11 @@ def shortage(home: Home, reserve: int | None = None) -> str | None:
     return lack and f"the disk of the store's logs {lack}"
 
 
-def logs_have_room(home: Home) -> bool:
+def logs_have_room(home: Home, wanted: int = 0) -> bool:
+    """Also after `wanted` more bytes."""
     reserve, held = _read_ballast(home)
     space = space_at(home.logs, reserve)
-    if space.lack(_AFTER_LOGS):
+    if space.lack(_AFTER_LOGS, wanted):
         return False
     return not _is_drawn(held, space) or not _lack_for_store(home, reserve, held, _AFTER_LOGS)
 

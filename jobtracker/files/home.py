@@ -95,6 +95,8 @@ class Home:
         self.root = Path(root or os.environ.get("JOBTRACKER_HOME") or f"{state}/jobtracker").expanduser().absolute()
         self.database = self.root / "jobtracker.db"
         self.logs = self.root / "logs"
+        # Snapshots of code. See `snapshots.py`.
+        self.code = self.root / "code"
         # The files of local attempts that have not been reaped.
         self.attempts = self.root / "local"
         self.wake_pipe = self.root / "doorbell"

@@ -1,5 +1,6 @@
 """How each job key is checked and parsed, whether it comes from a job file, a flag, `[defaults]` or a profile."""
 
+import re
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -7,10 +8,12 @@ from pydantic import Field
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.dependencies import parse_dependencies
 from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.grids import check_grid, grid_values
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_TEXT_BYTES
 from jobtracker.domain.retries import RETRYABLE
-from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency
+from jobtracker.domain.signals import parse_notice
+from jobtracker.domain.spec import KUBERNETES, LOCAL, Dependency, Notice
 from jobtracker.domain.states import parse_reason
 from jobtracker.domain.times import parse_time
 from jobtracker.domain.units import SECOND
@@ -18,6 +21,7 @@ from jobtracker.formats import values as v
 from jobtracker.formats.pods import check_pod
 
 _ANY_TIME = 2**40
+_MOST_GLOBS, _LONGEST_GLOBS, _LARGEST_FACTOR = 100, 4000, 16
 _LABEL_PART = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _label_key = v.matching(rf"(?!jobtracker/)([a-z0-9][-a-z0-9.]{{0,252}}/)?{_LABEL_PART}", "a Kubernetes label name")
 _label_value = v.matching(f"({_LABEL_PART})?", "a Kubernetes label value: up to 63 letters, digits, '-', '_' or '.'")
@@ -46,8 +50,36 @@ def _gpus(value: object) -> int | TypedGpus:
 
 
 def _array(text: str) -> str:
-    parse_array(text)
+    """A throttle alone, such as %4, is for a grid."""
+    parse_array(f"0{text}" if re.fullmatch(" *%[0-9 ]+", text) else text)
     return text.replace(" ", "")
+
+
+def _grid(value: object) -> dict[str, list[str]]:
+    def values(given: object) -> list[str]:
+        items = given if isinstance(given, list | tuple) else [item.strip() for item in v.text(given).split(",")]
+        if not items or not all(v.text(item).strip() for item in items):
+            raise UserError(f"{quote(given)} has an empty value. Write it like 1e-3,1e-2 or 0..4.")
+        return grid_values(map(_param, items))
+
+    return check_grid(v.map_of(v.line, values)(value))
+
+
+def _collect(value: object) -> tuple[str, ...]:
+    globs = tuple(dict.fromkeys(map(v.line, value if isinstance(value, list | tuple) else [value])))
+    for glob in globs:
+        if climbs_out(glob) or not glob.isprintable() or glob.startswith("~"):
+            raise UserError(f"{quote(glob)} has '..', '~' or a control character. Give a path below the job's folder.")
+    if len(globs) > _MOST_GLOBS or sum(map(len, globs)) > _LONGEST_GLOBS:
+        raise UserError(f"give at most {_MOST_GLOBS} globs, of {_LONGEST_GLOBS:,} characters in all. Name a folder.")
+    return globs
+
+
+def _factor(text: str) -> float:
+    match = re.fullmatch(r"x?([0-9]{1,3}(?:\.[0-9]{1,3})?) ?x?", text.strip().lower())
+    if not match or not 1 < float(match[1]) <= _LARGEST_FACTOR:
+        raise UserError(f"{quote(text)} is not a factor above 1 and up to {_LARGEST_FACTOR}. Write it like 2x or 1.5x.")
+    return float(match[1])
 
 
 def _begin(text: str) -> str:
@@ -120,6 +152,8 @@ class JobKeys(v.Section):
     script: v.Text | None = None
     env: Annotated[dict[str, str], v.checked_by(_env), v.A_MAP] | None = None
     workdir: v.Line | None = None
+    code: v.Line | None = None
+    collect: Annotated[tuple[str, ...], v.checked_by(_collect), v.A_LIST] | None = None
     cpus: v.Cpus | None = None
     mem: v.Size | None = None
     time: v.TimeLimit | None = None
@@ -129,7 +163,11 @@ class JobKeys(v.Section):
     begin: Annotated[str, v.parsed_by(_begin), v.A_SCALAR] | None = None
     retries: Annotated[int, v.checked_by(v.whole(0, 1000)), v.A_SCALAR] | None = None
     retry_on: Annotated[tuple[str, ...], v.checked_by(_retry_on), v.A_LIST] | None = None
+    retry_mem: Annotated[float, v.parsed_by(_factor), v.A_SCALAR] | None = None
+    continue_: Annotated[int, v.checked_by(v.whole(0, 1000)), v.A_SCALAR] | None = Field(default=None, alias="continue")
+    signal: Annotated[Notice, v.parsed_by(parse_notice), v.A_SCALAR] | None = None
     array: Annotated[str, v.parsed_by(_array), v.A_SCALAR] | None = None
+    grid: Annotated[dict[str, list[str]], v.checked_by(_grid), v.AN_OBJECT] | None = None
     dependency: Annotated[object, v.checked_by(_dependency), v.A_LIST] | None = None
     priority: Annotated[int, v.checked_by(v.whole(-(10**9), 10**9)), v.A_SCALAR] | None = None
     hold: v.Switch | None = None

@@ -32,7 +32,7 @@ class KeyedError(UserError):
 class Section(BaseModel):
     """A map in a job file or the config. An unknown key is refused with a suggestion, and a null counts as unset."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, populate_by_name=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,8 +40,10 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             raise UserError(f"{quote(data)} is not a map. Write keys and values here.")
         for key in data:
-            if key not in cls.model_fields:
-                raise KeyedError(key, f"unknown key. {suggest(str(key), cls.model_fields)}")
+            # A key that is a word of Python's has a field with a trailing underscore.
+            if key not in cls.model_fields and f"{key}_" not in cls.model_fields:
+                known = (name.rstrip("_") for name in cls.model_fields)
+                raise KeyedError(key, f"unknown key. {suggest(str(key), known)}")
         return {key: value for key, value in data.items() if value is not None}
 
     def given(self) -> Json:

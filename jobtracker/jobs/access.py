@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from jobtracker.config.model import Config
 from jobtracker.domain.errors import DeniedError, UserError, quote
+from jobtracker.domain.grid_axes import values_of
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.spec import LOCAL, MAIN, Spec, param_variable
@@ -86,6 +87,9 @@ def apply_rules(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) 
         raise DeniedError(f"priority: the most that you may ask for is {most}.")
     site = with_params(site_keys(spec.profile, config), spec.params)
     _check_params(spec.params, site.get("params", {}), config)
+    for name, axis in spec.grid.items() if config.access.params else ():
+        for value in values_of(axis):
+            _check_params({name: value}, site.get("params", {}), config)
     # Secrets are looked for in the request, not in the spec. There, a Secret that the site uses for a sidecar or for
     # pulling images would pass as granted, and the user could then read it.
     pods = [

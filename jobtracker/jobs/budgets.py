@@ -1,5 +1,7 @@
 """Keep a job's time limit within the monthly budgets of GPU-hours, when it is submitted and when it is changed."""
 
+from collections.abc import Callable, Sequence
+
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Shares
@@ -7,7 +9,7 @@ from jobtracker.domain.queue.budgets import by_scope, committed
 from jobtracker.domain.queue.limits import allowances_of
 from jobtracker.domain.queue.needs import lane_for, needs_of
 from jobtracker.domain.spec import Spec
-from jobtracker.domain.states import NO_TASK, JobId, Phase
+from jobtracker.domain.states import Phase
 from jobtracker.domain.units import HOUR, Millis, plain_number
 from jobtracker.store import worklist
 from jobtracker.store.monthly_usage import MonthlyUsage, month_of
@@ -24,19 +26,24 @@ def check_fits_a_month(spec: Spec, user: str, limit: Millis, shares: Shares) -> 
             )
 
 
-def check_new_limit(store: Store, job_id: JobId, limit: Millis, shares: Shares, now: Millis) -> None:
-    """Admission checks a job that still waits. One that has its GPUs may get no more time than is left."""
-    submitted = store.submission(job_id.number).submitted
-    gpus, budgets = needs_of(submitted.spec).total("gpus"), _budgets(submitted.spec, submitted.user, shares)
-    if not (gpus and budgets):
+def check_new_limits(
+    store: Store, jobs: Sequence[Job], limit_of: Callable[[Job], Millis], shares: Shares, now: Millis
+) -> None:
+    """Admission checks a job that still waits. One that has its GPUs may get no more time than is left.
+
+    `jobs` are of one submission, and include all of those to be changed that are live.
+    """
+    budgets = _budgets(jobs[0].spec, jobs[0].user, shares) if jobs else {}
+    if not budgets or not (jobs := [job for job in jobs if needs_of(job.spec).total("gpus")]):
         return
-    check_fits_a_month(submitted.spec, submitted.user, limit, shares)
+    for job in jobs:
+        check_fits_a_month(job.spec, job.user, limit_of(job), shares)
     with store.snapshot():
         holders = [job for job in map(store.load, worklist.in_phase(store, Phase.LIVE)) if _holds_gpus(job)]
         used = MonthlyUsage(store.db).at(now)
     used += committed(((job, needs_of(job.spec).total("gpus")) for job in holders), month_of(now), now)
-    changed = (job for job in holders if job.id.number == job_id.number and job_id.task in (NO_TASK, job.id.task))
-    more = gpus * sum(limit - job.time_limit for job in changed if job.time_limit) / HOUR
+    changed = ((job, job.time_limit) for job in jobs if job.live and _holds_gpus(job) and job.time_limit)
+    more = sum(needs_of(job.spec).total("gpus") * (limit_of(job) - limit) for job, limit in changed) / HOUR
     spent = by_scope(used, shares)
     for scope, budget in budgets.items():
         if more > (left := max(budget - spent.get(scope, 0) / HOUR, 0)):

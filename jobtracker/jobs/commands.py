@@ -9,21 +9,25 @@ from functools import partial
 from jobtracker.backends.time_limit import time_limit_changed
 from jobtracker.config.model import Config
 from jobtracker.domain import events as ev
-from jobtracker.domain.arrays import format_array, throttle_of
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural, quote
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_such_job, plural, quote, some_of
 from jobtracker.domain.job import Job
+from jobtracker.domain.json import Json
 from jobtracker.domain.requests.jobs import Receipt
+from jobtracker.domain.spec import TERMINAL
 from jobtracker.domain.states import NO_TASK, JobId, Phase, State
-from jobtracker.domain.units import Millis, format_duration, parse_time_limit
+from jobtracker.domain.units import MAX_DURATION, Millis, format_duration, parse_limit_change
 from jobtracker.files.home import clock as wall_clock
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.batches import Order, Request, in_batches, record
-from jobtracker.jobs.budgets import check_new_limit
-from jobtracker.jobs.preparation import check_time_limit, objection_to_start, reauthorize
+from jobtracker.jobs.budgets import check_new_limits
+from jobtracker.jobs.pipelines import Pipeline
+from jobtracker.jobs.preparation import check_time_limit, objection_to_start
+from jobtracker.jobs.reruns import Choice, Reruns
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.jobs.submission import add_submission, new_uid
+from jobtracker.jobs.updates import Change
 from jobtracker.store import bulk, lookups, replay, streams
 from jobtracker.store.bulk import Alike
 from jobtracker.store.restore import hold_if_restored
@@ -50,43 +54,57 @@ class Commands:
             ev.Submitted(new_uid(), user, resolved.spec, draft.request | signature)
             for draft, resolved in zip(drafts, prepared, strict=True)
         ]
+        pipeline, numbers = Pipeline([resolved.spec for resolved in prepared]), dict[int, int]()
         with self.store.transaction(user, self.clock()) as transaction:
             for submitted in events:
                 self._refuse_key_of_redacted_job(submitted)
-            numbers = [add_submission(transaction, submitted, self.config.policy.shares) for submitted in events]
-        return self._receipt(numbers, [note for resolved in prepared for note in resolved.notes])
+            for place in pipeline.order:
+                submitted = replace(events[place], spec=pipeline.with_ids(events[place].spec, numbers))
+                numbers[place] = add_submission(transaction, submitted, self.config.policy.shares)
+        notes = [note for resolved in prepared for note in resolved.notes]
+        return self._receipt([numbers[place] for place in sorted(numbers)], notes)
 
     def rerun(self, job_id: JobId, *, failed_only: bool = False) -> Receipt:
         """Submit a job's stored spec again, without its key, begin time, hold or dependencies on other jobs."""
+        return self.submit_reruns(self.plan_reruns([job_id], failed_only=failed_only))
+
+    def plan_reruns(self, ids: Sequence[JobId], options: Draft | None = None, *, failed_only: bool = False) -> Reruns:
+        """One new job for each submission that the ids name tasks of. Nothing is stored."""
+        named: dict[int, list[JobId]] = {}
+        for job_id in dict.fromkeys(ids):
+            named.setdefault(job_id.number, []).append(job_id)
+        reruns = Reruns(self.store, self.config, self.caller, self.clock())
+        chosen = lookups.unsuccessful_tasks if failed_only else lookups.tasks
+        for number, job_ids in named.items():
+            for job_id in job_ids:
+                self._check_owner(job_id)
+            if tasks := sorted({one.task for job_id in job_ids for one in chosen(self.store.db, job_id)}):
+                reruns.add(Choice(job_ids[0] if len(job_ids) == 1 else JobId(number), tasks), options)
+        if not reruns.specs:
+            jobs = some_of(list(map(str, ids)))
+            raise UserError(f"Nothing of job {jobs} has failed, timed out or been cancelled. Leave out --failed.")
+        return reruns
+
+    def submit_reruns(self, reruns: Reruns) -> Receipt:
         with self.store.transaction(self.caller.name, self.clock()) as transaction:
+            numbers = reruns.store_in(transaction)
+        return self._receipt(numbers, reruns.notes)
+
+    def signal(self, ids: Sequence[JobId], name: str, *, idle_is_error: bool) -> Receipt:
+        """Have a signal sent to those of the jobs that run. With `idle_is_error`, each id must name one."""
+
+        def request(job: Job) -> ev.JobEvent | None:
+            if _managed(job).state is not State.RUNNING or job.attempt.ends_as:
+                return None
+            if job.spec.attached == TERMINAL:
+                raise UserError(f"Job {job.id} is interactive, and is sent no signals. Use `jobtracker exec` and kill.")
+            return ev.SignalRequested(name)
+
+        for job_id in ids if idle_is_error else ():
             self._check_owner(job_id)
-            original = replay.read_submission(self.store.db, job_id.number).submitted
-            if original.redacted:
-                raise UserError(f"Job {job_id} was redacted, so what it ran is no longer on record. Submit it afresh.")
-            if not original.spec.managed:
-                raise UserError(f"Job {job_id} was adopted, so its spec is not on record. Submit its manifest with -f.")
-            chosen = lookups.unsuccessful_tasks if failed_only else lookups.tasks
-            tasks = [one.task for one in chosen(self.store.db, job_id)]
-            if not tasks:
-                raise UserError(f"Nothing of job {job_id} has failed, timed out or been cancelled. Leave out --failed.")
-            array = original.spec.array and format_array(tasks, throttle_of(original.spec.array))
-            singleton = tuple(item for item in original.spec.dependency if item.on is None)
-            spec = replace(original.spec, array=array, key=None, begin=None, hold=False, dependency=singleton)
-            # The new job stays its submitter's, so that a user's program does not run with an admin's rights. But a job
-            # of the store's owner becomes the caller's, so that an admin does not gain the owner's rights.
-            user, request = recheck.submitter_of(original, self.config), original.request
-            if user.is_owner or user.name == self.caller.name:
-                user, request = self.caller, recheck.with_uid(request, self.caller)
-            renewed = reauthorize(spec, request, self.config, user)
-            submitted = ev.Submitted(new_uid(), user.name, renewed, request, str(job_id))
-            number = add_submission(transaction, submitted, self.config.policy.shares)
-        dropped = ",".join(str(item) for item in original.spec.dependency if item.on)
-        notes = [f"the dependency {dropped} is dropped, so the new job does not wait for it"] if dropped else []
-        if user != self.caller:
-            notes.append(f"the new job belongs to {user.name}, like the old one")
-        if replace(renewed, time=spec.time) != spec:
-            notes.append("its pod and volumes follow the site's settings as they are now")
-        return self._receipt([number], notes)
+            if State.RUNNING not in lookups.states(self.store.db, job_id):
+                raise UserError(f"Job {job_id} is not running, so no signal was sent. See `jobtracker why {job_id}`.")
+        return self._change(ids, request, Order.SOONEST, ended_is_error=False, at_once=True)
 
     def cancel(self, ids: Sequence[JobId], *, force: bool = False) -> Receipt:
         """With `force`, a job ends even if its work cannot be seen to stop. One that has ended only gets a note."""
@@ -123,20 +141,42 @@ class Commands:
 
         return self._change(ids, request, Order.SOONEST, ended_is_error=ended_is_error)
 
-    def update(self, job_id: JobId, time: str) -> Receipt:
-        """Change the time limit."""
-        limit = parse_time_limit(time)
-        check_time_limit(limit, self.config.limits.max_time)
+    def update(self, job_id: JobId, time: str | None = None, flags: Json | None = None) -> Receipt:
+        """Change the time limit, the keys in `flags`, or both."""
         self._check_owner(job_id)
-        check_new_limit(self.store, job_id, limit, self.config.policy.shares, self.clock())
+        change = Change(self.store, job_id, flags, self.config, self.caller, self.clock()) if flags else None
+        if change is None and time is None:
+            raise UserError("There is nothing to change. Give --time, --priority, --mem or another option.")
+        receipt = self._receipt([], []) if time is None else self._update_time(job_id, time)
+        if change:
+            receipt = self._change([job_id], change.event_for, Order.SOONEST, ended_is_error=True, at_once=True)
+            receipt["notes"] += dict.fromkeys(change.notes)
+        return receipt
+
+    def _update_time(self, job_id: JobId, time: str) -> Receipt:
+        sign, amount = parse_limit_change(time)
+
+        def limit_of(job: Job) -> Millis:
+            if sign and not job.time_limit:
+                raise UserError(f"--time: job {job.id} has no limit to add to. Give the whole limit.")
+            limit = (job.time_limit or 0) + sign * amount if sign else amount
+            if sign and not 0 < limit <= MAX_DURATION:
+                raise UserError(f"--time: that would leave job {job.id} no time, or too much. Give the whole limit.")
+            check_time_limit(limit, self.config.limits.max_time)
+            return limit
+
+        with self.store.snapshot():
+            jobs = [group.load(self.store) for group in bulk.unfinished(self.store, job_id)]
+        check_new_limits(self.store, jobs, limit_of, self.config.policy.shares, self.clock())
 
         def request(job: Job) -> ev.JobEvent:
+            limit = limit_of(job)
             attempt = job.attempt if _managed(job).live else None
             if attempt and attempt.ends_as in (State.PENDING, State.SUSPENDED):
                 # The new limit is for the next attempt.
                 attempt = None
             if attempt and attempt.ends_as:
-                raise UserError(f"Job {job.id} is already ending. Submit it again with a longer --time.")
+                raise UserError(f"Job {job.id} is already ending. Rerun it with a longer --time.")
             if attempt and attempt.ceiling is not None and not 0 < limit <= attempt.ceiling:
                 raise UserError(
                     f"--time: job {job.id} can be given at most {format_duration(attempt.ceiling)}, as its pod's "
@@ -146,7 +186,9 @@ class Commands:
 
         # The file that tells a local job would be root's, so in another account's store it is left to the next pass.
         tell_live = None if self.store.other_owner else partial(time_limit_changed, self.store.home)
-        return self._change([job_id], request, Order.SOONEST, ended_is_error=True, tell_live=tell_live)
+        return self._change(
+            [job_id], request, Order.SOONEST, ended_is_error=True, tell_live=tell_live, at_once=bool(sign)
+        )
 
     def _change(
         self,
@@ -156,15 +198,17 @@ class Commands:
         *,
         ended_is_error: bool,
         tell_live: Callable[[Job], None] | None = None,
+        at_once: bool = False,
     ) -> Receipt:
         """Append to each unfinished job the event that `request` returns for it, if it returns one.
 
-        `tell_live` is called for each live job that is changed, once that is durable.
+        `tell_live` is called for each live job that is changed, once that is durable. A change that is not safe to
+        repeat is made `at_once`: in one transaction, however big it is.
         """
         groups, notes = self._select(ids, request, ended_is_error=ended_is_error)
         changed: dict[int, set[int]] = {}
         with _saying_how_far(changed):
-            for place, batch in enumerate(in_batches(groups, order)):
+            for place, batch in enumerate([groups] if at_once else in_batches(groups, order)):
                 if place:
                     self.store.home.wake_daemon()
                     self.store.give_way()

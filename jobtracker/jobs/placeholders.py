@@ -1,15 +1,13 @@
-"""`{params.NAME}` in the site's variables and annotations. What a user typed is never filled in."""
+"""`{params.NAME}` in the site's variables and annotations. What a user typed is filled in only by a grid."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.grids import PLACEHOLDER, spec_of_task
 from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import literal
 from jobtracker.domain.spec import Spec
 
-# `${params.NAME}` and `{{params.NAME}}` belong to other programs, such as Nextflow.
-_PARAMETER = re.compile(r"(?<![${])\{params\.([^{}]+)\}")
 _CONTAINERS = ("containers", "initContainers")
 
 
@@ -19,7 +17,7 @@ def with_params(keys: Json, params: Mapping[str, str]) -> Json:
         return keys
 
     def filled(text: str, escape: Callable[[str], str] = str) -> str:
-        return _PARAMETER.sub(lambda match: escape(params[match[1]]) if match[1] in params else match[0], text)
+        return PLACEHOLDER.sub(lambda match: escape(params[match[1]]) if match[1] in params else match[0], text)
 
     def in_container(container: Json) -> Json:
         # Kubernetes expands $(NAME) here, by which a param could otherwise read another variable.
@@ -41,16 +39,17 @@ def with_params(keys: Json, params: Mapping[str, str]) -> Json:
 
 def refuse_missing_params(spec: Spec, site: Json, remedy: str = "") -> None:
     """`site` are the keys as the config has them. A value that the job has replaced or dropped needs no param."""
+    spec = spec_of_task(spec, 0) if spec.grid else spec
     for place, text in _texts(site.get("env", {}), site.get("metadata", {}), site.get("pod", {})):
-        for name in _PARAMETER.findall(text):
-            if name not in spec.params and _is_left_in(spec, place, name):
+        for name in PLACEHOLDER.findall(text):
+            if (name not in spec.params or name in spec.grid) and _is_left_in(spec, place, name):
                 remedy = remedy or f"Add --param {name}=VALUE."
                 raise UserError(f"The site's {place} needs the parameter {name}. {remedy}")
 
 
 def _is_left_in(spec: Spec, place: str, name: str) -> bool:
     texts = (found for role in spec.roles for found in _texts({}, spec.metadata, spec.pod_of(role)))
-    return any(found == place and name in _PARAMETER.findall(text) for found, text in texts)
+    return any(found == place and name in PLACEHOLDER.findall(text) for found, text in texts)
 
 
 def _texts(env: Mapping[str, str], metadata: Json, pod: Json) -> Iterator[tuple[str, str]]:

@@ -38,7 +38,9 @@ def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Sp
 def objection_to_start(store: Store, job: Job, config: Config) -> str | None:
     """Why today's rules forbid a waiting job to start, if they do."""
     try:
-        recheck.check_may_start(store.submission(job.id.number).submitted, config)
+        submitted = store.submission(job.id.number).submitted
+        # `update` may have changed its account.
+        recheck.check_may_start(replace(submitted, spec=replace(submitted.spec, account=job.spec.account)), config)
     except (UserError, DeniedError) as error:
         return str(error)
     return None

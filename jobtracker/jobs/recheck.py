@@ -66,9 +66,7 @@ def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller, *
         return spec
     access.check_names(caller, spec, config)
     stored = {"backend": KUBERNETES} | ({} if spec.manifest else {"image": spec.image})
-    draft = Draft(request.get("keys", {}))._replace(
-        flags=request.get("flags", {}) | stored, manifests=request.get("manifests", [])
-    )
+    draft = Draft.of_request(request | {"flags": request.get("flags", {}) | stored})
     resolved = resolve(draft, config, clock())
     today = (access.authorize if to_run else access.apply_rules)(caller, resolved.asked, resolved.spec, config)
     fields = _FROM_TODAY + (_FROM_TODAYS_MANIFEST if spec.manifest else ())

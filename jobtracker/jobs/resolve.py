@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jobtracker.config.model import Config
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote, suggest
+from jobtracker.domain.grids import spec_of_task
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_GRACE, MAX_DEPTH, MAX_JOB_BYTES, depth_of
 from jobtracker.domain.merge import merge
@@ -23,6 +24,7 @@ from jobtracker.formats.keys import JobKeys
 from jobtracker.formats.masking import masked
 from jobtracker.jobs.from_manifest import for_manifest
 from jobtracker.jobs.gpu_types import selector_of, with_gpus_identified, with_type_resolved
+from jobtracker.jobs.key_rules import code_fields, with_grid_as_array, with_rules_applied
 from jobtracker.jobs.placeholders import with_params
 
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
@@ -60,6 +62,7 @@ def parse(draft: Draft, config: Config) -> ParsedDraft:
 
     def as_flag(location: v.Location) -> str:
         key = str(location[0]) if location else ""
+        key = f"{key}_" if f"{key}_" in FLAGS else key
         flag = FLAGS[key].name if key in FLAGS else f"--{key.replace('_', '-')}"
         return f"{flag} {v.dotted(location[1:2])}".strip()
 
@@ -87,8 +90,11 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
     profile = config.profile[profile_name].given() if profile_name else {}
     site = site_keys(profile_name, config)
-    site = with_params(site, site.get("params", {}) | own.get("params", {}))
-    keys = overlay(site, own)
+    params = site.get("params", {}) | own.get("params", {})
+    site = with_params(site, {name: text for name, text in params.items() if name not in own.get("grid", ())})
+    keys = with_grid_as_array(overlay(site, own), own)
+    code = code_fields(own, draft) if "code" in own else {}
+    keys |= {"workdir": "/"} if code else {}
     _refuse_reserved_names(asked)
     backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
     _check_interpreter(keys.get("script", "#!"), draft.default_name or "")
@@ -105,7 +111,7 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags), config)
     else:
         keys = _for_cluster(keys, config)
-    keys |= {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
+    keys |= code | {"backend": backend, "name": keys.get("name") or v.line(draft.default_name or _default_name(keys))}
     # 0 stands for no limit.
     keys |= {key: keys.get(key) or None for key in ("time", "stall")}
     if "begin" in keys:
@@ -117,7 +123,8 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
                 raise UserError(f"{key}: {quote(name)} is not in the config. {suggest(name, known)}")
     keys["volumes"] = resolve_volumes(keys.get("volumes", ()), keys.get("params", {}), config)
     spec = with_gpus_identified(Spec(**keys), config)
-    notes = (asked.imported.notes if asked.imported else []) + _notes(own) + _notes_on_params(spec)
+    spec, on_keys = with_rules_applied(spec, own, draft.attached, config.limits.max_time)
+    notes = (asked.imported.notes if asked.imported else []) + _notes(own) + _notes_on_params(spec) + on_keys
     if keys.get("gpu_type") not in (None, spec.gpu_type) and spec.gpu_type:
         notes.append(f"its pods ask for GPUs of the type {spec.gpu_type}, so it is charged at that type's rate")
     return Resolved(spec, asked, notes)
@@ -252,6 +259,7 @@ def _default_name(keys: Json) -> str:
 
 
 def _notes_on_params(spec: Spec) -> list[str]:
+    spec = spec_of_task(spec, 0) if spec.grid else spec
     unset = set(map(param_variable, spec.params)) - spec.param_variables.keys()
     notes = [f"{name} is not set, since several params would have that variable; rename one" for name in sorted(unset)]
     replaced = (name for name, text in spec.param_variables.items() if spec.env.get(name, text) != text)

@@ -9,13 +9,13 @@ COLUMNS = list(JobJson.__annotations__)
 ELAPSED = "(elapsed + coalesce(max(:now - running_since, 0), 0))"
 # The column is null in a row that an earlier release has just written.
 TOTAL_GPUS = "coalesce(total_gpus, nodes * gpus)"
-_IF_VISIBLE = "CASE WHEN :viewer IS NULL OR user = :viewer THEN {} END"
+IF_VISIBLE = "CASE WHEN :viewer IS NULL OR user = :viewer THEN {} END"
 # Every other key is the column of that name in the table `jobs`.
 _EXPRESSIONS = {
     "id": "CASE WHEN task < 0 THEN number || '' ELSE number || '_' || task END",
     "labels": "json(labels)",
-    "message": _IF_VISIBLE.format("message"),
-    "result": f"json({_IF_VISIBLE.format('result')})",
+    "message": IF_VISIBLE.format("message"),
+    "result": f"json({IF_VISIBLE.format('result')})",
     "elapsed_seconds": f"{ELAPSED} / 1000.0",
     "node_names": "json(node_names)",
     "total_gpus": TOTAL_GPUS,
@@ -31,6 +31,8 @@ SORTS = {
     "elapsed_seconds": ELAPSED,
     "total_gpus": TOTAL_GPUS,
 }
+# These are no keys of a job's JSON, and are added where they are asked for. See `job_values.py`.
+_LIMITS, _MAPS = ("time_limit_seconds", "mem_bytes"), ("params", "labels", "result")
 # The short names of the table's headings, and sacct's.
 _ALIASES = {
     **dict.fromkeys(("jobid", "job"), "id"),
@@ -42,9 +44,22 @@ _ALIASES = {
     "elapsed": "elapsed_seconds",
     "attempts": "attempt_count",
     "nnodes": "nodes",
+    **dict.fromkeys(("time", "timelimit", "time_limit"), "time_limit_seconds"),
+    **dict.fromkeys(("mem", "memory", "reqmem"), "mem_bytes"),
     **dict.fromkeys(("ncpus", "reqcpus", "alloccpus"), "cpus"),
     **dict.fromkeys(("node", "nodelist"), "node_names"),
 }
+
+
+def job_column(text: str, usual: Sequence[str]) -> str:
+    """As `column_named`, among `usual` and those that are added on request, such as `params.lr`."""
+    field, _, key = text.strip().partition(".")
+    field = {"param": "params", "label": "labels"}.get(field.lower(), field.lower())
+    if field in _MAPS and key:
+        return f"{field}.{key}"
+    if field in _MAPS and field not in usual:
+        raise UserError(f"{quote(text)} is not a column here. Name one of its keys, as in {field}.KEY.")
+    return column_named(text, [*usual, *_LIMITS])
 
 
 def column_named(text: str, known: Sequence[str]) -> str:

@@ -10,13 +10,13 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis, format_duration, format_size
-from jobtracker.queries.events import stored_spec
+from jobtracker.queries.events import current_spec
 from jobtracker.queries.history import History
 from jobtracker.queries.queue_order import QueueOrder
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.history import AttemptJson, JobDetail, JobSummary, PodJson
+    from jobtracker.domain.requests.history import AttemptJson, CollectedJson, JobDetail, JobSummary, PodJson
 
 # Listed here, and checked by a test, because loading `domain/options.py` would slow `show`.
 DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "keep"), ("mem", "shm")
@@ -37,14 +37,16 @@ def summary_of(view: StoreView, job_id: JobId, now: Millis) -> JobSummary:
 def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     """A job with its spec and attempts, without what the viewer may not see."""
     job = summary_of(view, job_id, now)
-    spec = stored_spec(view, job_id.number)
-    for (limit,) in view.rows("SELECT time_limit FROM jobs WHERE number = ? AND task = ?", job_id):
-        spec["time"] = limit
+    spec, mem = current_spec(view, job_id), None
+    rerun_of = spec.pop("rerun_of")
+    for row in view.rows("SELECT time_limit, mem FROM jobs WHERE number = ? AND task = ?", job_id):
+        spec["time"], mem = row
     visible = view.may_see(job["user"])
     shown = {key: value for key, value in present_spec(spec).items() if visible or key in _PUBLIC_KEYS}
-    attempts = [_attempt(attempt, now, visible) for attempt in attempts_of(view, job_id)]
+    attempts = [_attempt({"mem": mem} | attempt, now, visible) for attempt in attempts_of(view, job_id)]
     starts_at = _time(QueueOrder(view, now).start_of(job_id)) if not job["ended_at"] else None
-    return cast("JobDetail", {**job, "spec": shown, "attempts": attempts, "expected_start_at": starts_at})
+    more = {"spec": shown, "attempts": attempts, "expected_start_at": starts_at, "rerun_of": rerun_of}
+    return cast("JobDetail", {**job, **more})
 
 
 def present_spec(spec: Json) -> Json:
@@ -56,6 +58,14 @@ def present_spec(spec: Json) -> Json:
         shown[key] = format_size(shown[key])
     if "begin" in shown:
         shown["begin"] = format_utc(shown["begin"])
+    if "continue_" in shown:
+        shown["continue"] = shown.pop("continue_")
+    if "retry_mem" in shown:
+        shown["retry_mem"] = f"{shown['retry_mem']:g}x"
+    if "signal" in shown:
+        shown["signal"] = f"{shown['signal']['name']}@{format_duration(shown['signal']['before'])}"
+    if "code" in shown:
+        shown["code"] = {"commit": None, "dirty": None} | shown["code"]
     if "dependency" in shown:
         shown["dependency"] = [":".join(item.values()) for item in shown["dependency"]]
     return shown
@@ -95,8 +105,15 @@ def _attempt(stored: Json, now: Millis, visible: bool) -> AttemptJson:
         "gpus_requested": round(stored.get("gpus_requested") or stored["gpus"]),
         "gpus_allocated": stored.get("gpus_allocated", sum(pod["gpus"] for pod in pods)),
         "log_gaps": stored.get("log_gaps", []),
+        "mem_bytes": stored["mem"],
+        "files": _files(stored["files"], visible) if "files" in stored else None,
         "pods": pods,
     }
+
+
+def _files(stored: Json, visible: bool) -> CollectedJson:
+    gaps = stored.get("gaps", [])
+    return {"count": stored.get("count", 0), "bytes": stored.get("size", 0), "gaps": gaps if visible else []}
 
 
 def _pod(stored: Json, is_chief: bool) -> PodJson:

@@ -51,6 +51,25 @@ def stored_spec(view: StoreView, number: int) -> Json:
     return spec | {"redacted": redaction_of(view, JobId(number))} if data.get("redacted") else spec
 
 
+def current_spec(view: StoreView, job_id: JobId) -> Json:
+    """As `stored_spec`, with what has been updated since, a task's own params, and `rerun_of` if it is a rerun."""
+    (submitted,) = _select(view, "stream = ? AND version = 1", [JobId(job_id.number).stream])
+    spec: Json = stored_spec(view, job_id.number) | {"rerun_of": submitted.data().get("rerun_of")}
+    task = job_id.task
+    if task == NO_TASK and "array" in spec:
+        # The last to start, which has had the most updates.
+        task = view.value("SELECT max(task) FROM jobs WHERE number = ?", [job_id.number])
+    elif "grid" in spec:
+        from jobtracker.domain.grid_axes import params_of
+
+        spec["params"] = spec.get("params", {}) | params_of(spec["grid"], task)
+    changes = "stream = ? AND type IN ('Updated', 'Requeued') ORDER BY version"
+    for data in (event.data() for event in _select(view, changes, [JobId(job_id.number, task).stream])):
+        spec |= {key: data[key] for key in data.keys() & {"priority", "account", "begin", "dependency"}}
+        spec |= data.get("resources", {}) | ({"mem": data["mem"]} if "mem" in data and task == job_id.task else {})
+    return spec
+
+
 def redaction_of(view: StoreView, job_id: JobId) -> Json | None:
     """`by` whom and `at` what time the job was redacted, if it was. An array's tasks are redacted together."""
     task = view.value("SELECT min(task) FROM jobs WHERE number = ?", [job_id.number])

@@ -6,14 +6,16 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, Phase, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.queries.arrays import TaskGroup, groups_from_rows, groups_from_totals
-from jobtracker.queries.columns import JOB_JSON, SORTS, column_named
+from jobtracker.queries.columns import COLUMNS, JOB_JSON, SORTS, job_column
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
@@ -36,17 +38,19 @@ _PHASES = {
     State.SUSPENDED: {Phase.LIVE, Phase.HELD},
 }
 _FEW = 20_000
+# SQLite gives a function at most 127 arguments.
+_MOST_ADDED = 40
 _PAGE = 1000
 
 
 class SortKey(NamedTuple):
-    expression: str
+    column: str
     descending: bool
 
     @classmethod
     def parse(cls, text: str) -> SortKey:
         """A column's name, with a leading minus for descending order."""
-        return cls(SORTS[column_named(text.lstrip("-+"), list(SORTS))], text.startswith("-"))
+        return cls(job_column(text.lstrip("-+"), list(SORTS)), text.startswith("-"))
 
 
 class History:
@@ -61,6 +65,7 @@ class History:
         self._in_states_now = conditions.in_states_now or "1"
         self._where, self._values = conditions.where, conditions.values
         self._values["viewer"] = view.viewer
+        self._bind, self._json, self._has_functions = conditions.bind, JOB_JSON, False
         self._on_nodes = conditions.attempts_on_nodes(wanted.node_patterns) if wanted.node_patterns else None
         self._table, self._below, self._after = "jobs", None, after
         if as_of is not None and view.db:
@@ -70,20 +75,30 @@ class History:
         if after:
             self._where += f" AND (+number, task) < ({after.number:d}, {after.task:d})"
 
+    def add_columns(self, names: Sequence[str]) -> None:
+        """Give each job these keys too, such as `params.lr`."""
+        columns = dict.fromkeys(job_column(name, COLUMNS) for name in names)
+        if len(added := [column for column in columns if column not in COLUMNS]) > _MOST_ADDED:
+            raise UserError(
+                f"There are {len(added)} columns of params, labels and results. Give at most {_MOST_ADDED}."
+            )
+        for column in added:
+            self._json = f"{self._json[:-1]}, {self._bind(column)}, {self._job_values().as_json(column, self._bind)})"
+
     def lines(self, sort: Sequence[SortKey] = (), limit: int = 0) -> Iterator[str]:
         """Each job as JSON text, and each task of an array by itself. A limit of 0 is none."""
-        order = [f"{key.expression} {'DESC' if key.descending else 'ASC'}" for key in sort]
-        oldest_first = bool(sort) and sort[-1] == SortKey("number", descending=False)
+        order = [self._order_by(key) for key in sort]
+        oldest_first = bool(sort) and sort[-1] == SortKey("id", descending=False)
         order += ["task ASC"] if oldest_first else ["number DESC", "task DESC"]
         # SQLite reads a view of a UNION in order, and stops at the limit, only if what it is ordered by is selected.
-        columns = JOB_JSON if self._table == "jobs" else f"{JOB_JSON}, number, task"
+        columns = self._json if self._table == "jobs" else f"{self._json}, number, task"
         select = f"SELECT {columns} {self._from_where()} ORDER BY {', '.join(order)} LIMIT {limit or -1:d}"
         return map(itemgetter(0), self._view.stream(select, self._values))
 
     def summaries(self, sort: Sequence[SortKey] = (), limit: int = 0) -> list[JobSummary]:
         """One entry for each submission, in which an array sums up those of its tasks that match."""
         if sort:
-            order = [f"max({key.expression}) DESC" if key.descending else f"min({key.expression})" for key in sort]
+            order = [self._order_by(key, "max" if key.descending else "min") for key in sort]
             select = f"SELECT number {self._from_where()} GROUP BY number ORDER BY {', '.join(order)}, number DESC"
             numbers = [number for (number,) in self._view.rows(f"{select} LIMIT {limit or -1:d}", self._values)]
         elif self._wanted.ids and self._table == "jobs":
@@ -107,11 +122,33 @@ class History:
         select = f"SELECT number, task {from_where} AND {self._in_states_now} ORDER BY number, task"
         return [JobId(*row) for row in self._view.rows(select, self._values)]
 
+    def ended_ids(self) -> list[JobId]:
+        """As `unfinished_ids`, for those that have ended."""
+        select = f"SELECT number, task {self._from_where()} AND +phase IS NULL AND {self._in_states_now}"
+        return [JobId(*row) for row in self._view.rows(f"{select} ORDER BY number, task", self._values)]
+
     def one(self, job_id: JobId) -> JobSummary:
         """A job or a task that exists, whether it matches or not."""
-        select = f"SELECT {JOB_JSON} FROM {self._table} WHERE number = :number AND task = :task"
+        select = f"SELECT {self._json} FROM {self._table} j WHERE number = :number AND task = :task"
         job: JobSummary = json.loads(self._view.value(select, self._values | job_id._asdict()))
         return job
+
+    def _order_by(self, key: SortKey, aggregate: str = "") -> str:
+        """Jobs that lack an added column come last, whichever way it is sorted."""
+        direction = "DESC" if key.descending else "ASC"
+        if key.column in SORTS:
+            return f"{aggregate}({SORTS[key.column]}) {direction}"
+        value = f"{aggregate}({self._job_values().as_sortable(key.column, self._bind)})"
+        return f"{value} IS NULL, {value} {direction}"
+
+    def _job_values(self) -> ModuleType:
+        """Loaded only when it is needed, as `history` must start fast."""
+        from jobtracker.queries import job_values
+
+        if self._view.db and not self._has_functions:
+            job_values.add_functions(self._view.db)
+            self._has_functions = True
+        return job_values
 
     def _newest(self, phases: Sequence[Phase], limit: int) -> list[int]:
         """Each page starts below the number at which the last one ended, and so skips the rest of a large array."""

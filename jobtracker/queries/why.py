@@ -8,7 +8,7 @@ from jobtracker.domain.explanations import EXPLANATIONS, describe_exit
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_traceback, log_lines
 from jobtracker.domain.states import JobId, Reason, State
-from jobtracker.domain.units import Millis, format_duration
+from jobtracker.domain.units import Millis, format_duration, format_size
 from jobtracker.queries.detail import attempts_of, summary_of
 from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
@@ -56,6 +56,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
     evidence += _how_it_ran(job, attempts) + (facts_of_waiting(view, job_id, now) if state == State.PENDING else [])
+    job_mem = view.value("SELECT mem FROM jobs WHERE number = ? AND task = ?", job_id)
+    evidence += _memory_limits(attempts, job_mem)
     canceller = cancelled_by(view, job_id) if reason == Reason.REQUESTED or not job["ended_at"] else None
     if canceller:
         evidence.append(f"cancelled by {canceller}" + ("" if job["ended_at"] else ", and not yet seen to stop"))
@@ -63,6 +65,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
         if reason == Reason.DISK_FULL:
             evidence = [fact for fact in evidence if fact not in warning]
         evidence.append(warning)
+    if attempts and view.may_see(job["user"]):
+        evidence += [f"not collected: {gap}" for gap in attempts[-1].get("files", {}).get("gaps", ())[:3]]
     has_failed = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
     log = _last_lines_of_log(view, job_id, attempts[-1]) if has_failed else []
     remedy = explanation.remedy if explanation else _REMEDIES.get(state, "See `jobtracker events {id}`.")
@@ -83,8 +87,24 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
         + (f" ({reason}): {explanation.meaning}." if explanation else "."),
         "evidence": [fact for fact in dict.fromkeys(evidence) if fact not in map(str.strip, log)],
         "log": log,
-        "remedy": remedy.format(id=job_id, logs=f"jobtracker logs {job_id}{_rank_option(last)}"),
+        "remedy": remedy.format(
+            id=job_id,
+            logs=f"jobtracker logs {job_id}{_rank_option(last)}",
+            more_mem=format_size(2 * job_mem) if job_mem else "SIZE",
+        ),
     }
+
+
+def _memory_limits(attempts: list[Json], job_mem: int | None) -> list[str]:
+    """Those that were hit."""
+    facts = []
+    for attempt in attempts[-3:]:
+        runs = (run for pod in attempt["pods"] for run in pod.get("containers", ()))
+        if attempt.get("reason") == Reason.OUT_OF_MEMORY or any(run.get("out_of_memory") for run in runs):
+            mem, whose = attempt.get("mem", job_mem), f"attempt {attempt['attempt']}" if len(attempts) > 1 else "it"
+            limit = f"its memory limit of {format_size(mem)}" if mem else "a limit of its node or namespace"
+            facts.append(f"{whose} hit {limit}")
+    return facts
 
 
 def _rank_option(attempt: Json) -> str:
@@ -118,6 +138,7 @@ def _how_it_ran(job: JobSummary, attempts: list[Json]) -> list[str]:
     earlier = [one for one in earlier if not one.get("withdrawn")]
     facts += [f"attempt {one['attempt']} ended as {one.get('reason') or one.get('state')}" for one in earlier[-3:]]
     facts += [last["result_problem"]] if "result_problem" in last else []
+    facts += [f"a signal did not arrive: {last['signal_problem']}"] if "signal_problem" in last else []
     return facts + [f"gap in the log: {gap}" for gap in last.get("log_gaps", ())[:3]]
 
 

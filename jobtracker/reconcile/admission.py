@@ -103,8 +103,12 @@ class Admitter:
         # An error must not leave the caches half changed.
         waiting, self._waiting = self._waiting or _Waiting(self._store), None
         if (seq := self._store.last_seq()) > waiting.seq:
+            if (news := standings.news(self._store.db, waiting.seq, seq)).of_update:
+                # The caches file a submission under what an update changes, and updates are rare.
+                self._waiting = _Waiting(self._store)
+                return self._waiting
             moved = list(standings.moved(self._store.db, waiting.seq, seq))
-            waiting.queues.follow(moved, standings.news(self._store.db, waiting.seq, seq))
+            waiting.queues.follow(moved, news)
             if moved:
                 waiting.blocked.follow(moved, waiting.seq, seq)
                 if any(standing.delayed for standing in moved):
@@ -126,7 +130,7 @@ class Admitter:
             for index, numbers in enumerate(lanes):
                 if room > 0:
                     room -= self._settle_lane(transaction, blocked, numbers, max(room // (len(lanes) - index), 1))
-            if room == before:
+            if not blocked.after_settling() and room == before:
                 # Their rows have been mended since they were read.
                 self.forget()
                 return True
@@ -138,11 +142,18 @@ class Admitter:
         """Returns the cost, as `Alike.cost` counts it."""
         cost = 0
         for number in numbers:
-            event = blocked.event_for(number, transaction.now)
-            for group in bulk.in_phase(self._store, number, Phase.BLOCKED, share - cost):
-                transaction.append_alike(group.load(self._store), group.tasks, [event])
-                if (cost := cost + group.cost) >= share:
-                    return cost
+            for event, tasks in blocked.settlements(number, share - cost, transaction.now):
+                if tasks is None:
+                    groups = bulk.in_phase(self._store, number, Phase.BLOCKED, share - cost)
+                else:
+                    groups = [one for one in bulk.among(self._store, number, tasks) if one.phase == Phase.BLOCKED]
+                for group in groups:
+                    transaction.append_alike(group.load(self._store), group.tasks, [event])
+                    # Tasks that are named would not be named again.
+                    if (cost := cost + group.cost) >= share and tasks is None:
+                        return cost
+            if cost >= share:
+                break
         return cost
 
     def _any_delay_is_over(self, waiting: _Waiting, now: Millis) -> bool:

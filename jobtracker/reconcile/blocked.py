@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from jobtracker.domain import events as ev
-from jobtracker.domain.dependencies import decide_dependencies
+from jobtracker.domain.dependencies import AFTERCORR, decide_dependencies
 from jobtracker.domain.queue.needs import Lane
 from jobtracker.domain.spec import Dependency
 from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
 from jobtracker.domain.units import Millis
+from jobtracker.reconcile.counterparts import Counterparts
 from jobtracker.store import lookups, standings
 from jobtracker.store.standings import Blocked, Name, Standing
 from jobtracker.store.worklist import Place
@@ -19,12 +20,18 @@ _UNFINISHED = frozenset[str]({State.PENDING})
 
 
 class _Waiter:
-    """A blocked submission. Its dependencies are listed by the id that they name, and `singleton` under None."""
+    """A blocked submission. Its dependencies are listed by the id that they name, and `singleton` under None.
 
-    __slots__ = ("blocked", "is_ready", "unmet")
+    Those of the kind `aftercorr` are left to `counterparts`, once all the others are met.
+    """
 
-    def __init__(self, blocked: Blocked) -> None:
-        self.blocked, self.is_ready = blocked, False
+    __slots__ = ("blocked", "counterparts", "has_failed", "is_ready", "unmet")
+
+    def __init__(self, db: sqlite3.Connection, blocked: Blocked) -> None:
+        by_task = [one for one in blocked.dependencies if one.kind == AFTERCORR]
+        self.counterparts = Counterparts(db, blocked.number, by_task) if by_task else None
+        blocked = blocked._replace(dependencies=tuple(one for one in blocked.dependencies if one.kind != AFTERCORR))
+        self.blocked, self.is_ready, self.has_failed = blocked, False, False
         self.unmet: dict[JobId | None, list[Dependency]] = {}
         for dependency in blocked.dependencies:
             self.unmet.setdefault(_target_of(dependency), []).append(dependency)
@@ -51,9 +58,12 @@ class BlockedJobs:
         self._waiters: dict[int, _Waiter] = {}
         # By number and then by task.
         self._targets: dict[int, dict[int, _Target]] = {}
+        # By the number of an array, those whose tasks wait for its tasks.
+        self._paired: dict[int, set[int]] = {}
         # The unfinished submissions of each name, oldest first. They are read when the first `singleton` is seen.
         self._namesakes: dict[Name, dict[int, None]] | None = None
         self._ready: dict[Lane, list[Place]] = {}
+        self._taken: set[int] = set()
         for blocked in standings.all_blocked(db):
             self._add(blocked)
 
@@ -65,12 +75,23 @@ class BlockedJobs:
         """For each lane, the submissions to unblock or cancel, in its order. Valid until the next `follow`."""
         return [(number for _, number in places) for places in self._ready.values()]
 
-    def event_for(self, number: int, now: Millis) -> ev.JobEvent:
-        """What to record for the blocked jobs of a submission that is `ready`."""
-        blocked = self._waiters[number].blocked
+    def settlements(self, number: int, most: int, now: Millis) -> Sequence[tuple[ev.JobEvent, list[int] | None]]:
+        """What to record for a submission that is `ready`, and for which of its blocked tasks. None is all of them."""
+        waiter = self._waiters[number]
+        blocked = waiter.blocked
+        if waiter.counterparts and not waiter.has_failed:
+            self._taken.add(number)
+            return waiter.counterparts.take_settled(most, now)
         event = decide_dependencies({one: self._states(blocked, _target_of(one)) for one in blocked.dependencies}, now)
         assert event
-        return event
+        return [(event, None)]
+
+    def after_settling(self) -> bool:
+        """Call it once `ready` is no longer in use. Returns whether any tasks have been looked at one by one."""
+        taken, self._taken = self._taken, set()
+        for number in taken:
+            self._update_readiness(self._waiters[number])
+        return bool(taken)
 
     def follow(self, moved: Sequence[Standing], after: int, through: int) -> None:
         """Take in the submissions that the events numbered from `after` to `through` have moved."""
@@ -81,11 +102,20 @@ class BlockedJobs:
                 self._follow_name(standing, self._namesakes)
             if standing.blocked and standing.number not in self._waiters:
                 self._add(standings.as_blocked(self._db, standing))
-        if any(standing.number in self._targets for standing in moved):
-            self._follow_endings(standings.endings(self._db, after, through))
+        if any(standing.number in self._targets or standing.number in self._paired for standing in moved):
+            endings = standings.endings(self._db, after, through)
+            self._follow_endings(endings)
+            for job_id, _ in endings:
+                for waiter in (self._waiters[number] for number in self._paired.get(job_id.number, ())):
+                    assert waiter.counterparts
+                    waiter.counterparts.in_doubt.add(job_id.task)
+                    self._update_readiness(waiter)
 
     def _add(self, blocked: Blocked) -> None:
-        waiter = self._waiters[blocked.number] = _Waiter(blocked)
+        waiter = self._waiters[blocked.number] = _Waiter(self._db, blocked)
+        for target in waiter.counterparts.targets.values() if waiter.counterparts else ():
+            self._paired.setdefault(target, set()).add(blocked.number)
+        self._update_readiness(waiter)
         for job_id in list(waiter.unmet):
             if job_id:
                 tasks = self._targets.setdefault(job_id.number, {})
@@ -97,11 +127,11 @@ class BlockedJobs:
     def _remove(self, number: int) -> None:
         waiter = self._waiters.pop(number)
         blocked = waiter.blocked
-        if waiter.is_ready:
-            places = self._ready[blocked.lane]
-            del places[bisect_left(places, (blocked.rank, number))]
-            if not places:
-                del self._ready[blocked.lane]
+        self._set_ready(waiter, False)
+        for target in set(waiter.counterparts.targets.values()) if waiter.counterparts else ():
+            self._paired[target].remove(number)
+            if not self._paired[target]:
+                del self._paired[target]
         for job_id in filter(None, set(map(_target_of, blocked.dependencies))):
             tasks = self._targets[job_id.number]
             tasks[job_id.task].waiters.remove(number)
@@ -116,9 +146,22 @@ class BlockedJobs:
             event = decide_dependencies(dict.fromkeys(dependencies, self._states(waiter.blocked, job_id)), 0)
             if isinstance(event, ev.DependenciesMet):
                 del waiter.unmet[job_id]
-            if isinstance(event, ev.Finished) or not waiter.unmet:
-                waiter.is_ready, blocked = True, waiter.blocked
-                insort(self._ready.setdefault(blocked.lane, []), (blocked.rank, blocked.number))
+            waiter.has_failed = isinstance(event, ev.Finished)
+            self._update_readiness(waiter)
+
+    def _update_readiness(self, waiter: _Waiter) -> None:
+        has_tasks = waiter.counterparts is None or bool(waiter.counterparts.in_doubt)
+        self._set_ready(waiter, waiter.has_failed or (not waiter.unmet and has_tasks))
+
+    def _set_ready(self, waiter: _Waiter, is_ready: bool) -> None:
+        lane, place = waiter.blocked.lane, (waiter.blocked.rank, waiter.blocked.number)
+        if is_ready and not waiter.is_ready:
+            insort(self._ready.setdefault(lane, []), place)
+        elif waiter.is_ready and not is_ready:
+            del self._ready[lane][bisect_left(self._ready[lane], place)]
+            if not self._ready[lane]:
+                del self._ready[lane]
+        waiter.is_ready = is_ready
 
     def _states(self, blocked: Blocked, job_id: JobId | None) -> frozenset[str]:
         if job_id:

@@ -182,7 +182,8 @@ class CommandPasses:
 
 def _is_about_to_change(job: Job) -> bool:
     starting = job.state is State.PENDING and BACKENDS[job.spec.backend].traits.starts_at_once
-    return not job.wait and bool(starting or job.attempt.stop or job.attempt.outcome)
+    signalling = job.attempt.signals_sent < len(job.attempt.signals)
+    return not job.wait and bool(starting or signalling or job.attempt.stop or job.attempt.outcome)
 
 
 def _will_progress(job: Job) -> bool:

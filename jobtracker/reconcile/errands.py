@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import assert_never
 
 from jobtracker.backends.contract import Backend, BlockedError
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, Stop, Withdraw
+from jobtracker.domain.decide import Action, Collect, Create, ReadLogs, Reap, Release, SendCode, Signal, Stop, Withdraw
 from jobtracker.domain.facts import LogReport, Observed, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.states import Reason
@@ -26,6 +26,7 @@ Errand = Action | Observe | Sync
 
 # How many errands of each kind one backend works on at once. Stops can keep up with any rate of releases.
 AT_ONCE: dict[type, int] = {Stop: 32, Withdraw: 8, Create: 8, Release: 8, ReadLogs: 8, Reap: 8, Observe: 8, Sync: 8}
+AT_ONCE |= {SendCode: 8, Collect: 8, Signal: 16}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,12 @@ def perform(backend: Backend, job: Job, errand: Errand) -> Reply:
                 return Reply(handles=backend.create(job))
             case Release():
                 backend.release(job)
+            case SendCode(pods):
+                backend.send_code(job, pods)
+            case Collect(pods):
+                backend.collect(job, pods)
+            case Signal(number):
+                backend.signal(job, number)
             case Stop():
                 backend.stop(job)
             case Withdraw():

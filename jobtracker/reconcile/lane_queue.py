@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobtracker.domain.admit import LaneWaits
 from jobtracker.domain.arrays import throttle_of
-from jobtracker.domain.queue.needs import Lane, needs_of
+from jobtracker.domain.queue.needs import Lane, Needs, needs_of
 from jobtracker.domain.queue.occupancy import Candidate, Occupancy
 from jobtracker.domain.states import JobId
 from jobtracker.store import worklist
@@ -25,6 +25,8 @@ class _Entry(NamedTuple):
 
     first: list[Candidate]
     throttle: int | None
+    # What a task needs at first, if `retry_mem` can make some need more.
+    usual_needs: Needs | None
 
 
 class LaneQueue:
@@ -62,7 +64,8 @@ class LaneQueue:
                 # `follow` puts it back when one of its tasks ends.
                 del self._places[index], self._entries[number]
             else:
-                yield islice(self._tasks(entry.first), room)
+                tasks = islice(self._tasks(entry.first), room)
+                yield from _past_raised_tasks(tasks, entry.usual_needs) if entry.usual_needs else [tasks]
                 index += 1
 
     def to_update(self, waits: LaneWaits) -> worklist.Versions:
@@ -80,22 +83,48 @@ class LaneQueue:
 
     def _entry(self, number: int) -> _Entry:
         if number not in self._entries:
-            submission = self._store.submission(number)
-            spec = submission.submitted.spec
-            like = Candidate(JobId(number), self._lane, needs_of(spec), spec.priority, None, spec.grace, submission.at)
-            tasks = worklist.queued_tasks(self._store, number, _TASKS_READ_FIRST)
-            self._entries[number] = _Entry([_candidate(like, task) for task in tasks], throttle_of(spec.array))
+            spec = self._store.submission(number).submitted.spec
+            first = self._candidates(number, worklist.queued_tasks(self._store, number, _TASKS_READ_FIRST))
+            usual_needs = needs_of(spec) if spec.retry_mem and spec.array else None
+            self._entries[number] = _Entry(first, throttle_of(spec.array), usual_needs)
         return self._entries[number]
 
     def _tasks(self, first: list[Candidate]) -> Iterator[Candidate]:
         tasks = first
         yield from tasks
         while len(tasks) >= _TASKS_READ_FIRST:
-            last = tasks[-1]
-            more = worklist.queued_tasks(self._store, last.id.number, _TASKS_READ_LATER, after=last.id.task)
-            yield from (tasks := [_candidate(last, task) for task in more])
+            number, last = tasks[-1].id
+            more = worklist.queued_tasks(self._store, number, _TASKS_READ_LATER, after=last)
+            yield from (tasks := self._candidates(number, more))
+
+    def _candidates(self, number: int, tasks: list[worklist.QueuedTask]) -> list[Candidate]:
+        """Tasks with the same memory are alike but for their time limits, so only one of them is loaded."""
+        like: dict[int | None, Candidate] = {}
+        for task in tasks:
+            if task.mem not in like:
+                job = self._store.load(JobId(number, task.task), task.version)
+                spec = job.spec
+                like[task.mem] = Candidate(
+                    job.id, self._lane, needs_of(spec), spec.priority, None, spec.grace, job.submitted_at
+                )
+        return [
+            like[task.mem]._replace(
+                id=JobId(number, task.task), time_limit=task.time_limit, has_had_attempt=task.attempt_count > 0
+            )
+            for task in tasks
+        ]
 
 
-def _candidate(like: Candidate, task: worklist.QueuedTask) -> Candidate:
-    job_id = JobId(like.id.number, task.task)
-    return like._replace(id=job_id, time_limit=task.time_limit, has_had_attempt=task.attempt_count > 0)
+def _past_raised_tasks(tasks: Iterator[Candidate], usual: Needs) -> Iterator[Iterator[Candidate]]:
+    """Admission leaves an array at its first task that has no room. If that needs more than usual, the rest follow."""
+    left_at: list[Candidate] = []
+
+    def until_left() -> Iterator[Candidate]:
+        for task in tasks:
+            left_at[:] = [task]
+            yield task
+        left_at.clear()
+
+    yield until_left()
+    while left_at and left_at.pop().needs != usual:
+        yield until_left()

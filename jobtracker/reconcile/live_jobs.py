@@ -81,7 +81,9 @@ class LiveJobs:
             return None
         if not has_claim(job):
             return None
-        lane, needs = known[1:] if known else (lane_for(job.spec, job.user), needs_of(job.spec))
+        lane, needs = (
+            known[1:] if known and known.job.spec is job.spec else (lane_for(job.spec, job.user), needs_of(job.spec))
+        )
         self._jobs[job_id.stream] = _Live(job, lane, needs)
         if (at := share_ends_at(job)) is not None and at > now:
             self._shares_end[job_id] = at

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jobtracker.domain.decide import Action, Reap, limit_expires_at
+from jobtracker.domain.decide import Action, Reap, limit_expires_at, warning_due_at
 from jobtracker.domain.job import Job
 from jobtracker.domain.states import State
 from jobtracker.domain.units import SECOND, Millis
@@ -74,7 +74,10 @@ class Pace:
         steady &= self.limit_at is None or now < self.limit_at
         unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self.check_at = now + (LONGEST_INTERVAL if steady else unsteady_interval)
-        for at in (self.limit_at, self.repeat_at if waiting_to_act else None):
+        warning = warning_due_at(job)
+        # The cluster's clock is known to about a second, so the check for a warning may have to be made again.
+        warn_at = None if warning is None else max(warning - self.clock_offset, now + _FIRST_DELAY * 4)
+        for at in (self.limit_at, warn_at, self.repeat_at if waiting_to_act else None):
             if at is not None and now < at < self.check_at:
                 self.check_at = at
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.contract import Backend, BlockedError, NeedsCallError
 from jobtracker.domain import events as ev
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, plan
+from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, SendCode, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
@@ -203,7 +203,10 @@ class Reconciler:
         if reply.error:
             return Observed(blocked=self._wait_after(job, reply.error))
         if reply.handles and job.attempt.handles is None:
-            return Observed(handles=reply.handles, needs_release=True)
+            if job.spec.code:
+                # Whether its code comes before its release is for the backend to show.
+                self.agenda.make_due(job.id)
+            return Observed(handles=reply.handles, needs_release=not job.spec.code)
         if not job.live:
             return None
         if reply.logs and job.attempt.outcome:
@@ -282,8 +285,8 @@ class Reconciler:
         handle = self._backends[job.spec.backend]
         if backend := self._backend(job.spec.backend, now):
             pace.errand, pace.errand_job = errand, job
-            # A long log takes a while to check, even here.
-            if handle.traits.remote or isinstance(errand, ReadLogs):
+            # A long log takes a while to check, even here, and a snapshot to unpack.
+            if handle.traits.remote or isinstance(errand, ReadLogs | SendCode):
                 handle.send(job, errand)
             else:
                 self._record_reply(job.id, perform(backend, job, errand), now)

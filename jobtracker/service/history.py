@@ -31,11 +31,11 @@ class HistoryService(Service):
 
     def export_jobs(self, query: r.Listing) -> Iterator[str]:
         sort = _sort_keys(query)
-        return self._history(query).lines(sort, query.get("limit", 0))
+        return self._listing(query).lines(sort, query.get("limit", 0))
 
     def summarize_jobs(self, query: r.Listing) -> r.Summaries:
         sort = _sort_keys(query)
-        return {"jobs": self._history(query).summaries(sort, query.get("limit", 0))}
+        return {"jobs": self._listing(query).summaries(sort, query.get("limit", 0))}
 
     def count_jobs(self, query: FilterTexts) -> dict[str, int]:
         now = clock()
@@ -92,6 +92,11 @@ class HistoryService(Service):
             "warning": reconciler_warning(self.context.view, clock()),
             "uses_cluster": uses_cluster(self.context.view),
         }
+
+    def _listing(self, query: r.Listing) -> History:
+        history = self._history(query)
+        history.add_columns(split_commas(query.get("columns", ())))
+        return history
 
     def _history(self, query: r.PageQuery | r.Listing) -> History:
         now = clock()

@@ -7,15 +7,18 @@ from functools import partial
 from jobtracker.domain import codec
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, TrackerError, UserError
-from jobtracker.domain.filters import with_ids
+from jobtracker.domain.filters import FilterTexts, with_ids
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
 from jobtracker.domain.requests import jobs as r
+from jobtracker.domain.signals import parse_signal
 from jobtracker.domain.spec import LOCAL, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.files.home import clock
 from jobtracker.jobs.commands import Commands
+from jobtracker.jobs.pipelines import Pipeline
 from jobtracker.jobs.preparation import first_attempt, prepare
+from jobtracker.jobs.reruns import Reruns
 from jobtracker.jobs.resolve import Resolved
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.history import History
@@ -33,19 +36,38 @@ class JobService(Service, r.JobRequests):
         on_queue = queue_notes(self.context.view, [resolved.spec for resolved in prepared], clock())
         if not body.get("dry_run"):
             return self._run(lambda commands: commands.submit(drafts, prepared), on_queue)
-        notes = [*dict.fromkeys(note for resolved in prepared for note in resolved.notes), *on_queue]
-        objects = [item for resolved in prepared for item in dry_run_objects(resolved.spec, self.context)]
-        return {"ids": [], "notes": notes, "objects": objects}
+        Pipeline([resolved.spec for resolved in prepared])
+        notes = [note for resolved in prepared for note in resolved.notes]
+        return self._dry_run([resolved.spec for resolved in prepared], [*notes, *on_queue])
 
     def rerun_job(self, id: JobId, body: r.Rerun) -> r.Receipt:
-        on_queue = queue_notes(self.context.view, [], clock())
-        return self._run(lambda commands: commands.rerun(id, failed_only=body.get("failed", False)), on_queue)
+        return self._rerun([id], body)
+
+    def rerun_jobs(self, body: r.RerunSelection) -> r.Receipt:
+        ids, filters = body.get("ids", []), body.get("filters", {})
+        if not ids and not filters:
+            raise UserError("Say what to rerun: give job ids, or filters such as --state FAILED --since today.")
+        if not filters:
+            return self._rerun(list(map(JobId.parse, ids)), body)
+        is_own = self.context.restricted_to_user is not None or not (ids or filters.get("id"))
+        chosen = self._matching(ids, filters, self.context.caller_name if is_own else None).ended_ids()
+        if not chosen:
+            return {"ids": [], "notes": ["no job that has ended matches"]}
+        if len({job_id.number for job_id in chosen}) > MAX_JOBS_AT_ONCE:
+            raise UserError(f"More than {MAX_JOBS_AT_ONCE:,} jobs match. Narrow the filters.")
+        return self._rerun(chosen, body)
 
     def update_job(self, id: JobId, body: r.Update) -> r.Receipt:
-        return self._run(lambda commands: commands.update(id, body["time"]))
+        flags = {key: value for key, value in body.items() if key != "time"}
+        return self._run(lambda commands: commands.update(id, body.get("time"), flags))
 
     def cancel_jobs(self, body: r.Selection) -> r.Receipt:
-        return self._change("cancel", body, lambda commands, ids: commands.cancel(ids, force=body.get("force", False)))
+        if "signal" not in body:
+            return self._change("cancel", body, partial(Commands.cancel, force=body.get("force", False)))
+        if body.get("force"):
+            raise UserError("--signal only sends a signal, and --force ends the job. Give one of them.")
+        name = parse_signal(body["signal"])
+        return self._change("signal", body, partial(Commands.signal, name=name, idle_is_error=_names_its_jobs(body)))
 
     def suspend_jobs(self, body: r.Selection) -> r.Receipt:
         return self._change("suspend", body, partial(Commands.suspend, ended_is_error=_names_its_jobs(body)))
@@ -60,6 +82,8 @@ class JobService(Service, r.JobRequests):
             raise type(error)(f"job {place} of {count}: {error}" if count > 1 else str(error)) from None
 
     def _change(self, verb: str, body: r.Selection, change: Callable[[Commands, list[JobId]], r.Receipt]) -> r.Receipt:
+        if "signal" in body and verb != "signal":
+            raise UserError(f"signal: only cancel takes it. Leave it out to {verb}.")
         if not body.get("ids") and not body.get("filters"):
             raise UserError(f"Say what to {verb}: give job ids, or filters such as --state PENDING or --user NAME.")
         if ids := self._selected(body):
@@ -71,15 +95,36 @@ class JobService(Service, r.JobRequests):
         ids, filters = body.get("ids", []), body.get("filters", {})
         if not filters:
             return list(map(JobId.parse, ids))
+        return self._matching(ids, filters, self.context.restricted_to_user).unfinished_ids()
+
+    def _matching(self, ids: Sequence[str], filters: FilterTexts, default_user: str | None) -> History:
         if empty := [name for name, values in filters.items() if not values]:
             raise UserError(f"The filter {empty[0]} is empty. Give it a value, or leave it out.")
-        now, user = clock(), self.context.restricted_to_user
+        now = clock()
         wanted = self.context.filters(with_ids(filters, ids), now)
-        if user is not None and not wanted.users:
-            wanted = wanted._replace(users=[user])
+        if default_user is not None and not wanted.users:
+            wanted = wanted._replace(users=[default_user])
         for job_id in wanted.ids:
             self.context.view.require_job(job_id)
-        return History(self.context.view, wanted, now).unfinished_ids()
+        return History(self.context.view, wanted, now)
+
+    def _rerun(self, ids: Sequence[JobId], body: r.Rerun) -> r.Receipt:
+        def planned(commands: Commands) -> Reruns:
+            reruns = commands.plan_reruns(ids, body.get("options"), failed_only=body.get("failed", False))
+            if body.get("with_dependents"):
+                reruns.add_dependents()
+            reruns.notes += queue_notes(self.context.view, reruns.specs if "options" in body else [], clock())
+            return reruns
+
+        if not body.get("dry_run"):
+            return self._run(lambda commands: commands.submit_reruns(planned(commands)))
+        with self.context.lend_store() as store:
+            reruns = planned(Commands(store, self.context.config, self.context.caller))
+        return self._dry_run(reruns.specs, reruns.notes)
+
+    def _dry_run(self, specs: Sequence[Spec], notes: Sequence[str]) -> r.Receipt:
+        objects = [item for spec in specs for item in dry_run_objects(spec, self.context)]
+        return {"ids": [], "notes": list(dict.fromkeys(notes)), "objects": objects}
 
     def _run(self, command: Callable[[Commands], r.Receipt], notes: Sequence[str] = ()) -> r.Receipt:
         context, config = self.context, self.context.config

@@ -9,6 +9,7 @@ from jobtracker.files.home import clock
 from jobtracker.jobs.commands import admin_who_last_recorded
 from jobtracker.jobs.preparation import prepare
 from jobtracker.jobs.recheck import with_uid
+from jobtracker.jobs.submission import require_code
 from jobtracker.schedules import registry
 from jobtracker.service.context import Service
 from jobtracker.service.jobs import dry_run_objects
@@ -27,6 +28,7 @@ class ScheduleService(Service, r.ScheduleRequests):
         if body.get("dry_run"):
             return {"notes": resolved.notes, "objects": dry_run_objects(added.spec, self.context)}
         with self.context.transaction() as transaction:
+            require_code(self.context.home, added.spec)
             registry.add(transaction, name, replace(added, request=with_uid(added.request, caller)), paused)
         return {"notes": resolved.notes}
 

@@ -1,5 +1,6 @@
 """Look up submissions and jobs in the projections, without replaying their events."""
 
+import json
 import sqlite3
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from sqlalchemy import func
 from sqlmodel import col, select
 
 from jobtracker.domain.errors import no_such_job
-from jobtracker.domain.states import NO_TASK, JobId, State
+from jobtracker.domain.states import NO_TASK, JobId, Reason, State
 from jobtracker.domain.units import Millis
 from jobtracker.store.statements import Param, Query, Statement, unindexed
 from jobtracker.store.tables import JOBS, SUBMISSIONS, JobRow, SubmissionRow
@@ -63,6 +64,44 @@ def _unsuccessful_tasks() -> Query:
 def unsuccessful_tasks(db: sqlite3.Connection, job_id: JobId) -> list[JobId]:
     """Those that failed, timed out or were cancelled."""
     return [JobId(job_id.number, task) for task in _unsuccessful_tasks(db, job_id)]
+
+
+@_ForJobId
+def tasks_without_success() -> Query:
+    """The indexes of those that have not succeeded, whether or not they have ended."""
+    return select(JobRow.task).where(JobRow.state != State.SUCCEEDED)
+
+
+@_ForJobId
+def _any_run_or_ended() -> Query:
+    return select(JobRow.task).where(func.coalesce(JobRow.started_at, JobRow.ended_at).is_not(None)).limit(1)
+
+
+def has_run_or_ended(db: sqlite3.Connection, job_id: JobId) -> bool:
+    return bool(_any_run_or_ended(db, job_id))
+
+
+@Statement
+def _cancelled_by_dependency() -> Query:
+    return select(JobRow.number, JobRow.task).where(JobRow.reason == Reason.DEPENDENCY_FAILED.value)
+
+
+def cancelled_by_dependency(db: sqlite3.Connection) -> dict[int, list[int]]:
+    """The tasks of each submission that were, in order. This reads every job."""
+    found: dict[int, list[int]] = {}
+    for number, task in sorted(_cancelled_by_dependency.run(db)):
+        found.setdefault(number, []).append(task)
+    return found
+
+
+@Statement
+def _states_of_tasks(number: Param, tasks: Param) -> Query:
+    given = select(func.json_each(tasks).table_valued("value").c.value)
+    return select(JobRow.task, JobRow.state).where(JobRow.number == number, col(JobRow.task).in_(given))
+
+
+def states_of_tasks(db: sqlite3.Connection, number: int, tasks: list[int]) -> dict[int, str]:
+    return dict(_states_of_tasks.run(db, number, json.dumps(tasks)).fetchall())
 
 
 @_ForJobId

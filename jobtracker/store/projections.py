@@ -72,13 +72,14 @@ def job_row(job: Job) -> Row:
 
 
 def attempt_row(job: Job, attempt: Attempt) -> Row:
-    outcome, demand, started_at = attempt.outcome, job.spec.demand, attempt.started_at
+    spec = attempt.spec or job.spec
+    outcome, demand, started_at = attempt.outcome, spec.demand, attempt.started_at
     # The end is worked out from `elapsed`, which is never negative even if a node's clock put the end before the start.
     ended_at = attempt.ended_at if started_at is None or attempt.ended_at is None else started_at + attempt.elapsed
     detail = codec.encode(outcome) if outcome else {}
     detail["pods"] = list(map(codec.encode, attempt.pods))
     cpus, mem, gpus = demand.cpus, demand.mem, float(demand.gpus)
-    if holdings := holdings_of(job.spec, attempt):
+    if holdings := holdings_of(spec, attempt):
         cpus, mem, gpus = mean_held(attempt, holdings)
         for pod, holding in zip(detail["pods"], holdings, strict=True):
             pod["held"] = _held(holding)
@@ -89,6 +90,13 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         detail["log_gaps"] = attempt.log_gaps
     if attempt.result and attempt.result.problem:
         detail["result_problem"] = attempt.result.problem
+    if attempt.files:
+        detail["files"] = codec.encode(attempt.files)
+    if attempt.signal_problem:
+        detail["signal_problem"] = attempt.signal_problem
+    if attempt.spec:
+        # Otherwise it is the job's.
+        detail["mem"] = spec.largest_role.mem
     if attempt.no_shell:
         detail["no_shell"] = True
     if job.wait and job.wait.for_node and not attempt.concluded:
@@ -113,7 +121,7 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         "mem": mem,
         "gpus": gpus,
         "detail": to_json(detail),
-        "gpu_type": job.spec.gpu_type,
+        "gpu_type": spec.gpu_type,
     }
 
 

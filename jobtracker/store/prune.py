@@ -1,7 +1,8 @@
-"""Remove the log files of jobs that have ended."""
+"""Remove the logs and collected files of jobs that have ended, and the snapshots that only such jobs use."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from sqlmodel import col, select
@@ -10,8 +11,9 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError, UserError, no_such_job
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import Millis
-from jobtracker.files import archive
+from jobtracker.files import archive, snapshots
 from jobtracker.files.removal import remove_logs
+from jobtracker.store import snapshot_users
 from jobtracker.store.replay import STORE_STREAM, read_stream
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.statements import Param, Query, Statement
@@ -20,10 +22,11 @@ from jobtracker.store.writer import Store
 
 
 class Pruned(NamedTuple):
-    """The number of jobs whose logs are removed, and the size of those logs in bytes."""
+    """The number of jobs whose logs are removed, the size of all that is removed, and the number of snapshots."""
 
     jobs: int
     size: int
+    snapshots: int = 0
 
 
 @Statement
@@ -81,9 +84,13 @@ def prune(
         ended = _ended_before.run(store.db, ended_before).fetchall()
     keys = (JobId(number, task).key(uid) for number, task, uid in ended)
     folders = [folder for key in keys if (folder := archive.job_folder(store.home, key)).exists()]
-    pruned = Pruned(len(folders), sum(map(archive.folder_size, folders)))
+    since, code = store.last_seq(), _unneeded_snapshots(store, ended, by_name=bool(jobs))
+    size = sum(map(archive.folder_size, folders)) + sum(map(snapshots.size_of, code.values()))
+    pruned = Pruned(len(folders), size, len(code))
+    if not dry_run:
+        snapshots.remove_abandoned(store.home)
     # Logs that are named and already gone are recorded too, so that `verify` no longer misses them.
-    if dry_run or not (folders or (jobs and ended)):
+    if dry_run or not (folders or code or (jobs and ended)):
         return pruned
     event = ev.LogsPruned(min(ended_before, now), tuple(map(str, jobs)))
     try:
@@ -96,7 +103,18 @@ def prune(
         remove_logs(folder)
     if not recorded:
         _record(store, event, actor, now)
+    snapshot_users.remove(store, code, since, actor)
     return pruned
+
+
+def _unneeded_snapshots(store: Store, ended: Sequence[tuple[int, int, str]], *, by_name: bool) -> dict[str, Path]:
+    """Once these jobs are pruned too. Where jobs are named, only their own are looked at."""
+    if not snapshots.stored(store.home):
+        return {}
+    was_pruned, now_pruned = pruned_jobs(store.db), {JobId(number, task) for number, task, _ in ended}
+    own = snapshot_users.used_by(store.db, {job_id.number for job_id in now_pruned})
+    found = snapshot_users.unneeded(store, lambda job_id, end: job_id in now_pruned or was_pruned(job_id, end), own)
+    return {digest: path for digest, path in found.items() if digest in own or not by_name}
 
 
 def _record(store: Store, event: ev.LogsPruned, actor: str, now: Millis) -> None:

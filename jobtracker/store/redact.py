@@ -22,14 +22,17 @@ from jobtracker.domain.redaction import REDACTED, redact_events, redact_results,
 from jobtracker.domain.spec import LOCAL
 from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
-from jobtracker.files import archive, removal
+from jobtracker.files import archive, removal, snapshots
 from jobtracker.files.home import Home, replace_file, sync_folder
-from jobtracker.store import changes, copies, lookups, replay, scrub, streams
+from jobtracker.store import changes, copies, lookups, replay, scrub, snapshot_users, streams
 from jobtracker.store.projections import to_json
+from jobtracker.store.prune import pruned_jobs
 from jobtracker.store.restore import hold_if_restored, record_high_water, remove_unfinished_copies
 from jobtracker.store.statements import Param, Query, Statement
 from jobtracker.store.tables import EVENTS, JobRow
 from jobtracker.store.writer import Store, Transaction
+
+_DIGEST_LENGTH = 64
 
 
 class Redaction(NamedTuple):
@@ -42,6 +45,8 @@ class Redaction(NamedTuple):
     adopted: list[int]
     # Their objects are still in the cluster.
     unreaped: list[int]
+    # The streams of the jobs and schedules for which a redacted job's snapshot stays.
+    sharing_code: list[str]
 
 
 def redact(store: Store, ids: Sequence[JobId], actor: str, now: Millis) -> Redaction:
@@ -58,7 +63,10 @@ def redact(store: Store, ids: Sequence[JobId], actor: str, now: Millis) -> Redac
         numbers = sorted({*(job_id.number for job_id in ids), *unfinished(store.db, home)})
         related = copies.related(store.db, numbers)
         hold_if_restored(store, now)
-        replace_file(_note_of(home), " ".join(map(str, numbers)).encode(), durable=True)
+        # Once the events are redacted, only the note says which snapshots were theirs.
+        code = {word for word in _noted(home) if len(word) == _DIGEST_LENGTH}
+        code |= snapshot_users.used_by(store.db, numbers) if snapshots.stored(home) else set()
+        replace_file(_note_of(home), " ".join(map(str, [*numbers, *code])).encode(), durable=True)
         with store.transaction(actor, now) as transaction, _allowing_updates(store.db):
             renamed = [number for number in numbers if _redact_job(transaction, number)]
             _redact_deliveries(store.db, numbers)
@@ -69,6 +77,7 @@ def redact(store: Store, ids: Sequence[JobId], actor: str, now: Millis) -> Redac
         with _saying_what_is_left():
             for submission in submissions:
                 _remove_files(home, submission)
+            sharing_code = _remove_snapshots(store, code, actor)
             remove_unfinished_copies(home)
             scrub.scrub(home)
         _note_of(home).unlink()
@@ -79,14 +88,19 @@ def redact(store: Store, ids: Sequence[JobId], actor: str, now: Millis) -> Redac
     adopted = [one.number for one in submissions if not one.submitted.spec.managed]
     in_cluster = [one.number for one in submissions if one.submitted.spec.backend != LOCAL]
     unreaped = [number for number in in_cluster if _unreaped.run(store.db, number).fetchall()]
-    return Redaction(sorted(map(int, jobs)), schedules, scans, renamed, adopted, unreaped)
+    return Redaction(sorted(map(int, jobs)), schedules, scans, renamed, adopted, unreaped, sharing_code)
 
 
 def unfinished(db: sqlite3.Connection, home: Home) -> list[int]:
     """The jobs that are redacted in the log, while files may still hold their text."""
+    numbers = (int(word) for word in _noted(home) if len(word) < _DIGEST_LENGTH)
+    return [n for n in numbers if lookups.exists(db, JobId(n)) and replay.read_submission(db, n).submitted.redacted]
+
+
+def _noted(home: Home) -> list[str]:
+    """The numbers of the jobs that are being redacted, and the digests of their snapshots."""
     with suppress(FileNotFoundError):
-        numbers = map(int, _note_of(home).read_bytes().split())
-        return [n for n in numbers if lookups.exists(db, JobId(n)) and replay.read_submission(db, n).submitted.redacted]
+        return _note_of(home).read_text().split()
     return []
 
 
@@ -210,8 +224,18 @@ def _redact_source(db: sqlite3.Connection, holder: copies.Holder, numbers: Seque
     return True
 
 
+def _remove_snapshots(store: Store, digests: set[str], actor: str) -> list[str]:
+    """Returns the streams of the other jobs and schedules that keep any of them."""
+    if not digests:
+        return []
+    since, users = store.last_seq(), snapshot_users.users(store.db, pruned_jobs(store.db))
+    unneeded = {digest: snapshots.path_of(store.home, digest) for digest in digests - users.keys()}
+    snapshot_users.remove(store, unneeded, since, actor)
+    return [stream for digest in sorted(digests) for stream in users.get(digest, ())]
+
+
 def _remove_files(home: Home, submission: replay.Submission) -> None:
-    """Its logs, and the scripts and results of local attempts that are not reaped."""
+    """Its logs and collected files, and the scripts, code and results of local attempts that are not reaped."""
     uid = submission.submitted.uid
     group = archive.job_folder(home, JobId(submission.number).key(uid)).parent
     for folder, remove in ((group, removal.remove_logs), (home.attempts, removal.remove)):

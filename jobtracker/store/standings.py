@@ -20,7 +20,10 @@ from jobtracker.store.tables import EVENTS, JOBS, SUBMISSIONS, EventRow, JobRow,
 
 _JOB_STREAMS = "job/"
 # Only a live job has these, and it is still live afterwards.
-_WITHIN_AN_ATTEMPT = (ev.AttemptCreated, ev.PodsChanged, ev.Started, ev.StopRequested, ev.WorkEnded, ev.LogsArchived)
+_WITHIN_AN_ATTEMPT = (
+    *(ev.AttemptCreated, ev.PodsChanged, ev.Started, ev.StopRequested, ev.WorkEnded, ev.LogsArchived),
+    *(ev.SignalRequested, ev.SignalSent, ev.SessionOpened),
+)
 
 _CHANGE_A_HOLDING = (
     *(ev.AttemptPlanned, ev.AttemptCreated, ev.RoomFound, ev.WithdrawalRequested, ev.PodsChanged, ev.Started),
@@ -89,9 +92,10 @@ def _moved(after: Param, through: Param) -> Query:
     )
 
 
-def _in_phase(number: Any, phase: Phase) -> Query:
+def _in_phase(number: Any, phase: Phase, column: str = "task") -> Query:
     other = aliased(JobRow)
-    return Select(col(other.task)).where(col(other.phase) == phase, col(other.number) == number)
+    jobs: Query = Select(getattr(other, column)).with_hint(other, "INDEXED BY jobs_by_phase")
+    return jobs.where(col(other.phase) == phase, col(other.number) == number)
 
 
 @Statement
@@ -100,8 +104,10 @@ def _standing(number: Param) -> Query:
     lane = select(other.lane).where(col(other.phase) == Phase.QUEUED, col(other.number) == number).limit(1)
     queued = lane.with_hint(other, "INDEXED BY jobs_by_phase").scalar_subquery()
     flags = (_in_phase(number, phase).exists() for phase in (Phase.LIVE, Phase.BLOCKED, Phase.DELAYED))
-    shared = (JOBS.c[name] for name in ("backend", "user", "account", "name", "rank"))
-    return Select(*shared, queued, *flags).where(JOBS.c.number == number).limit(1)
+    shared = (JOBS.c[name] for name in ("backend", "user", "account", "name"))
+    # An update leaves out the tasks that have ended.
+    ranks = (_in_phase(number, phase, "rank").limit(1).scalar_subquery() for phase in (Phase.QUEUED, Phase.BLOCKED))
+    return Select(*shared, func.coalesce(*ranks, JOBS.c.rank), queued, *flags).where(JOBS.c.number == number).limit(1)
 
 
 def moved(db: sqlite3.Connection, after: int, through: int) -> Iterator[Standing]:
@@ -120,11 +126,15 @@ class News(NamedTuple):
     admitted: set[str]
     changed: set[str]
     of_site: bool
+    # A job's place in the queue, or what it waits for, was changed.
+    of_update: bool = False
 
 
 @Statement
 def _news(after: Param, through: Param) -> Query:
-    matters = or_(*(col(EventRow.type) == kind.__name__ for kind in (*_CHANGE_A_HOLDING, *_CHANGE_THE_RULES)))
+    matters = or_(
+        *(col(EventRow.type) == kind.__name__ for kind in (*_CHANGE_A_HOLDING, *_CHANGE_THE_RULES, ev.Updated))
+    )
     return select(EventRow.stream, EventRow.type).where(EventRow.seq > after, EventRow.seq <= through, matters)
 
 
@@ -133,7 +143,8 @@ def news(db: sqlite3.Connection, after: int, through: int) -> News:
     rows = _news.run(db, after, through).fetchall()
     admitted = {stream for stream, kind in rows if kind == ev.AttemptPlanned.__name__}
     streams = {stream for stream, _ in rows}
-    return News(admitted, streams, any(not stream.startswith(_JOB_STREAMS) for stream in streams))
+    of_site = any(not stream.startswith(_JOB_STREAMS) for stream in streams)
+    return News(admitted, streams, of_site, any(kind == ev.Updated.__name__ for _, kind in rows))
 
 
 @Statement
@@ -189,7 +200,14 @@ def _dependencies_of(number: Any) -> ColumnElement[str]:
     # Decoding a whole submission takes ten times as long.
     stored = func.json_extract(current_data(ev.Submitted), "$.spec.dependency")
     stream = func.printf(f"{_JOB_STREAMS}%d", number)
-    return select(stored).where(EventRow.stream == stream, EventRow.version == 1).scalar_subquery()
+    submitted = select(stored).where(EventRow.stream == stream, EventRow.version == 1).scalar_subquery()
+    other = aliased(JobRow)
+    own_stream = stream.concat(case((col(other.task) == NO_TASK, ""), else_=func.printf("_%d", other.task)))
+    blocked = select(own_stream).with_hint(other, "INDEXED BY jobs_by_phase").correlate_except(other)
+    first = blocked.where(col(other.phase) == Phase.BLOCKED, col(other.number) == number).limit(1).scalar_subquery()
+    given = func.json_extract(current_data(ev.Updated), "$.dependency")
+    updates = select(given).where(EventRow.stream == first, EventRow.type == ev.Updated.__name__, given.is_not(None))
+    return func.coalesce(updates.order_by(col(EventRow.version).desc()).limit(1).scalar_subquery(), submitted)
 
 
 @lru_cache(maxsize=100)
@@ -199,7 +217,8 @@ def _decoded(dependencies: str) -> tuple[Dependency, ...]:
 
 @Statement
 def _all_blocked() -> Query:
-    columns = JobRow.backend, JobRow.user, JobRow.account, JobRow.name, JobRow.rank
+    rank = _in_phase(SubmissionRow.number, Phase.BLOCKED, "rank").limit(1).scalar_subquery()
+    columns = JobRow.backend, JobRow.user, JobRow.account, JobRow.name, rank
     return _first_jobs(*columns, _dependencies_of(SubmissionRow.number), among=JobRow.phase == Phase.BLOCKED)
 
 
@@ -216,5 +235,18 @@ def _dependencies(number: Param) -> Query:
 
 
 def as_blocked(db: sqlite3.Connection, standing: Standing) -> Blocked:
-    dependencies = _decoded(_dependencies.value(db, standing.number))
+    # An update may have unblocked it since it was read.
+    dependencies = _decoded(_dependencies.value(db, standing.number) or "[]")
     return Blocked(standing.number, standing.lane, standing.name, standing.rank, dependencies)
+
+
+@Statement
+def _without_unfinished_counterpart(number: Param, target: Param) -> Query:
+    theirs = JOBS.c.number == target, unindexed(JobRow.phase).is_not(None)
+    blocked = _in_phase(number, Phase.BLOCKED).subquery()
+    return select(blocked.c.task).where(~exists().where(*theirs, JOBS.c.task == blocked.c.task))
+
+
+def blocked_without_unfinished_counterpart(db: sqlite3.Connection, number: int, target: int) -> list[int]:
+    """The array's blocked tasks for which the other array has no task of that index that has yet to end."""
+    return [task for (task,) in _without_unfinished_counterpart.run(db, number, target)]

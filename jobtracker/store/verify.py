@@ -1,4 +1,4 @@
-"""Check a store: the file, the log, the tables against the log, and the log files. It holds up no writer.
+"""Check a store: the file, the log, the tables against the log, and the files beside it. It holds up no writer.
 
 The integrity check is plain SQL, because SQLAlchemy has no statement for it.
 """
@@ -13,10 +13,12 @@ from pathlib import Path
 from sqlalchemy import func
 from sqlmodel import select
 
+from jobtracker.domain.errors import some_of
 from jobtracker.domain.job import Job
-from jobtracker.files import archive
+from jobtracker.files import archive, snapshots
+from jobtracker.files.collected import PodFiles
 from jobtracker.files.home import Home
-from jobtracker.store import ownership, recount, redact, replay, spans, streams
+from jobtracker.store import ownership, recount, redact, replay, snapshot_users, spans, streams
 from jobtracker.store.missing_parts import Part, missing_parts
 from jobtracker.store.prune import pruned_jobs
 from jobtracker.store.rows import is_corruption, snapshot
@@ -48,6 +50,7 @@ def verify(store: Store, report: Report = lambda *_: None) -> list[str]:
         checks: list[tuple[str, int, _Check]] = [
             ("the log", 0, _check_log),
             ("the log", 0, partial(_check_redactions, home=store.home)),
+            ("the code", 0, partial(_check_code, home=store.home)),
             *(("jobs", span.jobs, partial(_check_span, span=span, home=store.home)) for span in planned),
             *([] if problems else [("jobs", 0, partial(_check_unaccounted, gaps=spans.gaps(planned)))]),
             *((name, 0, partial(_check_totals, name=name)) for name in recount.BY_NAME),
@@ -115,6 +118,22 @@ def _check_redactions(db: sqlite3.Connection, home: Home) -> Iterator[str]:
         yield f"Job {number} is only partly redacted. Run `jobtracker store redact {number}`."
 
 
+def _check_code(db: sqlite3.Connection, home: Home) -> Iterator[str]:
+    def fault(digest: str) -> str | None:
+        try:
+            return None if snapshots.digest_of(snapshots.path_of(home, digest)) == digest else "damaged"
+        except FileNotFoundError:
+            return "missing"
+
+    if suspects := {digest: found for digest in snapshot_users.users(db, pruned_jobs(db)) if (found := fault(digest))}:
+        # A pruning or a redaction may have begun meanwhile. Each is recorded before it removes anything.
+        users = snapshot_users.users(db, pruned_jobs(db))
+        for digest in suspects.keys() & users.keys():
+            whose = some_of([stream.replace("/", " ") for stream in users[digest]])
+            remedy = f"Restore {snapshots.path_of(home, digest)}, submit the same code again, or prune those jobs."
+            yield f"The code of {whose} is {suspects[digest]}. {remedy}"
+
+
 def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterator[str]:
     findings, jobs = spans.compare(db, span)
     for number in findings.unreadable:
@@ -134,7 +153,8 @@ def _check_span(db: sqlite3.Connection, span: spans.Span, home: Home) -> Iterato
 
 
 def _check_logs(home: Home, job: Job) -> Iterator[str]:
-    folder, has_logs = archive.job_folder(home, job.key), any(attempt.log_bytes for attempt in job.attempts)
+    folder = archive.job_folder(home, job.key)
+    has_logs = any(attempt.log_bytes or (attempt.files and attempt.files.count) for attempt in job.attempts)
     try:
         if not folder.exists():
             remedy = f"Restore {folder}, or accept the loss with `jobtracker store prune {job.id}`."
@@ -152,6 +172,9 @@ def _check_log_files(home: Home, job: Job, folder: Path) -> Iterator[str]:
     for attempt in job.attempts:
         if attempt.log_bytes and archive.attempt_size(home, job.key, attempt.number) < attempt.log_bytes:
             yield f"Part of the log of job {job.id}, attempt {attempt.number}, is missing. Restore {folder}."
+        for rank in attempt.files.ranks if attempt.files else ():
+            for fault in PodFiles(home, job.key, attempt.number, rank).faults():
+                yield f"Job {job.id} has lost files: {fault}. Restore it, or `jobtracker store prune {job.id}`."
 
 
 def _check_unaccounted(db: sqlite3.Connection, gaps: list[spans.Gap]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, or_
+from sqlalchemy import Select, exists, func, or_
 from sqlmodel import col, select
 
 from jobtracker.domain import events as ev
@@ -17,7 +17,7 @@ from jobtracker.store import replay, streams
 from jobtracker.store.projections import to_json
 from jobtracker.store.replay import Recorded
 from jobtracker.store.statements import Param, Query, Statement, unindexed
-from jobtracker.store.tables import AttemptRow, JobRow, SubmissionRow
+from jobtracker.store.tables import JOBS, AttemptRow, JobRow, SubmissionRow
 from jobtracker.store.writer import Store
 
 STORE_STREAM, QUEUE_STREAM, CAPACITY_STREAM = replay.STORE_STREAM, "queue", "capacity"
@@ -34,6 +34,9 @@ class QueuedTask(NamedTuple):
     task: int
     time_limit: Millis | None
     attempt_count: int
+    version: int
+    # For each pod. They differ between an array's tasks where `retry_mem` has raised some.
+    mem: int | None
 
 
 def _select_versions() -> Query:
@@ -206,9 +209,9 @@ def next_in_lane(store: Store, lane: str, after: Place = BEFORE_EVERY_PLACE) -> 
 @Statement
 def _queued_tasks(number: Param, after: Param, most: Param) -> Query:
     return (
-        select(JobRow.task, JobRow.time_limit, JobRow.attempt_count)
+        Select(*(JOBS.c[name] for name in QueuedTask._fields))
         .with_hint(JobRow, "INDEXED BY jobs_by_phase")
-        .where(JobRow.phase == Phase.QUEUED, JobRow.number == number, JobRow.task > after)
+        .where(JOBS.c.phase == Phase.QUEUED, JOBS.c.number == number, JOBS.c.task > after)
         .order_by(col(JobRow.task))
         .limit(most)
     )

@@ -184,13 +184,15 @@ class Transaction:
     def append(self, job: Job, events: Iterable[ev.JobEvent], *, every_attempt: bool = False) -> Job:
         """The job after these events. It must have been loaded, or its version checked, inside this transaction.
 
-        The rows of its earlier attempts are written only with `every_attempt`, since no new event changes them.
+        The rows of its earlier attempts are written only with `every_attempt`, or if its spec changes.
         """
         self._first_changed_attempt.setdefault(job.id, 0 if every_attempt else max(len(job.attempts) - 1, 0))
-        stream = job.id.stream
+        stream, spec = job.id.stream, job.spec
         for event in events:
             job = self._jobs[job.id] = apply(job, event, self.now)
             self._add_event(stream, job.version, event)
+        if job.spec is not spec:
+            self._first_changed_attempt[job.id] = 0
         if len(self._events) > _BATCH:
             self.flush()
         return self.store.remember(job)

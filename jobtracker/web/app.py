@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
@@ -14,6 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobtracker.domain.limits import MAX_REQUEST_BYTES, REQUEST_TOO_LARGE
+from jobtracker.domain.requests.sessions import PATH as SESSION_PATH
 from jobtracker.web.handling import error_response
 from jobtracker.web.routes import api_router
 
@@ -42,8 +43,16 @@ def application() -> ASGIApp:
     # The page holds no data, so it needs no token: its script asks the routes above, with the reader's own.
     for path in _PAGES:
         app.add_route(path, lambda _: FileResponse(_STATIC / "index.html"))
+    app.router.add_websocket_route(SESSION_PATH, _serve_session)
     app.mount("/static", StaticFiles(directory=_STATIC))
     return _LimitsAndHeaders(app)
+
+
+async def _serve_session(socket: WebSocket) -> None:
+    # A daemon that is never asked for one need not load the ways into a job.
+    from jobtracker.web.sessions import serve_session
+
+    await serve_session(socket)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:
@@ -72,7 +81,10 @@ class _LimitsAndHeaders:
                 headers["Cache-Control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)
 
-        if problem := _size_problem(scope):
+        if scope["type"] == "websocket" and not scope["path"].endswith("/session"):
+            await send({"type": "websocket.close"})
+            return
+        if scope["type"] == "http" and (problem := _size_problem(scope)):
             await _refuse_as_too_large(problem, receive, send_with_headers)
             return
         # The scope is copied, because uvicorn reads the original's method to leave out the body for HEAD.

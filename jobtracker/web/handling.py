@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope
 
 from jobtracker.domain.errors import DeniedError, NotFoundError, TrackerError, UserError
@@ -61,7 +61,7 @@ class AuthenticatedRoute(APIRoute):
                     raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
                 request = (_JsonRequest if self.body_field else _Request)(request.scope, request.receive)
                 # The body is read first, so that a client that is slow to send it takes up no turn.
-                body = await request.body() if request.method == "POST" else b""
+                body = state.body = await request.body() if request.method == "POST" else b""
                 state.turn = state.turns.to_answer(state.context.caller_name, self.name, body)
                 async with state.turn:
                     return await handle(request)
@@ -87,7 +87,7 @@ class AuthenticatedRoute(APIRoute):
                 return error_response(error.status_code, error.detail)
             case ClientDisconnect():
                 return error_response(400, "The request was cut short. Send it again.")
-        private = {"private": True, "fields": _sender(request)._asdict()}
+        private = {"private": True, "fields": sender_of(request)._asdict()}
         log.error("%s %s failed", request.method, self.path_format, exc_info=error, extra=private)
         return error_response(500, "The daemon failed partway through this request. Its log has the cause.")
 
@@ -95,7 +95,7 @@ class AuthenticatedRoute(APIRoute):
         """A read that is merely mistaken, or cannot be answered, is not recorded."""
         # The route's pattern, since the path is the client's own text.
         record, what = request.state.server_state.refusals.record, f"{request.method} {self.path_format}"
-        sender, cause = _sender(request), json.loads(bytes(response.body))["error"]
+        sender, cause = sender_of(request), json.loads(bytes(response.body))["error"]
         if isinstance(error, BadTokenError):
             record(Refusal.TOKEN, sender._replace(user=error.verdict.user), what, error.verdict.objection)
         elif isinstance(error, DeniedError):
@@ -105,7 +105,7 @@ class AuthenticatedRoute(APIRoute):
             record(kind, sender, what, cause, request.scope["query_string"] + b" " + body)
 
 
-def _sender(request: Request) -> Sender:
+def sender_of(request: HTTPConnection) -> Sender:
     state = request.state
     if state.peer_uid is not None:
         return Sender(user_name(state.peer_uid))

@@ -4,9 +4,11 @@ import asyncio
 import json
 import socket
 import struct
-from typing import Any
+from typing import Any, cast
 
+import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
 
 from jobtracker.web.state import Listener, ServerState
 from jobtracker.web.turns import Turns
@@ -16,6 +18,16 @@ IDLE_SECONDS = 10
 _CREDENTIALS = struct.Struct("iII")
 
 
+class SessionProtocol(WSProtocol):
+    """What a connection becomes when it asks for a WebSocket."""
+
+    is_lost: asyncio.Event
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_lost.set()
+        super().connection_lost(exc)
+
+
 class HttpProtocol(H11Protocol):
     """Uvicorn drops a client that is idle between requests. This also drops one that stalls before or during one."""
 
@@ -23,10 +35,12 @@ class HttpProtocol(H11Protocol):
         super().__init__(**options)
         self.app_state = {"server_state": state, "listener": listener, "turns": turns, "peer_uid": None}
         self._signs_of_life, self._answered_at = 0, self.loop.time()
-        self.is_connected, self.is_lost = False, asyncio.Event()
+        self.is_connected, self.is_lost, self._is_session = False, asyncio.Event(), False
 
     def has_owed_a_request_since(self, moment: float) -> bool:
         """Whether no whole request has come since then, by the loop's clock, and no answer is left to send."""
+        if self._is_session:
+            return False
         if self.is_connected and (self.transport.is_closing() or self.transport.get_write_buffer_size()):
             return False
         return self._answered_at <= moment and self._awaits_request()
@@ -46,6 +60,13 @@ class HttpProtocol(H11Protocol):
         self.is_connected = False
         self.is_lost.set()
         super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self, event: h11.Request) -> None:
+        """A session may be idle for as long as it likes."""
+        self._next_check.cancel()
+        self._is_session = True
+        super().handle_websocket_upgrade(event)
+        cast(SessionProtocol, self.transport.get_protocol()).is_lost = self.is_lost
 
     def data_received(self, data: bytes) -> None:
         self._signs_of_life += 1

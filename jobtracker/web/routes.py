@@ -16,6 +16,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.requests import Route, routes_of
 from jobtracker.domain.requests.cluster import ClusterRequests
 from jobtracker.domain.requests.deliveries import DeliveryRequests
+from jobtracker.domain.requests.files import FileRequests
 from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.requests.jobs import JobRequests, Receipt
 from jobtracker.domain.requests.nodes import NodeRequests
@@ -27,6 +28,7 @@ from jobtracker.formats.jobfile import read_job_file
 from jobtracker.reconcile import metrics
 from jobtracker.service.context import Context
 from jobtracker.service.deliveries import DeliveryService
+from jobtracker.service.files import FileService
 from jobtracker.service.history import HistoryService
 from jobtracker.service.jobs import JobService
 from jobtracker.service.queue import QueueService
@@ -55,6 +57,7 @@ def _node_service(context: Context) -> NodeRequests:
 SERVICES: dict[type, Callable[[Context], object]] = {
     HistoryRequests: HistoryService,
     JobRequests: JobService,
+    FileRequests: FileService,
     ScheduleRequests: ScheduleService,
     QueueRequests: QueueService,
     TokenRequests: TokenService,
@@ -92,6 +95,13 @@ class _JsonLines(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
+class _Bytes(Response):
+    media_type = "application/octet-stream"
+
+
+_BYTES = {_Bytes.media_type: {"schema": {"type": "string", "format": "binary"}}}
+
+
 class _Exposition(Response):
     media_type = metrics.CONTENT_TYPE.partition(";")[0]
 
@@ -110,10 +120,14 @@ def api_router(*, describe_answers: bool) -> APIRouter:
     for protocol, service in SERVICES.items():
         for declared, route in routes_of(protocol):
             endpoint, path = _endpoint(declared, route, service), _allow_slashes_in_names(route.path, declared)
+            hints = declared.__annotations__
             if route.streams:
                 add(route.method, path, endpoint, str, response_class=_JsonLines)
+            elif hints["return"] is bytes:
+                add(route.method, path, endpoint, str, response_class=_Bytes)
             else:
-                add(route.method, path, endpoint, signature(declared).return_annotation)
+                body = {"requestBody": {"content": _BYTES, "required": True}} if hints.get("body") is bytes else None
+                add(route.method, path, endpoint, hints["return"], openapi_extra=body)
     job_file = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/JobKeys"}}}, "required": True}
     add("POST", "/v1/jobs", submit_jobs, Receipt, openapi_extra={"requestBody": job_file})
     add("GET", "/v1/health", health, Health)
@@ -141,7 +155,7 @@ def _endpoint(
     hints = {name: one.annotation for name, one in signature(declared).parameters.items() if name != "self"}
 
     def endpoint(request: Request, **values: Any) -> Response:
-        values["query"] = given(values["query"])
+        values = {"body": request.state.body} | values | {"query": given(values["query"])}
         arguments = {name: JobId.parse(values[name]) if hint is JobId else values[name] for name, hint in hints.items()}
         context: Context = request.state.context
         answer_to = getattr(service(context), declared.__name__)
@@ -149,14 +163,16 @@ def _endpoint(
             cleanup.callback(context.close)
             answer = answer_to(**arguments)
             if not route.streams:
-                return json_response(answer or {})
+                return _Bytes(answer) if isinstance(answer, bytes) else json_response(answer or {})
             cleanup.pop_all()
             return _JsonLines(answer, request)
 
     annotations: Json = {"request": Request} | {name: str if hint is JobId else hint for name, hint in hints.items()}
     query = model_of(hints["query"], QueryString) if "query" in hints else QueryString
     annotations["query"] = Annotated[query, Query()]
-    if "body" in hints:
+    if hints.get("body") is bytes:
+        del annotations["body"]
+    elif "body" in hints:
         annotations["body"] = annotation_of(hints["body"], JsonBody)
     parameters = [Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint) for name, hint in annotations.items()]
     vars(endpoint)["__signature__"] = Signature(parameters)

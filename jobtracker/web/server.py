@@ -19,9 +19,10 @@ from anyio.to_thread import current_default_thread_limiter
 from jobtracker.client.http import HttpClient
 from jobtracker.config.team import Server
 from jobtracker.domain.errors import TrackerError, UserError
+from jobtracker.domain.requests.sessions import LARGEST_FRAME
 from jobtracker.web.app import MAX_HEAD_BYTES, application
 from jobtracker.web.connections import Connections
-from jobtracker.web.protocol import IDLE_SECONDS, HttpProtocol
+from jobtracker.web.protocol import IDLE_SECONDS, HttpProtocol, SessionProtocol
 from jobtracker.web.state import Listener, ServerState
 from jobtracker.web.turns import Turns
 
@@ -107,7 +108,11 @@ def _serving(
         application(),
         http="h11",
         loop="asyncio",
-        ws="none",
+        ws=SessionProtocol,
+        ws_max_size=LARGEST_FRAME + 1,
+        # An answer to a ping would wait behind a client's input. Sessions have a heartbeat of their own.
+        ws_ping_interval=None,
+        ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,

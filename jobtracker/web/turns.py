@@ -5,6 +5,7 @@ busy threads slow each other down, since they share one interpreter.
 """
 
 import asyncio
+from collections import Counter
 from weakref import WeakValueDictionary
 
 # For each user and route.
@@ -20,6 +21,8 @@ class Turns:
 
     def __init__(self) -> None:
         self.to_identify = asyncio.Semaphore(_IDENTIFYING_AT_ONCE)
+        # How many sessions each user has open.
+        self.sessions: Counter[str] = Counter()
         self._queues = WeakValueDictionary[tuple[str, str, bool], asyncio.Semaphore]()
 
     def to_answer(self, user: str, route_name: str, body: bytes) -> asyncio.Semaphore:

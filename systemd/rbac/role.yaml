@@ -17,8 +17,11 @@ rules:
   # So that jobs wait for a quota in the queue's order.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
   # Each of the rest can be left out where its feature is not used.
-  # Seeing an unfinished line before a job is called stalled. It lets the tracker into every pod of the namespace.
+  # Code in, files out, signals, `exec`, `shell`, and seeing an unfinished line before a job is called stalled.
+  # This and the next let the tracker into every pod of the namespace.
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
+  # `port`:
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [create, get]}
   # Volumes made for each job:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete, get, patch]}
   # Jobs on several nodes:

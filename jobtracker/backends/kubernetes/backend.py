@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from jobtracker.backends.contract import BlockedError, IsOver, NeedsCallError
 from jobtracker.backends.kubernetes import objects
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
+from jobtracker.backends.kubernetes.inside.errands import PodErrands
 from jobtracker.backends.kubernetes.logs.output import AttemptOutput, PodsByName
 from jobtracker.backends.kubernetes.observing import rules
 from jobtracker.backends.kubernetes.observing.cache import GONE, ObjectCache
@@ -24,17 +25,21 @@ from jobtracker.domain.decide import is_due_to_stop
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
+from jobtracker.domain.limits import DEFAULT_MAX_COLLECT
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.states import JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home, clock
+from jobtracker.transfers.collection import describe_collection
 
 _STAGE_PATH = "/metadata/annotations/" + names.STAGE.replace("/", "~1")
 # How long the garbage collector is given to delete a Job's pods before the daemon does it. On a busy
 # cluster it lags, and a listing for each job would slow it further.
 _COLLECTOR_SECONDS = 30
 _NO_SHELL_SECONDS = 600
+_NO_SHELL = "no file was kept, as its image has no shell; cluster.tools_image can lend it one"
+_NOT_COLLECTED = "no file was kept: its container was killed, or the tracker did not reach it within files.patience"
 _TOO_OLD = Wait(
     Reason.REJECTED,
     "the cluster drops backoffLimitPerIndex, so a failed pod would run again; it needs Kubernetes 1.29 or newer",
@@ -62,7 +67,13 @@ class KubernetesBackend:
     """
 
     def __init__(
-        self, api: Api, home: Home, log_cap: int, settings: PodSettings, wake: Callable[[], None] | None
+        self,
+        api: Api,
+        home: Home,
+        log_cap: int,
+        settings: PodSettings,
+        wake: Callable[[], None] | None,
+        most_collected: int = DEFAULT_MAX_COLLECT,
     ) -> None:
         self.api = api
         self._settings, self._wake = settings, wake
@@ -73,7 +84,10 @@ class KubernetesBackend:
         self._lookups = CachedLookups(api)
         self._fresh_lookups = InstantLookups(self._lookups, renew=False)
         self._renewing_lookups = InstantLookups(self._lookups, renew=True)
-        self._output = AttemptOutput(api, home, log_cap)
+        self._output = AttemptOutput(api, home, log_cap, self._note_waiting_files)
+        self._home, self._errands = home, PodErrands(api, home, settings, most_collected)
+        # The jobs whose logs have said, since `changed` was last called, that their files wait to be collected.
+        self._with_waiting_files: set[str] = set()
         self._stop_events = StopEvents(api)
         self._kueue_takes_jobs = False
         # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
@@ -100,6 +114,8 @@ class KubernetesBackend:
         # An adopted Job's labels do not say which job it belongs to.
         if self._adopted and self._adopted.take_changes() != set():
             return None
+        while self._with_waiting_files and changed is not None:
+            changed.add(self._with_waiting_files.pop())
         return changed
 
     def close(self) -> None:
@@ -129,12 +145,14 @@ class KubernetesBackend:
         if seen.outcome and seen.outcome.no_shell:
             self._no_shell_until[job.spec.image] = time.monotonic() + _NO_SHELL_SECONDS
         last_output_at = self._output.last_output_at(job, self._pods_by_name(job), now) if job.spec.stall else None
-        return replace(seen, now=server_time, last_output_at=last_output_at)
+        return replace(self._errands.with_waiting_pods(job, seen), now=server_time, last_output_at=last_output_at)
 
     def create(self, job: Job) -> dict[str, str]:
         with _refusals_as_waits():
             labelled = all(self._lookups.label_node(node, label_of(node)) for node in avoided_nodes(job))
-        no_shell = time.monotonic() < self._no_shell_until.get(job.spec.image, 0)
+        # A job that relies on the wrapper is to have it on record if it goes without.
+        needs_wrapper = job.spec.attached or job.spec.collect
+        no_shell = not needs_wrapper and time.monotonic() < self._no_shell_until.get(job.spec.image, 0)
         settings = replace(self._settings, gated=self._kueue_takes_jobs, nodes_labelled=labelled, no_shell=no_shell)
         with _refusals_as_waits(may_fail_job=True):
             created = objects.create_all(self.api, job, settings)
@@ -161,6 +179,15 @@ class KubernetesBackend:
                     _set("/metadata/managedFields", [{}]),
                 ]
                 self._patch("jobs", observation.job, changes)
+
+    def send_code(self, job: Job, pods: Sequence[str]) -> None:
+        self._errands.send_code(job, pods)
+
+    def collect(self, job: Job, pods: Sequence[str]) -> None:
+        self._errands.collect(job, pods, self._pods_by_name(job))
+
+    def signal(self, job: Job, number: int) -> None:
+        self._errands.signal(job, number, self._pods_by_name(job))
 
     def stop(self, job: Job) -> None:
         observations = self._observations(job)
@@ -210,13 +237,20 @@ class KubernetesBackend:
 
     def read_logs(self, job: Job) -> LogReport:
         with _refusals_as_waits():
-            return self._output.read(job, self._pods_by_name(job))
+            report = self._output.read(job, self._pods_by_name(job))
+        if not (job.spec.collect and job.attempt.outcome):
+            return report
+        lacks_wrapper = job.attempt.no_shell and not self._settings.tools_image
+        return replace(
+            report, files=describe_collection(self._home, job, _NO_SHELL if lacks_wrapper else _NOT_COLLECTED)
+        )
 
     def reap(self, job: Job, volumes: bool) -> bool:
         with _refusals_as_waits():
             if job.attempt.log_gaps and not self._output.copy_owed(job, self._pods_by_name(job)):
                 return False
             self._output.forget(job)
+            self._errands.forget(job)
             if not job.attempt.reaped and not self._reap_attempt(job):
                 return False
             return not volumes or objects.delete_volumes(self.api, job)
@@ -258,6 +292,11 @@ class KubernetesBackend:
                 with _refusals_as_waits():
                     self.api.delete("jobs", cluster_job["metadata"]["name"], uid)
                 self._managed.drop_job(uid)
+
+    def _note_waiting_files(self, key: str) -> None:
+        self._with_waiting_files.add(key)
+        if self._wake:
+            self._wake()
 
     def _lookups_at_once(self, job: Job, now: Millis) -> InstantLookups:
         """Without a watch there may be no later check, so an old answer will do only where a stop is waiting."""

@@ -2,30 +2,44 @@
 
 import json
 import os
-import pwd
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import jobtracker
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
-from jobtracker.backends.local import orphans, processes
+from jobtracker.backends.local import attempt_work, orphans, processes
+from jobtracker.backends.local.inside import LocalEntrance
 from jobtracker.backends.local.ledger import CHECK_FILES, POD, READY, Entries, Instructions, Ledger, attempt_time
 from jobtracker.backends.local.ledger_watch import LedgerWatch
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.explanations import describe_exit
-from jobtracker.domain.facts import SUCCESS, ContainerRun, LogReport, Observed, Outcome, Pod, PodState, Wait, failure
+from jobtracker.domain.facts import (
+    SUCCESS,
+    ContainerRun,
+    LogReport,
+    Observed,
+    Outcome,
+    Pod,
+    PodState,
+    Signalled,
+    Wait,
+    failure,
+)
 from jobtracker.domain.job import Attempt, Job
-from jobtracker.domain.limits import MAX_RESULT_BYTES
+from jobtracker.domain.limits import DEFAULT_MAX_COLLECT, MAX_RESULT_BYTES
+from jobtracker.domain.podspec import CODE
 from jobtracker.domain.queue.capacity import Capacity
-from jobtracker.domain.spec import MAIN, script_command
+from jobtracker.domain.spec import INPUT, MAIN, TERMINAL
 from jobtracker.domain.states import Reason, State
 from jobtracker.files import disk
 from jobtracker.files.archive import SEGMENT, Log, LogWriter
 from jobtracker.files.home import Home, clock, replace_file, sync_folder
+from jobtracker.transfers.attachment import AWAIT_TERMINAL
 
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.local.dispatcher import serve; serve()"
 
@@ -33,9 +47,13 @@ _SERVE = "import sys; sys.path.append(sys.argv[1]); from jobtracker.backends.loc
 class LocalBackend:
     """Each attempt is run by a supervisor process that outlives the reconciler. See `ledger.py` for how they talk."""
 
-    def __init__(self, home: Home, log_cap: int, *, watch: bool = False) -> None:
+    def __init__(
+        self, home: Home, log_cap: int, *, watch: bool = False, most_collected: int = DEFAULT_MAX_COLLECT
+    ) -> None:
         self._home = home
-        self._log_cap = log_cap
+        self._log_cap, self._most_collected = log_cap, most_collected
+        # By job, its attempt and the last signal.
+        self._signalled: dict[str, tuple[int, Signalled]] = {}
         self._node = socket.gethostname()
         self._dispatcher: subprocess.Popen[bytes] | None = None
         self._watch = LedgerWatch() if watch else None
@@ -79,7 +97,9 @@ class LocalBackend:
         except FileNotFoundError:
             return Observed(outcome=failure(Reason.LOST, "its files were removed"), stopped=True, interrupted=True)
         if not entries:
-            return Observed(needs_release=not supervised)
+            lacks_code = job.spec.code and not os.path.exists(f"{ledger.work}/{CODE}")
+            return Observed(awaiting_code=(POD,)) if lacks_code else Observed(needs_release=not supervised)
+        attempt, signalled = self._signalled.get(job.key, (0, None))
         ended = "ended_at" in entries
         running = not ended and (supervised or bool(orphans.find(ledger, entries)))
         orphaned = "orphaned" in entries
@@ -106,6 +126,7 @@ class LocalBackend:
             interrupted=not ended or bool(entries.get("stopped_by")),
             last_output_at=last_output_at,
             now=now,
+            signalled=signalled if attempt == job.attempt.number else None,
         )
 
     def create(self, job: Job) -> dict[str, str]:
@@ -113,6 +134,8 @@ class LocalBackend:
         self._home.attempts.mkdir(mode=0o700, exist_ok=True)
         if job.spec.script is not None:
             replace_file(ledger.script, job.spec.script.encode(), durable=True)
+        if job.spec.code or job.spec.attached:
+            os.makedirs(ledger.work, 0o700, exist_ok=True)
         ledger.path.touch(0o600)
         sync_folder(self._home.attempts)
         return {MAIN: ledger.path.name}
@@ -121,6 +144,19 @@ class LocalBackend:
         if self._watch:
             self._watch.add(self._ledger(job).path, job.key)
         self._dispatch(self._instructions(job))
+
+    def send_code(self, job: Job, pods: Sequence[str]) -> None:
+        attempt_work.unpack_code(self._home, job)
+
+    def collect(self, job: Job, pods: Sequence[str]) -> None:
+        """Nothing waits for this: the files are still there when `read_logs` keeps them."""
+
+    def signal(self, job: Job, number: int) -> None:
+        """The supervisor sends a warning itself, so that it is on time with no reconciler."""
+        request = job.attempt.signals[number - 1]
+        is_sent = request.warns_of is not None or LocalEntrance(self._home, job).signal(request.name)
+        problem = None if is_sent else f"{request.name}: its processes had ended"
+        self._signalled[job.key] = job.attempt.number, Signalled(number, problem)
 
     def stop(self, job: Job) -> None:
         ledger = self._ledger(job)
@@ -146,6 +182,8 @@ class LocalBackend:
 
     def logs_are_ready(self, job: Job) -> bool:
         """The supervisor has written them, but each is checked for damage."""
+        if job.spec.collect:
+            return False
         with suppress(FileNotFoundError):
             return bool(self._ledger(job).read()[0].get("log_size", 0) <= SEGMENT)
         return True
@@ -169,7 +207,8 @@ class LocalBackend:
         report = describe_logs(self._home, job)
         end_cut = report.end_cut or entries.get("end_cut", bool(lost))
         report = replace(report, result_file=result, result_cut=entries.get("result_cut"))
-        return replace(report, lost=(*report.lost, *lost), end_cut=end_cut)
+        files = attempt_work.keep_files(self._home, job, self._most_collected)
+        return replace(report, lost=(*report.lost, *lost), end_cut=end_cut, files=files)
 
     def reap(self, job: Job, volumes: bool) -> bool:
         # The files are how the work is told to stop and how it is found, so they stay for as long as it runs.
@@ -177,7 +216,10 @@ class LocalBackend:
             self.stop(job)
             return False
         ledger = self._ledger(job)
+        if os.path.exists(ledger.work):
+            attempt_work.remove_work(Path(ledger.work))
         ledger.remove()
+        self._signalled.pop(job.key, None)
         if job.spec.script is not None or job.time_limit != job.spec.time:
             # A process that was killed while it wrote the script or the limit leaves a temporary file.
             for temporary in self._home.attempts.glob(f".{ledger.path.stem}.*"):
@@ -224,16 +266,19 @@ class LocalBackend:
         return Log(self._home, job.key, job.attempt.number, POD, MAIN)
 
     def _instructions(self, job: Job) -> Instructions:
-        spec, ledger = job.spec, self._ledger(job)
-        program = spec.command if spec.script is None else script_command(spec.script, str(ledger.script))
-        own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}
+        spec, entrance = job.spec, LocalEntrance(self._home, job)
+        waiter = ["/bin/sh", "-c", AWAIT_TERMINAL, "sh", entrance.work]
         return {
             "home": str(self._home.root),
             "key": job.key,
             "attempt": job.attempt.number,
-            "argv": [*program, *spec.args],
-            "folder": spec.workdir,
-            "env": _account_variables() | {"PYTHONUNBUFFERED": "1", "PWD": spec.workdir or "/"} | spec.env | own,
+            "argv": waiter if spec.attached == TERMINAL else list(entrance.program),
+            "folder": entrance.folder,
+            "env": entrance.env,
+            "takes_input": spec.attached == INPUT,
+            "warning": (f"SIG{spec.signal.name}", spec.signal.before) if spec.signal else None,
+            # Without `retry_mem`, nothing has asked for the limit to be enforced.
+            "mem": spec.mem if spec.retry_mem else None,
             "limit": job.time_limit,
             "grace": spec.grace,
             "log_cap": self._log_cap,
@@ -250,17 +295,11 @@ def _outcome(job: Job, entries: Entries) -> Outcome:
         return Outcome(State.FAILED, Reason.START_ERROR, entries["start_error"], code)
     if entries.get("stopped_by") == "limit":
         return replace(timeout(job), exit_code=code)
+    if entries.get("stopped_by") == "memory":
+        return Outcome(State.FAILED, Reason.OUT_OF_MEMORY, "killed for using more memory than it may", code)
     if entries.get("stopped_by") or code is None:
         return Outcome(State.FAILED, Reason.LOST, "its supervisor was told to stop by another program", code)
     return Outcome(State.FAILED, Reason.EXIT_CODE, describe_exit(code), code) if code else SUCCESS
-
-
-def _account_variables() -> dict[str, str]:
-    try:
-        account = pwd.getpwuid(os.geteuid())
-    except KeyError:
-        return {"PATH": os.defpath}
-    return {"PATH": os.defpath, "HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
 
 
 def _start_dispatcher() -> "subprocess.Popen[bytes]":

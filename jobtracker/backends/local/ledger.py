@@ -5,8 +5,8 @@ most once. The supervisor holds that lock for as long as it lives, and appends o
 
     claimed    supervisor (its pid), since (its start, as `processes.start_of` gives it), tag
     started    started_at, uptime, leader (the command's pid), leader_since, output (the inode of the output's pipe)
-    ended      ended_at, exit_code, stopped_by ("request", "limit", "signal" or null), start_error, gap, end_cut,
-               result_cut, log_size
+    ended      ended_at, exit_code, stopped_by ("request", "limit", "memory", "signal" or null), start_error, gap,
+               end_cut, result_cut, log_size
 
 If the supervisor is killed, the process that stops the work in its place adds `orphaned`, and then `stopped_at`.
 
@@ -48,6 +48,11 @@ class Instructions(TypedDict):
     grace: int
     log_cap: int
     may_stall: NotRequired[bool]
+    takes_input: NotRequired[bool]
+    # A signal's name, and how long before the limit it is sent.
+    warning: NotRequired[tuple[str, int] | None]
+    # In bytes, if it is to be enforced.
+    mem: NotRequired[int | None]
     # Start nothing, but stop what a killed supervisor has left running.
     orphaned: NotRequired[bool]
 
@@ -58,6 +63,8 @@ class Ledger:
     def __init__(self, home: Home, key: str, attempt: int) -> None:
         stem = self._stem = f"{home.attempts}/{key}.{attempt}"
         self.path = Path(f"{stem}.ledger")
+        # The scratch folder, for a job that has code or is attached to `run`.
+        self.work = f"{stem}.work"
         self.output_time = f"{stem}.output-time"
 
     # A pass makes a Ledger for every call about a job, and a Path is slow to build, so these are built on use.

@@ -8,7 +8,7 @@ inherits that, whatever becomes of its parent, session, environment and open fil
 import os
 import resource
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -24,6 +24,9 @@ class _Process(NamedTuple):
     start: str
     has_ended: bool
     is_stopped: bool
+    name: bytes
+    # A bit for each signal that it has a handler for.
+    handled: int
 
 
 @cache
@@ -35,15 +38,16 @@ def _boot() -> str:
 def _read(pid: int) -> _Process | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+            head, _, rest = file.read().rpartition(b")")
     except OSError:
         return None
+    fields = rest.split()
     # The fields are those of proc_pid_stat(5), from the third: state, parent, group, session, ...
     # A process whose first thread has ended shows as a zombie while its other threads run.
     has_ended = fields[0] == b"Z" and int(fields[17]) <= 1
     start = f"{_boot()}/{int(fields[19])}"
     parent, session, is_stopped = int(fields[1]), int(fields[3]), fields[0] == b"T"
-    return _Process(pid, parent, session, start, has_ended, is_stopped)
+    return _Process(pid, parent, session, start, has_ended, is_stopped, head.partition(b"(")[2], int(fields[31]))
 
 
 def _living() -> Iterator[_Process]:
@@ -113,22 +117,43 @@ def family(leader: int | None, start: str | None, is_member: Callable[[int], boo
         found += more
 
 
-def descendants() -> list[int]:
-    """Of this process."""
-    processes, found = list(_living()), [os.getpid()]
+def descendants(ancestor: int | None = None) -> list[int]:
+    """By default, of this process."""
+    processes, found = list(_living()), [ancestor or os.getpid()]
     for parent in found:
         found += [process.pid for process in processes if process.parent == parent]
     return found[1:]
 
 
-def reopen_pipe(inode: int, pids: list[int]) -> int | None:
-    """A descriptor that reads the pipe, if one of these processes has it open."""
+def memory_of(pids: Iterable[int]) -> int:
+    """The bytes that they hold together. A page that several share is counted once."""
+    total = 0
+    for pid in pids:
+        with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as file:
+            total += sum(int(line.split()[1]) * 1024 for line in file if line.startswith(b"Pss:"))
+    return total
+
+
+def sockets_of(pids: Iterable[int]) -> set[int]:
+    """Their inodes."""
+    return {int(target[8:-1]) for _, target in _open_files(pids) if target.startswith("socket:[")}
+
+
+def _open_files(pids: Iterable[int]) -> Iterator[tuple[str, str]]:
+    """Each descriptor's path in /proc, and what it stands for."""
     for pid in pids:
         with suppress(OSError):
             for name in os.listdir(f"/proc/{pid}/fd"):
                 with suppress(OSError):
-                    if os.readlink(path := f"/proc/{pid}/fd/{name}") == f"pipe:[{inode}]":
-                        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                    yield (path := f"/proc/{pid}/fd/{name}"), os.readlink(path)
+
+
+def reopen_pipe(inode: int, pids: list[int]) -> int | None:
+    """A descriptor that reads the pipe, if one of these processes has it open."""
+    for path, target in _open_files(pids):
+        if target == f"pipe:[{inode}]":
+            with suppress(OSError):
+                return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     return None
 
 
@@ -136,6 +161,14 @@ def terminate(pids: list[int]) -> None:
     """Send SIGTERM, and SIGCONT to those that are stopped, which could not handle it otherwise."""
     signal_all(pids, signal.SIGTERM)
     signal_all([pid for pid in pids if (process := _read(pid)) and process.is_stopped], signal.SIGCONT)
+
+
+def notify(pids: list[int], number: int) -> None:
+    """Send a signal that a user has asked for, by the rule at `FOR_HANDLERS` in `domain/signals.py`."""
+    found = list(filter(None, map(_read, pids))) if number in (signal.SIGUSR1, signal.SIGUSR2) else []
+    handlers = [process.pid for process in found if process.handled >> (number - 1) & 1]
+    sleepers = [process.pid for process in found if process.name == b"sleep" and process.parent in handlers]
+    signal_all(handlers + sleepers or pids, number)
 
 
 def signal_all(pids: list[int], number: int) -> None:

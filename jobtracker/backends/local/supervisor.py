@@ -1,5 +1,6 @@
 """Runs one local attempt, detached from the tracker: claims it, archives its output and enforces its limit."""
 
+import math
 import os
 import select
 import signal
@@ -14,10 +15,12 @@ from jobtracker.files import disk
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, uptime
 from jobtracker.files.rationed_log import RationedLog
+from jobtracker.transfers.attachment import HOLDER, PIPE
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _WAKE_DAEMON_AFTER_SECONDS = 0.01
 _SMALLEST_BLOCK = 1024
+_MEMORY_CHECK_SECONDS = 0.25
 
 
 class Supervisor:
@@ -35,6 +38,9 @@ class Supervisor:
         self.stopped_by: str | None = None
         self._boot_ns = 0
         self._output_time: int | None = None
+        # The process that keeps the job's input open, and the time limit of which the job has been warned.
+        self._holder: subprocess.Popen[bytes] | None = None
+        self._warned_of: int | None = None
 
     def run(self) -> None:
         """Returns once all the work has ended and that is on disk, or at once if the attempt was claimed before."""
@@ -79,12 +85,16 @@ class Supervisor:
         if self.instructions.get("may_stall"):
             # Its file is made now, as the disk may be full by the first output.
             self._note_output()
-        argv = self.instructions["argv"]
+        argv, env, stdin = self.instructions["argv"], self.instructions["env"], None
+        if limit := self.instructions["limit"]:
+            env = env | {"JOBTRACKER_DEADLINE": str((start["started_at"] + limit) // 1000)}
         try:
+            stdin = self._open_input() if self.instructions.get("takes_input") else None
             work = subprocess.Popen(
                 argv,
                 cwd=self.instructions["folder"],
-                env=self.instructions["env"],
+                env=env,
+                stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -93,12 +103,45 @@ class Supervisor:
             code = 127 if isinstance(error, FileNotFoundError) else 126
             problem = f"{error.filename or argv[0]}: {error.strerror}"
             self.end_entries = {"ended_at": self._now(), "exit_code": code, "start_error": problem}
+            if self._holder:
+                self._holder.kill()
+                self._holder.wait()
             return None
+        finally:
+            if stdin is not None:
+                os.close(stdin)
         assert work.stdout
         with suppress(OSError):
             output = os.fstat(work.stdout.fileno()).st_ino
             append(ledger, **start, leader=work.pid, leader_since=processes.start_of(work.pid), output=output)
         return work
+
+    def _open_input(self) -> int:
+        """The end of the named pipe that the job reads. See `transfers/attachment.py`."""
+        os.mkfifo(pipe := f"{self.ledger.work}/{PIPE}", 0o600)
+        with open(pipe, "r+b", buffering=0) as held, open(f"{self.ledger.work}/{HOLDER}", "w") as note:
+            self._holder = subprocess.Popen(["sleep", str(2**31 - 1)], stdout=held, env={"PATH": os.defpath})
+            print(self._holder.pid, file=note)
+            return os.open(pipe, os.O_RDONLY)
+
+    def _warn_when_due(self, limit: int | None, left: float) -> float:
+        """`left` is the seconds until the limit. Returns those until the warning, if that is still to come."""
+        if not (warning := self.instructions.get("warning")) or not limit or limit == self._warned_of:
+            return math.inf
+        if (until := left - warning[1] / 1000) > 0:
+            return until
+        self._warned_of, holder = limit, self._holder.pid if self._holder else None
+        processes.notify([pid for pid in processes.descendants() if pid != holder], signal.Signals[warning[0]])
+        return math.inf
+
+    def _enforce_memory(self) -> float:
+        """Returns the seconds until the next look."""
+        if not (most := self.instructions.get("mem")):
+            return math.inf
+        if processes.memory_of(pids := processes.descendants()) > most:
+            self.stopped_by = self.end_entries["stopped_by"] = "memory"
+            processes.signal_all(pids, signal.SIGKILL)
+        return _MEMORY_CHECK_SECONDS
 
     def _watch(self, work: "subprocess.Popen[bytes]", signalled: int) -> None:
         """Copy the output until every process has ended. Stop them all when told to, or when the command has ended."""
@@ -125,6 +168,10 @@ class Supervisor:
                 if now >= expiry:
                     self.stopped_by = self.stopped_by or "limit"
                 check_at = min(expiry, now + 1) if expiry > now else now + 1
+                if not (self.stopped_by or self.end_entries):
+                    check_at = min(
+                        check_at, now + self._warn_when_due(limit, expiry - now), now + self._enforce_memory()
+                    )
             if kill_at is None and (self.stopped_by or self.end_entries):
                 self.end_entries.setdefault("stopped_by", self.stopped_by)
                 kill_at = now + self.instructions["grace"] / 1000

@@ -7,6 +7,8 @@ has code for any one request. A method's parameters say what travels where:
 - `query` is the query string;
 - `body` is the JSON body.
 
+A body or an answer of the type `bytes` travels as it is. A session is the one request without a `route`.
+
 A method's name is its operation id in the OpenAPI file, and its docstring is the description. Answers may gain keys.
 Types and `Schema` limits are enforced only over HTTP, so the service checks values and rights itself.
 """

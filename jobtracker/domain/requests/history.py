@@ -45,6 +45,14 @@ class PodJson(TypedDict):
     containers: list[ContainerJson]
 
 
+class CollectedJson(TypedDict):
+    """What `collect` kept. `gaps` says what it could not."""
+
+    count: int
+    bytes: int
+    gaps: list[str]
+
+
 class AttemptJson(TypedDict):
     attempt: int
     state: StateName
@@ -58,6 +66,8 @@ class AttemptJson(TypedDict):
     gpus_requested: int
     gpus_allocated: int
     log_gaps: list[str]
+    mem_bytes: Annotated[int | None, Schema(description="For each pod.")]
+    files: CollectedJson | None
     pods: list[PodJson]
 
 
@@ -65,6 +75,7 @@ class JobDetail(JobSummary):
     spec: Json
     attempts: list[AttemptJson]
     expected_start_at: Time | None
+    rerun_of: str | None
     links: NotRequired[dict[str, str]]
 
 
@@ -78,6 +89,7 @@ class Listing(FilterTexts, total=False):
     as_of: str
     after: str
     sort: list[str]
+    columns: Annotated[list[str], Schema(description="Keys to add, such as params.lr, result.loss or mem_bytes.")]
     limit: Annotated[WholeNumber, Schema(description="Default: 0, which is all.")]
 
 

@@ -16,10 +16,31 @@ class Drafts(TypedDict):
 
 class Rerun(TypedDict, total=False):
     failed: Switch
+    with_dependents: Switch
+    dry_run: Switch
+    options: Annotated[Draft, Schema(description="Its `keys` are the job keys to change.")]
 
 
-class Update(TypedDict):
+class RerunSelection(Rerun, total=False):
+    """Filters choose among jobs that have ended: without ids or a user, the caller's own."""
+
+    ids: ShortTexts
+    filters: FilterTexts
+
+
+class Update(TypedDict, total=False):
+    """Each is written as in a job file. `time` can also be like `+30m`, and an empty `dependency` removes all."""
+
     time: ShortText
+    priority: ShortText | int
+    account: ShortText
+    begin: ShortText
+    dependency: ShortText | ShortTexts
+    cpus: ShortText | float
+    mem: ShortText | int
+    gpus: ShortText | int
+    shm: ShortText | int
+    nodes: ShortText | int
 
 
 class Selection(TypedDict, total=False):
@@ -28,6 +49,7 @@ class Selection(TypedDict, total=False):
     ids: ShortTexts
     filters: FilterTexts
     force: Annotated[Switch, Schema(description="For cancel: do not wait to see the work stop.")]
+    signal: Annotated[ShortText, Schema(description="For cancel: only send this signal to the jobs that run.")]
 
 
 class Receipt(TypedDict):
@@ -48,9 +70,13 @@ class JobRequests(Protocol):
     def rerun_job(self, id: JobId, body: Rerun) -> Receipt:
         """Submit a job again, or with `failed` those of an array's tasks that did not succeed."""
 
+    @route("POST /v1/rerun")
+    def rerun_jobs(self, body: RerunSelection) -> Receipt:
+        """Submit several jobs again, by id or by filter. Dependencies between them move to the new jobs."""
+
     @route("POST /v1/jobs/{id}/update")
     def update_job(self, id: JobId, body: Update) -> Receipt:
-        """Change a job's time limit."""
+        """Change a job's time limit, or a waiting job's priority, account, start or resources."""
 
     @route("POST /v1/cancel")
     def cancel_jobs(self, body: Selection) -> Receipt:

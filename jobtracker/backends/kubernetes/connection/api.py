@@ -207,12 +207,12 @@ class Api:
         return reply
 
     def websocket(
-        self, resource: str, name: str, query: list[tuple[str, str]], protocol: str, timeout: float
+        self, resource: str, name: str, query: list[tuple[str, str]], protocols: list[str], timeout: float
     ) -> "WebSocket":
         """Here even a gateway's refusal is an ApiError, and no outage: many refuse websockets and nothing else."""
         path = f"{self._path(resource, name)}?{urlencode(query)}"
         with self._as_outages():
-            return self._logged_in(lambda session, login: _open_websocket(session, login, path, protocol, timeout))
+            return self._logged_in(lambda session, login: _open_websocket(session, login, path, protocols, timeout))
 
     def close(self) -> None:
         self._session.close()
@@ -333,7 +333,7 @@ class Api:
                 self._session = session
 
 
-def _open_websocket(session: Session, login: Login, path: str, protocol: str, timeout: float) -> "WebSocket":
+def _open_websocket(session: Session, login: Login, path: str, protocols: list[str], timeout: float) -> "WebSocket":
     import websocket
 
     try:
@@ -342,7 +342,7 @@ def _open_websocket(session: Session, login: Login, path: str, protocol: str, ti
             timeout,
             socket=session.connect(login, timeout),
             header=[f"{name}: {value.encode('latin-1').decode()}" for name, value in login.headers.items()],
-            subprotocols=[protocol],
+            subprotocols=protocols,
             suppress_origin=True,
             # A redirect would take the credentials elsewhere.
             redirect_limit=0,

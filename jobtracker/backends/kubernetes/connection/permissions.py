@@ -19,7 +19,10 @@ NEEDS = (
     Permission(NAMESPACE_ROLE, "jobs", "create delete get list patch watch"),
     Permission(NAMESPACE_ROLE, "pods", "delete list patch watch"),
     Permission(NAMESPACE_ROLE, "pods/log", "get"),
-    Permission(NAMESPACE_ROLE, "pods/exec", "create get", "`stall` seeing the progress bar of a job with no wrapper"),
+    Permission(
+        NAMESPACE_ROLE, "pods/exec", "create get", "`--code`, `--collect`, signals, `exec`, `shell` and `stall`"
+    ),
+    Permission(NAMESPACE_ROLE, "pods/portforward", "create get", "`port`"),
     Permission(NAMESPACE_ROLE, "events", "create list", "naming quota and mount problems, and saying why a job stops"),
     Permission(NAMESPACE_ROLE, "resourcequotas", "list", "keeping the queue's order under a quota"),
     Permission(NAMESPACE_ROLE, "persistentvolumeclaims", "create delete get patch", "volumes made for each job"),

@@ -17,7 +17,7 @@ from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.ending import Ending, read_ending
 from jobtracker.backends.kubernetes.logs.follower import Follower
 from jobtracker.backends.kubernetes.logs.streams import CHUNK, READ_ERRORS, RemoteLog
-from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, UnstampedError
+from jobtracker.backends.kubernetes.logs.transcript import ROTATED, OnFiles, Transcript, UnstampedError
 from jobtracker.files import disk
 from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import replace_file
@@ -74,8 +74,8 @@ class _NoRoomError(Exception):
 
 
 class LogCopier:
-    def __init__(self, api: Api, cap: int) -> None:
-        self._api, self._cap = api, cap
+    def __init__(self, api: Api, cap: int, on_files: OnFiles = lambda _: None) -> None:
+        self._api, self._cap, self._on_files = api, cap, on_files
         self._followers: dict[tuple[str, str], Follower] = {}
         self._starting = threading.Lock()
         self._is_closed = False
@@ -204,7 +204,8 @@ class LogCopier:
         return RemoteLog(self._api, source.pod, source.container, source.previous)
 
     def _transcript(self, source: Source) -> Transcript:
-        return Transcript(source.log, self._cap, wrapped_at=source.started_at if source.wrapped else None)
+        wrapped_at = source.started_at if source.wrapped else None
+        return Transcript(source.log, self._cap, wrapped_at=wrapped_at, on_files=self._on_files)
 
     def _catch_up(self, source: Source, transcript: Transcript, *, followed_to_end: bool) -> Reading:
         vanished = Reading(lost=None if followed_to_end else _REMOVED)

@@ -5,11 +5,13 @@ A note is `NOTE`, a kind, perhaps a space and a payload, and a newline. It can b
 
 from collections.abc import Callable
 
-from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
+from jobtracker.backends.kubernetes.rendering.scripts import NOTE
 from jobtracker.domain.limits import KIB, MAX_RESULT_BYTES
 
 # The wrapper has started; the command has ended without being told to stop; the result file; the wrapper's last line.
 START, EXITED, RESULT, END = b"start", b"exited", b"result", b"end"
+# The work is over, and the wrapper waits for its files to be collected.
+FILES = b"files"
 # The rest of a longer note is dropped. What is kept is still too long to pass for a result.
 _LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
 

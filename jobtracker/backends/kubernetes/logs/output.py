@@ -8,14 +8,15 @@ from jobtracker.backends.kubernetes.connection import exec
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.copier import LogCopier, Reading, Source
+from jobtracker.backends.kubernetes.logs.transcript import OnFiles
 from jobtracker.backends.kubernetes.observing.cache import GONE, statuses
 from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars
-from jobtracker.backends.kubernetes.rendering import wrapper
+from jobtracker.backends.kubernetes.rendering import scripts, wrapper
 from jobtracker.domain.facts import ContainerRun, LogReport, Pod, PodState
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_words, log_lines
-from jobtracker.domain.podspec import container_named
+from jobtracker.domain.podspec import CODE_CONTAINER, container_named
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files import disk
@@ -35,9 +36,9 @@ _FLUSH_DELAY = 3 * SECOND
 class AttemptOutput:
     """Each method is about a job's latest attempt. `present` holds those of its pods that are in the cache."""
 
-    def __init__(self, api: Api, home: Home, log_cap: int) -> None:
+    def __init__(self, api: Api, home: Home, log_cap: int, on_files: OnFiles = lambda _: None) -> None:
         self._api, self._home = api, home
-        self._copier = LogCopier(api, log_cap)
+        self._copier = LogCopier(api, log_cap, on_files)
         # By job: when its logs were last written, by this machine's clock and by the cluster's.
         self._written_at: dict[str, tuple[Millis, Millis]] = {}
 
@@ -76,7 +77,11 @@ class AttemptOutput:
         found = next(found for source, found in readings.items() if source.log.name == log.name)
         unarchived = found.ending.notes if found.ending else {}
         exited = notes.EXITED in unarchived or log.path("exited").exists()
-        ended_first = attempt.stop is not None and not job.spec.is_gang and exited
+        if job.spec.is_gang:
+            # Its pods may have been stopped while they only waited for their files to be collected.
+            ranks = (pod.main_run and self._log(job, pod, pod.main_run) for pod in job.deciding_pods)
+            exited = bool(job.spec.collect) and all(log and log.path("exited").exists() for log in ranks)
+        ended_first = attempt.stop is not None and exited
         report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
         if whole := unarchived.get(notes.RESULT):
             return replace(report, result_file=whole)
@@ -94,7 +99,7 @@ class AttemptOutput:
             by_cluster = min(written_at + now - clock(), now)
             self._written_at[job.key] = written_at, by_cluster
         # An unfinished line shows only at the wrapper's next tick.
-        return max(*starts, by_cluster) + wrapper.tick_interval(job.spec.stall or 0)
+        return max(*starts, by_cluster) + scripts.tick_interval(job.spec.stall or 0)
 
     def copy_owed(self, job: Job, present: PodsByName) -> bool:
         """Copy what a full disk has kept out of the archive. Returns False if the pods are still needed for that."""
@@ -124,7 +129,7 @@ class AttemptOutput:
             being_deleted = gone or (raw is not None and "deletionTimestamp" in raw["metadata"])
             current_run = {status["name"]: status.get("restartCount", 0) for status in statuses(raw or {})}
             for run in pod.containers:
-                if run.started_at is None:
+                if run.started_at is None or run.name == CODE_CONTAINER:
                     continue
                 runs_since = current_run.get(run.name, run.run) - run.run
                 wrapped = raw is not None and wrapper.wrapper_shell(raw, run.name) is not None
@@ -172,7 +177,7 @@ class AttemptOutput:
     def _flush_one(self, pod: Pod, run: ContainerRun) -> str:
         """Returns why the container cannot be flushed, or nothing if it has been."""
         try:
-            done = exec.run(self._api, pod.name, run.name, wrapper.FLUSH)
+            done = exec.run(self._api, pod.name, run.name, scripts.FLUSH)
         except ApiError as error:
             if error.is_transient:
                 raise
@@ -200,7 +205,11 @@ def _may_have_run_unseen(job: Job, present: PodsByName) -> list[Pod]:
     undeleted = {
         name for name, raw in present.items() if GONE not in raw and "deletionTimestamp" not in raw["metadata"]
     }
-    return [pod for pod in attempt.pods if pod.node and not pod.containers and pod.name not in undeleted]
+    return [
+        pod
+        for pod in attempt.pods
+        if pod.node and not pod.containers and pod.name not in undeleted and not job.spec.code
+    ]
 
 
 def _with_unarchived_end(report: LogReport, job: Job, readings: dict[Source, Reading]) -> LogReport:

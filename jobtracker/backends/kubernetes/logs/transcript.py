@@ -11,13 +11,14 @@ and then, so after a crash the archive may be ahead of it. What is read again is
 import json
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 
 from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.stamps import STAMP, comparable, last_stamp, seconds_of
-from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
+from jobtracker.backends.kubernetes.rendering.scripts import NOTE
 from jobtracker.files.archive import Log, LogWriter, marker
 from jobtracker.files.home import replace_file, sync_folder
 
@@ -69,16 +70,22 @@ def _load(log: Log) -> _Cursor:
     return _Cursor()
 
 
+# Is given the key of a job whose files wait to be collected, from any thread.
+OnFiles = Callable[[str], None]
+
+
 class Transcript:
     """One read of a log: request it from `since`, `feed` the reply, then `finish` and `save`.
 
     `wrapped_at` is when the container started, if it has the wrapper. Its log should then begin with the note `start`.
     """
 
-    def __init__(self, log: Log, cap: int, *, wrapped_at: int | None = None) -> None:
+    def __init__(
+        self, log: Log, cap: int, *, wrapped_at: int | None = None, on_files: OnFiles = lambda _: None
+    ) -> None:
         self.writer = LogWriter(log, cap)
         self.cursor = cursor = _load(log)
-        self._log, self._wrapped_at = log, wrapped_at
+        self._log, self._wrapped_at, self._on_files = log, wrapped_at, on_files
         self._notes = notes.NoteFilter(self._on_note)
         saved = (cursor.size, cursor.checksum) if cursor.size >= 0 else (cursor.offset, None)
         if not self.writer.still_holds(*saved):
@@ -232,6 +239,10 @@ class Transcript:
         if kind == notes.EXITED:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             self._log.path("exited").touch()
+        if kind == notes.FILES:
+            self._log.folder.mkdir(parents=True, exist_ok=True)
+            self._log.path("waits").touch()
+            self._on_files(self._log.folder.name)
         if kind == notes.RESULT:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             replace_file(self._log.path("result"), payload, durable=True)

@@ -16,7 +16,7 @@ from jobtracker.backends.kubernetes.rendering import wrapper
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodState, Wait, failure
 from jobtracker.domain.json import Json
-from jobtracker.domain.podspec import requested
+from jobtracker.domain.podspec import CODE_CONTAINER, requested
 from jobtracker.domain.spec import Role
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import MINUTE, SECOND, Millis
@@ -247,6 +247,11 @@ def _outcome_of_exit(pod: Pod, container: str, terminated: Json) -> Outcome:
     if not (code := terminated["exitCode"]):
         return SUCCESS
     reason, message = _explain_failure(terminated)
+    if container == CODE_CONTAINER:
+        cause = (
+            "its image has no shell; cluster.tools_image can lend it one" if reason is Reason.START_ERROR else message
+        )
+        return Outcome(State.FAILED, Reason.CODE_NOT_SENT, cause, pod=pod.name)
     if container == pod.main:
         return Outcome(State.FAILED, reason, message, code, pod.name)
     return Outcome(State.FAILED, reason, f"container {container}: {message}", code, pod.name, container)

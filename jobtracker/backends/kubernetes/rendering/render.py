@@ -98,7 +98,7 @@ def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     pod = launchers.with_peers(job, role, pod, f"{namespace}.svc.{settings.domain}")
     no_shell = job.attempt.no_shell or settings.no_shell
     injection = wrapper.plan_injection(spec, role, pod, settings.tools_image, no_shell=no_shell)
-    pod = wrapper.inject(spec, role, pod, injection)
+    pod = wrapper.inject(job, role, pod, injection, settings)
     if settings.kueue or settings.gated or KUEUE_LABEL in spec.metadata.get("labels", {}):
         pod = merge(pod, {"schedulingGates": [names.GATE]})
     if job.attempt.ceiling is not None:

@@ -6,7 +6,7 @@ import pytest
 
 from jobtracker.backends.kubernetes.logs.copier import LogCopier, Reading, Source
 from jobtracker.backends.kubernetes.logs.transcript import ROTATED
-from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
+from jobtracker.backends.kubernetes.rendering.scripts import NOTE
 from jobtracker.files.archive import Log, marker
 from jobtracker.files.home import Home
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from jobtracker.backends.kubernetes.logs import transcript as transcript_module
 from jobtracker.backends.kubernetes.logs.transcript import ROTATED, Transcript, UnstampedError
-from jobtracker.backends.kubernetes.rendering.wrapper import NOTE
+from jobtracker.backends.kubernetes.rendering.scripts import NOTE
 from jobtracker.files.archive import DAMAGED, Log, marker
 from jobtracker.files.home import Home
 

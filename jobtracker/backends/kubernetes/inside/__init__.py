@@ -1,0 +1,1 @@
+"""Reaching into running pods: for the reconciler, and for sessions."""

@@ -1,0 +1,118 @@
+"""Take the snapshots that drafts ask for, and send the store those that it lacks."""
+
+import hashlib
+import os
+import stat
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from jobtracker.client.code_folder import Member, git_state, list_folder
+from jobtracker.client.connection import Connection
+from jobtracker.client.submitter import folder_of
+from jobtracker.client.transfer import Watcher
+from jobtracker.client.waiting import Waiter
+from jobtracker.domain.draft import Draft
+from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.json import Json
+from jobtracker.domain.limits import PIECE_BYTES
+
+# Every file gets this time, the start of 2000, so that the same content is the same snapshot. zip takes none of 1970.
+_FIXED_TIME = 946_684_800
+
+
+def with_snapshots(connection: Connection, drafts: Sequence[Draft], watcher: Watcher, *, send: bool) -> list[Draft]:
+    """A folder that several drafts name is packed once."""
+    taken: dict[Path, Json] = {}
+    folders = [_folder(draft) for draft in drafts]
+    with Waiter(connection) as waiter:
+        waiter.patience.on_note = watcher.on_note
+        for folder in dict.fromkeys(filter(None, folders)):
+            taken[folder] = _take(connection, waiter, folder, watcher, send=send)
+    return [
+        draft._replace(snapshot=taken[folder] if folder else None)
+        for draft, folder in zip(drafts, folders, strict=True)
+    ]
+
+
+def _folder(draft: Draft) -> Path | None:
+    if (name := folder_of(draft)) is None:
+        return None
+    if "\0" in name or not os.path.isdir(path := os.path.expanduser(name)):
+        raise UserError(f"code: {quote(name)} is not a folder. Name the one that holds the program, such as `.`.")
+    workdir = (draft.keys | draft.flags).get("workdir")
+    if isinstance(workdir, str) and not os.path.isabs(workdir) and not os.path.isdir(os.path.join(path, workdir)):
+        raise UserError(f"workdir: there is no folder {quote(workdir)} in {quote(name)}. Name one within the code.")
+    return Path(os.path.realpath(path))
+
+
+def _take(connection: Connection, waiter: Waiter, folder: Path, watcher: Watcher, *, send: bool) -> Json:
+    most_bytes = connection.files.find_code({})["max_bytes"]
+    commit, dirty = git_state(folder)
+    with tempfile.TemporaryFile() as tar:
+        try:
+            members, notes = list_folder(folder, most_bytes, connection.home.root)
+            for text in notes:
+                watcher.on_note(text)
+            digest = _pack(folder, members, tar, watcher)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise UserError(f"code: cannot read {error.filename}: {error.strerror}. Name it in .gitignore.") from None
+        if send and not waiter.insist(lambda: connection.files.find_code({"digest": digest}))["stored"]:
+            _send(connection, waiter, tar, digest, watcher)
+    return {"digest": digest, "size": sum(member.size for member in members), "commit": commit, "dirty": dirty}
+
+
+def _pack(folder: Path, members: list[Member], tar: IO[bytes], watcher: Watcher) -> str:
+    """Returns the digest."""
+    digest, total, shown_at = hashlib.sha256(), sum(member.size for member in members), 0
+    for piece in _pieces(folder, members):
+        digest.update(piece)
+        tar.write(piece)
+        if (done := tar.tell()) >= shown_at + PIECE_BYTES:
+            watcher.on_progress(min(shown_at := done, total), total, "packing the code")
+    return digest.hexdigest()
+
+
+def _pieces(folder: Path, members: list[Member]) -> Iterator[bytes]:
+    for member in members:
+        header = tarfile.TarInfo(member.name)
+        header.size, header.mtime = member.size, _FIXED_TIME
+        header.mode = 0o755 if member.mode & stat.S_IXUSR or stat.S_ISDIR(member.mode) else 0o644
+        if stat.S_ISDIR(member.mode):
+            header.type = tarfile.DIRTYPE
+        elif stat.S_ISLNK(member.mode):
+            header.type, header.linkname = tarfile.SYMTYPE, os.readlink(folder / member.name)
+        yield header.tobuf(tarfile.GNU_FORMAT)
+        if stat.S_ISREG(member.mode):
+            yield from _content(folder / member.name, member.size)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _content(path: Path, size: int) -> Iterator[bytes]:
+    """Of a file that is growing, such as a log, it is what was there when the folder was listed."""
+    with open(path, "rb") as file:
+        left = size
+        while left and (piece := file.read(min(left, PIECE_BYTES))):
+            left -= len(piece)
+            yield piece
+    if left:
+        raise UserError(f"code: {path} changed while it was read. Try again, or name it in .gitignore.")
+    yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _send(connection: Connection, waiter: Waiter, tar: IO[bytes], digest: str, watcher: Watcher) -> None:
+    upload, total = os.urandom(16).hex(), tar.tell()
+
+    def send_piece(offset: int, piece: bytes) -> None:
+        connection.files.send_code_piece({"upload": upload, "offset": offset}, piece)
+
+    tar.seek(0)
+    for offset in range(0, total, PIECE_BYTES):
+        waiter.insist(partial(send_piece, offset, tar.read(PIECE_BYTES)))
+        watcher.on_progress(tar.tell(), total, "sending the code")
+    waiter.insist(lambda: connection.files.finish_code({"upload": upload, "digest": digest}))
