@@ -14,12 +14,18 @@ from jobtracker.domain.units import MIB
 def showing_transfer() -> Iterator[Watcher]:
     """One that takes a single request shows nothing."""
 
+    shown = ""
+
     def say(text: str) -> None:
         progress.close()
         note(text)
 
     def show(done: int, total: int, what: str) -> None:
+        nonlocal shown
+        if what != shown:
+            progress.close()
         if total > PIECE_BYTES:
+            shown = what
             progress.show(done // MIB, total // MIB, f"MiB, {what}")
 
     with closing(LoggedProgress()) as progress:

@@ -56,9 +56,9 @@ def digest_of(path: Path) -> str:
 def write_piece(home: Home, upload: str, offset: int, data: bytes) -> None:
     """It is safe to repeat."""
     if not offset:
-        home.create()
-        home.code.mkdir(mode=0o700, exist_ok=True)
         remove_abandoned(home)
+    home.create()
+    home.code.mkdir(mode=0o700, exist_ok=True)
     with open(os.open(_part(home, upload), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if file.seek(0, os.SEEK_END) < offset:
             raise UserError(f"An earlier piece of the code is missing. {_AGAIN}")

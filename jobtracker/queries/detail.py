@@ -65,7 +65,7 @@ def present_spec(spec: Json) -> Json:
     if "signal" in shown:
         shown["signal"] = f"{shown['signal']['name']}@{format_duration(shown['signal']['before'])}"
     if "code" in shown:
-        shown["code"] = {"commit": None, "dirty": None} | shown["code"]
+        shown["code"] = {"digest": None, "size": 0, "commit": None, "dirty": None} | shown["code"]
     if "dependency" in shown:
         shown["dependency"] = [":".join(item.values()) for item in shown["dependency"]]
     return shown

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.entrance import Entrance
 from jobtracker.domain import events as ev
-from jobtracker.domain.channel import END_OF_INPUT, STATUS, Channel, ChannelError, Frame, Terminal, status_frame
+from jobtracker.domain.channel import (
+    END_OF_INPUT,
+    STATUS,
+    STDIN,
+    STDOUT,
+    Channel,
+    ChannelError,
+    Frame,
+    Terminal,
+    status_frame,
+)
 from jobtracker.domain.errors import DeniedError, NotFoundError, NotRunningError, TrackerError, UserError, quote
 from jobtracker.domain.facts import Pod
 from jobtracker.domain.job import Job
@@ -164,19 +174,23 @@ class _Input:
 
     def __init__(self, entrance: Entrance) -> None:
         self._entrance, self._is_whole = entrance, False
+        self._sent, self._arrived = 0, b""
         self._channel = entrance.start_script(attachment.PASS_INPUT, [entrance.work])
 
     def send(self, kind: int, data: bytes = b"") -> None:
         self._is_whole |= kind == END_OF_INPUT
+        self._sent += len(data) if kind == STDIN else 0
         self._channel.send(kind, data)
 
     def receive(self, seconds: float) -> Frame | None:
         frame = self._channel.receive(seconds)
+        if frame and frame.kind == STDOUT:
+            self._arrived = (self._arrived + frame.data)[-30:]
         code = json.loads(frame.data).get("exit_code") if frame and frame.kind == STATUS else None
         if code == attachment.NO_PIPE:
             return status_frame({"error": "its image has no mkfifo"})
-        if code == 0 and not self._is_whole:
-            raise ChannelError("the connection to the job broke")
+        if code == 0 and not (self._is_whole and self._arrived.strip() == b"%d" % self._sent):
+            raise ChannelError("not all of it arrived")
         if code == 0:
             # The job may end as soon as its input has, before this has its answer.
             with suppress(ScriptError):

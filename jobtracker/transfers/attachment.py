@@ -20,10 +20,11 @@ RUN_ON_TERMINAL = """\
 (set -C; echo $$ >"$1/session") 2>/dev/null || { echo "The job has had its terminal."; exit 1; }
 trap : INT QUIT; (shift; exec "$@"); code=$?; echo $code >"$1/exit"; exit $code
 """
+# It prints how many bytes it has passed on.
 PASS_INPUT = f"""\
 PATH=/usr/bin:/bin:$PATH; cd "$1"; n=100
 until [ -s {HOLDER} ]; do [ $((n-=1)) -ge 0 ] || exit 126; sleep 0.1; done
-read pid <{HOLDER}; kill -0 $pid && exec cat >{PIPE}
+read pid <{HOLDER}; kill -0 $pid && tee {PIPE} | wc -c
 """
 # The exit code of that script where the job has no pipe.
 NO_PIPE = 126

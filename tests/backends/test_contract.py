@@ -14,19 +14,6 @@ pytestmark = pytest.mark.own_nodes
 TRAPS = "trap 'echo stopping; exit 0' TERM; echo ready; while :; do sleep 0.1; done"
 
 
-@pytest.fixture(params=["local", pytest.param("kubernetes", marks=pytest.mark.needs("cluster"))])
-def site(request):
-    if request.param == "local":
-        lab = request.getfixturevalue("lab")
-        lab.shared = lab.folder
-        lab.assert_clean = lambda: eventually(lambda: not list(lab.home.attempts.iterdir()))
-    else:
-        lab = request.getfixturevalue("cluster")
-        lab.shared = lab.share()
-    lab.backend = request.param
-    return lab
-
-
 def until_exists(path):
     return f"until [ -e {path} ]; do sleep 0.1; done"
 

@@ -80,7 +80,7 @@ def test_a_job_in_json_has_the_keys_of_the_contract(three):
     job = three.json("history")[-1]
     assert list(job) == KEYS
     assert (job["started_at"], job["elapsed_seconds"], job["cpus"]) == ("2026-03-01T00:00:00.000Z", 3600.0, 4)
-    assert list(three.json("show", "1")) == [*KEYS, "spec", "attempts", "expected_start_at"]
+    assert list(three.json("show", "1")) == [*KEYS, "spec", "attempts", "expected_start_at", "rerun_of"]
     assert list(three.json("events", "1")[0]) == ["seq", "stream", "version", "at", "type", "actor", "data"]
     assert list(map(json.loads, three.run("history", "--format", "jsonl").out.splitlines())) == three.json("history")
 

@@ -2,8 +2,10 @@
 
 import json
 import re
+import tarfile
 from base64 import b64decode
 from contextlib import ExitStack, closing
+from hashlib import sha256
 from inspect import signature
 from pathlib import Path
 
@@ -110,6 +112,32 @@ def test_jobs_are_submitted_changed_and_run_again(lab, connect):
     assert ask.cancel_jobs({"filters": {"user": ["nobody"]}})["notes"] == ["no job that has not ended matches"]
     assert ask.rerun_job(JobId(2), {"failed": True})["ids"] == ["3"]
     assert ask.states() == {"3_0": "PENDING", "2_1": "SUSPENDED", "2_0": "CANCELLED", "1": "SUSPENDED"}
+
+
+def test_code_is_sent_and_files_are_fetched(lab, connect):
+    ask, upload = connect(lab), "0" * 32
+    header = tarfile.TarInfo("greeting")
+    header.size = 2
+    tar = header.tobuf() + b"hi".ljust(512 * 3, b"\0")
+    digest = sha256(tar).hexdigest()
+    assert ask.find_code({"digest": digest}) == {"max_bytes": 256 * 2**20, "stored": False}
+    with pytest.raises(UserError, match="An earlier piece of the code is missing"):
+        ask.send_code_piece({"upload": upload, "offset": 600}, tar[600:])
+    for offset in (0, 0, 600):
+        ask.send_code_piece({"upload": upload, "offset": offset}, tar[offset : offset + 600 if not offset else None])
+    for _ in range(2):
+        ask.finish_code({"upload": upload, "digest": digest})
+    with pytest.raises(UserError, match="did not arrive whole"):
+        ask.finish_code({"upload": upload, "digest": "1" * 64})
+    assert ask.find_code({"digest": digest})["stored"]
+    keys = {"command": ["true"], "code": ".", "collect": "greeting"}
+    ask.submit_drafts({"drafts": [from_here(Draft(keys, snapshot={"digest": digest, "size": 2}))]})
+    lab.settle()
+    (file,) = ask.list_files(JobId(1), {})["files"]
+    assert ask.read_files(JobId(1), {"attempt": 1, "rank": 0, "offset": file["offset"]})[: file["size"]] == b"hi"
+    assert ask.show_job(JobId(1))["attempts"][0]["files"] == {"count": 1, "bytes": 2, "gaps": []}
+    assert ask.rerun_jobs({"filters": {"state": ["CD"]}, "options": Draft({"name": "again"})})["ids"] == ["2"]
+    assert (ask.show_job(JobId(2))["name"], ask.show_job(JobId(2))["rerun_of"]) == ("again", "1")
 
 
 def test_jobs_are_listed_explained_and_counted(lab, connect):

@@ -354,7 +354,20 @@ def test_these_are_the_fields_of_a_spec_that_go():
     everything = Spec(**{field.name: MARK for field in fields(Spec) if field.init} | nested)
     left = redact_spec(everything)
     gone = [field.name for field in fields(Spec) if getattr(everything, field.name) != getattr(left, field.name)]
-    assert gone == ["params", "command", "args", "script", "env", "workdir", "keep", "secret_env", "metadata"]
+    assert gone == [
+        "params",
+        "command",
+        "args",
+        "script",
+        "env",
+        "workdir",
+        "code",
+        "collect",
+        "keep",
+        "grid",
+        "secret_env",
+        "metadata",
+    ]
 
 
 def test_only_the_account_that_holds_a_shared_store_can_redact(head_node, users):

@@ -36,6 +36,10 @@ class ClusterLab(Lab):
         eventually(lambda: self.pod(job_id)["status"]["phase"] in phases, f"the pod to be {phases}")
         return self.pod(job_id)
 
+    def kubelet_log(self, pod):
+        """With the wrapper's notes."""
+        return self.tenant.text(f"pods/{pod['metadata']['name']}/log").decode()
+
     def cluster_job(self, job_id):
         return eventually(lambda: self.tenant.items("jobs", labelSelector=f"jobtracker/id={job_id}"))[0]
 

@@ -14,6 +14,8 @@ import pytest
 from scripts.cluster.control import free_port, write_credentials
 from tests.support.lab import Done, Lab
 
+SYSTEM_PROGRAM = ("/usr/bin/python3", "-m", "jobtracker")
+
 
 @pytest.fixture(scope="session")
 def public_install():
@@ -44,9 +46,13 @@ class User:
         return Done(done.returncode, done.stdout, done.stderr.decode())
 
     def run(self, *words, code=0, stdin=""):
-        done = self.call("/usr/bin/python3", "-m", "jobtracker", *words, stdin=stdin)
+        done = self.call(*SYSTEM_PROGRAM, *words, stdin=stdin)
         assert done.code == code and "Traceback" not in done.err and "fault in" not in done.err, done
         return done
+
+    def options(self):
+        """For `subprocess.Popen`."""
+        return {"env": self._env, "cwd": self.home, **self._identity}
 
     def submit(self, *words, **options):
         return self.run("submit", *words, **options).out.strip()

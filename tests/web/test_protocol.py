@@ -68,7 +68,7 @@ FAILURES = [
     ("POST", "/v1/cancel", b'{"ids": ["1"], "force": "yes"}', 400, "force: "),
     ("POST", "/v1/cancel", b'{"filters": {"limit": ["1"]}}', 400, "filters: 'limit' is not a key"),
     ("POST", "/v1/cancel", b'{"ids": ' + b"[" * 50 + b"]" * 50 + b"}", 400, "more than 40 levels"),
-    ("POST", "/v1/jobs/1/update", b"", 400, "time: it is missing"),
+    ("POST", "/v1/jobs/1/update", b"", 400, "There is nothing to change"),
     ("POST", "/v1/jobs", b"", 400, "the request"),
     ("POST", "/v1/drafts", b'{"drafts": [{"begin_at": -1}]}', 400, "drafts.0.begin_at: "),
     ("GET", "/v1/jobs?name=" + "a" * 300_000, None, 413, "256 KiB"),

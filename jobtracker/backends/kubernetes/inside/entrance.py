@@ -25,7 +25,8 @@ from jobtracker.domain.facts import Pod
 from jobtracker.domain.podspec import WORK_PATH, container_named
 
 # Says which process it is, so that it can be hung up on: the runtime leaves a program running when its client has gone.
-_START = 'echo $$; exec "$@"'
+# The shell stays, since containerd ends a program's input once nothing has its output open, as in `sh -c 'cat >file'`.
+_START = 'echo $$; (exec "$@"); exit $?'
 _START_ON_TERMINAL = 'echo $$; export TERM="$1"; stty rows $2 cols $3 2>/dev/null; shift 3; exec "$@"'
 _HANG_UP = "kill -HUP -$1 || kill -HUP $1"
 _NO_END_OF_INPUT = "This cluster cannot pass on the end of an input. That needs Kubernetes 1.30 or newer."

@@ -187,7 +187,7 @@ def test_running_out_of_memory_is_named(cluster):
     job = cluster.sh("true", "--mem", "1G")
     nodes.set_status(nodes.scheduled_pod(job), "Failed", exitCode=137, why="OOMKilled")
     assert cluster.outcome(job) == ("FAILED", "OutOfMemory", 137)
-    assert "larger --mem" in cluster.run("why", job).out
+    assert f"rerun {job} --mem" in cluster.run("why", job).out
 
 
 @pytest.mark.own_nodes
