@@ -4,11 +4,9 @@ import hashlib
 import os
 import stat
 import tarfile
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from jobtracker.client.code_folder import Member, git_state, list_folder
 from jobtracker.client.connection import Connection
@@ -19,6 +17,7 @@ from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import PIECE_BYTES
+from jobtracker.domain.requests.files import CodeQuery
 
 # Every file gets this time, the start of 2000, so that the same content is the same snapshot. zip takes none of 1970.
 _FIXED_TIME = 946_684_800
@@ -50,35 +49,40 @@ def _folder(draft: Draft) -> Path | None:
 
 
 def _take(connection: Connection, waiter: Waiter, folder: Path, watcher: Watcher, *, send: bool) -> Json:
+    """The folder is read once for its digest, and again only if the store lacks that."""
     most_bytes = connection.files.find_code({})["max_bytes"]
     commit, dirty = git_state(folder)
-    with tempfile.TemporaryFile() as tar:
-        try:
-            members, notes = list_folder(folder, most_bytes, connection.home.root)
-            for text in notes:
-                watcher.on_note(text)
-            digest = _pack(folder, members, tar, watcher)
-        except OSError as error:
-            if error.filename is None:
-                raise
-            raise UserError(f"code: cannot read {error.filename}: {error.strerror}. Name it in .gitignore.") from None
-        if send and not waiter.insist(lambda: connection.files.find_code({"digest": digest}))["stored"]:
-            _send(connection, waiter, tar, digest, watcher)
-    return {"digest": digest, "size": sum(member.size for member in members), "commit": commit, "dirty": dirty}
+    try:
+        members, notes = list_folder(folder, most_bytes, connection.home.root)
+        for text in notes:
+            watcher.on_note(text)
+        digest = hashlib.sha256()
+        for piece in _tar(folder, members, watcher, "reading the code"):
+            digest.update(piece)
+        query: CodeQuery = {"digest": digest.hexdigest()}
+        if send and not waiter.insist(lambda: connection.files.find_code(query))["stored"]:
+            _send(connection, waiter, _tar(folder, members, watcher, "sending the code"), query["digest"])
+    except OSError as error:
+        if error.filename is None or not Path(error.filename).is_relative_to(folder):
+            raise
+        raise UserError(f"code: cannot read {error.filename}: {error.strerror}. Name it in .gitignore.") from None
+    return {**query, "size": sum(member.size for member in members), "commit": commit, "dirty": dirty}
 
 
-def _pack(folder: Path, members: list[Member], tar: IO[bytes], watcher: Watcher) -> str:
-    """Returns the digest."""
-    digest, total, shown_at = hashlib.sha256(), sum(member.size for member in members), 0
-    for piece in _pieces(folder, members):
-        digest.update(piece)
-        tar.write(piece)
-        if (done := tar.tell()) >= shown_at + PIECE_BYTES:
-            watcher.on_progress(min(shown_at := done, total), total, "packing the code")
-    return digest.hexdigest()
+def _tar(folder: Path, members: list[Member], watcher: Watcher, doing: str) -> Iterator[bytes]:
+    """In pieces that fill a request."""
+    total, done, held = sum(member.size for member in members), 0, bytearray()
+    for part in _parts(folder, members):
+        if len(held) + len(part) > PIECE_BYTES:
+            yield bytes(held)
+            watcher.on_progress(min(done := done + len(held), total), total, doing)
+            held.clear()
+        held += part
+    yield bytes(held)
+    watcher.on_progress(total, total, doing)
 
 
-def _pieces(folder: Path, members: list[Member]) -> Iterator[bytes]:
+def _parts(folder: Path, members: list[Member]) -> Iterator[bytes]:
     for member in members:
         header = tarfile.TarInfo(member.name)
         header.size, header.mtime = member.size, _FIXED_TIME
@@ -105,14 +109,13 @@ def _content(path: Path, size: int) -> Iterator[bytes]:
     yield bytes(-size % tarfile.BLOCKSIZE)
 
 
-def _send(connection: Connection, waiter: Waiter, tar: IO[bytes], digest: str, watcher: Watcher) -> None:
-    upload, total = os.urandom(16).hex(), tar.tell()
+def _send(connection: Connection, waiter: Waiter, pieces: Iterator[bytes], digest: str) -> None:
+    upload, offset = os.urandom(16).hex(), 0
 
     def send_piece(offset: int, piece: bytes) -> None:
         connection.files.send_code_piece({"upload": upload, "offset": offset}, piece)
 
-    tar.seek(0)
-    for offset in range(0, total, PIECE_BYTES):
-        waiter.insist(partial(send_piece, offset, tar.read(PIECE_BYTES)))
-        watcher.on_progress(tar.tell(), total, "sending the code")
+    for piece in pieces:
+        waiter.insist(partial(send_piece, offset, piece))
+        offset += len(piece)
     waiter.insist(lambda: connection.files.finish_code({"upload": upload, "digest": digest}))

@@ -47,6 +47,13 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def start_writing_out(descriptor: int, offset: int, size: int) -> None:
+    """Have a part of a large file go to the disk while the rest arrives, so that the `fsync` at its end is short."""
+    # Linux starts to write dirty pages for this advice, and drops only those that are clean already.
+    with suppress(OSError):
+        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
+
+
 def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Readers see the old content or the new, never a part, however many threads and processes write.
 

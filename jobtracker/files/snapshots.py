@@ -12,7 +12,7 @@ from pathlib import Path
 
 from jobtracker.domain.errors import UserError
 from jobtracker.files.archive import files_in
-from jobtracker.files.home import Home, sync_folder
+from jobtracker.files.home import Home, start_writing_out, sync_folder
 
 # For this long a piece may be followed by the next, and a snapshot by the job that uses it.
 _FRESH_SECONDS = 3600
@@ -64,6 +64,8 @@ def write_piece(home: Home, upload: str, offset: int, data: bytes) -> None:
             raise UserError(f"An earlier piece of the code is missing. {_AGAIN}")
         file.seek(offset)
         file.write(data)
+        file.flush()
+        start_writing_out(file.fileno(), offset, len(data))
 
 
 def finish(home: Home, upload: str, digest: str) -> None:
@@ -73,7 +75,7 @@ def finish(home: Home, upload: str, digest: str) -> None:
         return
     if not part.exists() or digest_of(part) != digest:
         part.unlink(missing_ok=True)
-        raise UserError(f"The code did not arrive whole. {_AGAIN}")
+        raise UserError(f"The code did not arrive whole, or a file changed while it was sent. {_AGAIN}")
     with open(part, "rb") as file:
         os.fsync(file.fileno())
     part.replace(path)

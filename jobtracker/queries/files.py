@@ -24,7 +24,9 @@ def list_files(view: StoreView, job_id: JobId, query: FileQuery) -> FileList:
     number, kept = attempt["attempt"], attempt["files"]
     if not (ranks := kept.get("ranks")):
         earlier = [one["attempt"] for one in attempts if one.get("files", {}).get("ranks")]
-        remedy = f"Attempt {earlier[-1]} has some: add --attempt {earlier[-1]}." if earlier else "Check --collect."
+        remedy = (
+            f"Attempt {earlier[-1]} has some: add --attempt {earlier[-1]}." if earlier else "Mend that, and rerun it."
+        )
         raise NotFoundError(f"Attempt {number} of job {job_id} has no files: {'; '.join(kept['gaps'])}", remedy)
     if (rank := query.get("rank", ranks[0])) not in ranks:
         raise NotFoundError(f"Rank {rank} of job {job_id} has no files. These do: {', '.join(map(str, ranks[:20]))}.")

@@ -7,6 +7,7 @@ that folder the name that the job waits for.
 import hashlib
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +20,13 @@ from jobtracker.transfers.script import NOT_FOUND, Script, Shell, run
 
 _PIECE = 2**17
 
-# Given the scratch folder, the part's name, a folder within it, and the size. It is told the size because not every
-# cluster can pass on the end of an input.
+# Given the scratch folder, the part's name, and a folder within that. Its input begins with a line that has the size,
+# if the cluster cannot pass on the end of an input: busybox's `head` would otherwise slow it by a third.
 _UNPACK = f"""\
 cd "$1" || exit; [ -e {CODE} ] && exit
 command -v tar >/dev/null || {{ echo "there is no tar" >&2; exit {NOT_FOUND}; }}
-[ -e "$2" ] || rm -rf part.*; mkdir -p "$2/$3" && echo ready && head -c "$4" | tar -xof - -C "$2/$3"
+[ -e "$2" ] || rm -rf part.*; mkdir -p "$2/$3" && echo ready && read size || exit
+if [ "$size" ]; then head -c $size | tar -xof - -C "$2/$3"; else tar -xof - -C "$2/$3"; fi
 """
 _COMMIT = f"""cd "$1" && {{ [ -z "$3" ] || chmod -R a+rwX "$2"; }} && {{ [ -e {CODE} ] || mv "$2" {CODE}; }}"""
 
@@ -48,9 +50,9 @@ def send_code(shell: Shell, work: str, home: Home, job: Job, rank: int, *, for_o
             size = archive.path.stat().st_size
         except FileNotFoundError:
             raise DamagedError(f"{archive.title} is missing from the store") from None
-        with Script(shell, _UNPACK, work, part, archive.folder, str(size)) as script:
+        with Script(shell, _UNPACK, work, part, archive.folder) as script:
             if is_wanted := script.record() == b"ready":
-                script.feed(_checked_pieces(archive))
+                script.feed(chain([b"\n" if script.can_end_input else b"%d\n" % size], _checked_pieces(archive)))
             script.finish()
         if not is_wanted:
             return

@@ -12,16 +12,16 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Sequence
-from io import BufferedRandom
+from io import BufferedRandom, FileIO
 
 from jobtracker.domain.errors import plural, quote
 from jobtracker.domain.facts import Collected
 from jobtracker.domain.job import Job
-from jobtracker.domain.limits import MAX_COLLECTED_FILES
+from jobtracker.domain.limits import MAX_COLLECTED_FILES, PIECE_BYTES
 from jobtracker.domain.units import approximate_size
 from jobtracker.files import disk
 from jobtracker.files.collected import Entry, Index, PodFiles
-from jobtracker.files.home import Home, clock, replace_file, sync_folder
+from jobtracker.files.home import Home, clock, replace_file, start_writing_out, sync_folder
 from jobtracker.transfers.script import Script, ScriptError, Shell
 
 _PIECE = 2**20
@@ -60,7 +60,7 @@ def collect(shell: Shell, home: Home, job: Job, rank: int, limit: int) -> None:
     if files.index():
         return
     files.tar.parent.mkdir(parents=True, exist_ok=True)
-    with open(files.tar, "w+b") as tar:
+    with BufferedRandom(FileIO(files.tar, "w+"), _PIECE) as tar:
         collection = _Collection(shell, home, tar, limit)
         try:
             collection.take(collection.matches(job.spec.collect))
@@ -200,10 +200,13 @@ class _Collection:
         member.size, member.mode, member.mtime = size, 0o755 if executable else 0o644, clock() // 1000
         tar.seek(self._kept_to)
         tar.write(member.tobuf(tarfile.GNU_FORMAT))
-        offset = tar.tell()
+        offset = written_out = tar.tell()
         for piece in pieces:
             tar.write(piece)
             checksum = zlib.crc32(piece, checksum)
+            if (unwritten := tar.tell() - written_out) > PIECE_BYTES:
+                start_writing_out(tar.fileno(), written_out, unwritten)
+                written_out += unwritten
         tar.write(bytes(-size % tarfile.BLOCKSIZE))
         self._kept_to, self._left = tar.tell(), self._left - size
         self._entries.append(Entry(path=path, size=size, executable=executable, offset=offset, crc32=checksum))

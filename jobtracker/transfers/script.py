@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Self
 
-from jobtracker.domain.channel import STATUS, STDERR, STDIN, STDOUT, Channel, ChannelError, Status
+from jobtracker.domain.channel import END_OF_INPUT, STATUS, STDERR, STDIN, STDOUT, Channel, ChannelError, Status
 
 # Starts `sh -c SCRIPT sh ARGUMENTS…` in one pod's working folder.
 Shell = Callable[[str, Sequence[str]], Channel]
@@ -32,6 +32,7 @@ class Script:
     def __init__(self, shell: Shell, script: str, *arguments: str) -> None:
         # The job's own PATH may lack the usual folders.
         self._channel = shell(f"PATH=/usr/bin:/bin:$PATH:/jobtracker/tools\n{script}", arguments)
+        self.can_end_input: bool = getattr(self._channel, "can_end_input", True)
         self._output, self._errors = b"", b""
         self._status: Status | None = None
         self._failure: Exception | None = None
@@ -46,6 +47,7 @@ class Script:
                     for piece in pieces:
                         self._channel.send(STDIN, piece)
                         self._active_at = time.monotonic()
+                    self._channel.send(END_OF_INPUT)
             except Exception as error:
                 self._failure = error
                 self._channel.close()

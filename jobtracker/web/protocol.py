@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
-from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from jobtracker.web.state import Listener, ServerState
 from jobtracker.web.turns import Turns
@@ -18,7 +18,7 @@ IDLE_SECONDS = 10
 _CREDENTIALS = struct.Struct("iII")
 
 
-class SessionProtocol(WSProtocol):
+class SessionProtocol(WebSocketsSansIOProtocol):
     """What a connection becomes when it asks for a WebSocket."""
 
     is_lost: asyncio.Event

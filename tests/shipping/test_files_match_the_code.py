@@ -68,7 +68,7 @@ def commands(group, prefix=""):
 def keys(annotation):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
-            yield from (name, *keys(field.annotation))
+            yield from (field.alias or name, *keys(field.annotation))
     for inner in getattr(annotation, "__args__", ()):
         yield from keys(inner)
 
@@ -79,7 +79,7 @@ def test_the_reference_names_every_command_flag_key_and_reason():
     for name, command in commands(root):
         assert command.help, name
         flags = (next((flag for flag in option.opts if flag.startswith("--")), name) for option in command.params)
-        names |= {name, *(flag for flag in flags if flag[2:].replace("-", "_") not in JobKeys.model_fields)}
+        names |= {name, *(flag for flag in flags if flag[2:].replace("-", "_") not in set(keys(JobKeys)))}
     assert [name for name in sorted(names) if not re.search(rf"(?<![-\w]){name}(?![-\w])", quoted)] == []
 
 

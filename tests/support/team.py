@@ -23,7 +23,16 @@ def public_install():
     if os.geteuid() or not os.path.exists("/usr/bin/python3"):
         pytest.skip("they need root, and the system's Python")
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        for name in ("jobtracker", "charset_normalizer", "click", "yaml", "tzlocal", "pathspec", "websocket"):
+        for name in (
+            "jobtracker",
+            "charset_normalizer",
+            "click",
+            "yaml",
+            "tzlocal",
+            "pathspec",
+            "websocket",
+            "websockets",
+        ):
             shutil.copytree(Path(import_module(name).__file__).parent, Path(folder, name))
         subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
         yield Path(folder)

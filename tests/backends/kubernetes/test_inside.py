@@ -1,6 +1,7 @@
 """Code, files, signals and updates where only a cluster has the case: ranks, odd images, permissions and evictions."""
 
 import json
+import sys
 
 import pytest
 
@@ -47,6 +48,15 @@ def test_ranks_that_ended_in_time_keep_their_outcome_while_their_files_wait(clus
     cluster.run("update", job, "--time", "1ms")
     cluster.settle()
     assert (cluster.outcome(job), gaps(cluster, job)) == (outcome, [])
+
+
+def test_a_cluster_that_cannot_pass_on_the_end_of_an_input_still_moves_code_and_files(cluster, code):
+    older = "from jobtracker.backends.kubernetes.connection import exec; exec._V5 = exec._V4"
+    cluster.program = sys.executable, "-c", f"{older}; from jobtracker import cli; cli.main()"
+    cluster.run("run", *code, "--collect", "copy", "cp", "greeting", "copy")
+    cluster.run("fetch", "1", "out")
+    assert contents(cluster.folder / "out") == {"copy": b"hello\n"}
+    assert "needs Kubernetes 1.30" in cluster.run("run", "cat", stdin=b"input", code=1).err
 
 
 def test_only_the_chief_gets_the_input(cluster):

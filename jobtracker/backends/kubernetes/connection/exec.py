@@ -29,7 +29,7 @@ class PodChannel:
         streams = ("stdin", "stdout", "tty" if terminal else "stderr")
         query = [("container", container), *((name, "true") for name in streams), *(("command", w) for w in command)]
         opened = api.websocket("pods", f"{pod}/exec", query, [_V5, _V4], _SILENCE_SECONDS)
-        self.can_end_input = opened.getsubprotocol() == _V5
+        self.can_end_input = opened.getsubprotocol() != _V4
         self._channel = WebSocketChannel(opened, f"the pod {pod}")
         self._status = b""
 
