@@ -133,18 +133,19 @@ class Tracker:
         given |= {"begin": begin_in_utc(str(given["begin"]))} if "begin" in given else {}
         self._connection.jobs.update_job(JobId.parse(str(job_id)), cast(Update, given))
 
-    def wait(self, job_id: str, timeout: float | None = None) -> Job:
+    def wait(self, job_id: str, timeout: float | timedelta | None = None) -> Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
         return self.wait_all([job_id], timeout)[0]
 
-    def wait_all(self, job_ids: Iterable[str], timeout: float | None = None) -> list[Job]:
+    def wait_all(self, job_ids: Iterable[str], timeout: float | timedelta | None = None) -> list[Job]:
         """As `wait`, for several jobs, in the order given. The timeout is for all together."""
         ids = [JobId.parse(str(job_id)) for job_id in ([job_ids] if isinstance(job_ids, str) else job_ids)]
         # A wrong id is refused before any time is spent on the others.
         for job_id in ids[1:]:
             self._connection.history.show_job(job_id)
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         with self._waiter() as waiter:
-            return [_job(waiter.ended_job(job_id, None if place else timeout)) for place, job_id in enumerate(ids)]
+            return [_job(waiter.ended_job(job_id, None if place else seconds)) for place, job_id in enumerate(ids)]
 
     def why(self, job_id: str) -> dict[str, Any]:
         """As `why --json`."""
@@ -162,7 +163,9 @@ class Tracker:
     ) -> list[Path]:
         """Write its collected files into the folder, and return their paths. What was not kept is logged."""
         query = cast(FileQuery, _chosen(attempt, rank))
-        fetched = fetch(self._connection, JobId.parse(str(job_id)), Path(folder), query, Watcher(_log.warning))
+        fetched = fetch(
+            self._connection, JobId.parse(str(job_id)), Path(folder).expanduser(), query, Watcher(_log.warning)
+        )
         for gap in fetched.gaps:
             _log.warning("not kept: %s", gap)
         raise_if_incomplete(fetched)

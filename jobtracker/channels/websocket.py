@@ -4,6 +4,7 @@ websocket-client makes the handshake, over a connection that is given to it. The
 which masks them in C, and keeps no lock of its own that a sender could hold against the reader.
 """
 
+import logging
 import math
 import select
 import socket
@@ -23,6 +24,8 @@ from jobtracker.domain.channel import ChannelError, Frame
 
 _T = TypeVar("_T")
 _READ_BYTES, _READS_AT_ONCE, _LARGEST_MESSAGE = 2**16, 32, 2**22
+# The library would log what each frame holds, in a program that logs at DEBUG.
+_QUIET = logging.Logger("frames", logging.INFO)
 
 
 class _SilenceError(Exception):
@@ -82,7 +85,7 @@ class WebSocketChannel:
     def __init__(self, opened: WebSocket, peer: str) -> None:
         assert opened.sock
         self._peer, self._socket = peer, _SharedSocket(opened.sock)
-        self._parser = Protocol(Side.CLIENT, state=State.OPEN, max_size=_LARGEST_MESSAGE)
+        self._parser = Protocol(Side.CLIENT, state=State.OPEN, max_size=_LARGEST_MESSAGE, logger=_QUIET)
         self._parsed: deque[frames.Frame] = deque()
         self._sending, self._kind = threading.Lock(), 0
 

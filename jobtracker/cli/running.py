@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from jobtracker.cli.attached import InputLostError, PipedInput, attend_terminal
 from jobtracker.cli.following import INTERRUPTED, Cancelling, progress_of
 from jobtracker.cli.logs import LogPrinter
-from jobtracker.cli.output import note
+from jobtracker.cli.output import note, warn
 from jobtracker.cli.progress import deferred_interrupt
 from jobtracker.cli.relay import leaving_on_signals
 from jobtracker.cli.submit import owning_up_if_interrupted
@@ -47,6 +47,7 @@ def submit_and_follow(connection: Connection, draft: Draft) -> int:
             note(f"job {job_id} goes on; its output is no longer read")
             raise SystemExit(PIPE_CLOSED) from None
         waiter.finish()
+    _tell_what_is_left(connection, draft, job)
     if lost:
         raise TrackerError(f"Job {job_id} ended as {job['state']}. {lost}")
     if job["state"] == State.SUCCEEDED:
@@ -55,6 +56,15 @@ def submit_and_follow(connection: Connection, draft: Draft) -> int:
     if job["state"] == State.CANCELLED:
         return INTERRUPTED if interrupted() else 1
     return TIMED_OUT if job["state"] == State.TIMEOUT else (job["exit_code"] or 0) % 256 or 1
+
+
+def _tell_what_is_left(connection: Connection, draft: Draft, job: JobSummary) -> None:
+    if "task_counts" in job:
+        note(f"an array's output is not printed; `jobtracker logs {job['id']}_N` has each task's")
+    elif "collect" in draft.keys | draft.flags:
+        for attempt in connection.history.show_job(JobId.parse(job["id"]))["attempts"][-1:]:
+            for gap in files["gaps"] if (files := attempt.get("files")) else ():
+                warn(f"not kept: {gap}")
 
 
 @contextmanager

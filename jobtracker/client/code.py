@@ -20,7 +20,7 @@ from jobtracker.domain.limits import PIECE_BYTES
 from jobtracker.domain.requests.files import CodeQuery
 
 # Every file gets this time, the start of 2000, so that the same content is the same snapshot. zip takes none of 1970.
-_FIXED_TIME = 946_684_800
+SNAPSHOT_TIME = 946_684_800
 
 
 def with_snapshots(connection: Connection, drafts: Sequence[Draft], watcher: Watcher, *, send: bool) -> list[Draft]:
@@ -30,7 +30,8 @@ def with_snapshots(connection: Connection, drafts: Sequence[Draft], watcher: Wat
     with Waiter(connection) as waiter:
         waiter.patience.on_note = watcher.on_note
         for folder in dict.fromkeys(filter(None, folders)):
-            taken[folder] = _take(connection, waiter, folder, watcher, send=send)
+            own = [draft for draft, named in zip(drafts, folders, strict=True) if named == folder]
+            taken[folder] = _take(connection, waiter, folder, own, watcher, send=send)
     return [
         draft._replace(snapshot=taken[folder] if folder else None)
         for draft, folder in zip(drafts, folders, strict=True)
@@ -42,18 +43,30 @@ def _folder(draft: Draft) -> Path | None:
         return None
     if "\0" in name or not os.path.isdir(path := os.path.expanduser(name)):
         raise UserError(f"code: {quote(name)} is not a folder. Name the one that holds the program, such as `.`.")
-    workdir = (draft.keys | draft.flags).get("workdir")
-    if isinstance(workdir, str) and not os.path.isabs(workdir) and not os.path.isdir(os.path.join(path, workdir)):
-        raise UserError(f"workdir: there is no folder {quote(workdir)} in {quote(name)}. Name one within the code.")
     return Path(os.path.realpath(path))
 
 
-def _take(connection: Connection, waiter: Waiter, folder: Path, watcher: Watcher, *, send: bool) -> Json:
+def _check_workdir(draft: Draft, folder: Path, members: list[Member]) -> None:
+    workdir = (draft.keys | draft.flags).get("workdir")
+    if not isinstance(workdir, str) or os.path.isabs(workdir) or "\0" in workdir:
+        return
+    if not os.path.isdir(path := os.path.realpath(folder / workdir)):
+        raise UserError(f"workdir: there is no folder {quote(workdir)} in {folder}. Name one within the code.")
+    name = os.path.relpath(path, folder)
+    if name != "." and all(member.name != name for member in members):
+        raise UserError(f"workdir: {quote(workdir)} is ignored, or outside the code. Name a folder that is sent.")
+
+
+def _take(
+    connection: Connection, waiter: Waiter, folder: Path, drafts: list[Draft], watcher: Watcher, *, send: bool
+) -> Json:
     """The folder is read once for its digest, and again only if the store lacks that."""
     most_bytes = connection.files.find_code({})["max_bytes"]
     commit, dirty = git_state(folder)
     try:
         members, notes = list_folder(folder, most_bytes, connection.home.root)
+        for draft in drafts:
+            _check_workdir(draft, folder, members)
         for text in notes:
             watcher.on_note(text)
         digest = hashlib.sha256()
@@ -85,7 +98,7 @@ def _tar(folder: Path, members: list[Member], watcher: Watcher, doing: str) -> I
 def _parts(folder: Path, members: list[Member]) -> Iterator[bytes]:
     for member in members:
         header = tarfile.TarInfo(member.name)
-        header.size, header.mtime = member.size, _FIXED_TIME
+        header.size, header.mtime = member.size, SNAPSHOT_TIME
         header.mode = 0o755 if member.mode & stat.S_IXUSR or stat.S_ISDIR(member.mode) else 0o644
         if stat.S_ISDIR(member.mode):
             header.type = tarfile.DIRTYPE

@@ -18,6 +18,8 @@ from jobtracker.domain.units import approximate_size, format_size
 _SEARCH_SECONDS = 1
 _LARGEST_NAMED = 5
 _GIT_SECONDS = 60
+# Its mode in git's index.
+_SUBMODULE = "160000"
 
 # Given a path, with a slash at its end if it is a folder.
 _IsIgnored = Callable[[str], bool]
@@ -59,7 +61,23 @@ def list_folder(folder: Path, most_bytes: int, store: Path) -> Listing:
     notes += [f"these links lead out of the code, and what they point to is not sent: {some_of(links_out)}"] * bool(
         links_out
     )
-    return Listing(members, notes)
+    return Listing(members, notes + list(_notes_on_git(folder, members)))
+
+
+def _notes_on_git(folder: Path, members: list[Member]) -> Iterator[str]:
+    if not any(os.path.lexists(above / ".git") for above in (folder, *folder.parents)):
+        return
+    if _git(str(folder), "rev-parse", "--git-dir") is None:
+        yield (
+            f"git gives no answer for {folder}, as when another user owns it; `git status` there says why. So the "
+            "commit is not recorded, and the folder's .gitignore files decide, even of files that git tracks"
+        )
+        return
+    parents = {member.name.rpartition("/")[0] for member in members}
+    if empty := {member.name for member in members if stat.S_ISDIR(member.mode)} - parents:
+        staged = (line.partition("\t") for line in (_git(str(folder), "ls-files", "-z", "--stage") or "").split("\0"))
+        if missing := [quote(name) for about, _, name in staged if about.startswith(_SUBMODULE) and name in empty]:
+            yield f"these submodules are empty, until `git submodule update --init`: {some_of(missing)}"
 
 
 def git_state(folder: Path) -> tuple[str | None, bool | None]:

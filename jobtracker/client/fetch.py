@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jobtracker.client.code import SNAPSHOT_TIME
 from jobtracker.client.connection import Connection
 from jobtracker.client.transfer import Watcher
 from jobtracker.client.waiting import Waiter
@@ -81,15 +82,20 @@ class _Fetching:
 
     def run(self) -> Fetched:
         self._total = sum(file["size"] for part in self._parts for file in part.listed["files"])
-        paths, size, failures = [], 0, []
+        paths, size, failures, spared = [], 0, [], []
         for part in self._parts:
             read = self._reader(part)
             for file in part.listed["files"]:
+                if _is_users_own(part.folder / file["path"], file):
+                    spared.append(quote(file["path"]))
+                    continue
                 try:
                     paths.append(self._write(part.folder, file, read))
                     size += file["size"]
                 except (OSError, _NotWrittenError) as error:
                     failures.append(f"{part.folder / file['path']}: {getattr(error, 'strerror', None) or error}")
+        if spared:
+            self._watcher.on_note(f"not replaced, since the job has these unchanged from its code: {some_of(spared)}")
         return Fetched(paths, size, self._gaps, failures)
 
     def _list(self, job_id: JobId, attempt: int, rank: int) -> FileList:
@@ -123,7 +129,7 @@ class _Fetching:
         # A link that is already in the folder could lead out of it. One in the file's own place is replaced.
         is_inside = Path(os.path.realpath(path.parent)).is_relative_to(os.path.realpath(self._root))
         if not is_inside or path.name in ("", "..") or ".." in Path(file["path"]).parts:
-            raise _NotWrittenError(f"it would be outside {self._root}")
+            raise _NotWrittenError(f"it would be outside {self._root}, as through a link there")
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary, checksum = path.with_name(f".jobtracker-{os.urandom(6).hex()}"), 0
         try:
@@ -134,10 +140,16 @@ class _Fetching:
                     checksum = zlib.crc32(piece, checksum)
                 if (out.tell(), checksum) != (file["size"], file["crc32"]):
                     raise _NotWrittenError("the store's copy is damaged")
+            os.utime(temporary, (file["mtime"], file["mtime"]))
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
         return path
+
+
+def _is_users_own(path: Path, file: FileJson) -> bool:
+    """An old snapshot must not undo an edit. A copy that an earlier `fetch` wrote has the snapshot's time."""
+    return file["mtime"] == SNAPSHOT_TIME and os.path.isfile(path) and path.stat().st_mtime != SNAPSHOT_TIME
 
 
 class _NotWrittenError(Exception):

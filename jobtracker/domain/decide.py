@@ -129,6 +129,13 @@ def decide(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> Step
     return _check_after_restore(job, seen) or _note_progress(attempt, seen) or _while_launched(job, seen, now, policy)
 
 
+def session_variables(job: Job) -> dict[str, str]:
+    """What a session lacks of the job's own variables, since they are set as its command starts."""
+    if job.time_limit is None or job.attempt.running_since is None:
+        return {}
+    return {"JOBTRACKER_DEADLINE": str((job.attempt.running_since + job.time_limit) // 1000)}
+
+
 def limit_expires_at(job: Job) -> Millis | None:
     """When a running job reaches its time limit, by the backend's clock.
 

@@ -96,7 +96,7 @@ EXPLANATIONS: dict[str, Explanation] = {
     ),
     Reason.TIME_LIMIT: Explanation(
         "it ran out of time",
-        "Run `jobtracker rerun {id}` with a longer --time, or with --continue if it saves checkpoints.",
+        "Run `jobtracker rerun {id}` with a longer --time, or if it saves checkpoints, with a higher --continue.",
     ),
     Reason.REQUESTED: Explanation("it was cancelled on request", "`jobtracker rerun {id}` submits it again."),
     Reason.DEPENDENCY_FAILED: Explanation(

@@ -7,8 +7,11 @@ from jobtracker.domain.spec import Notice
 from jobtracker.domain.units import MINUTE, SECOND, parse_duration
 
 NAMES = tuple("USR1 USR2 HUP INT QUIT TERM KILL ALRM ABRT URG XCPU WINCH TSTP STOP CONT".split())
-# These mean nothing to a program that has no handler, and would end it. So they go to the processes that have one, and
-# to a `sleep` that such a script waits in. Only if there are none do they go to all.
+# These mean nothing to a program that has no handler, and would end it. So they go to the processes that have one.
+# Only if there are none do they go to all.
+# - A script's trap waits for its `sleep`, so one of 10 s or more gets them too. A shorter one is left to end, as its
+#   death would fail a script with `set -e`.
+# - `mpirun` passes them on, so its descendants are left out.
 FOR_HANDLERS = ("USR1", "USR2")
 _NO_WARNINGS = ("KILL", "STOP")
 

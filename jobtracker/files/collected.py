@@ -20,6 +20,7 @@ class Entry(TypedDict):
     path: str
     size: int
     executable: bool
+    mtime: int
     offset: int
     crc32: int
 

@@ -1,6 +1,8 @@
 """How each job key is checked and parsed, whether it comes from a job file, a flag, `[defaults]` or a profile."""
 
 import re
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -60,19 +62,38 @@ def _grid(value: object) -> dict[str, list[str]]:
         items = given if isinstance(given, list | tuple) else [item.strip() for item in v.text(given).split(",")]
         if not items or not all(v.text(item).strip() for item in items):
             raise UserError(f"{quote(given)} has an empty value. Write it like 1e-3,1e-2 or 0..4.")
+        if isinstance(given, str) and any(map(_is_left_open, items[:-1])):
+            raise UserError(f"{quote(given)} has a comma within a value. Give the values as a list, in a job file.")
         return grid_values(map(_param, items))
 
     return check_grid(v.map_of(v.line, values)(value))
 
 
+def _is_left_open(item: str) -> bool:
+    return item.count('"') % 2 == 1 or sum(map(item.count, "([{")) > sum(map(item.count, ")]}"))
+
+
+def _without_braces(glob: str) -> Iterator[str]:
+    """`*.{png,pdf}` is two globs, as in bash. A pod's sh does not know that form."""
+    if not (match := re.search(r"\{([^{},]*,[^{}]*)\}", glob)):
+        yield glob
+        return
+    for choice in match[1].split(","):
+        yield from _without_braces(glob[: match.start()] + choice + glob[match.end() :])
+
+
 def _collect(value: object) -> tuple[str, ...]:
-    globs = tuple(dict.fromkeys(map(v.line, value if isinstance(value, list | tuple) else [value])))
+    typed = list(dict.fromkeys(map(v.line, value if isinstance(value, list | tuple) else [value])))
+    too_many = UserError(f"give at most {_MOST_GLOBS} globs, of {_LONGEST_GLOBS:,} characters in all. Name a folder.")
+    if sum(map(len, typed)) > _LONGEST_GLOBS or any(glob.count("{") > _MOST_GLOBS for glob in typed):
+        raise too_many
+    globs = tuple(islice(chain.from_iterable(map(_without_braces, typed)), _MOST_GLOBS + 1))
     for glob in globs:
         if climbs_out(glob) or not glob.isprintable() or glob.startswith("~"):
             raise UserError(f"{quote(glob)} has '..', '~' or a control character. Give a path below the job's folder.")
     if len(globs) > _MOST_GLOBS or sum(map(len, globs)) > _LONGEST_GLOBS:
-        raise UserError(f"give at most {_MOST_GLOBS} globs, of {_LONGEST_GLOBS:,} characters in all. Name a folder.")
-    return globs
+        raise too_many
+    return tuple(dict.fromkeys(filter(None, globs)))
 
 
 def _factor(text: str) -> float:

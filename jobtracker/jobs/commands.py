@@ -162,6 +162,9 @@ class Commands:
             limit = (job.time_limit or 0) + sign * amount if sign else amount
             if sign and not 0 < limit <= MAX_DURATION:
                 raise UserError(f"--time: that would leave job {job.id} no time, or too much. Give the whole limit.")
+            if job.spec.signal and 0 < limit <= job.spec.signal.before:
+                lead = format_duration(job.spec.signal.before)
+                raise UserError(f"--time: job {job.id} is warned {lead} before its limit. Give more than that.")
             check_time_limit(limit, self.config.limits.max_time)
             return limit
 

@@ -72,6 +72,9 @@ def with_rules_applied(spec: Spec, own: Json, attached: str | None, longest: int
     if spec.grid:
         unknown = sorted(set(placeholders_in(spec)) - spec.grid.keys() - spec.params.keys())
         notes += [f"{{params.{name}}} stays as typed, since there is no such param" for name in unknown]
+    elif spec.params:
+        known = sorted(set(placeholders_in(spec)) & spec.params.keys())
+        notes += [f"{{params.{name}}} stays as typed, since the job has no --grid" for name in known]
     return _with_attachment(spec, own, attached), notes
 
 

@@ -72,6 +72,8 @@ class Reruns:
         spec = replace(spec, array=array, key=None, begin=None, hold=False, dependency=(), attached=None)
         if options and (given := options.keys | options.flags):
             resolved, request = amended(spec, request, options, self._config, user, self._now)
+            if spec.script is not None and resolved.spec.script is None:
+                self.notes.append("the command replaces the script; --script FILE -- ARGS gives it other arguments")
             spec, inherited = resolved.spec, () if "dependency" in given else inherited
             self.notes += resolved.notes
             if array and not given.keys() & {"array", "grid"}:

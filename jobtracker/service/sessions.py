@@ -21,6 +21,7 @@ from jobtracker.domain.channel import (
     Terminal,
     status_frame,
 )
+from jobtracker.domain.decide import session_variables
 from jobtracker.domain.errors import DeniedError, NotFoundError, NotRunningError, TrackerError, UserError, quote
 from jobtracker.domain.facts import Pod
 from jobtracker.domain.job import Job
@@ -96,7 +97,7 @@ class SessionService(Service, r.SessionRequests):
             raise TrackerError(f"Cannot use the cluster: {error}", "`jobtracker doctor` checks the set-up.") from None
         if api.target != job.attempt.target:
             raise TrackerError(f"Job {job.id} runs on {job.attempt.target}", "Point KUBECONFIG and the config there.")
-        return PodEntrance(api, pod)
+        return PodEntrance(api, pod, session_variables(job))
 
     def _record(self, job: Job, opened: ev.SessionOpened) -> None:
         """A page can make hundreds of connections to a port, so those add nothing to what is on record."""

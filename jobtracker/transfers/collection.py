@@ -1,7 +1,7 @@
 """Keep the files that a job's globs match in one pod, and say what could not be kept.
 
-The pod's own shell expands the globs, and `ls` and `cat` do the rest, so no image needs tar or find for this. The
-tracker writes the tar file itself, of plain files under plain relative names, whatever the pod sends.
+The pod's own shell expands the globs, and `ls`, `date` and `cat` do the rest, so no image needs tar or find for this.
+The tracker writes the tar file itself, of plain files under plain relative names, whatever the pod sends.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from jobtracker.transfers.script import Script, ScriptError, Shell
 
 _PIECE = 2**20
 _MOST_GAPS, _MOST_LISTED = 10, 20 * MAX_COLLECTED_FILES
-_HEADER = re.compile(rb"(\S{10})\S* ([0-9]{1,18}) (kept|large|unreadable)")
+_HEADER = re.compile(rb"(\S{10})\S* ([0-9]{1,18}) (kept|large|unreadable) ?-?([0-9]{0,11})")
 
 # Prints a record for each glob, and after it one for each match: `f` and a file, or `x` and what is none. `**` stands
 # for any folders, and a folder that matches is taken whole. Neither follows a link to a folder, which may be a loop.
@@ -46,7 +46,8 @@ _SEND = """\
 n=$1 left=$2 end=$3; set -f
 while [ $((n-=1)) -ge 0 ] && IFS= read -r f; do set -- $(LC_ALL=C BLOCK_SIZE=1 LS_BLOCK_SIZE=1 ls -dLn "$f")
 if [ ! -r "$f" ] || [ -z "$5" ]; then echo "---------- 0 unreadable"; elif [ $5 -gt $left ]; then echo "$1 $5 large"
-else echo "$1 $5 kept"; cat "$f"; echo "$end"; left=$((left - $5)); fi; done
+else echo "$1 $5 kept $(date -r "$f" +%s 2>/dev/null)";
+cat "$f"; echo "$end"; left=$((left - $5)); fi; done
 """
 
 
@@ -157,7 +158,7 @@ class _Collection:
         path = posixpath.normpath(source).lstrip("/")
         shown = quote(path.encode(errors="replace").decode())
         if not is_file:
-            gap = f"{shown} is no plain file, or cannot be read"
+            gap = f"{shown} is no plain file (such as a link to a folder), or cannot be read"
         elif not path.isprintable() or path.partition("/")[0] in ("..", ".", ""):
             gap = f"{shown} has a name that cannot be kept"
         elif posixpath.normpath(found.setdefault(path, source)) != posixpath.normpath(source):
@@ -183,7 +184,10 @@ class _Collection:
             for _ in self._content(script, path, size, end):
                 pass
         else:
-            self._write(path, size, header[1][3:4] in b"xs", self._content(script, path, size, end))
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = size, 0o755 if header[1][3:4] in b"xs" else 0o644
+            member.mtime = int(header[4] or clock() // 1000)
+            self._write(member, self._content(script, path, size, end))
 
     def _content(self, script: Script, path: str, size: int, end: str) -> Iterable[bytes]:
         while size and (piece := script.read(min(size, _PIECE))):
@@ -195,9 +199,8 @@ class _Collection:
         if size or trailer != f"{end}\n".encode():
             raise _ChangedError(path)
 
-    def _write(self, path: str, size: int, executable: bool, pieces: Iterable[bytes]) -> None:
-        tar, member, checksum = self._tar, tarfile.TarInfo(path), 0
-        member.size, member.mode, member.mtime = size, 0o755 if executable else 0o644, clock() // 1000
+    def _write(self, member: tarfile.TarInfo, pieces: Iterable[bytes]) -> None:
+        tar, size, checksum = self._tar, member.size, 0
         tar.seek(self._kept_to)
         tar.write(member.tobuf(tarfile.GNU_FORMAT))
         offset = written_out = tar.tell()
@@ -209,4 +212,7 @@ class _Collection:
                 written_out += unwritten
         tar.write(bytes(-size % tarfile.BLOCKSIZE))
         self._kept_to, self._left = tar.tell(), self._left - size
-        self._entries.append(Entry(path=path, size=size, executable=executable, offset=offset, crc32=checksum))
+        executable, mtime = member.mode == 0o755, int(member.mtime)
+        self._entries.append(
+            Entry(path=member.name, size=size, executable=executable, mtime=mtime, offset=offset, crc32=checksum)
+        )

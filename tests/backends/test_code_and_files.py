@@ -121,6 +121,18 @@ def test_a_job_that_continues_starts_with_what_was_last_collected_and_each_attem
     assert fetched(site, job, "--attempt", "2") == {"steps": b"1\n2\n"}
 
 
+def test_files_keep_their_times_in_the_next_attempt_and_when_they_are_fetched(site):
+    site.daemon()
+    save = f"touch -d @1700000002 a.pt; touch -d @1700000003 b.pt; touch -d @1700000001 c.ckpt; {FOREVER}"
+    script = f"[ $JOBTRACKER_ATTEMPT = 2 ] && exec ls -t *.*; {save}"
+    options = "--code", project(site.folder, {"x": ""}), "--collect", "*.{pt,ckpt}", "--time", "2s", "--continue", "1"
+    job = site.sh(script, *options)
+    assert (site.outcome(job), site.log(job)) == (("SUCCEEDED", None, 0), "b.pt\na.pt\nc.ckpt\n")
+    site.run("fetch", job, "got")
+    times = {path.name: path.stat().st_mtime - 1700000000 for path in (site.folder / "got").iterdir()}
+    assert times == {"a.pt": 2, "b.pt": 3, "c.ckpt": 1}
+
+
 @pytest.mark.parametrize("damage", ["missing", "damaged"])
 def test_nothing_runs_on_a_snapshot_that_is_not_as_it_was_stored(site, damage):
     job = site.sh(f"touch {site.shared}/ran", "--code", project(site.folder, {"x": "content"}))

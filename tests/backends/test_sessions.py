@@ -72,7 +72,7 @@ def test_a_job_that_does_not_run_says_so(site):
 def test_a_command_ends_when_its_client_or_its_job_does(site):
     site.daemon()
     job = running(site)
-    for marker, number in (("70001", signal.SIGINT), ("70002", signal.SIGKILL)):
+    for marker, number in ((f"7{os.getpid()}1", signal.SIGINT), (f"7{os.getpid()}2", signal.SIGKILL)):
         client = site.start("exec", job, "--", "sh", "-c", f"echo; sleep {marker}; :")
         client.stdout.readline()
         eventually(lambda: is_running(site, job, marker))  # noqa: B023

@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.lab import eventually
+from tests.support.projects import project
 
 pytestmark = [pytest.mark.own_nodes, pytest.mark.slow]
 FOREVER = "while :; do sleep 0.1; done"
@@ -21,6 +22,23 @@ def test_the_warning_comes_before_the_deadline_and_spares_the_script_around_the_
     assert abs(deadline - started_at - 3600) <= 2 and deadline - 3598 <= at < deadline and went_on == "went on"
 
 
+def test_a_short_sleep_is_spared_and_what_runs_under_mpirun_is_left_to_it(site):
+    site.daemon()
+    go = site.shared / "go"
+    mpirun = "#!/bin/sh\ntrap 'echo mpirun warned' USR1; sh -c \"$1\" & until wait; do :; done\n"
+    folder = project(site.folder, {"mpirun": mpirun})
+    (folder / "mpirun").chmod(0o755)
+    loop = f"set -e; trap 'echo program warned' USR1; echo ready; until [ -e {go} ]; do sleep 2; done"
+    jobs = site.sh(loop), site.submit("--code", folder, "./mpirun", loop)
+    for job in jobs:
+        site.printed(job, "ready")
+        site.run("cancel", "--signal", "USR1", job)
+        site.printed(job, "warned")
+    go.touch()
+    assert [site.outcome(job) for job in jobs] == [("SUCCEEDED", None, 0)] * 2
+    assert [site.log(job) for job in jobs] == ["ready\nprogram warned\n", "ready\nmpirun warned\n"]
+
+
 def test_a_new_limit_gets_a_new_warning(site):
     site.daemon()
     job = site.sh(f"trap 'echo warned' USR2; {FOREVER}", "--time", "1h", "--signal", "USR2@3597s")
@@ -28,6 +46,9 @@ def test_a_new_limit_gets_a_new_warning(site):
     site.run("update", job, "--time", "+2s")
     eventually(lambda: site.log(job).count("warned") == 2)
     assert site.job(job)["spec"]["time"] == "1h2s"
+    assert "Give more than that" in site.run("update", job, "--time", "5m", code=2).err
+    deadline = int(site.run("exec", job, "--", "sh", "-c", "echo $JOBTRACKER_DEADLINE").out)
+    assert abs(deadline - datetime.fromisoformat(site.job(job)["started_at"]).timestamp() - 3602) <= 2
 
 
 def test_cancel_with_a_signal_only_sends_it(site):

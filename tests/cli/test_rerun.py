@@ -46,6 +46,7 @@ def test_a_new_command_takes_the_place_of_a_script_and_its_arguments_and_new_cod
     old = lab.submit("--code", folder, "--script", lab.write("s.sh", "cat word; echo $1"), "!")
     (folder / "word").write_text("two")
     fixed, other = rerun(lab, old, "--code", folder)[0], rerun(lab, old, "--", "cat", "word")[0]
+    assert "the command replaces the script" in lab.run("rerun", old, "--dry-run", "--", "true").err
     lab.settle()
     assert [lab.log(job) for job in (old, fixed, other)] == ["one!\n", "two!\n", "one"]
 

@@ -1,6 +1,7 @@
 """Grids, the columns that compare their tasks, `wait` by filter, and pipelines in one file."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -19,13 +20,13 @@ def test_a_grid_fills_its_params_and_leaves_other_braces(lab):
     others = "{x} ${params.lr} {{params.lr}} {params.typo}"
     grid = "--grid", "lr=1e-3, 1e-2", "--grid", "seed=08..10", "--param", "data=a b", "-e", "OWN={params.data}"
     done = lab.run("submit", *grid, "sh", "-c", script, "--lr={params.lr}/{params.seed}", others)
-    plain = lab.submit("--param", "lr=1", "echo", "{params.lr}")
-    assert "{params.typo} stays as typed" in done.err
+    plain = lab.run("submit", "--param", "lr=1", "echo", "{params.lr}")
+    assert "{params.typo} stays as typed" in done.err and "has no --grid" in plain.err
     lab.settle()
     assert [lab.log(f"1_{task}") for task in range(6)] == [
         f"--lr={lr}/{seed} {others} a b s{lr} {seed}\n" for lr in ("1e-3", "1e-2") for seed in ("08", "09", "10")
     ]
-    assert lab.log(plain) == "{params.lr}\n"
+    assert lab.log(plain.out.strip()) == "{params.lr}\n"
     assert lab.job("1_4")["spec"]["params"] == {"data": "a b", "lr": "1e-2", "seed": "09"}
     assert lab.run("store", "verify").out == "ok\n"
 
@@ -56,6 +57,10 @@ def test_a_grid_fills_a_manifest_as_text(lab):
         ("--grid lr", "has no value"),
         ("--grid lr=", "has an empty value"),
         ("--grid lr=1,,2", "has an empty value"),
+        ("--grid layers=[1,2],[3,4]", "as a list, in a job file"),
+        ('--grid x="a,b",c', "as a list, in a job file"),
+        ("--collect " + "{a,b}" * 50, "at most 100 globs"),
+        ("--collect {a,..}/x", "below the job's folder"),
         ("--grid s=4..0", "empty range"),
         ("--grid s=0.1..0.5", "not a range of whole numbers"),
         ("--grid s=0..999999999999999", "more than 100,000"),
@@ -205,6 +210,6 @@ def test_the_whole_loop_from_python(lab, caplog):
         assert tracker.wait(again).state == "SUCCEEDED"
         assert [(row["name"], row["jobs"]) for row in tracker.report("name", name="again")] == [("again", 1)]
         with pytest.raises(TimeoutError):
-            tracker.wait_all([again, tracker.submit(["true"], hold=True)], timeout=0.1)
+            tracker.wait_all([again, tracker.submit(["true"], hold=True)], timeout=timedelta(seconds=0.1))
         with pytest.raises(TrackerError, match="cannot be updated"):
             tracker.update(again, image="x")

@@ -65,6 +65,17 @@ def test_git_gives_the_commit_the_dirt_and_the_rules_from_above(lab):
     assert (names, code["commit"]) == (["x"], None)
 
 
+@pytest.mark.needs("git")
+def test_what_git_keeps_out_of_a_snapshot_is_said(lab):
+    folder = project(lab.folder, {".gitignore": "scratch\n", "scratch/x": ""})
+    (folder / "lib").mkdir(), (folder / "empty").mkdir()
+    git(folder, "init"), git(folder, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    assert "--init`: 'lib'\n" in lab.run("submit", "--code", folder, "--hold", "true").err
+    assert "'scratch' is ignored" in lab.run("submit", "--code", folder, "--workdir", "scratch", "true", code=2).err
+    (folder / ".git/config").write_text("[core]\nrepositoryformatversion = 99\n")
+    assert "git gives no answer" in lab.run("submit", "--code", folder, "--hold", "true").err
+
+
 def test_the_same_content_is_stored_once_and_what_cannot_be_sent_is_noted(lab):
     first, second = (project(lab.folder, {"a/b": "same"}, name) for name in ("first", "second"))
     os.utime(second / "a/b", (5, 5))
@@ -106,6 +117,19 @@ def test_fetch_writes_nothing_outside_its_folder_and_says_what_it_left(lab):
     assert lab.run("fetch", job, target, code=1).err.count("would be outside") == 3
     assert (contents(outside), (target / "b").read_text()) == ({"b": b"mine"}, "2\n")
     assert not (lab.folder / "escaped").exists()
+
+
+def test_fetch_does_not_undo_an_edit_with_a_file_that_the_job_never_changed(lab):
+    folder = project(lab.folder, {"config.json": "old", "state.json": "old"})
+    options = "--code", folder, "--collect", "*.json", "--collect", "absent"
+    assert "not kept: nothing matches 'absent'" in lab.run("run", *options, "sh", "-c", "printf new >state.json").err
+    (folder / "config.json").write_text("edited")
+    assert "unchanged from its code: 'config.json'" in lab.run("fetch", "1", folder).err
+    assert contents(folder) == {"config.json": b"edited", "state.json": b"new"}
+    lab.run("run", *options, "true")
+    for job, config in (("1", "old"), ("2", "edited")):
+        lab.run("fetch", job, "results")
+        assert (lab.folder / "results/config.json").read_text() == config
 
 
 def test_a_damaged_file_is_not_written_and_the_others_are(lab):

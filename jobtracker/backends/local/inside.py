@@ -12,6 +12,7 @@ from jobtracker.backends.local.ledger import Ledger
 from jobtracker.channels.process import ProcessChannel
 from jobtracker.channels.tcp import TcpChannel, tcp_sockets
 from jobtracker.domain.channel import Channel, Terminal
+from jobtracker.domain.decide import session_variables
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
 from jobtracker.domain.podspec import CODE
@@ -34,10 +35,12 @@ class LocalEntrance:
         self.folder = os.path.normpath(f"{self.work}/{CODE}/{spec.workdir or ''}") if spec.code else spec.workdir
         own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}
         self.env = _account_variables() | {"PYTHONUNBUFFERED": "1", "PWD": self.folder or "/"} | spec.env | own
+        self._job = job
 
     def start(self, command: Sequence[str], terminal: Terminal | None = None) -> Channel:
+        env = self.env | session_variables(self._job)
         try:
-            return ProcessChannel(command, self.folder, self.env, terminal, goes_on=lambda: bool(self._supervisor()))
+            return ProcessChannel(command, self.folder, env, terminal, goes_on=lambda: bool(self._supervisor()))
         except OSError as error:
             raise TrackerError(
                 f"Cannot start a program in {self.folder}: {error.strerror}", "Check that folder."

@@ -6,6 +6,7 @@ inherits that, whatever becomes of its parent, session, environment and open fil
 """
 
 import os
+import re
 import resource
 import signal
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 _RLIMIT_LOCKS = 10
 _MOST_LISTINGS = 20
+_MPI_LAUNCHERS = (b"mpirun", b"mpiexec", b"orterun", b"prterun")
 
 
 class _Process(NamedTuple):
@@ -164,11 +166,24 @@ def terminate(pids: list[int]) -> None:
 
 
 def notify(pids: list[int], number: int) -> None:
-    """Send a signal that a user has asked for, by the rule at `FOR_HANDLERS` in `domain/signals.py`."""
+    """Send a user's signal by the rule at `FOR_HANDLERS` in `domain/signals.py`. In `pids`, parents come first."""
     found = list(filter(None, map(_read, pids))) if number in (signal.SIGUSR1, signal.SIGUSR2) else []
-    handlers = [process.pid for process in found if process.handled >> (number - 1) & 1]
-    sleepers = [process.pid for process in found if process.name == b"sleep" and process.parent in handlers]
-    signal_all(handlers + sleepers or pids, number)
+    chosen, under_mpi = list[int](), set[int]()
+    for process in found:
+        if process.parent in under_mpi:
+            under_mpi.add(process.pid)
+        elif process.handled >> (number - 1) & 1:
+            chosen.append(process.pid)
+            under_mpi |= {process.pid} if process.name.startswith(_MPI_LAUNCHERS) else set()
+        elif process.name == b"sleep" and process.parent in chosen and _sleeps_long(process.pid):
+            chosen.append(process.pid)
+    signal_all(chosen or pids, number)
+
+
+def _sleeps_long(pid: int) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return not re.search(rb"sleep\0[0-9]?[.s\0]", file.read())
+    return False
 
 
 def signal_all(pids: list[int], number: int) -> None:

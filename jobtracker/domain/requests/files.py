@@ -37,6 +37,7 @@ class FileJson(TypedDict):
     path: str
     size: int
     executable: bool
+    mtime: Annotated[int, Schema(description="When it was last changed, in Unix seconds.")]
     offset: Annotated[int, Schema(description="Where in the rank's tar file its content begins.")]
     crc32: int
 

@@ -1,6 +1,7 @@
 """The way into a running pod's main container, for sessions."""
 
-from collections.abc import Callable, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from jobtracker.backends.contract import BlockedError
@@ -37,8 +38,9 @@ class PodEntrance:
 
     work = WORK_PATH
 
-    def __init__(self, api: Api, pod: Pod) -> None:
+    def __init__(self, api: Api, pod: Pod, variables: Mapping[str, str]) -> None:
         self._api, self._pod = api, pod
+        self._exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in variables.items())
         with self._refusals("pods"):
             found, _ = api.list_all("pods", fieldSelector=f"metadata.name={pod.name}")
         if not found or is_finished(found[0]):
@@ -52,8 +54,8 @@ class PodEntrance:
         """A pod with no wrapper may have no shell either, so there a plain command is started as it is."""
         if not (self._own_shell or terminal):
             return _Session(self._exec(command, terminal), None)
-        script = [_START_ON_TERMINAL, "sh", *map(str, terminal)] if terminal else [_START, "sh"]
-        channel = self._exec([self._own_shell or SH, "-c", *script, *command], terminal)
+        script = self._exports + (_START_ON_TERMINAL if terminal else _START)
+        channel = self._exec([self._own_shell or SH, "-c", script, "sh", *map(str, terminal or ()), *command], terminal)
         if terminal:
             channel.send(RESIZE, resize_data(terminal.rows, terminal.columns))
         return _Session(channel, self._hang_up)

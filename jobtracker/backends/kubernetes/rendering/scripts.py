@@ -74,12 +74,15 @@ LET_GO = f"true >{WORK_PATH}/collected"
 # Given a signal, its bit if it is only for the processes that handle it, and whether the first process is the wrapper.
 # It leaves out the sessions of `exec` and `shell`, and the holder of the job's input.
 SIGNAL = f"""\
-exec 2>/dev/null; name=$1 mask=$2 wrapped=$3 all= handlers= sleepers=; read holder <{WORK_PATH}/{HOLDER}
+exec 2>/dev/null; name=$1 mask=$2 wrapped=$3 all= handlers= sleepers= mpi=; read holder <{WORK_PATH}/{HOLDER}
 {_SCAN}scan; set -f -- $roots; [ "$wrapped" ] || work="$1 $work"; shift; others=" $* $holder "
 for p in $work; do read -r s <$p/stat || continue; set -- ${{s##*) }}
 case $others in *" $4 "*|*" $p "*) continue;; esac; all="$all $p"
+case "$mpi " in *" $2 "*) mpi="$mpi $p"; continue;; esac
 if [ $((${{32}} & mask)) != 0 ]; then handlers="$handlers $p"
-else case $s in *"(sleep) "*) case "$handlers " in *" $2 "*) sleepers="$sleepers $p";; esac;; esac; fi; done
+case $s in *"(mpirun"*|*"(mpiexec"*|*"("[op]"rterun) "*) mpi="$mpi $p";; esac
+else case $s in *"(sleep) "*) case "$handlers " in *" $2 "*) read -r c <$p/cmdline
+case ${{c##*sleep}} in [0-9]|[0-9][.s]*|.*) ;; *) sleepers="$sleepers $p";; esac;; esac;; esac; fi; done
 kill -$name ${{handlers:-$all}} $sleepers; :
 """
 # The runtime holds an unfinished line back, such as a progress bar. A note ends the line.

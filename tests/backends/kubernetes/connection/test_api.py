@@ -65,11 +65,11 @@ def test_a_websocket_carries_the_credentials_and_raises_a_refusal(cluster, admin
     cluster.tenant.create("jobs", cluster.plain_job("idle", "sleep 600"))
     name = eventually(lambda: cluster.tenant.items("pods", fieldSelector="status.phase=Running"))[0]["metadata"]["name"]
     with closing(Api("kube-system", None)) as api, pytest.raises(ApiError) as refused:
-        api.websocket("pods", f"{name}/exec", EXEC, "v4.channel.k8s.io", 30)
+        api.websocket("pods", f"{name}/exec", EXEC, ["v4.channel.k8s.io"], 30)
     assert (refused.value.status, refused.value.from_server) == (403, True)
     monkeypatch.setenv("KUBECONFIG", str(admin_kubeconfig))
     api = Api(cluster.tenant.namespace, None)
-    with closing(api), closing(api.websocket("pods", f"{name}/exec", EXEC, "v4.channel.k8s.io", 30)) as link:
+    with closing(api), closing(api.websocket("pods", f"{name}/exec", EXEC, ["v4.channel.k8s.io"], 30)) as link:
         assert b"\x01hello\n" in list(iter(link.recv, ""))
 
 
@@ -124,7 +124,7 @@ def test_a_gateway_s_reply_is_never_taken_for_the_server_s(lab, status, content_
             with pytest.raises(BlockedError, match=f"status {status}, is not the Kubernetes API's"):
                 call()
         with pytest.raises((ApiError, BlockedError)):
-            api.websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
+            api.websocket("pods", "one/exec", EXEC, ["v4.channel.k8s.io"], 30)
 
 
 def from_the_server(status):
@@ -164,4 +164,4 @@ def test_a_websocket_that_cannot_connect_is_an_outage(lab):
         deaf.bind(("127.0.0.1", 0))
         write_kubeconfig(lab.kubeconfig, {"server": f"http://127.0.0.1:{deaf.getsockname()[1]}"})
         with pytest.raises(BlockedError, match="Connection refused"):
-            Api(None, None).websocket("pods", "one/exec", EXEC, "v4.channel.k8s.io", 30)
+            Api(None, None).websocket("pods", "one/exec", EXEC, ["v4.channel.k8s.io"], 30)
