@@ -1,6 +1,6 @@
 """Keep the files that a job's globs match in one pod, and say what could not be kept.
 
-The pod's own shell expands the globs, and `ls`, `date` and `cat` do the rest, so no image needs tar or find for this.
+The pod's own shell expands the globs, and `stat` and `cat` do the rest, so no image needs tar or find for this.
 The tracker writes the tar file itself, of plain files under plain relative names, whatever the pod sends.
 """
 
@@ -21,12 +21,12 @@ from jobtracker.domain.limits import MAX_COLLECTED_FILES, PIECE_BYTES
 from jobtracker.domain.units import approximate_size
 from jobtracker.files import disk
 from jobtracker.files.collected import Entry, Index, PodFiles
-from jobtracker.files.home import Home, clock, replace_file, start_writing_out, sync_folder
+from jobtracker.files.home import Home, replace_file, start_writing_out, sync_folder
 from jobtracker.transfers.script import Script, ScriptError, Shell
 
 _PIECE = 2**20
 _MOST_GAPS, _MOST_LISTED = 10, 20 * MAX_COLLECTED_FILES
-_HEADER = re.compile(rb"(\S{10})\S* ([0-9]{1,18}) (kept|large|unreadable) ?-?([0-9]{0,11})")
+_HEADER = re.compile(rb"(\S{10}) ([0-9]{1,18}) (-?[0-9]{1,18}) (kept|large|unreadable)")
 
 # Prints a record for each glob, and after it one for each match: `f` and a file, or `x` and what is none. `**` stands
 # for any folders, and a folder that matches is taken whole. Neither follows a link to a folder, which may be a loop.
@@ -44,10 +44,10 @@ for g; do printf 'g\\0'; case $g in /*) walk / "${g#/}/";; *) walk ./ "$g/";; es
 # Given how many names it is to read, the bytes that it may send, and a word that no file is likely to end with.
 _SEND = """\
 n=$1 left=$2 end=$3; set -f
-while [ $((n-=1)) -ge 0 ] && IFS= read -r f; do set -- $(LC_ALL=C BLOCK_SIZE=1 LS_BLOCK_SIZE=1 ls -dLn "$f")
-if [ ! -r "$f" ] || [ -z "$5" ]; then echo "---------- 0 unreadable"; elif [ $5 -gt $left ]; then echo "$1 $5 large"
-else echo "$1 $5 kept $(date -r "$f" +%s 2>/dev/null)";
-cat "$f"; echo "$end"; left=$((left - $5)); fi; done
+for p in stat cat; do command -v $p >/dev/null || { echo "there is no $p" >&2; exit 1; }; done
+while [ $((n-=1)) -ge 0 ] && IFS= read -r f; do set -- $(stat -L -c '%A %s %Y' "$f")
+if [ ! -r "$f" ] || [ -z "$3" ]; then echo "---------- 0 0 unreadable"; elif [ $2 -gt $left ]; then echo "$* large"
+else echo "$* kept"; cat "$f"; echo "$end"; left=$((left - $2)); fi; done
 """
 
 
@@ -171,7 +171,7 @@ class _Collection:
         if not (header := _HEADER.fullmatch(script.record() or b"")):
             script.finish()
             raise ScriptError("it ended early")
-        size, verdict = int(header[2]), header[3]
+        size, verdict = int(header[2]), header[4]
         if verdict == b"unreadable":
             self.gaps.append(f"{quote(path)} cannot be read")
         elif verdict == b"large":
@@ -186,7 +186,7 @@ class _Collection:
         else:
             member = tarfile.TarInfo(path)
             member.size, member.mode = size, 0o755 if header[1][3:4] in b"xs" else 0o644
-            member.mtime = int(header[4] or clock() // 1000)
+            member.mtime = int(header[3])
             self._write(member, self._content(script, path, size, end))
 
     def _content(self, script: Script, path: str, size: int, end: str) -> Iterable[bytes]:
