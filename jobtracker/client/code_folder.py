@@ -139,7 +139,8 @@ def _parsed(path: Path) -> Callable[[str], bool | None]:
         rules = GitIgnoreSpec.from_lines(to_text(path.read_bytes(), str(path), 2**20).text.splitlines())
     except ValueError as error:
         raise UserError(f"code: {path} cannot be read ({error}). Correct it.") from None
-    return lambda name: rules.check_file(name).include
+    # As in git, the locale has no say in what a name matches.
+    return lambda name: rules.check_file(os.fsencode(name).decode(errors="replace")).include
 
 
 def _git(folder: str, *words: str) -> str | None:

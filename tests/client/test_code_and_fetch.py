@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import tarfile
 from contextlib import closing
 
@@ -74,6 +75,13 @@ def test_what_git_keeps_out_of_a_snapshot_is_said(lab):
     assert "'scratch' is ignored" in lab.run("submit", "--code", folder, "--workdir", "scratch", "true", code=2).err
     (folder / ".git/config").write_text("[core]\nrepositoryformatversion = 99\n")
     assert "git gives no answer" in lab.run("submit", "--code", folder, "--hold", "true").err
+
+
+def test_an_ignored_name_matches_in_any_locale(lab):
+    folder = project(lab.folder, {".gitignore": "é.tmp\n", "é.tmp": ""})
+    lab.program = sys.executable, "-m", "jobtracker"
+    lab.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert snapshot(lab, folder)[1] == [".gitignore"]
 
 
 def test_the_same_content_is_stored_once_and_what_cannot_be_sent_is_noted(lab):
