@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.own_nodes, pytest.mark.slow]
 DATA = random.Random(2).randbytes(3_000_000)
 
 
-@pytest.fixture(params=["daemon", "no daemon"])
+@pytest.fixture(params=["daemon", pytest.param("no daemon", marks=pytest.mark.heavy)])
 def reconciled(request, site):
     site.passes = request.param != "daemon"
     if not site.passes:

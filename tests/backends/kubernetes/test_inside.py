@@ -50,6 +50,7 @@ def test_ranks_that_ended_in_time_keep_their_outcome_while_their_files_wait(clus
     assert (cluster.outcome(job), gaps(cluster, job)) == (outcome, [])
 
 
+@pytest.mark.heavy
 def test_a_cluster_that_cannot_pass_on_the_end_of_an_input_still_moves_code_and_files(cluster, code):
     older = "from jobtracker.backends.kubernetes.connection import exec; exec._V5 = exec._V4"
     cluster.program = sys.executable, "-c", f"{older}; from jobtracker import cli; cli.main()"
@@ -96,6 +97,7 @@ def test_the_files_of_a_pod_that_is_deleted_are_kept(cluster):
     assert contents(cluster.folder / "out") == {"f": b"saved\n"}
 
 
+@pytest.mark.heavy
 def test_an_image_with_no_shell_needs_the_tools_image_and_then_has_it_all(cluster, code):
     bare = "--image", "no-shell:test", *code, "--collect", "copy"
     words = "/opt/busybox", "cp", "greeting", "copy"
