@@ -17,7 +17,7 @@ from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home, sync_folder
 from jobtracker.store import connection as formats
 from jobtracker.store import format_2, format_3, outdated
-from jobtracker.store.damage import checked_format
+from jobtracker.store.damage import OpenFiles, checked_format
 from jobtracker.store.tables import schema_statements
 
 # By the format that each starts from. Each call does one transaction's work, and returns the share that is now done,
@@ -35,6 +35,9 @@ _NEEDS_WRITING = "Run `jobtracker doctor` once as the store's owner, or use a co
 def prepare(connection: sqlite3.Connection, home: Home) -> None:
     """Leave the store in the current format, creating it if it is empty."""
     found = checked_format(connection, home)
+    if found:
+        # Before any write: a new WAL may have got a deleted one's inode, and would pass for an earlier database's.
+        OpenFiles(home).publish()
     if not found:
         _create(connection, home)
     elif found < formats.FORMAT_VERSION:

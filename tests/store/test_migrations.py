@@ -243,3 +243,19 @@ def test_a_copy_in_format_1_that_is_put_back_is_migrated_and_its_jobs_are_held(l
     lab.sh("true")
     assert "BackedUp" in lab.events("9") and lab.job("9")["state"] == "SUSPENDED"
     lab.run("store", "verify")
+
+
+@from_each_format
+def test_the_wal_of_a_migration_is_not_taken_for_that_of_the_database_before(lab, released):
+    """A filesystem may give a new file the inode of a deleted one. Here a link makes it do so."""
+    EarlierSite(0).work(released, 1)
+    wal, kept = lab.home.root / "jobtracker.db-wal", lab.folder / "kept"
+    kept.hardlink_to(wal)
+    released.close()
+    shutil.copy(lab.home.database, lab.folder / "old.db")
+    (lab.folder / "old.db").replace(lab.home.database)
+    os.truncate(kept, 0)
+    kept.replace(wal)
+    with lab.context() as migrating:
+        assert version(migrating.view.db) == connection.FORMAT_VERSION and wal.stat().st_size
+        assert lab.job(lab.sh("true", "--hold"))["state"] == "SUSPENDED"
