@@ -20,6 +20,7 @@ COMMANDS = {
         "waiting": "wait",
         "control": "cancel suspend resume update",
         "schedule": "schedule",
+        "slurm": "slurm",
     },
     "Reach into jobs": {
         "inside": "exec shell port",

@@ -7,7 +7,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.requests import Schema
 
 _END_OF_YEAR_9999 = 253_402_300_799_000
-_STORED = ("keys", "flags", "manifests", "snapshot")
+_STORED = ("keys", "flags", "manifests", "snapshot", "batch")
 # For a pipe that has nothing in it yet: a job that can take no input is not refused.
 INPUT_IF_POSSIBLE = "input-if-possible"
 
@@ -38,6 +38,10 @@ class Draft(NamedTuple):
     snapshot: Json | None = None
     # From `run`: as `Spec.attached`, or INPUT_IF_POSSIBLE.
     attached: str | None = None
+    # From `sbatch` or `srun`: its options, as `domain/slurm/options.py` has them.
+    batch: Json | None = None
+    # The submitter's variables that such a job is to have. They may be secret, so they are no part of the request.
+    inherited: dict[str, str] = {}
 
     @property
     def request(self) -> Json:

@@ -47,6 +47,11 @@ class Resumed:
 
 
 @dataclass(frozen=True, slots=True)
+class RequeueRequested:
+    """However the attempt under way ends, another is to follow, unless the job is cancelled."""
+
+
+@dataclass(frozen=True, slots=True)
 class TimeLimitChanged:
     limit: Millis | None
 
@@ -74,6 +79,8 @@ class SignalRequested:
 
     name: str
     warns_of: Millis | None = None
+    # For a job from `sbatch`: SHELL, STEPS or ALL.
+    to: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -417,6 +424,7 @@ JobEvent = (
     CancelRequested
     | SuspendRequested
     | Resumed
+    | RequeueRequested
     | TimeLimitChanged
     | Updated
     | SignalRequested

@@ -72,6 +72,8 @@ class Attempt:
     signal_problem: str | None = None
     # It is to be stopped, since the job was changed before it could start.
     outdated: bool = False
+    # The job is to have another attempt, as `scontrol requeue` has asked.
+    requeue: bool = False
     # The spec that it ran with, once the job's resources have changed.
     spec: Spec | None = None
     # The job has finished, or been requeued, on this attempt's outcome.
@@ -381,6 +383,8 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(held=True, hold_note=event.note)
         case ev.Resumed():
             set_job(held=False, hold_note=None, queued_at=at)
+        case ev.RequeueRequested():
+            set_attempt(requeue=True)
         case ev.TimeLimitChanged():
             set_job(time_limit=event.limit)
         case ev.Updated():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
 from jobtracker.domain.podspec import GPU, amounts, container_named, pod_from_keys, requested
+from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.units import SECOND, Millis
 
 LOCAL = "local"
@@ -77,6 +78,8 @@ class Notice:
 
     name: str
     before: Millis
+    # For a job from `sbatch`: SHELL or STEPS.
+    to: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,6 +184,8 @@ class Spec:
     manifest: Manifest | None = None
     # For a node check: one pod runs on each of these, healthy or not.
     pinned_nodes: tuple[str, ...] = ()
+    # For a job from `sbatch` or `srun`.
+    batch: Batch | None = None
     # `roles`, once it has been worked out from the pods. It is not stored.
     _measured: tuple[Role, ...] | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -198,7 +203,7 @@ class Spec:
     def _stated_roles(self) -> tuple[Role, ...]:
         if self.manifest:
             return self.manifest.roles
-        if self.launcher != "mpi":
+        if self.launcher != "mpi" and not self.batch:
             return (self._role(MAIN, self.nodes),)
         launcher, workers = self._role("launcher", 1), self._role("worker", self.nodes - 1, decides=False)
         return (launcher, workers) if workers.count else (launcher,)

@@ -85,6 +85,7 @@ class Reason(StrEnum):
     CODE_NOT_SENT = "CodeNotSent"
     TIME_LIMIT = "TimeLimit"
     REQUESTED = "Requested"
+    REQUEUED = "Requeued"
     DEPENDENCY_FAILED = "DependencyFailed"
 
 

@@ -141,6 +141,18 @@ class Commands:
 
         return self._change(ids, request, Order.SOONEST, ended_is_error=ended_is_error)
 
+    def requeue(self, ids: Sequence[JobId]) -> Receipt:
+        """Stop those of the jobs that run, and queue each for a new attempt. One that waits is left as it is."""
+
+        def request(job: Job) -> ev.JobEvent | None:
+            if _managed(job).spec.attached or (job.spec.batch and not job.spec.batch.may_requeue):
+                cause = "is attached to the command that started it" if job.spec.attached else "has --no-requeue"
+                raise UserError(f"Job {job.id} {cause}, so it cannot be requeued. Cancel it, and submit it again.")
+            is_due = job.live and job.attempt.started_at is not None and not job.attempt.requeue
+            return ev.RequeueRequested() if is_due else None
+
+        return self._change(ids, request, Order.STOPPING, ended_is_error=True)
+
     def update(self, job_id: JobId, time: str | None = None, flags: Json | None = None) -> Receipt:
         """Change the time limit, the keys in `flags`, or both."""
         self._check_owner(job_id)

@@ -75,6 +75,9 @@ class JobService(Service, r.JobRequests):
     def resume_jobs(self, body: r.Selection) -> r.Receipt:
         return self._change("resume", body, partial(Commands.resume, ended_is_error=_names_its_jobs(body)))
 
+    def requeue_jobs(self, body: r.Selection) -> r.Receipt:
+        return self._change("requeue", body, Commands.requeue)
+
     def _prepare(self, draft: Draft, place: int, count: int) -> Resolved:
         try:
             return prepare(draft, self.context.config, self.context.caller, clock())

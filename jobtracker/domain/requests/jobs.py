@@ -50,6 +50,7 @@ class Selection(TypedDict, total=False):
     filters: FilterTexts
     force: Annotated[Switch, Schema(description="For cancel: do not wait to see the work stop.")]
     signal: Annotated[ShortText, Schema(description="For cancel: only send this signal to the jobs that run.")]
+    signal_to: Annotated[ShortText, Schema(description="For jobs from sbatch: `shell`, `steps` or `all`.")]
 
 
 class Receipt(TypedDict):
@@ -85,6 +86,10 @@ class JobRequests(Protocol):
     @route("POST /v1/suspend")
     def suspend_jobs(self, body: Selection) -> Receipt:
         """Stop jobs' work and hold them, keeping their volumes."""
+
+    @route("POST /v1/requeue")
+    def requeue_jobs(self, body: Selection) -> Receipt:
+        """Internal, for Slurm's `scontrol requeue`: stop running jobs, and queue each for a new attempt."""
 
     @route("POST /v1/resume")
     def resume_jobs(self, body: Selection) -> Receipt:

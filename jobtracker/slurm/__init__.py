@@ -1,0 +1,17 @@
+"""Slurm's commands, as a translation onto the service. They keep no state and have no rules of their own.
+
+Each has a module of its name with `main(connection, words)`, which prints its answer and returns its exit code.
+"""
+
+COMMANDS = {
+    "sbatch": "Submit a script, with its #SBATCH lines.",
+    "srun": "Run a command as a job, or within a job as its tasks.",
+    "squeue": "List the jobs that wait or run.",
+    "sacct": "List jobs from the history.",
+    "scancel": "Cancel or signal jobs.",
+    "scontrol": "Show, hold, release, requeue or change jobs.",
+    "sinfo": "List partitions and nodes.",
+    "sacctmgr": "List accounts, users and QOS.",
+}
+# The release of Slurm whose grammar and output these follow.
+VERSION = "22.05.8"

@@ -1,0 +1,70 @@
+"""Run one of Slurm's commands, and tell of any failure as it would."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import NoReturn
+
+from jobtracker.client.connection import Connection
+from jobtracker.domain.errors import TrackerError, quote
+from jobtracker.slurm.errors import SlurmError, note, say
+
+Main = Callable[[Connection, list[str]], int]
+_INTERRUPTED = 130
+
+
+def run(
+    command: str, words: list[str], home: str | None = None, config: str | None = None, main: Main | None = None
+) -> NoReturn:
+    """`main` is by default that of the command's module."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = _call(main or import_module(f"jobtracker.slurm.{command}").main, command, words, home, config)
+    except BrokenPipeError:
+        code = 0
+    except KeyboardInterrupt:
+        code = _INTERRUPTED
+    except SlurmError as failure:
+        say(*failure.lines)
+        code = failure.code
+    except Exception as failure:
+        if os.environ.get("JOBTRACKER_DEBUG"):
+            raise
+        say(f"{command}: error: {_explain(failure)}")
+        code = 1
+    # Python would try again to write what it could not, and search all that was imported for garbage.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    gc.freeze()
+    sys.exit(code)
+
+
+def _call(main: Main, command: str, words: list[str], home: str | None, config: str | None) -> int:
+    connection = Connection(home, config, on_note=partial(note, command))
+    try:
+        return main(connection, words)
+    except Exception as failure:
+        if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(failure, sqlite3.Error):
+            from jobtracker.store.connection import explain
+
+            raise explain(failure, connection.home.database) from None
+        raise
+    finally:
+        connection.close()
+        if sys.stdout:
+            sys.stdout.flush()
+
+
+def _explain(failure: Exception) -> str:
+    if isinstance(failure, TrackerError):
+        return str(failure)
+    if isinstance(failure, UnicodeEncodeError):
+        return f"{quote(failure.object)} holds bytes that are not UTF-8. Remove them."
+    if isinstance(failure, OSError):
+        place = failure.filename or "Cannot go on"
+        return f"{place}: {failure.strerror or failure}. Check the disk's room and permissions."
+    return f"This is a fault in jobtracker ({type(failure).__name__}: {failure}). JOBTRACKER_DEBUG=1 shows where."
