@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.history import HistoryRequests
     from jobtracker.domain.requests.jobs import JobRequests
     from jobtracker.domain.requests.nodes import NodeRequests
+    from jobtracker.domain.requests.partitions import PartitionRequests
     from jobtracker.domain.requests.queue import QueueRequests
     from jobtracker.domain.requests.schedules import ScheduleRequests
     from jobtracker.domain.requests.sessions import SessionRequests
+    from jobtracker.domain.requests.slurm import SlurmRequests
     from jobtracker.domain.requests.tokens import TokenRequests
     from jobtracker.service.context import Context
 
@@ -54,6 +56,16 @@ class Connection:
         from jobtracker.service.history import HistoryService
 
         return HistoryService(self.context)
+
+    @property
+    def slurm(self) -> "SlurmRequests":
+        if daemon := self.shared_daemon:
+            from jobtracker.domain.requests.slurm import SlurmRequests
+
+            return daemon.implementing(SlurmRequests)
+        from jobtracker.service.slurm import SlurmService
+
+        return SlurmService(self.context)
 
     @property
     def jobs(self) -> "JobRequests":
@@ -124,6 +136,16 @@ class Connection:
         from jobtracker.service.queue import QueueService
 
         return QueueService(self._checked_context())
+
+    @property
+    def partitions(self) -> "PartitionRequests":
+        from jobtracker.domain.requests.partitions import PartitionRequests
+
+        if daemon := self._any_daemon():
+            return daemon.implementing(PartitionRequests)
+        from jobtracker.service.partitions import PartitionService
+
+        return PartitionService(self._checked_context())
 
     # These two never go to a private daemon, which may have another kubeconfig than this process.
     @property

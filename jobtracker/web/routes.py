@@ -20,8 +20,10 @@ from jobtracker.domain.requests.files import FileRequests
 from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.requests.jobs import JobRequests, Receipt
 from jobtracker.domain.requests.nodes import NodeRequests
+from jobtracker.domain.requests.partitions import PartitionRequests
 from jobtracker.domain.requests.queue import QueueRequests
 from jobtracker.domain.requests.schedules import ScheduleRequests
+from jobtracker.domain.requests.slurm import SlurmRequests
 from jobtracker.domain.requests.tokens import TokenRequests
 from jobtracker.domain.states import JobId
 from jobtracker.formats.jobfile import read_job_file
@@ -31,8 +33,10 @@ from jobtracker.service.deliveries import DeliveryService
 from jobtracker.service.files import FileService
 from jobtracker.service.history import HistoryService
 from jobtracker.service.jobs import JobService
+from jobtracker.service.partitions import PartitionService
 from jobtracker.service.queue import QueueService
 from jobtracker.service.schedules import ScheduleService
+from jobtracker.service.slurm import SlurmService
 from jobtracker.service.tokens import TokenService
 from jobtracker.web.handling import AuthenticatedRoute, json_response
 from jobtracker.web.models import Answer, JsonBody, QueryString, annotation_of, given, model_of
@@ -62,6 +66,8 @@ SERVICES: dict[type, Callable[[Context], object]] = {
     QueueRequests: QueueService,
     TokenRequests: TokenService,
     DeliveryRequests: DeliveryService,
+    SlurmRequests: SlurmService,
+    PartitionRequests: PartitionService,
     ClusterRequests: _cluster_service,
     NodeRequests: _node_service,
 }

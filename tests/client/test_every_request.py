@@ -18,6 +18,7 @@ from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import NotFoundError, UserError
 from jobtracker.domain.requests import routes_of
 from jobtracker.domain.requests.job_json import JobJson
+from jobtracker.domain.requests.slurm import SlurmJob, SlurmRequests
 from jobtracker.domain.states import JobId
 from jobtracker.web.models import annotation_of
 from jobtracker.web.routes import SERVICES
@@ -47,7 +48,8 @@ class Requests:
         def call(*arguments):
             answer = getattr(self._services[protocol], name)(*arguments)
             if route.streams:
-                return check(list(map(json.loads, answer)), list[JobJson])
+                line = SlurmJob if protocol is SlurmRequests else JobJson
+                return check(list(map(json.loads, answer)), list[line])
             if name == "report_usage":
                 # The key that holds a group's name depends on the query.
                 rows = [dict(list(row.items())[1:]) for row in answer["rows"]]
@@ -166,6 +168,18 @@ def test_jobs_are_listed_explained_and_counted(lab, connect):
     assert [(row["label:team"], row["failed"]) for row in rows] == [("é & ?", 1)]
     assert [user["suspended"] for user in ask.usage_now({})["users"]] == [3]
     assert (ask.status()["admin"], ask.status()["uses_cluster"]) == (True, False)
+
+
+def test_jobs_and_the_site_are_described_in_slurms_terms(lab, connect):
+    ask = connect(lab)
+    ask.submit({"command": ["false"], "name": "é, & ?"}, HELD | {"array": "1-3%2"})
+    lab.settle()
+    everything = {"with_spec": True, "with_waits": True, "every_attempt": True, "since": 0}
+    found = [(job["number"], job["tasks"], job["state"]) for job in ask.list_slurm_jobs(everything)]
+    assert found == [(1, None, "FAILED"), (2, "1-3", "PENDING")]
+    assert [job["task"] for job in ask.list_slurm_jobs({"id": ["2_[1,3],9"], "every_task": True})] == [1, 3]
+    assert [job["number"] for job in ask.list_slurm_jobs({"name": ["é, & ?"], "partition": ["default"]})] == [1]
+    assert [one["name"] for one in ask.describe_site({"accounts": True})["partitions"]] == ["default"]
 
 
 def test_the_queue_is_paused_and_resumed(lab, connect):
