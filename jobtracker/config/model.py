@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from jobtracker.config.files import ConfigFile, read_config
 from jobtracker.config.pipeline import Intake, Receiver
+from jobtracker.config.slurm import Profile, Slurm
 from jobtracker.config.team import Access, Limits, Server
 from jobtracker.config.volumes import VolumeSection
 from jobtracker.domain.errors import UserError, quote, suggest
@@ -107,7 +108,7 @@ class Config(v.Section):
     rates: Rates | None = None
     gpu: dict[str, GpuType] = Field(default_factory=dict)
     defaults: JobKeys = Field(default_factory=JobKeys)
-    profile: dict[str, JobKeys] = Field(default_factory=dict)
+    profile: dict[str, Profile] = Field(default_factory=dict)
     volume: dict[str, VolumeSection] = Field(default_factory=dict)
     notify: dict[str, Receiver] = Field(default_factory=dict)
     intake: Intake | None = None
@@ -115,6 +116,7 @@ class Config(v.Section):
     server: Server = Field(default_factory=Server)
     access: Access = Field(default_factory=Access)
     limits: Limits = Field(default_factory=Limits)
+    slurm: Slurm = Field(default_factory=Slurm)
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
@@ -140,6 +142,8 @@ class Config(v.Section):
         """Each section of job keys, by its dotted path."""
         layers = {"defaults": self.defaults}
         layers |= {f"profile.{name}": keys for name, keys in self.profile.items()}
+        layers |= {f"slurm.features.{name}": keys for name, keys in self.slurm.features.items()}
+        layers |= {f"slurm.qos.{name}": keys for name, keys in self.slurm.qos.items()}
         layers |= {f"check.{name}": keys for name, keys in self.check.items()}
         for name, check in self.check.items():
             layers |= {f"check.{name}.machine_type.{kind}": keys for kind, keys in check.machine_type.items()}
@@ -153,6 +157,9 @@ class Config(v.Section):
             yield f"{place}.notify", keys.notify or (), self.notify
             yield f"{place}.profile", [keys.profile] if keys.profile else (), self.profile
         yield "intake.profiles", self.intake.profiles if self.intake else (), self.profile
+        yield "slurm.default_partition", filter(None, [self.slurm.default_partition]), self.profile
+        for word, receivers in self.slurm.mail.items():
+            yield f"slurm.mail.{word}", receivers, self.notify
         yield "access.profiles", self.access.profiles, self.profile
         yield "access.volumes", self.access.volumes, self.volume
         yield "access.receivers", self.access.receivers, self.notify

@@ -29,7 +29,10 @@ def parse_notice(text: str) -> Notice:
     """`USR1@5m`. As in Slurm, a bare number is seconds, and the default is a minute."""
     name, at, before = text.partition("@")
     if ":" in name:
-        raise UserError(f"{quote(text)} has Slurm's B: or R:. Leave it out: a script with a trap gets the signal too.")
+        raise UserError(
+            f"{quote(text)} has Slurm's B: or R:. Leave it out: a script with a trap gets the signal too. "
+            "`jobtracker slurm sbatch` takes it as Slurm does."
+        )
     notice = Notice(parse_signal(name), parse_duration(before, bare=SECOND) if at else MINUTE)
     if notice.name in _NO_WARNINGS or not notice.before:
         raise UserError(f"{quote(text)} would leave the job no time to act. Write it like USR1@5m.")

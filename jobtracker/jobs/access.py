@@ -23,6 +23,7 @@ from jobtracker.domain.merge import merge
 from jobtracker.domain.spec import LOCAL, MAIN, Spec, param_variable
 from jobtracker.files.home import user_name
 from jobtracker.jobs import pod_security
+from jobtracker.jobs.batch_checks import check_folder, identity_in
 from jobtracker.jobs.placeholders import refuse_missing_params, with_params
 from jobtracker.jobs.pod_security import secrets_in, site_template, template_of
 from jobtracker.jobs.resolve import ParsedDraft, resolve_volumes, site_keys
@@ -79,10 +80,20 @@ def authorize(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) ->
 
 def apply_rules(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) -> Spec:
     """As `authorize`, but the site's variables and annotations may lack their params."""
-    if caller.is_owner:
-        return with_own_volumes(caller, spec, config)
+    spec = with_own_volumes(caller, spec, config) if caller.is_owner else _for_user(caller, asked, spec, config)
+    check_folder(spec)
+    # A batch job writes in its submitter's folder.
+    if spec.batch and spec.backend != LOCAL and identity_in(spec).get("runAsUser") is None:
+        return _as_submitter(caller, spec)
+    return spec
+
+
+def _for_user(caller: Caller, asked: ParsedDraft, spec: Spec, config: Config) -> Spec:
     check_names(caller, spec, config)
     most = config.limits.max_priority
+    if most is not None and spec.batch:
+        # --nice counts down from the partition's own priority.
+        most = max(most, site_keys(spec.profile, config).get("priority", 0))
     if most is not None and asked.keys.get("priority", 0) > most and not caller.is_admin(config):
         raise DeniedError(f"priority: the most that you may ask for is {most}.")
     site = with_params(site_keys(spec.profile, config), spec.params)
@@ -126,7 +137,8 @@ def _identity(caller: Caller, placeholder: str) -> str:
 def check_names(caller: Caller, spec: Spec, config: Config) -> None:
     """Refuses a backend, profile, account, volume or receiver that the caller may not use."""
     if spec.backend == LOCAL:
-        raise DeniedError("A local job would run as the daemon's own account. Add --image to run it on the cluster.")
+        remedy = "Name another partition, or add --image," if spec.batch else "Add --image"
+        raise DeniedError(f"A local job would run as the daemon's own account. {remedy} to run it on the cluster.")
     access = config.access
     for kind, names, rules in (
         ("profile", [spec.profile], access.profiles),
@@ -188,8 +200,9 @@ def _as_submitter(caller: Caller, spec: Spec) -> Spec:
     try:
         account = pwd.getpwnam(caller.name)
     except KeyError:
+        pods = "Batch jobs" if spec.batch else "Pods here"
         raise UserError(
-            f"Pods here run as their submitter, and {caller.name} has no Unix account. Ask an admin."
+            f"{pods} run as their submitter, and {caller.name} has no Unix account. Ask an admin."
         ) from None
     identity = {"runAsUser": account.pw_uid, "runAsGroup": account.pw_gid, "supplementalGroups": caller.group_ids()}
     if spec.manifest is None:

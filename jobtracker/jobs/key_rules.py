@@ -56,7 +56,9 @@ def with_grid_as_array(keys: Json, own: Json) -> Json:
 
 def with_rules_applied(spec: Spec, own: Json, attached: str | None, longest: int) -> tuple[Spec, list[str]]:
     """The spec, and notes. A key that cannot work is refused, or if it is only the site's default, left out."""
-    notes = []
+    if spec.batch and not _has_wrapper(spec):
+        raise UserError(f"A batch job needs {_UNWRAPPED}. Use another partition, or `jobtracker submit --script`.")
+    spec, notes = _with_timely_warning(spec, spec.time or longest)
     for key, objection in (
         ("signal", _objection_to_signal(spec, spec.time or longest, attached)),
         ("retry_mem", _objection_to_retry_mem(spec)),
@@ -82,13 +84,21 @@ def _has_wrapper(spec: Spec) -> bool:
     return spec.backend == LOCAL or is_wrapped(spec)
 
 
+def _with_timely_warning(spec: Spec, limit: int) -> tuple[Spec, list[str]]:
+    """Slurm takes a warning that is due before the start, and tools ask for one. It would end them at once."""
+    if not (spec.signal and spec.signal.to and 0 < limit <= spec.signal.before):
+        return spec, []
+    note = f"--signal: its time is not within the limit, so it comes {format_duration(limit // 2)} before the end"
+    return replace(spec, signal=replace(spec.signal, before=limit // 2)), [note]
+
+
 def _objection_to_signal(spec: Spec, limit: int, attached: str | None) -> str | None:
     if spec.signal is None:
         return None
     if attached == TERMINAL:
         return "an interactive job is sent no signals. Leave it out."
     if not limit:
-        return "the job has no time limit to be warned of. Add --time."
+        return None if spec.signal.to else "the job has no time limit to be warned of. Add --time."
     if spec.signal.before >= limit:
         return f"the warning would come before the start, as the limit is {format_duration(limit)}. Shorten it."
     return None

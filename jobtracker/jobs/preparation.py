@@ -12,22 +12,31 @@ from jobtracker.domain.errors import DeniedError, UserError
 from jobtracker.domain.job import Job, apply, begin
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_GRACE_UNDER_MAX_TIME
+from jobtracker.domain.slurm.refusals import BAD_ACCOUNT, BAD_TIME, OVER_LIMIT, RefusedError, refused_as
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis, format_duration
+from jobtracker.formats.terminal import printable
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller, authorize
 from jobtracker.jobs.allowances import check_account, check_size, with_known_account
+from jobtracker.jobs.batch import resolve_any
+from jobtracker.jobs.batch_checks import notes_on_files, with_user_variables
 from jobtracker.jobs.pod_security import containers_of, walk
-from jobtracker.jobs.resolve import Resolved, resolve, site_keys
+from jobtracker.jobs.resolve import Resolved, site_keys
 from jobtracker.store.writer import Store
 
 
 def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolved:
     """Resolve a draft against the site's settings. Raises if the caller may not run it, or it is over a limit."""
-    resolved = with_known_account(resolve(draft, config, now), config)
-    authorized = authorize(caller, resolved.asked, resolved.spec, config)
-    return resolved._replace(spec=_within_limits(authorized, caller, config))
+    try:
+        resolved = with_known_account(resolve_any(draft, config, now), config)
+        spec = _within_limits(authorize(caller, resolved.asked, resolved.spec, config), caller, config)
+    except RefusedError as refusal:
+        # Only a message reaches a daemon's client, so Slurm's own lines go before the tracker's.
+        slurm_lines = () if draft.batch is None else map(printable, refusal.slurm_lines)
+        raise UserError("\n".join((*slurm_lines, str(refusal)))) from None
+    return resolved._replace(spec=with_user_variables(spec), notes=[*resolved.notes, *notes_on_files(spec)])
 
 
 def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
@@ -55,11 +64,14 @@ def first_attempt(spec: Spec, caller: Caller, config: Config) -> Job:
 
 def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
     longest = config.limits.max_time
-    check_time_limit(spec.time or longest, longest)
+    with refused_as(BAD_TIME):
+        check_time_limit(spec.time or longest, longest)
     _check_grace(spec, config)
     spec = replace(spec, time=spec.time or longest or None)
-    check_account(spec, caller, config)
-    check_size(spec, caller.name, config.policy)
+    with refused_as(BAD_ACCOUNT):
+        check_account(spec, caller, config)
+    with refused_as(OVER_LIMIT):
+        check_size(spec, caller.name, config.policy)
     return spec
 
 

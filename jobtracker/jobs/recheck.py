@@ -16,9 +16,9 @@ from jobtracker.domain.spec import KUBERNETES, LOCAL, Spec, Volume
 from jobtracker.files.home import clock
 from jobtracker.jobs import access
 from jobtracker.jobs.access import Caller
+from jobtracker.jobs.batch import resolve_any
 from jobtracker.jobs.gpu_types import with_gpus_identified
 from jobtracker.jobs.pod_security import added_privileges, secrets_in, template_of
-from jobtracker.jobs.resolve import resolve
 
 # Kept in a stored request, to tell a user whose account was removed from one who never had any.
 _UID = "uid"
@@ -67,7 +67,7 @@ def with_todays_pod(spec: Spec, request: Json, config: Config, caller: Caller, *
     access.check_names(caller, spec, config)
     stored = {"backend": KUBERNETES} | ({} if spec.manifest else {"image": spec.image})
     draft = Draft.of_request(request | {"flags": request.get("flags", {}) | stored})
-    resolved = resolve(draft, config, clock())
+    resolved = resolve_any(draft, config, clock())
     today = (access.authorize if to_run else access.apply_rules)(caller, resolved.asked, resolved.spec, config)
     fields = _FROM_TODAY + (_FROM_TODAYS_MANIFEST if spec.manifest else ())
     return with_gpus_identified(replace(spec, **{field: getattr(today, field) for field in fields}), config)
@@ -79,7 +79,8 @@ def check_may_start(submitted: ev.Submitted, config: Config) -> None:
     today = with_todays_pod(spec, submitted.request, config, caller, to_run=False)
     if today is spec or today == spec:
         return
-    again = "Cancel the job and `jobtracker rerun` it, to run it with the site's settings as they are now."
+    how = "submit it again with sbatch" if spec.batch else "`jobtracker rerun` it"
+    again = f"Cancel the job and {how}, to run it with the site's settings as they are now."
     for volume in spec.volumes:
         if not any(_covers(granted, volume) for granted in today.volumes):
             raise DeniedError(f"The site has changed or withdrawn the volume {volume.name}. {again}")

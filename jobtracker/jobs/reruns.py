@@ -196,5 +196,7 @@ def _refuse_if_not_repeatable(job_id: JobId, original: ev.Submitted) -> None:
         raise UserError(f"Job {job_id} was redacted, so what it ran is no longer on record. Submit it afresh.")
     if not original.spec.managed:
         raise UserError(f"Job {job_id} was adopted, so its spec is not on record. Submit its manifest with -f.")
+    if original.spec.batch:
+        raise UserError(f"Job {job_id} came from sbatch or srun, and its environment is not kept. Run that again.")
     if original.spec.attached == TERMINAL:
         raise UserError(f"Job {job_id} was interactive, and needs a terminal. Start another with `run --pty`.")

@@ -66,7 +66,7 @@ def parse(draft: Draft, config: Config) -> ParsedDraft:
         flag = FLAGS[key].name if key in FLAGS else f"--{key.replace('_', '-')}"
         return f"{flag} {v.dotted(location[1:2])}".strip()
 
-    _check_size(draft)
+    check_size(draft)
     imported = None
     if draft.manifests:
         try:
@@ -90,13 +90,16 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
         raise UserError(f"profile: {quote(profile_name)} is not in the config. {suggest(profile_name, config.profile)}")
     profile = config.profile[profile_name].given() if profile_name else {}
     site = site_keys(profile_name, config)
+    if "batch" in own:
+        # Its script runs once, and starts its own tasks.
+        site = {key: value for key, value in site.items() if key not in ("launcher", "procs_per_node")}
     params = site.get("params", {}) | own.get("params", {})
     site = with_params(site, {name: text for name, text in params.items() if name not in own.get("grid", ())})
     keys = with_grid_as_array(overlay(site, own), own)
     code = code_fields(own, draft) if "code" in own else {}
     keys |= {"workdir": "/"} if code else {}
     _refuse_reserved_names(asked)
-    backend = keys.get("backend") or (KUBERNETES if keys.get("image") or asked.imported else LOCAL)
+    backend = backend_of(keys, has_manifest=asked.imported is not None)
     _check_interpreter(keys.get("script", "#!"), draft.default_name or "")
     if backend != LOCAL and not posixpath.isabs(keys.get("workdir", "/")):
         raise UserError(
@@ -128,6 +131,10 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
     if keys.get("gpu_type") not in (None, spec.gpu_type) and spec.gpu_type:
         notes.append(f"its pods ask for GPUs of the type {spec.gpu_type}, so it is charged at that type's rate")
     return Resolved(spec, asked, notes)
+
+
+def backend_of(keys: Json, *, has_manifest: bool = False) -> str:
+    return keys.get("backend") or (KUBERNETES if keys.get("image") or has_manifest else LOCAL)
 
 
 def resolve_volumes(
@@ -167,7 +174,7 @@ def overlay(*layers: Json) -> Json:
     return keys
 
 
-def _check_size(draft: Draft) -> None:
+def check_size(draft: Draft) -> None:
     if depth_of(draft.request) > MAX_DEPTH + 2:
         raise UserError(f"{draft.origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     try:
@@ -268,8 +275,8 @@ def _notes_on_params(spec: Spec) -> list[str]:
 
 def _notes(keys: Json) -> list[str]:
     notes = []
-    if "\n#SBATCH" in keys.get("script", ""):
-        notes.append("#SBATCH lines are not read; give those options as flags or job keys")
+    if "\n#SBATCH" in keys.get("script", "") and "batch" not in keys:
+        notes.append("#SBATCH lines are not read; `jobtracker slurm sbatch` reads them")
     if len(command := keys.get("command", ())) == 1 and " " in command[0].strip():
         notes.append("the command is one word with spaces, taken as a program's name; for a shell, write sh -c '...'")
     if keys.get("dependency") == ():

@@ -80,6 +80,8 @@ class Change:
         if self._id.task != NO_TASK:
             raise UserError(f"Of one task, only --time can change. Name the whole array: {self._id.number}.")
         jobs = [group.load(self._store) for group in bulk.unfinished(self._store, self._id)]
+        if not jobs and self._store.submission(self._id.number).submitted.spec.batch:
+            raise UserError(f"Job {self._id} has already ended. Submit it again with sbatch.")
         if not jobs:
             raise UserError(f"Job {self._id} has already ended. `jobtracker rerun {self._id}` takes the same options.")
         if all(map(_has_begun, jobs)):
@@ -93,7 +95,11 @@ class Change:
         if spec.pinned_nodes:
             raise UserError(f"Job {job.id} is a part of a scan. Change its check in the config, and scan again.")
         again = f"Cancel the job, and `jobtracker rerun {self._id}` with that option."
+        if spec.batch:
+            again = "Cancel the job, and run sbatch again with that option."
         for key in keys:
+            if spec.batch and key in _RESOURCES and key != "shm":
+                raise UserError(f"--{key}: a batch job's tasks are laid out when it is submitted. {again}")
             if spec.backend == LOCAL and key in CLUSTER_ONLY:
                 raise UserError(f"--{key}: only a cluster job can have it, and this job is local. Leave it out.")
             if spec.manifest and key in _RESOURCES:
