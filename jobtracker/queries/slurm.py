@@ -91,7 +91,7 @@ class SlurmListing:
         self._view, self._query, self._now = view, query, now
         self._selection = Selection(view, query)
         self._with_waits = bool(query.get("with_waits"))
-        self._with_spec = bool(query.get("with_spec") or query.keys() & {"partition", "qos", "wckey"})
+        self._with_spec = bool(query.get("with_spec") or any(map(query.get, ("partition", "qos", "wckey"))))
         self._accounts = {name.casefold() for name in query.get("account", ())}
         self._nodes = set(query.get("node", ()))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jobtracker.domain.slurm.selection import expand_ids
 from jobtracker.domain.slurm.states import PENDING, UNFINISHED
 from jobtracker.domain.states import NO_TASK, Phase
+from jobtracker.domain.units import DAY
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -26,7 +27,11 @@ _UNFINISHED = f"""
         ) FROM found f WHERE number NOT NULL
     ) SELECT number FROM found WHERE number > 0
 """
-_ENDED = "SELECT number FROM jobs INDEXED BY jobs_by_end WHERE ended_at >= :since"
+_ENDED = f"""
+    SELECT number FROM jobs INDEXED BY jobs_by_end WHERE ended_at >= :since
+    AND number <= (SELECT max(last_number) FROM daily_submissions WHERE day <= :until / {DAY})
+"""
+_SHARED = {"user": "user", "name": "name COLLATE NOCASE"}
 _SUBMISSIONS = """
     SELECT number, task, phase NOT NULL OR ended_at >= :since FROM json_each(:numbers) n CROSS JOIN jobs
     WHERE number = n.value AND task = (SELECT max(task) FROM jobs WHERE number = n.value) AND submitted_at <= :until
@@ -53,11 +58,13 @@ class Selection:
     def __init__(self, view: StoreView, query: SlurmQuery) -> None:
         self._view, self._folds = view, not query.get("every_task")
         states = set(query.get("state", ()))
-        # An earlier attempt of any job can be in an ended state.
         self._wants_ended = not states or bool(states - set(UNFINISHED))
+        # A waiting job's earlier attempts can be in any state.
         self._wants_waiting = not states or PENDING in states or bool(query.get("every_attempt"))
         shared = {"user": query.get("user"), "name": query.get("name")}
-        self._tests = {key: f" AND {key} IN (SELECT value FROM json_each(:{key}))" for key in shared if shared[key]}
+        self._tests = {
+            key: f" AND {_SHARED[key]} IN (SELECT value FROM json_each(:{key}))" for key in shared if shared[key]
+        }
         self._values: dict[str, object] = {
             "since": query.get("since", 0) if self._wants_ended else _END_OF_TIME,
             "until": query.get("until", _END_OF_TIME),
@@ -102,7 +109,8 @@ class Selection:
         values = self._values | {"number": number}
         if NO_TASK not in (named := self._named.get(number, {NO_TASK})):
             where = "task IN (SELECT value FROM json_each(:tasks)) AND (+phase NOT NULL OR +ended_at >= :since)"
-            yield from self._grouped(where, values | {"tasks": json.dumps(sorted(named))})
+            for tasks, untouched in self._grouped(where, values | {"tasks": json.dumps(sorted(named))}):
+                yield tasks, untouched and len(tasks) > 1
             return
         yield self._listed(f"FROM {_IN_PHASE}", values | {"phase": Phase.LIVE}), False
         totals = "SELECT stage, tasks, last_end >= :since FROM task_totals WHERE number = :number"

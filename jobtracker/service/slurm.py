@@ -18,4 +18,6 @@ class SlurmService(Service):
     """Implements `SlurmRequests` without inheriting it, since loading its types would slow every such command."""
 
     def list_slurm_jobs(self, query: SlurmQuery) -> Iterator[str]:
+        if query.get("mine"):
+            query = {**query, "user": [*query.get("user", ()), self.context.caller_name]}
         return map(json.dumps, SlurmListing(self.context.view, query, clock()).jobs())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import pwd
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from math import ceil
@@ -65,6 +65,12 @@ def parse_ids(text: str) -> list[Named]:
         if len(named) > MOST_IDS:
             raise UserError(f"The list has more than {MOST_IDS:,} ids. Name whole arrays, or ask in several parts.")
     return named
+
+
+def names_step(named: Container[Named], job: SlurmJob, step: str | None) -> bool:
+    """Whether this step of the job is among them. With None for the step, whether the job itself is."""
+    tasks = (NO_TASK,) if job["task"] is None else (NO_TASK, job["task"])
+    return any(Named(JobId(job["number"], task), step) in named for task in tasks)
 
 
 def list_jobs(connection: Connection, query: SlurmQuery, ids: Iterable[JobId] = ()) -> Iterator[SlurmJob]:

@@ -15,6 +15,9 @@ class SlurmQuery(TypedDict, total=False):
     # Each is `12`, `12_3` or `12_[1-4,7]`, or several of those with commas between them.
     id: ShortTexts
     user: ShortTexts
+    # Also the caller, whom only the service knows.
+    mine: Switch
+    # Accounts and names match in any case.
     account: ShortTexts
     name: ShortTexts
     partition: ShortTexts
