@@ -186,6 +186,8 @@ def dependency_text(job: SlurmJob) -> str | None:
 
 def path_of(job: SlurmJob, pattern: str) -> str:
     """An output file's name, with those of Slurm's % patterns filled in that are known by now."""
+    if "\\" in pattern:
+        return re.sub(r"\\(.?)", r"\1", pattern)
     known = {"%": "%", "A": job["number"], "u": job["user"], "x": job["name"], "n": 0, "t": 0, "s": "batch"}
     if job["tasks"] is None or job["tasks"].isdecimal():
         known |= {"j": job["raw_id"], "J": job["raw_id"], "a": 2**32 - 2 if job["task"] is None else job["task"]}

@@ -113,6 +113,7 @@ def test_jobs_are_submitted_changed_and_run_again(lab, connect):
     assert ask.cancel_jobs({"ids": ["2"], "filters": {"state": ["PD"]}})["ids"] == ["2_0"]
     assert ask.cancel_jobs({"filters": {"user": ["nobody"]}})["notes"] == ["no job that has not ended matches"]
     assert ask.rerun_job(JobId(2), {"failed": True})["ids"] == ["3"]
+    assert ask.requeue_jobs({"ids": ["3_0"]})["ids"] == []
     assert ask.states() == {"3_0": "PENDING", "2_1": "SUSPENDED", "2_0": "CANCELLED", "1": "SUSPENDED"}
 
 
