@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.arrays import throttle_of
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.slurm import SlurmJob, SlurmQuery, SlurmSpec
     from jobtracker.queries.queue_order import QueueOrder
 
-_SUBMISSIONS_AT_ONCE = 500
+_AT_ONCE = 1000
 _EVENTS = "FROM events e WHERE e.stream = 'job/' || j.number || CASE WHEN j.task < 0 THEN '' ELSE '_' || j.task END"
 # A live job that is being stopped always has a message, so the events of most are not looked at.
 _ROWS = f"""
@@ -94,38 +94,52 @@ class SlurmListing:
         self._with_spec = bool(query.get("with_spec") or any(map(query.get, ("partition", "qos", "wckey"))))
         self._accounts = {name.casefold() for name in query.get("account", ())}
         self._nodes = set(query.get("node", ()))
+        self._live_tasks: dict[int, int] = {}
 
     def jobs(self) -> Iterator[SlurmJob]:
-        numbers = self._selection.numbers()
-        parts = (numbers[at : at + _SUBMISSIONS_AT_ONCE] for at in range(0, len(numbers), _SUBMISSIONS_AT_ONCE))
+        """They are read a part at a time, so that a long listing takes little memory."""
+        entries = self._entries(self._selection.numbers())
+        parts = iter(lambda: list(islice(entries, _AT_ONCE)), [])
         return (job for part in parts for job in self._records(part) if self._matches(job))
 
-    def _records(self, numbers: Sequence[int]) -> Iterator[SlurmJob]:
+    def _entries(self, numbers: Sequence[int]) -> Iterator[tuple[Entry, _Row | None]]:
+        """A group comes with its row, since its first task may have left it by the time that the others are read."""
+        for start in range(0, len(numbers), _AT_ONCE):
+            for found in self._selection.submissions(numbers[start : start + _AT_ONCE]):
+                if found.task == NO_TASK:
+                    yield found, None
+                    continue
+                # Otherwise a task that moved from one group to another would be in neither.
+                with self._view.snapshot():
+                    entries = self._selection.of_array(found.number, found.last_task)
+                    rows = self._rows([entry for entry in entries if entry.tasks])
+                yield from ((entry, next(rows) if entry.tasks else None) for entry in entries)
+
+    def _rows(self, entries: Sequence[Entry]) -> Iterator[_Row]:
         values = {"with_waits": self._with_waits, "every_attempt": bool(self._query.get("every_attempt"))}
-        # Otherwise a task that moved from one group to another would be in neither.
-        with self._view.snapshot():
-            entries = self._selection.entries(numbers)
-            ids = json.dumps([entry[:2] for entry in entries])
-            rows = list(zip(entries, map(_Row._make, self._view.rows(_ROWS, values | {"ids": ids})), strict=True))
-        arrays = submitted(self._view, {entry.number for entry in entries if entry.task != NO_TASK}, "array")
+        ids = json.dumps([entry[:2] for entry in entries])
+        return map(_Row._make, self._view.rows(_ROWS, values | {"ids": ids}) if entries else ())
+
+    def _records(self, part: Sequence[tuple[Entry, _Row | None]]) -> Iterator[SlurmJob]:
+        fetched = self._rows([entry for entry, row in part if row is None])
+        rows = [(entry, row or next(fetched)) for entry, row in part]
+        arrays = submitted(self._view, {entry.number for entry, _ in rows if entry.task != NO_TASK}, "array")
         specs = specs_of(self._view, {entry.number: row.user for entry, row in rows}) if self._with_spec else {}
-        live = Counter(entry.number for entry, row in rows if row.phase == Phase.LIVE)
         for entry, row in rows:
             throttle = throttle_of(arrays[entry.number]["array"]) if entry.task != NO_TASK else None
             job = _unstarted(entry, row, throttle, specs.get(entry.number, {}))
             if row.phase and row.reason == Reason.LIMIT:
-                job["reason"] = self._limit(entry, row, throttle, live)
+                job["reason"] = self._limit(entry.number, row, throttle)
             if self._with_waits:
                 self._add_waits(job, row)
             yield from self._with_attempts(job, row) if row.attempts else (job,)
 
-    def _limit(self, entry: Entry, row: _Row, throttle: int | None, live: Counter[int]) -> str:
+    def _limit(self, number: int, row: _Row, throttle: int | None) -> str:
         """Slurm has a word for each kind of limit."""
-        if throttle and live[entry.number] < throttle:
-            # The listing may have only some of the array's tasks.
+        if throttle and number not in self._live_tasks:
             count = "SELECT count(*) FROM jobs INDEXED BY jobs_by_phase WHERE phase = 'live' AND number = ?"
-            live[entry.number] = self._view.value(count, [entry.number])
-        if throttle and live[entry.number] >= throttle:
+            self._live_tasks[number] = self._view.value(count, [number])
+        if throttle and self._live_tasks[number] >= throttle:
             return states.ARRAY_LIMIT
         # A task that has no event of its own is only behind the others.
         return _reason(row._replace(reason=Reason.LIMIT if row.version > 0 else Reason.QUEUED))

@@ -81,17 +81,15 @@ class Selection:
         ended = f" UNION {_ENDED}{self._tests.get('user', '')}" if self._wants_ended else ""
         return sorted({number for (number,) in self._view.rows(_UNFINISHED + ended, self._values)})
 
-    def entries(self, numbers: Sequence[int]) -> list[Entry]:
-        """In order of id, but with an array's groups after its other tasks."""
-        select, entries = _SUBMISSIONS + "".join(self._tests.values()), []
+    def submissions(self, numbers: Sequence[int]) -> Iterator[Entry]:
+        """The plain jobs among them that may match, and the last task of each array that may."""
+        select = _SUBMISSIONS + "".join(self._tests.values())
         for number, last_task, is_recent in self._view.rows(select, self._values | {"numbers": json.dumps(numbers)}):
-            if last_task != NO_TASK:
-                entries += self._of_array(number, last_task)
-            elif is_recent and NO_TASK in self._named.get(number, [NO_TASK]):
-                entries.append(Entry(number, NO_TASK, NO_TASK))
-        return entries
+            if last_task != NO_TASK or (is_recent and NO_TASK in self._named.get(number, [NO_TASK])):
+                yield Entry(number, last_task, last_task)
 
-    def _of_array(self, number: int, last_task: int) -> list[Entry]:
+    def of_array(self, number: int, last_task: int) -> list[Entry]:
+        """In order, but with the groups after the other tasks."""
         alone: list[int] = []
         groups: list[Sequence[int]] = []
         for tasks, untouched in self._tasks(number):

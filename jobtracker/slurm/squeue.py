@@ -107,6 +107,9 @@ def main(connection: Connection, words: list[str]) -> int:
     _check_clusters(connection, options)
     interval = _interval(options)
     _show(connection, options)
+    # Some tools take anything on standard error for a failure.
+    if sys.stderr.isatty() and (warning := connection.history.status()["warning"]):
+        note("squeue", warning)
     while interval:
         print(flush=True)
         time.sleep(interval)

@@ -72,6 +72,18 @@ def test_the_work_of_a_listing_does_not_grow_with_waiting_tasks_or_old_jobs(ask,
     assert steps() <= few + 20
 
 
+def test_tasks_that_start_during_a_listing_are_each_in_it_once(ask, past, monkeypatch):
+    past.submit(array="0-3")
+    past.start("1_0")
+    monkeypatch.setattr("jobtracker.queries.slurm._AT_ONCE", 1)
+    with closing(Context(ask.home)) as context:
+        found = map(json.loads, SlurmService(context).list_slurm_jobs({}))
+        assert next(found)["task"] == 0
+        past.start("1_1")
+        past.end("1_1")
+        assert [(job["tasks"], job["state"]) for job in found] == [("1-3", "PENDING")]
+
+
 @pytest.mark.slow
 def test_any_number_of_ids_can_be_asked_of_a_daemon(lab):
     with closing(Past(lab.home)) as past:

@@ -22,12 +22,13 @@ OUTPUTS = {
     "6.batch           batch                   lab          1  CANCELLED      0:9 \n"
     "9                  canc       main        lab          1 CANCELLED+      0:0 \n",
     "-j 99999": HEADER,
-    "-o JobID,State,NodeList --parsable2 -j 4 -j 5": "JobID|State|NodeList\n4_0|RUNNING|n1\n4_0.batch|RUNNING|n1\n"
-    "4_1|RUNNING|n1\n4_1.batch|RUNNING|n1\n4_[2-9%2]|PENDING|None assigned\n5|FAILED|n1\n5.batch|FAILED|n1\n",
+    "-o JobID,State,NodeList --parsable2 -j 4 -j 99": "JobID|State|NodeList\n4_0|RUNNING|n1\n4_0.batch|RUNNING|n1\n"
+    "4_1|RUNNING|n1\n4_1.batch|RUNNING|n1\n4_[2-9%2]|PENDING|None assigned\n",
     "-X --noheader --format=jobid,state%20 --job 1,2": "1                         RUNNING \n"
     "2                         PENDING \n",
     "-X --parsable2 --clusters all --noheader --format=JobIdRaw,State --starttime 2026-12-23T14:00 --endtime now "
-    "--name CANC": "9|CANCELLED by 4242\n",
+    "--name FAIL": "5|FAILED\n",
+    "-nP -o JobIdRaw,State -j 9": "9|CANCELLED by 4242\n",
     "-j 1 -n -X -o nodelist%-10": "n[1-2]     \n",
     "-j 5.5 --format=Reason --noheader": "",
     "-n -j 1.batch,5,4_0.0 -b": "1.batch         RUNNING      0:0 \n5                FAILED      3:0 \n"
@@ -38,8 +39,8 @@ OUTPUTS = {
     "-XP -j1 -o j,jobidr,n,no,nn,p,u,us,c,t,maxr,r,ex,w,q,g%2": "JobID|JobIDRaw|NCPUS|NodeList|NNodes|Partition|UID|"
     "User|Cluster|Timelimit|MaxRSS|Reason|ExitCode|WCKey|QOS|GID\n"
     "1|1|4|n[1-2]|2|main|4242|user1|oracle|01:40:00||None|0:0|wk|normal|4242\n",
-    "-Xj1 -o jobid%3,jobname%1,jobid%-8,uid%2,exitcode%2,elapsed%3,submit%5": "Job J JobID    UI Ex Ela Submi \n"
-    "--- - -------- -- -- --- ----- \n  1 + 1        4242 0+ 00:02:43 2027- \n",
+    "-Xj1 -o jobid%3,jobname%1,user%-8,uid%2,exitcode%2,elapsed%3,submit%5": "Job J User     UI Ex Ela Submi \n"
+    "--- - -------- -- -- --- ----- \n  1 + user1    4242 0+ 00:02:43 2027- \n",
     "-nP -j 1,8 -o reqmem,reqtres,alloctres": "3G|billing=4,cpu=4,gres/gpu=2,mem=3G,node=2|"
     "billing=4,cpu=4,gres/gpu=2,mem=3G,node=2\n||cpu=2,gres/gpu=1,mem=1.50G,node=1\n3G|billing=3,cpu=3,mem=3G,node=1|\n",
     "-XnP -j 1 -o reqmem --noconvert": "3072M\n",
@@ -61,12 +62,10 @@ FILTERS = {
     "-j 5 -S now-60": "",
     "-j 2,8 -S now-60": "2 8",
     "-i 2": "1",
-    "-I 3-4": "1 8",
     "-k 100": "1",
     "-k 1:00:00 -K 2:00:00": "1",
     "-r debug -u 4242 -A lab -q normal -g 4242": "7",
     "-N 'n[2-3]' -W wk": "1",
-    "-R JobHeldUser -j 1,2": "2",
     "-M nope": "",
 }
 ERRORS = {
@@ -113,6 +112,10 @@ def test_it_chooses_the_jobs_that_slurm_does(recorded, words):
 @pytest.mark.parametrize("words", ERRORS)
 def test_it_fails_as_slurm_does(recorded, words):
     assert (recorded(f"sacct {words}", code=1), recorded.err.splitlines()[0]) == ("", ERRORS[words])
+
+
+def test_it_chooses_by_cpus_and_by_reason(recorded):
+    assert (recorded("sacct -XnP -o jobid -I 3-4"), recorded("sacct -XnP -o jobid -R jobhelduser")) == ("1\n8\n", "2\n")
 
 
 def test_it_has_every_field_and_leaves_blank_those_that_are_not_measured(recorded, monkeypatch):

@@ -149,6 +149,12 @@ def test_it_lists_again_at_each_interval(recorded, monkeypatch, capsys):
     assert (capsys.readouterr().out, pauses) == ("1\n\n" * 3, [7, 7])
 
 
+def test_only_a_person_is_told_that_nothing_will_start_the_jobs(recorded, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    recorded("squeue")
+    assert recorded.err.startswith("squeue: note: Jobs wait, and no reconciler has run yet.")
+
+
 def test_a_job_is_known_for_five_minutes_after_its_end(ask, past):
     for age in (300, 301):
         past.run(start=NOW - 400 * SECOND, end=NOW - age * SECOND)
