@@ -13,7 +13,9 @@ from jobtracker.formats.keys import JobKeys
 _NAME, _NAME_FORM = "[A-Za-z0-9_][-A-Za-z0-9_.=+]{0,62}", "up to 63 letters, digits, '-', '_', '.', '=' or '+'"
 _name = v.matching(_NAME, _NAME_FORM)
 # The script and its options settle these.
-_NOT_MAPPED = "profile name key command args script workdir array dependency nodes procs_per_node signal".split()
+_NOT_MAPPED = (
+    "profile name key command args script workdir array dependency nodes launcher procs_per_node signal".split()
+)
 _LONGEST_PROLOGUE = 16 * 1024
 
 

@@ -285,5 +285,6 @@ def _notes(keys: Json) -> list[str]:
         if name.upper().endswith(_SECRET_ENDINGS) or masked({name: value}) != {name: value}:
             notes.append(f"the value of {name} is stored for ever; if it is a secret, use --secret-env instead")
     if masked(words := [*command, *keys.get("args", ())]) != words:
-        notes.append("the command seems to hold a secret, and is stored for ever; pass a secret with --secret-env")
+        how = "in a variable" if "batch" in keys else "with --secret-env"
+        notes.append(f"the command seems to hold a secret, and is stored for ever; pass a secret {how}")
     return notes

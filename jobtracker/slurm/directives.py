@@ -63,7 +63,7 @@ def directive_words(script: str, name: str) -> tuple[list[str], list[str]]:
     for number, line in lines:
         if match := _DIRECTIVE.match(line):
             found = _split(match[2], f"{name}: line {number}")
-            if any(word.lower() in ("hetjob", "packjob", ":") for word in found[:1]) or ":" in found:
+            if ":" in found or any(word.lower() in ("hetjob", "packjob") for word in found[:1]):
                 raise error("sbatch", HETEROGENEOUS)
             words += found
             notes += ["#SLURM is read as #SBATCH, its present name"] if match[1] == "SLURM" else []
@@ -86,21 +86,23 @@ def foreign_directives(script: str) -> list[str]:
 
 def _split(text: str, place: str) -> list[str]:
     """Quotes group, `#` outside them begins a comment, and a backslash escapes anything but a blank."""
-    words, word, quote, is_escaped = [], "", "", False
+    words: list[str | None] = []
+    word: str | None = None
+    quote, is_escaped = "", False
     for character in text:
         if character in _BLANKS and not quote:
             words.append(word)
-            word, is_escaped = "", False
+            word, is_escaped = None, False
         elif is_escaped:
-            word, is_escaped = word + character, False
+            word, is_escaped = (word or "") + character, False
         elif character == "\\":
             is_escaped = True
         elif character == quote or (not quote and character in "\"'"):
-            quote = "" if quote else character
+            word, quote = word or "", "" if quote else character
         elif character == "#" and not quote:
             break
         else:
-            word += character
+            word = (word or "") + character
     if quote:
         raise SlurmError(f"sbatch: fatal: {place}: Unmatched `{quote}` in [{text[:200]}]")
-    return list(filter(None, (*words, word)))
+    return [one for one in (*words, word) if one is not None]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from jobtracker.client.connection import Connection
 from jobtracker.client.unattended import keep_going
@@ -72,6 +73,9 @@ def _directives(script: str, name: str) -> tuple[list[tuple[str, str | None]], l
         raise SlurmError(*mistake.lines, f"sbatch: error: {advice}", code=mistake.code) from None
     if any(name == "wrap" for name, _ in options):
         notes.append("--wrap is ignored in a script")
+    exports = ",".join(text or "" for name, text in options if name == "export")
+    if re.search("(TOKEN|SECRET|PASSWORD|_KEY)=", exports, re.IGNORECASE):
+        notes.append("the script is stored for ever, with its --export; give a secret on the command line instead")
     return options, notes
 
 

@@ -18,7 +18,7 @@ from jobtracker.slurm import VERSION
 from jobtracker.slurm.errors import SlurmError, error, note, say
 from jobtracker.slurm.exporting import inherited_by
 from jobtracker.slurm.getopt import NONE, Grammar
-from jobtracker.slurm.submit_options import ALWAYS_SO, NOTED, REFUSED, SYNONYMS
+from jobtracker.slurm.submit_options import NOTED, REFUSED, SYNONYMS
 
 Given = Iterable[tuple[str, str | None]]
 _LONGEST_NODE_FILE = 64 * 1024
@@ -68,12 +68,14 @@ def _settled(name: str, text: str, so_far: dict[str, str]) -> tuple[str, str]:
     if name == "exclusive" and text.lower() in ("user", "mcs", "oversubscribe"):
         so_far.pop(name, None)
         return "exclusive-to", text
+    if name == "exclusive" and text.lower() not in ("", "exclusive"):
+        raise RefusedError("Give it no value, or user or mcs.", "Invalid --exclusive specification", code=BAD_VALUE)
     if name == "mail-type" and so_far.get(name, "NONE").upper() != "NONE":
         read_value(name, text)
         return name, f"{so_far[name]},{text}"
     if name == "requeue":
         so_far.pop("no-requeue", None)
-    if name == "get-user-env" or (name == "exclusive" and text.lower() == "exclusive"):
+    if name in ("get-user-env", "exclusive"):
         return name, ""
     return name, text or "100" if name == "nice" else text
 
@@ -130,7 +132,7 @@ def current_folder(command: str) -> str:
 def _notes_on(options: Mapping[str, str]) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for name, text in options.items():
-        if name in NOTED.keys() - ALWAYS_SO and (name, text.lower()) != ("kill-on-invalid-dep", "yes"):
+        if name in NOTED and (name, text.lower()) != ("kill-on-invalid-dep", "yes"):
             by_reason.setdefault(NOTED[name], []).append(f"--{name}")
     for reason, names in by_reason.items():
         yield f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} ignored: {reason}"

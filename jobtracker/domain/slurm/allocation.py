@@ -59,8 +59,8 @@ def allocate(options: Options, whole: Share, default: Share, named_nodes: int = 
         share = _share(options, counts, nodes, options.ntasks_per_node or busiest, default)
         if not (misfit := _misfit(busiest, share, whole)):
             break
-    else:
-        raise misfit or AssertionError
+        if nodes == most:
+            raise misfit
     if options.exclusive and whole.cpus:
         share = _whole_node(options, share, whole)
     if 0 in (options.mem, options.mem_per_cpu, options.mem_per_gpu):
