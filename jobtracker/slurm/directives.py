@@ -53,7 +53,7 @@ def _check_bytes(data: bytes) -> None:
         raise error("sbatch", *lines, "Save it as plain text in UTF-8. To submit a program, use --wrap.")
     if b"\r\n" in data:
         lines = "Batch script contains DOS line breaks (\\r\\n)", "instead of expected UNIX line breaks (\\n)."
-        raise error("sbatch", *lines)
+        raise error("sbatch", *lines, "Convert it with dos2unix.")
 
 
 def directive_words(script: str, name: str) -> tuple[list[str], list[str]]:

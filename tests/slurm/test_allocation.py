@@ -133,6 +133,7 @@ SHARES = {
     "-n6 --mem-per-cpu=4G": ((3, 3), 3, 12288, 0),
     "--gpus=3 --mem-per-gpu=1G": ((1, 1), 1, 2048, 2),
     "--gres=gpu:1 --ntasks-per-gpu=2 -c2": ((2,), 4, None, 1),
+    "--ntasks-per-node=4 --ntasks-per-gpu=2": ((4,), 4, None, 2),
     "--exclusive": ((1,), 8, 16000, 2),
     "--exclusive --mem-per-cpu=100": ((1,), 8, 800, 2),
     "--exclusive --mem-per-cpu=4G": ((1,), 8, 16000, 2),

@@ -314,3 +314,15 @@ def test_help_sorts_the_options_and_submits_nothing(submit):
 )
 def test_wait_exits_with_the_highest_code(slurm, options, code):
     assert slurm("sbatch", "-W", *options, code=code).out == "Submitted batch job 1\n"
+
+
+@pytest.mark.slow
+def test_a_daemon_stores_and_refuses_as_the_command_itself_would(slurm):
+    slurm.lab.daemon()
+    assert slurm("sbatch", "-H", "--parsable", "-c2", "--wrap=true").out == "1\n"
+    assert slurm.lab.job("1")["spec"]["batch"]["cpus_on_node"] == 2
+    assert slurm("sbatch", "-p", "nope", "--wrap=true", code=1).err.splitlines() == [
+        "sbatch: error: invalid partition specified: nope",
+        f"{FAILED}Invalid partition name specified",
+        "sbatch: error: There is no partition 'nope'. Use one of: default.",
+    ]

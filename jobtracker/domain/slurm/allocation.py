@@ -85,7 +85,8 @@ def _counts(options: Options) -> _Counts:
     tasks, per_node, gpus = options.ntasks, options.ntasks_per_node, _number(options.gpus)
     gpus_per_node = _number(options.gres) or _number(options.gpus_per_node)
     if per_task := _number(options.gpus_per_task):
-        if (gpus and gpus != (tasks or gpus // per_task) * per_task) or (gpus_per_node or per_task) < per_task:
+        is_short = gpus_per_node and gpus_per_node < per_task * (per_node or 1)
+        if is_short or (gpus and gpus != (tasks or gpus // per_task) * per_task):
             raise RefusedError("--gpus-per-task does not agree with the other counts of GPUs. Give one.", BAD_GRES)
         if gpus:
             tasks = gpus // per_task
@@ -100,6 +101,8 @@ def _counts(options: Options) -> _Counts:
             per_node = per_node or gpus_per_node * per_gpu
         elif tasks:
             gpus = ceil(tasks / per_gpu)
+        elif per_node:
+            gpus_per_node = ceil(per_node / per_gpu)
         else:
             raise RefusedError("--ntasks-per-gpu needs a number of GPUs or of tasks. Add --gpus or --ntasks.", BAD_GRES)
     return _Counts(tasks, per_node, gpus, gpus_per_node)
