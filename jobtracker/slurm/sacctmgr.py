@@ -115,7 +115,7 @@ def _read(entity: str, words: list[str]) -> tuple[dict[str, set[str]], list[str]
                 remedy = "Choose by name, user, account, cluster, qos, partition, defaultaccount or adminlevel."
                 raise SlurmError(f" Unknown condition: {word}", f"sacctmgr: error: {remedy}")
             field = _CONDITIONS[name] or ENTITIES[entity].own
-            conditions.setdefault(field, set()).update(listing.words_of((text if equals else word).casefold()))
+            conditions.setdefault(field, set()).update(listing.words_of((text if equals else word).casefold()) or [""])
     return conditions, formats, flags
 
 

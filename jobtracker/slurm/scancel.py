@@ -67,7 +67,7 @@ _SWITCH_VARIABLES = ("batch", "full", "interactive", "verbose")
 _LONGEST_NODE_FILE = 1024 * 1024
 # Slurm exits with the low byte of its number for the error.
 _DENIED_CODE, _NOT_NOW_CODE = 2002 % 256, 2020 % 256
-# The tracker's states for each of Slurm's that a job can be cancelled in.
+# The tracker's states for those of Slurm's that the service can choose jobs by.
 _OWN_STATES = {states.PENDING: (State.PENDING, State.SUSPENDED), states.RUNNING: (State.RUNNING,)}
 
 
@@ -178,7 +178,8 @@ class _Cancelling:
             given = "".join(f"{name}={self._options[name]} " for name in _FILTERS if self._options.get(name))
             given = re.sub(r"\bname=", "job_name=", given, count=1)
             say(f"scancel: error: No active jobs match ALL job filters, including: {given}")
-        if "interactive" in self._options or "nodelist" in self._options:
+        is_by_record = "state" in self._options and query["state"][0] not in _OWN_STATES
+        if is_by_record or self._options.keys() & {"interactive", "nodelist"}:
             chosen = filter(self._is_confirmed, records)
             return [Target(jobs.id_text(job), changes.ids_of(job), [job]) for job in chosen]
         # An array goes by its own id, so that a task which moves on meanwhile is not missed.
@@ -186,7 +187,8 @@ class _Cancelling:
         for job in records:
             by_number.setdefault(job["number"], []).append(job)
         if named:
-            return [one for one in named if one.ids[0].number in by_number]
+            narrowed = (one._replace(records=by_number.get(one.ids[0].number, [])) for one in named)
+            return [one for one in narrowed if one.known_ids]
         return [Target(str(number), [JobId(number, NO_TASK)], own) for number, own in by_number.items()]
 
     def _is_confirmed(self, job: SlurmJob) -> bool:
@@ -215,10 +217,8 @@ class _Cancelling:
     def _act(self, targets: list[Target], wanted: list[str]) -> None:
         if not targets:
             return
-        cancel, in_states = (
-            self._connection.jobs.cancel_jobs,
-            [one for name in wanted for one in _OWN_STATES.get(name, ())],
-        )
+        cancel = self._connection.jobs.cancel_jobs
+        in_states = [one for name in wanted for one in _OWN_STATES.get(name, ())]
         if self._signal in (None, "KILL"):
             refused = list(self._changed.make(cancel, targets, {}, in_states))
             if self._signal and not refused and any(one.in_state(states.RUNNING) for one in targets):
