@@ -26,18 +26,21 @@ class Column(NamedTuple):
 
 def columns_of(text: str) -> list[Column]:
     """From a list like `jobid,state%20,node%-30`. A name may be cut short, and is in any case."""
-    columns: list[Column] = []
+    names: list[str] = []
+    # As in Slurm, a field that is named twice has its last width in both places.
+    widths = dict(WIDTHS)
     for word in words_of(text):
         typed, percent, rest = word.lower().partition("%")
         digits = re.match(r"(?:-?[0-9]+)?", rest)
-        width = width_of(digits[0] or "0") if percent and digits else None
-        columns += (Column(name, WIDTHS[name] if width is None else width) for name in _names(typed, word))
-    return columns
+        names += (meant := _names(typed, word))
+        if percent and digits:
+            widths |= dict.fromkeys(meant, width_of(digits[0] or "0"))
+    return [Column(name, widths[name]) for name in names]
 
 
-def _names(typed: str, word: str) -> Iterable[str]:
+def _names(typed: str, word: str) -> list[str]:
     if typed and "all".startswith(typed):
-        return WIDTHS
+        return list(WIDTHS)
     if typed in _REMOVED:
         raise SlurmError("sacct: fatal: {} has been removed, please use {}".format(*_REMOVED[typed]))
     if not typed or not (names := [name for name in WIDTHS if name.lower().startswith(typed)]):

@@ -29,6 +29,8 @@ class Field(NamedTuple):
     key: Callable[[SlurmJob], int] | None = None
     # It needs `with_waits`.
     waits: bool = False
+    # Whether a value that is justified to the right is printed whole, even if it is too wide. None is the header.
+    overflows: Callable[[SlurmJob | None], bool] = lambda _: False
 
 
 class Settings(NamedTuple):
@@ -53,7 +55,10 @@ def _time(header: str, get: Callable[[SlurmJob], Millis | None], *, waits: bool 
 
 def _span(header: str, get: Callable[[SlurmJob], Millis | None]) -> Field:
     return Field(
-        header, lambda job: format_short_span(get(job)), lambda job: _NEVER if (at := get(job)) is None else at
+        header,
+        lambda job: format_short_span(get(job)),
+        lambda job: _NEVER if (span := get(job)) is None else span,
+        overflows=lambda job: job is not None and get(job) is not None,
     )
 
 
@@ -152,12 +157,14 @@ def job_fields(settings: Settings) -> dict[str, Field]:
         ),
         "L timeleft": _span("TIME_LEFT", _time_left),
         "M timeused": _span("TIME", lambda job: job["elapsed"]),
-        "N nodelist": Field("NODELIST", _nodes),
+        "N nodelist": Field("NODELIST", _nodes, overflows=lambda _: True),
         "O contiguous": _fixed("CONTIGUOUS", "0"),
         "P partition": _of_spec("PARTITION", "partition"),
         "Q prioritylong": _number("PRIORITY", jobs.priority_of),
         "R reasonlist": Field(
-            "NODELIST(REASON)", lambda job: f"({job['reason']})" if job["state"] in _SHOW_THEIR_REASON else _nodes(job)
+            "NODELIST(REASON)",
+            lambda job: f"({job['reason']})" if job["state"] in _SHOW_THEIR_REASON else _nodes(job),
+            overflows=lambda job: job is None or job["state"] not in _SHOW_THEIR_REASON,
         ),
         "S starttime": _time("START_TIME", jobs.start_of),
         "T state": Field("STATE", lambda job: job["state"]),

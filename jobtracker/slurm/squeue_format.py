@@ -25,11 +25,13 @@ class Column(NamedTuple):
     is_right: bool = False
     suffix: str = ""
 
-    def cell(self, value: object) -> str:
+    def cell(self, job: SlurmJob | None) -> str:
+        """With no job, the header."""
+        value = self.field.value(job) if job else self.field.header
         text = NULL if value is None else printable(str(value))
-        if self.width:
-            text = text[: self.width].rjust(self.width) if self.is_right else text[: self.width].ljust(self.width)
-        return text + self.suffix
+        if 0 < self.width < len(text) and not (self.is_right and self.field.overflows(job)):
+            text = text[: self.width]
+        return (text.rjust(self.width) if self.is_right else text.ljust(self.width)) + self.suffix
 
 
 def columns_by_letter(text: str, fields: Mapping[str, Field], noun: str) -> list[Column]:
@@ -67,11 +69,11 @@ def columns_by_name(text: str, fields: Mapping[str, Field], noun: str) -> list[C
 
 
 def header(columns: Sequence[Column]) -> str:
-    return "".join(column.cell(column.field.header) for column in columns)
+    return "".join(column.cell(None) for column in columns)
 
 
 def line(columns: Sequence[Column], job: SlurmJob) -> str:
-    return "".join([column.cell(column.field.value(job)) for column in columns])
+    return "".join([column.cell(job) for column in columns])
 
 
 def sort_keys(text: str, fields: Mapping[str, Field]) -> list[tuple[Field, bool]]:

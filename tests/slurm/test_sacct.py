@@ -21,6 +21,7 @@ OUTPUTS = {
     "6                   sig       main        lab          1     FAILED      0:9 \n"
     "6.batch           batch                   lab          1  CANCELLED      0:9 \n"
     "9                  canc       main        lab          1 CANCELLED+      0:0 \n",
+    "-Xnj1 -o jobid,jobid%4": "   1    1 \n",
     "-j 99999": HEADER,
     "-o JobID,State,NodeList --parsable2 -j 4 -j 99": "JobID|State|NodeList\n4_0|RUNNING|n1\n4_0.batch|RUNNING|n1\n"
     "4_1|RUNNING|n1\n4_1.batch|RUNNING|n1\n4_[2-9%2]|PENDING|None assigned\n",

@@ -40,6 +40,8 @@ OUTPUTS = {
     "-s -j 1": "         STEPID     NAME PARTITION     USER      TIME NODELIST\n"
     "        1.batch    batch      main    user1      2:43 n1\n",
     "-j1 -M all -o %i": "CLUSTER: oracle\nJOBID\n1\n",
+    "-j 1,8 -o '%.2l|%2l|%.2M|%.2N|%.2R'": "TI|TI|TI|NODELIST|NODELIST(REASON)\n"
+    "2-00:00:00|2-|0:00|  |(B\n1:40:00|1:|2:43|n[1-2]|n[1-2]\n",
     "-j1 -o abc": "abc\nabc\n",
     "-j1 -o 'a%5i|%.5j|%.u|%2P|%.2P x%%y %'": "aJOBID| NAME|USER|PA|PA xNICE \na1    |  run|user1|ma|ma x0 \n",
     "-j1 -O 'jobid,name:|,state:2'": "JOBID               NAME|ST\n1                   run|RU\n",
