@@ -9,7 +9,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.facts import Outcome
 from jobtracker.domain.states import Reason, State
 from tests.slurm.controlled import become, job, kept_going  # noqa: F401
-from tests.slurm.listed import BATCH, NOW
+from tests.slurm.listed import BATCH
 
 ALL = ["1", "2", "3", "4_0", "4_1", "4_2", "4_3"]
 
