@@ -1,1 +1,1 @@
-"""The POSIX sh that runs within a job from `sbatch`: its start, `srun` and `scontrol`. Both backends use it."""
+"""What runs inside a job from `sbatch`: its start, `srun` and `scontrol`, in POSIX sh. `runtime.py` fills them in."""

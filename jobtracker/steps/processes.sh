@@ -1,0 +1,83 @@
+# Finds a job's processes. A *record* is a pid and its start time, so a pid that was given out again never matches.
+#
+# The state folder has them: `shell` for the script, `step.N/task.RANK` for a task, and `srun.PID/pid` for an srun.
+
+# Sets $pid, $parent, $session and $started. Fails for a process that has ended.
+read_process() {
+  { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return
+  pid=${stat%% *}
+  # shellcheck disable=SC2086
+  set -- ${stat##*) }
+  parent=$2 session=$4 started=${20}
+  [ "$1" != Z ] && [ "$started" ]
+}
+
+# PID FILE. The pid may be `self`.
+record() { read_process "$1" && echo "$pid $started" >"$2"; }
+
+is_running() { [ "$2" ] && read_process "$1" && [ "$started" = "$2" ]; }
+
+# Whether the process in this file is running. It leaves its pid in $recorded.
+is_recorded() {
+  recorded=
+  { read -r recorded since <"$1"; } 2>/dev/null && is_running "$recorded" "$since"
+}
+
+kill_recorded() { ! is_recorded "$1" || kill -KILL "$recorded" 2>/dev/null; }
+
+add_root() { ! is_recorded "$1" || roots="$roots $recorded"; }
+
+# A task leads a session, in which its orphans are still found once it has ended.
+add_task() {
+  if is_recorded "$1"; then
+    roots="$roots $recorded" sessions="$sessions $recorded"
+  elif [ "$recorded" ] && ! read_process "$recorded"; then
+    sessions="$sessions $recorded"
+  fi
+}
+
+add_srun() { ! is_recorded "$1" || sruns="$sruns $recorded"; }
+
+add_process() {
+  read_process "${1##*/}" || return 0
+  eval "parent_$pid=$parent"
+  processes="$processes $pid:$session"
+}
+
+# Signals $roots and what they started, but for the plumbing under an srun. With $2, such an srun gets the signal too.
+signal_trees() (
+  [ "$roots$sessions" ] || exit 0
+  sruns='' processes='' chosen=$roots
+  for_each "$state" 'srun.*/pid' add_srun
+  for_each /proc '[0-9]*' add_process
+  for process in $processes; do
+    pid=${process%:*}
+    ! has_word "$roots" "$pid" || continue
+    ancestor=$pid
+    [ -z "$2" ] || eval "ancestor=\$parent_$pid"
+    while [ "$ancestor" ] && ! has_word "$sruns $roots" "$ancestor"; do
+      eval "ancestor=\$parent_$ancestor"
+    done
+    if [ "$ancestor" ]; then
+      has_word "$sruns" "$ancestor" || chosen="$chosen $pid"
+    elif has_word "$sessions" "${process#*:}"; then
+      chosen="$chosen $pid"
+    fi
+  done
+  # shellcheck disable=SC2086
+  [ -z "$chosen" ] || kill -s "$1" $chosen 2>/dev/null
+  exit 0
+)
+
+# STEP SIGNAL: for the step's tasks on this node. STEP may be `*`.
+signal_tasks() {
+  roots='' sessions=
+  for_each "$state" "step.$1/task.*" add_task
+  signal_trees "$2" sruns-too
+}
+
+# The same, but a task that has yet to start is not started if the signal is one that ends it.
+signal_step_here() {
+  case $2 in KILL | TERM) { mkdir -p "$state/step.$1" && echo "$2" >"$state/step.$1/ended"; } 2>/dev/null ;; esac
+  signal_tasks "$1" "$2"
+}
