@@ -9,7 +9,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from scripts.cluster import control, workloads
+from scripts.cluster import control, slurm_clients, workloads
 from scripts.cluster.common import PROJECT, TOOLS
 
 _SIMULATED_NODES = 8
@@ -29,7 +29,7 @@ def oldest_sqlite() -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument(
-        "--all", action="store_true", help="also test PyTorch, MPI and SQLite 3.26, and fail instead of skipping"
+        "--all", action="store_true", help="also test PyTorch, MPI, Slurm's clients and SQLite 3.26, and skip nothing"
     )
     parser.add_argument("--kubeconfig", type=Path, help="an administrator's kubeconfig, instead of the test cluster")
     parser.add_argument("--quick", action="store_true", help="leave out what needs a cluster or root, or is slow")
@@ -37,6 +37,8 @@ def main() -> int:
     if given.quick and (given.all or given.kubeconfig):
         parser.error("--quick uses no cluster, so it cannot go with --all or --kubeconfig. Give one or the other.")
     settings = {"JOBTRACKER_TEST_NO_SKIPS": "1", "JOBTRACKER_TEST_SQLITE": str(oldest_sqlite())} if given.all else {}
+    if given.all:
+        slurm_clients.provide()
     with ExitStack() as stack:
         if given.quick:
             settings |= {"JOBTRACKER_TEST_QUICK": "1", "JOBTRACKER_TEST_KUBECONFIG": ""}

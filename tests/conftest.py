@@ -16,7 +16,7 @@ from scripts.cluster.tenant import ALL_ROLES, Tenant
 from tests.support.cluster import ClusterLab
 from tests.support.lab import Lab
 
-pytest_plugins = ["tests.support.pipeline", "tests.support.team"]
+pytest_plugins = ["tests.support.pipeline", "tests.support.slurm", "tests.support.team"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -15,6 +15,7 @@ from jobtracker.domain.last_words import last_words, log_lines
 from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.states import JobId, Reason, State
+from jobtracker.files import environments
 from jobtracker.files.archive import DAMAGED, Log, attempt_size, is_marker
 from jobtracker.files.home import Home
 
@@ -33,6 +34,16 @@ class BlockedError(Exception):
 
 def code_not_sent(cause: str, *, for_good: bool = False) -> BlockedError:
     return BlockedError(Wait(Reason.CODE_NOT_SENT, cause, Outlook.HOPELESS if for_good else Outlook.MENDABLE))
+
+
+def inherited_by(home: Home, job: Job) -> dict[str, str]:
+    """The submitter's variables for a job from `sbatch`. Without them it must not start."""
+    if not (job.spec.batch and job.spec.batch.inherits):
+        return {}
+    if (variables := environments.load(home, job.id.number, job.uid)) is None:
+        cause = "the environment that it was submitted with is gone, as after a restore; submit it again"
+        raise BlockedError(Wait(Reason.CONTAINER_CONFIG, cause, Outlook.HOPELESS))
+    return variables
 
 
 class NeedsCallError(Exception):

@@ -22,9 +22,9 @@ class _WithOwnGrammar(click.Command):
 def _srun(connection: Connection, words: list[str]) -> int:
     from jobtracker.cli.attached import piped_input
     from jobtracker.cli.running import submit_and_follow
-    from jobtracker.slurm import srun
+    from jobtracker.slurm.srun import main
 
-    return srun.main(connection, words, piped_input, submit_and_follow)
+    return main(connection, words, piped_input, submit_and_follow)
 
 
 @click.group(commands=[_WithOwnGrammar(name, help=text) for name, text in COMMANDS.items()])

@@ -10,6 +10,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import (
     CANCELLATION,
+    REQUEUE,
     SUCCESS,
     SUSPENSION,
     Collected,
@@ -214,6 +215,8 @@ def _note_progress(attempt: Attempt, seen: Observed) -> Step:
 def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
     """End, stop or release a launched attempt, whose progress is all on record."""
     attempt = job.attempt
+    if seen.wants_requeue and not attempt.requeue:
+        return ev.RequeueRequested()
     if seen.stopped and (outcome := _final_outcome(attempt, seen)):
         return _end_work(attempt, outcome, (seen.now or now) if seen.ended_at is None else seen.ended_at)
     if not job.spec.managed:
@@ -251,7 +254,7 @@ def _send_signals(job: Job, seen: Observed, now: Millis) -> Step:
             return ev.SignalSent(seen.signalled.problem)
         return Signal(attempt.signals_sent + 1) if any(pod.is_at_work for pod in seen.pods) else None
     if job.spec.signal and due_at is not None and (seen.now or now) >= due_at:
-        return ev.SignalRequested(job.spec.signal.name, warns_of=job.time_limit)
+        return ev.SignalRequested(job.spec.signal.name, warns_of=job.time_limit, to=job.spec.signal.to)
     return None
 
 
@@ -299,6 +302,8 @@ def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: P
 def _requested_stop(job: Job) -> Outcome | None:
     if job.cancel:
         return CANCELLATION
+    if job.attempt.requeue:
+        return REQUEUE
     return SUSPENSION if job.held else _TAKEN_BACK if job.attempt.outdated else None
 
 
@@ -382,6 +387,8 @@ def _archive(job: Job, seen: Observed | None, now: Millis, policy: Policy) -> St
         return ReadLogs()
     if seen.logs.unreadable and now < attempt.end_noticed_at + policy.log_patience:
         return _note_wait(job, Wait(Reason.STARTING, f"ended; waiting for its log: {seen.logs.unreadable[0]}"), now)
+    if seen.logs.wants_requeue and not attempt.requeue:
+        return ev.RequeueRequested()
     result = read_result(job.spec, seen.logs, policy.failed_statuses)
     own = _own_outcome(job) if seen.logs.ended_first else None
     logs = seen.logs

@@ -29,6 +29,9 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.RETRY_DELAY: Explanation(
         "it will be tried again shortly", "Wait, or stop it with `jobtracker cancel {id}`."
     ),
+    Reason.REQUEUED: Explanation(
+        "`scontrol requeue` has ended its attempt", "Wait for the next, or stop it with `jobtracker cancel {id}`."
+    ),
     Reason.DISK_FULL: Explanation(
         "the tracker is short of disk space",
         "Wait. It starts once room is made; `jobtracker doctor`, run where the reconciler runs, says how.",

@@ -49,6 +49,7 @@ class Outcome:
 SUCCESS = Outcome(State.SUCCEEDED, exit_code=0)
 CANCELLATION = Outcome(State.CANCELLED, Reason.REQUESTED)
 SUSPENSION = Outcome(State.SUSPENDED)
+REQUEUE = Outcome(State.SUSPENDED, Reason.REQUEUED, "it was requeued on request")
 
 
 def failure(reason: str, message: str) -> Outcome:
@@ -176,6 +177,8 @@ class LogReport:
     unflushed: str | None = None
     # Once the work has ended, for a job that collects files.
     files: Collected | None = None
+    # The job has run `scontrol requeue`.
+    wants_requeue: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,5 +214,7 @@ class Observed:
     awaiting_code: tuple[str, ...] = ()
     awaiting_collection: tuple[str, ...] = ()
     signalled: Signalled | None = None
+    # Its log has told that it has run `scontrol requeue`.
+    wants_requeue: bool = False
     # The backend could not observe or act; nothing else here is known.
     blocked: Wait | None = None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, assert_never
 
 from jobtracker.domain import events as ev
 from jobtracker.domain.arrays import throttle_of
-from jobtracker.domain.facts import Collected, Outcome, Outlook, Pod, Result, Wait
+from jobtracker.domain.facts import REQUEUE, Collected, Outcome, Outlook, Pod, Result, Wait
 from jobtracker.domain.grids import spec_of_task
 from jobtracker.domain.json import Json
 from jobtracker.domain.results import amend_outcome
@@ -234,7 +234,9 @@ class Job:
             return None if attempt.reaped else 0
         if attempt.reaped and (self.volumes_reaped or not any(volume.made_per_job for volume in self.spec.volumes)):
             return None
-        return self.ended_at + self.spec.keep if self.spec.keep and not attempt.unconfirmed else 0
+        # The objects of a job from `sbatch` hold its submitter's variables.
+        is_kept = self.spec.keep and not attempt.unconfirmed and not (self.spec.batch and self.spec.batch.inherits)
+        return self.ended_at + self.spec.keep if is_kept else 0
 
     @property
     def status(self) -> tuple[str | None, str | None]:
@@ -278,6 +280,8 @@ class Job:
             return f"stopping ({stop.cause.reason or stop.cause.state})"
         if self.cancel:
             return "cancel requested"
+        if self.attempt.requeue:
+            return "requeue requested"
         if self.attempt.outdated:
             return "going back to the queue, as it was changed"
         return "suspend requested" if self.held else None
@@ -342,10 +346,11 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_attempt(started_at=event.at, running_since=event.at)
             set_job(wait=None)
         case ev.WorkEnded():
-            set_attempt(ended_at=event.at, outcome=event.outcome, unconfirmed=event.unconfirmed, end_noticed_at=at)
+            outcome = _requeued(event.outcome) if job.attempt.requeue else event.outcome
+            set_attempt(ended_at=event.at, outcome=outcome, unconfirmed=event.unconfirmed, end_noticed_at=at)
             set_job(wait=None)
         case ev.LogsArchived():
-            before = event.own_outcome or job.attempt.outcome
+            before = job.attempt.outcome if job.attempt.requeue else event.own_outcome or job.attempt.outcome
             amended = amend_outcome(before, event.last_words, event.result) if before else None
             set_attempt(archived=True, log_gaps=event.gaps, log_bytes=event.size, result=event.result, outcome=amended)
             set_attempt(files=event.files)
@@ -384,7 +389,7 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
         case ev.Resumed():
             set_job(held=False, hold_note=None, queued_at=at)
         case ev.RequeueRequested():
-            set_attempt(requeue=True)
+            set_attempt(requeue=True, outcome=job.attempt.outcome and _requeued(job.attempt.outcome))
         case ev.TimeLimitChanged():
             set_job(time_limit=event.limit)
         case ev.Updated():
@@ -415,6 +420,11 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(redacted=True)
         case _:
             assert_never(event)
+
+
+def _requeued(outcome: Outcome) -> Outcome:
+    """A job that has asked for a requeue may exit with any code before the stop reaches it."""
+    return outcome if outcome.state is State.CANCELLED else replace(REQUEUE, exit_code=outcome.exit_code)
 
 
 def _with_new_attempt(job: Job, planned: ev.AttemptPlanned, at: Millis) -> tuple[Attempt, ...]:

@@ -11,6 +11,7 @@ from jobtracker.domain.facts import Outcome
 from jobtracker.domain.job import Job, apply_all
 from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import resources_only
+from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.spec import Manifest, Spec, Volume
 from jobtracker.domain.units import Millis
 
@@ -23,6 +24,7 @@ _KEPT_OF_SPEC = (
     "launcher procs_per_node node_selector pinned_nodes time grace stall begin retries retry_on array dependency "
     "priority hold result notify retry_mem continue_ signal attached"
 ).split()
+_KEPT_OF_BATCH = ("tasks", "cpus_on_node", "partition", "qos")
 _KEPT_OF_JOB_SPEC = ("parallelism", "completions", "completionMode")
 _KEPT_OF_REQUEST = ("adopted_uid",)
 
@@ -42,6 +44,7 @@ def redact_spec(spec: Spec) -> Spec:
         volumes=tuple(_volume(volume) for volume in spec.volumes if volume.made_per_job),
         pod=resources_only(spec.pod),
         manifest=spec.manifest and _manifest(spec.manifest),
+        batch=spec.batch and Batch(**{name: getattr(spec.batch, name) for name in _KEPT_OF_BATCH}),
     )
 
 

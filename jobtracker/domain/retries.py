@@ -27,6 +27,9 @@ RETRYABLE = (
 
 def retry_delay(job: Job, outcome: Outcome, policy: Policy) -> Millis | None:
     """How long to wait before the next attempt, or None if `outcome` is the job's last."""
+    if outcome.reason == Reason.REQUEUED:
+        # A job that requeues itself at once must not take all the reconciler's time.
+        return policy.retry_delay
     if outcome.state is State.SUSPENDED or outcome.no_shell or outcome.withdrawn:
         return 0
     if outcome.state is State.PENDING and job.attempt.admitted_at is None:

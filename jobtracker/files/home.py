@@ -54,14 +54,14 @@ def start_writing_out(descriptor: int, offset: int, size: int) -> None:
         os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_DONTNEED)
 
 
-def replace_file(path: Path, data: bytes, *, durable: bool = False) -> None:
+def replace_file(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o666) -> None:
     """Readers see the old content or the new, never a part, however many threads and processes write.
 
     With `durable`, it is on disk when this returns. A writer that is killed leaves a file `.NAME.*` behind.
     """
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        with open(temporary, "wb") as file:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
             file.write(data)
             if durable:
                 file.flush()
@@ -104,6 +104,8 @@ class Home:
         self.logs = self.root / "logs"
         # Snapshots of code. See `snapshots.py`.
         self.code = self.root / "code"
+        # See `environments.py`.
+        self.environments = self.root / "environments"
         # The files of local attempts that have not been reaped.
         self.attempts = self.root / "local"
         self.wake_pipe = self.root / "doorbell"

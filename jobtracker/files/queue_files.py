@@ -38,7 +38,7 @@ def write_queue(home: Home, state: QueueState) -> None:
 
 
 def read_nodes(home: Home, since: Millis) -> list[Json] | None:
-    """Each with its `name`, `allocatable` and `labels`. None unless they were read since then."""
+    """Each with its `name`, `allocatable`, `labels`, `usable` and `taken`. None unless they were read since then."""
     found = _read(home, _NODES)
     return found.get("nodes") if found.get("at", 0) >= since else None
 

@@ -14,9 +14,11 @@ from jobtracker.domain.errors import DeniedError, TrackerError, UserError, no_su
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.requests.jobs import Receipt
+from jobtracker.domain.slurm.batch import ALL
 from jobtracker.domain.spec import TERMINAL
 from jobtracker.domain.states import NO_TASK, JobId, Phase, State
 from jobtracker.domain.units import MAX_DURATION, Millis, format_duration, parse_limit_change
+from jobtracker.files import environments
 from jobtracker.files.home import clock as wall_clock
 from jobtracker.jobs import recheck
 from jobtracker.jobs.access import Caller
@@ -30,6 +32,7 @@ from jobtracker.jobs.submission import add_submission, new_uid
 from jobtracker.jobs.updates import Change
 from jobtracker.store import bulk, lookups, replay, streams
 from jobtracker.store.bulk import Alike
+from jobtracker.store.environments import remove_if_ended
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
 
@@ -61,6 +64,8 @@ class Commands:
             for place in pipeline.order:
                 submitted = replace(events[place], spec=pipeline.with_ids(events[place].spec, numbers))
                 numbers[place] = add_submission(transaction, submitted, self.config.policy.shares)
+                if submitted.spec.batch and submitted.spec.batch.inherits:
+                    environments.save(self.store.home, numbers[place], submitted.uid, drafts[place].inherited)
         notes = [note for resolved in prepared for note in resolved.notes]
         return self._receipt([numbers[place] for place in sorted(numbers)], notes)
 
@@ -90,15 +95,18 @@ class Commands:
             numbers = reruns.store_in(transaction)
         return self._receipt(numbers, reruns.notes)
 
-    def signal(self, ids: Sequence[JobId], name: str, *, idle_is_error: bool) -> Receipt:
-        """Have a signal sent to those of the jobs that run. With `idle_is_error`, each id must name one."""
+    def signal(self, ids: Sequence[JobId], name: str, to: str = ALL, *, idle_is_error: bool) -> Receipt:
+        """Have a signal sent to those of the jobs that run. With `idle_is_error`, each id must name one.
+
+        `to` is for jobs from `sbatch`.
+        """
 
         def request(job: Job) -> ev.JobEvent | None:
             if _managed(job).state is not State.RUNNING or job.attempt.ends_as:
                 return None
             if job.spec.attached == TERMINAL:
                 raise UserError(f"Job {job.id} is interactive, and is sent no signals. Use `jobtracker exec` and kill.")
-            return ev.SignalRequested(name)
+            return ev.SignalRequested(name, to=to if job.spec.batch else None)
 
         for job_id in ids if idle_is_error else ():
             self._check_owner(job_id)
@@ -114,10 +122,16 @@ class Commands:
                 raise UserError(f"Job {job.id} was adopted, and is never changed. `cancel --force` stops following it.")
             return None if job.cancel and (job.cancel.force or not force) else ev.CancelRequested(force)
 
-        return self._change(ids, request, Order.STOPPING, ended_is_error=False)
+        receipt = self._change(ids, request, Order.STOPPING, ended_is_error=False)
+        remove_if_ended(self.store, {job_id.number for job_id in ids})
+        return receipt
 
-    def suspend(self, ids: Sequence[JobId], *, ended_is_error: bool = True) -> Receipt:
+    def suspend(self, ids: Sequence[JobId], *, ended_is_error: bool = True, spare_running: bool = False) -> Receipt:
+        """`spare_running` is for jobs that were chosen as waiting, and may have started since."""
+
         def request(job: Job) -> ev.JobEvent | None:
+            if spare_running and job.state is State.RUNNING:
+                return None
             # An admin takes over a hold that the job's user could otherwise lift.
             if _managed(job).held and (job.user == self.caller.name or self._held_by_admin(job)):
                 return None

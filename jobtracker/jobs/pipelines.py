@@ -54,7 +54,9 @@ def check_targets(store: Store, spec: Spec, *, every_task: bool = True) -> None:
     """Raises unless the jobs that it depends on exist. `every_task`: each task needs its counterpart for aftercorr."""
     for dependency in (one for one in spec.dependency if one.on):
         if not lookups.exists(store.db, target := JobId.parse(dependency.on or "")):
-            raise UserError(f"dependency: there is no job {target}. `jobtracker history` lists the jobs.")
+            # `sbatch` prints Slurm's own line first.
+            slurms = "Job dependency problem\n" if spec.batch else ""
+            raise UserError(f"{slurms}dependency: there is no job {target}. `jobtracker history` lists the jobs.")
         if dependency.kind == AFTERCORR:
             theirs = store.submission(target.number).tasks
             if not spec.array or target.task != NO_TASK or theirs == [NO_TASK]:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from enum import Enum, auto
@@ -16,6 +17,8 @@ from jobtracker.domain.units import SECOND
 
 _UNAVAILABLE_STATUSES = (401, 407, 408, 425, 429, 502, 503, 504)
 _CHAT_TEXT = "{state} {reason} {message}"
+_PARAM = re.compile(r"\{params\.[^{}]+\}")
+_NEEDS_REMOVED = "the job was redacted, and the receiver's url needs what was removed"
 
 # These libraries log URLs and message bodies.
 for _library in ("apprise", "pika"):
@@ -84,7 +87,7 @@ def _send_http(receiver: Receiver, url: str, message: Json) -> None:
         name: value.reveal() for name, value in receiver.headers.items()
     }
     if message.get("redacted") and any(f"{{{field}" in url for field in ("params", "message", "result")):
-        raise DeliveryError(Failure.REFUSED, "the job was redacted, and the receiver's url needs what was removed")
+        raise DeliveryError(Failure.REFUSED, _NEEDS_REMOVED)
     address = urllib3.util.parse_url(fill_url(url, message))
     if credentials := urllib3.util.parse_url(url).auth:
         from urllib.parse import unquote
@@ -140,8 +143,11 @@ def _send_amqp(receiver: Receiver, url: str, message: Json) -> None:
 def _send_chat(receiver: Receiver, url: str, message: Json) -> None:
     import apprise
 
+    # Only params, such as the address of `--mail-user`: other braces may be part of a password.
+    if message.get("redacted") and _PARAM.search(url):
+        raise DeliveryError(Failure.REFUSED, _NEEDS_REMOVED)
     service = apprise.Apprise()
-    if not service.add(url):
+    if not service.add(_PARAM.sub(lambda param: fill_url(param[0], message), url)):
         raise TrackerError("Apprise does not know this kind of URL")
     title = " ".join(fill_text("Job {id} ({name}): {state}", message).split())
     text = fill_text(receiver.body if isinstance(receiver.body, str) else _CHAT_TEXT, message).strip()

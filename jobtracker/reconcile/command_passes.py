@@ -49,6 +49,8 @@ class CommandPasses:
         self._store = self._passes.store
         self._last_result = PassResult()
         self._last_seq, self._last_event_at = -1, time.monotonic()
+        # The last event from before the latest pass.
+        self._seen_seq = -1
         self._has_worked, self._turn_seconds = False, _TURN_SECONDS
         self._turn_ended = threading.Event()
         self._own_turn: Calls[None, bool] = Calls({bool: 1}, self._turn_ended.set)
@@ -72,7 +74,7 @@ class CommandPasses:
         """For a command that shows progress: a turn that is slow goes on beside it, on another thread."""
         if not self._own_turn:
             if self._has_worked:
-                self._sleep_until_next_pass()
+                self.sleep_until_next_pass()
             self._has_worked = True
             self._own_turn.add(None, bool, self.try_pass)
         self._await_own_turn()
@@ -82,7 +84,7 @@ class CommandPasses:
         self._end_own_turn()
         deadline = time.monotonic() + _SETTLING_SECONDS
         while not self.problem and self._is_settling() and time.monotonic() < deadline:
-            self._sleep_until_next_pass()
+            self.sleep_until_next_pass()
             if not self.try_pass():
                 return
 
@@ -92,7 +94,16 @@ class CommandPasses:
             activity = self._activity(own_pass=self.try_pass())
             if activity is not _Activity.PROGRESSING and self._quiet_seconds() >= _QUIET_SECONDS[activity]:
                 return
-            self._sleep_until_next_pass()
+            self.sleep_until_next_pass()
+
+    def is_done(self) -> bool:
+        """Whether no job will need a pass, however far off, until someone submits or changes one."""
+        store = self._store
+        with store.snapshot():
+            is_waiting = (
+                worklist.lanes(store) or worklist.next_due(store, -1) is not None or store.last_seq() != self._seen_seq
+            )
+            return not (is_waiting or self._last_result.again or worklist.in_phase(store, Phase.LIVE))
 
     def finish(self) -> None:
         """Make the deliveries and write the metrics file, unless a daemon does; then close.
@@ -126,7 +137,7 @@ class CommandPasses:
         while self._own_turn:
             self._await_own_turn()
 
-    def _sleep_until_next_pass(self) -> None:
+    def sleep_until_next_pass(self) -> None:
         """A command is not told of news, so it polls, less often the quieter it is."""
         shortest = max(self._last_result.pause / SECOND, _SHORTEST_POLL_SECONDS)
         time.sleep(min(max(self._quiet_seconds() / 4, shortest), _LONGEST_POLL_SECONDS))
@@ -140,6 +151,7 @@ class CommandPasses:
             # It is counted from a listing's end, or a slow one would be out of date before anything was done with it.
             if now >= list_at or passes.is_refreshing:
                 list_at = now + _LISTING_SECONDS
+            self._seen_seq = self._store.last_seq()
             self._last_result = passes.run_pass()
             if not self._last_result.again:
                 if not passes.awaits_answers:

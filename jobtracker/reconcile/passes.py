@@ -22,9 +22,10 @@ from jobtracker.reconcile.backend_handle import BackendHandle
 from jobtracker.reconcile.cluster_health import ClusterHealth
 from jobtracker.reconcile.disk_guard import DiskGuard
 from jobtracker.reconcile.metrics import Metrics
-from jobtracker.reconcile.reconciler import Decision, Reconciler
+from jobtracker.reconcile.reconciler import ACTOR, Decision, Reconciler
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.store import worklist
+from jobtracker.store.environments import EnvironmentSweeper
 from jobtracker.store.restore import hold_if_restored
 from jobtracker.store.writer import Store
 
@@ -63,6 +64,7 @@ class Passes:
         self.scanner = Scanner(self.store)
         self._ticker = Ticker(self.store)
         self._disk = DiskGuard(home)
+        self._environments = EnvironmentSweeper(self.store, ACTOR)
         self._answered = threading.Event()
         self._backends = {name: self._handle_for(kind) for name, kind in BACKENDS.items()}
         self.reconciler = Reconciler(self.store, self._backends, config.policy, clock, self._objection)
@@ -90,6 +92,7 @@ class Passes:
             self._ticker.run(self.config, now)
         again = self.reconciler.run_rounds()
         again |= self.scanner.run(policy, clock())
+        self._environments.run(now)
         self._update_metrics(time.monotonic() - began)
         problem = self.problem
         self._cluster.update(self.config, has_jobs=bool(self.reconciler.agenda.count(KUBERNETES)))

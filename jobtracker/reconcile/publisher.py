@@ -14,6 +14,7 @@ from jobtracker.store.writer import Store, Transaction
 # A busy daemon spends one part in this many on forecasts, and none is older than this.
 _SPACING, _LONGEST_DELAY = 100, 10 * SECOND
 _SHORTEST_DELAY = SECOND // 4
+_OF_A_NODE = ("name", "allocatable", "labels", "usable", "taken")
 _NODES_REWRITTEN_AFTER = 10 * MINUTE
 
 
@@ -47,7 +48,7 @@ class Publisher:
             capacity.nodes != self._nodes or abs(now - self._nodes_at) > _NODES_REWRITTEN_AFTER
         ):
             self._nodes, self._nodes_at = capacity.nodes, now
-            nodes = [{"name": one.name, "allocatable": one.allocatable, "labels": one.labels} for one in capacity.nodes]
+            nodes = [{key: getattr(one, key) for key in _OF_A_NODE} for one in capacity.nodes]
             queue_files.write_nodes(self._store.home, nodes, now)
         if self._sized != (policy, capacity):
             self._sized, before = (policy, capacity), worklist.capacity_on_record(self._store)

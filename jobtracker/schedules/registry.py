@@ -80,6 +80,8 @@ def define(
     """
     if not re.fullmatch(r"\w[-\w.]{0,62}", name):
         raise UserError(f"{quote(name)} is not a schedule's name. Use up to 63 letters, digits, '-', '_' or '.'.")
+    if resolved.spec.batch:
+        raise UserError("A job from sbatch cannot be scheduled, as its environment is not kept. Use `--script`.")
     cron_job = resolved.asked.imported.schedule if resolved.asked.imported else {}
     given = {"tz": "UTC" if cron_job else local_zone} | cron_job | options
     if "cron" in cron_job and "cron" not in options:

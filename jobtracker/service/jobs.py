@@ -6,14 +6,15 @@ from functools import partial
 
 from jobtracker.domain import codec
 from jobtracker.domain.draft import Draft
-from jobtracker.domain.errors import DeniedError, TrackerError, UserError
+from jobtracker.domain.errors import DeniedError, TrackerError, UserError, quote, suggest
 from jobtracker.domain.filters import FilterTexts, with_ids
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import MAX_JOBS_AT_ONCE
 from jobtracker.domain.requests import jobs as r
 from jobtracker.domain.signals import parse_signal
+from jobtracker.domain.slurm.batch import ALL, SHELL, STEPS
 from jobtracker.domain.spec import LOCAL, Spec
-from jobtracker.domain.states import JobId
+from jobtracker.domain.states import JobId, State
 from jobtracker.files.home import clock
 from jobtracker.jobs.commands import Commands
 from jobtracker.jobs.pipelines import Pipeline
@@ -66,11 +67,17 @@ class JobService(Service, r.JobRequests):
             return self._change("cancel", body, partial(Commands.cancel, force=body.get("force", False)))
         if body.get("force"):
             raise UserError("--signal only sends a signal, and --force ends the job. Give one of them.")
-        name = parse_signal(body["signal"])
-        return self._change("signal", body, partial(Commands.signal, name=name, idle_is_error=_names_its_jobs(body)))
+        name, to = parse_signal(body["signal"]), body.get("signal_to", ALL)
+        if to not in (SHELL, STEPS, ALL):
+            raise UserError(f"signal_to: {quote(to)} is not known. {suggest(to, (SHELL, STEPS, ALL))}")
+        send = partial(Commands.signal, name=name, to=to, idle_is_error=_names_its_jobs(body))
+        return self._change("signal", body, send)
 
     def suspend_jobs(self, body: r.Selection) -> r.Receipt:
-        return self._change("suspend", body, partial(Commands.suspend, ended_is_error=_names_its_jobs(body)))
+        states = self.context.filters(body.get("filters", {}), clock()).states
+        spare_running = bool(states) and all(state is not State.RUNNING for state, _ in states)
+        suspend = partial(Commands.suspend, ended_is_error=_names_its_jobs(body), spare_running=spare_running)
+        return self._change("suspend", body, suspend)
 
     def resume_jobs(self, body: r.Selection) -> r.Receipt:
         return self._change("resume", body, partial(Commands.resume, ended_is_error=_names_its_jobs(body)))
@@ -87,6 +94,8 @@ class JobService(Service, r.JobRequests):
     def _change(self, verb: str, body: r.Selection, change: Callable[[Commands, list[JobId]], r.Receipt]) -> r.Receipt:
         if "signal" in body and verb != "signal":
             raise UserError(f"signal: only cancel takes it. Leave it out to {verb}.")
+        if "signal_to" in body and verb != "signal":
+            raise UserError("signal_to: it needs a signal. Give one, or leave it out.")
         if not body.get("ids") and not body.get("filters"):
             raise UserError(f"Say what to {verb}: give job ids, or filters such as --state PENDING or --user NAME.")
         if ids := self._selected(body):

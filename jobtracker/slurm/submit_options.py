@@ -153,7 +153,7 @@ REFUSED = _each(
         "immediate": "Leave it out, and press Ctrl-C if the job waits too long.",
         "multi-prog": "Run a script that chooses by $SLURM_PROCID.",
         "prolog epilog task-prolog task-epilog": "Run a script that has those commands.",
-        "x11": "Use `jobtracker port-forward`, with a remote desktop in the job.",
+        "x11": "Use `jobtracker port`, with a remote desktop in the job.",
         "relative no-allocate interactive debugger-test": "Leave it out.",
     }
 )

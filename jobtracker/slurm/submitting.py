@@ -140,11 +140,8 @@ def _notes_on(options: Mapping[str, str]) -> Iterator[str]:
         yield f"--exclusive={options['exclusive-to']} is ignored: other jobs may share its nodes"
     if "get-user-env" in options:
         yield "--get-user-env reads no login files; a script that needs them can begin with #!/bin/bash -l"
-    folder = options.get("chdir", "")
-    places = {folder, *(os.path.join(folder, os.path.dirname(options.get(name, ""))) for name in ("output", "error"))}
-    for place in sorted({os.path.normpath(place) for place in places if "%" not in place}):
-        if not os.path.isdir(place):
-            yield f"there is no folder {quote(place)} here; the job fails unless there is one when it starts"
+    if (folder := options.get("chdir")) and not os.path.isdir(folder):
+        yield f"there is no folder {quote(folder)} here; the job fails unless there is one when it starts"
 
 
 def tell(command: str, options: Mapping[str, str], notes: Iterable[str]) -> None:

@@ -85,7 +85,8 @@ def make_locks(home: Home, *, for_new_store: bool = False) -> None:
 def hand_over(home: Home, owner: Account, *, snapshots_too: bool = False) -> None:
     """Give the account what root has made in its folder. A link is left alone, since it may lead anywhere."""
     code = (home.code, *home.code.glob("*")) if snapshots_too and not home.code.is_symlink() else ()
-    for path in (*(home.root / name for name in _MADE), *home.root.glob("*.lock"), *code):
+    inherited = () if home.environments.is_symlink() else (home.environments, *home.environments.glob("*"))
+    for path in (*(home.root / name for name in _MADE), *home.root.glob("*.lock"), *code, *inherited):
         found = _stat(path)
         if found and not found.st_uid and (stat.S_ISDIR(found.st_mode) or found.st_nlink == 1):
             with suppress(FileNotFoundError):

@@ -22,7 +22,7 @@ _JOB_STREAMS = "job/"
 # Only a live job has these, and it is still live afterwards.
 _WITHIN_AN_ATTEMPT = (
     *(ev.AttemptCreated, ev.PodsChanged, ev.Started, ev.StopRequested, ev.WorkEnded, ev.LogsArchived),
-    *(ev.SignalRequested, ev.SignalSent, ev.SessionOpened),
+    *(ev.SignalRequested, ev.SignalSent, ev.SessionOpened, ev.RequeueRequested),
 )
 
 _CHANGE_A_HOLDING = (

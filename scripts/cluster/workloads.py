@@ -11,7 +11,9 @@ from scripts.cluster.images import import_image
 
 IMAGE = "science:test"
 TORCH = TOOLS / "torch"
-_PACKAGES = "dash bash coreutils hostname libc-bin openssh-server openssh-client openmpi-bin mpich python3-mpi4py"
+_PACKAGES = (
+    "dash bash coreutils debianutils hostname libc-bin openssh-server openssh-client openmpi-bin mpich python3-mpi4py"
+)
 _FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/sh\nsshd:x:100:65534::/run/sshd:/bin/false\nlab:x:1000:1000::/tmp:/bin/sh\n",
     "etc/group": "root:x:0:\nlab:x:1000:\n",
@@ -19,7 +21,7 @@ _FILES = {
     "usr/bin/torchrun": '#!/bin/sh\nexec python3 -m torch.distributed.run "$@"\n',
 }
 # Debian makes these when it configures a package, and here they are only unpacked.
-_LINKS = {"usr/bin/mpirun": "orterun", "usr/bin/python": "python3"}
+_LINKS = {"usr/bin/mpirun": "orterun", "usr/bin/python": "python3", "usr/bin/which": "which.debianutils"}
 
 
 def _run(*argv: object) -> None:
@@ -48,7 +50,8 @@ def _unpack(rootfs: Path) -> None:
 
 def provide(root: Path) -> None:
     rootfs = TOOLS / "science"
-    if not (rootfs / "tmp").exists():
+    if not all((rootfs / name).exists() for name in ("tmp", *_LINKS)):
+        shutil.rmtree(rootfs, ignore_errors=True)
         _unpack(rootfs)
     import_image(root, IMAGE, rootfs, ["/bin/sh"])
     if not (TORCH / "torch").exists():

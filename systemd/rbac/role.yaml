@@ -26,7 +26,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, delete, get, patch]}
   # Jobs on several nodes:
   - {apiGroups: [""], resources: [services], verbs: [create, delete, get, patch]}
-  # The ssh keys of MPI jobs. No Secret is ever read.
+  # The ssh keys of MPI jobs, and the environment of jobs from sbatch. No Secret is ever read.
   - {apiGroups: [""], resources: [secrets], verbs: [create, delete]}
   # Manifests that bring a ConfigMap:
   - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}

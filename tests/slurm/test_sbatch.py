@@ -170,8 +170,8 @@ def test_files_are_absolute_patterns(submit, line, output, error):
     )
 
 
-def test_a_missing_folder_for_the_output_gets_a_note(submit):
-    submit.spec("-o logs/%j.out -e %A/e")
+def test_a_missing_folder_to_run_in_gets_a_note_and_one_for_the_output_is_left_to_the_job(submit):
+    submit.spec("-D logs -o new/%j.out -e %A/e")
     assert submit.notes == ["there is no folder 'logs' here; the job fails unless there is one when it starts"]
 
 

@@ -23,6 +23,7 @@ ON_THE_OLDEST = [
     "tests/store",
     "tests/queries",
     "tests/cli/test_history.py",
+    *(f"tests/slurm/test_{name}.py" for name in ("squeue", "sacct", "listing")),
     "tests/daemon/test_daemon.py::test_it_logs_one_line_for_each_change_of_state",
     "tests/notify/test_deliveries.py::test_the_default_body_is_the_job_and_passes_from_cron_send_it_once",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from jobtracker.backends.contract import BlockedError, IsOver, NeedsCallError
+from jobtracker.backends.contract import BlockedError, IsOver, NeedsCallError, inherited_by
 from jobtracker.backends.kubernetes import objects
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.inside.errands import PodErrands
@@ -84,10 +84,11 @@ class KubernetesBackend:
         self._lookups = CachedLookups(api)
         self._fresh_lookups = InstantLookups(self._lookups, renew=False)
         self._renewing_lookups = InstantLookups(self._lookups, renew=True)
-        self._output = AttemptOutput(api, home, log_cap, self._note_waiting_files)
+        self._output = AttemptOutput(api, home, log_cap, self._note_appeal)
         self._home, self._errands = home, PodErrands(api, home, settings, most_collected)
-        # The jobs whose logs have said, since `changed` was last called, that their files wait to be collected.
-        self._with_waiting_files: set[str] = set()
+        # The jobs whose logs have said, since `changed` was last called, that they need the tracker: to collect their
+        # files, or to requeue them.
+        self._appealing: set[str] = set()
         self._stop_events = StopEvents(api)
         self._kueue_takes_jobs = False
         # By image. Remembering that one has no shell saves an array's other tasks a start that is bound to fail.
@@ -114,8 +115,8 @@ class KubernetesBackend:
         # An adopted Job's labels do not say which job it belongs to.
         if self._adopted and self._adopted.take_changes() != set():
             return None
-        while self._with_waiting_files and changed is not None:
-            changed.add(self._with_waiting_files.pop())
+        while self._appealing and changed is not None:
+            changed.add(self._appealing.pop())
         return changed
 
     def close(self) -> None:
@@ -145,7 +146,8 @@ class KubernetesBackend:
         if seen.outcome and seen.outcome.no_shell:
             self._no_shell_until[job.spec.image] = time.monotonic() + _NO_SHELL_SECONDS
         last_output_at = self._output.last_output_at(job, self._pods_by_name(job), now) if job.spec.stall else None
-        return replace(self._errands.with_waiting_pods(job, seen), now=server_time, last_output_at=last_output_at)
+        seen = replace(self._errands.with_waiting_pods(job, seen), wants_requeue=self._output.wants_requeue(job))
+        return replace(seen, now=server_time, last_output_at=last_output_at)
 
     def create(self, job: Job) -> dict[str, str]:
         with _refusals_as_waits():
@@ -155,7 +157,7 @@ class KubernetesBackend:
         no_shell = not needs_wrapper and time.monotonic() < self._no_shell_until.get(job.spec.image, 0)
         settings = replace(self._settings, gated=self._kueue_takes_jobs, nodes_labelled=labelled, no_shell=no_shell)
         with _refusals_as_waits(may_fail_job=True):
-            created = objects.create_all(self.api, job, settings)
+            created = objects.create_all(self.api, job, settings, inherited_by(self._home, job))
         for cluster_job in created.values():
             self._managed.put_job(cluster_job)
             if not job.spec.is_native_job and "backoffLimitPerIndex" not in cluster_job["spec"]:
@@ -293,8 +295,8 @@ class KubernetesBackend:
                     self.api.delete("jobs", cluster_job["metadata"]["name"], uid)
                 self._managed.drop_job(uid)
 
-    def _note_waiting_files(self, key: str) -> None:
-        self._with_waiting_files.add(key)
+    def _note_appeal(self, key: str) -> None:
+        self._appealing.add(key)
         if self._wake:
             self._wake()
 

@@ -1,5 +1,7 @@
 """Create and delete a job's objects so that either can be repeated after a crash or a lost reply."""
 
+from collections.abc import Mapping
+
 from jobtracker.backends.contract import BlockedError
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.observing.pods import condition
@@ -12,7 +14,7 @@ from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.states import Reason
 
 
-def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
+def create_all(api: Api, job: Job, settings: PodSettings, inherited: Mapping[str, str]) -> dict[str, Json]:
     """Create the latest attempt's objects, or find those made before. Returns each role's Job."""
     for companion in render.companions(job):
         api.apply(render.RESOURCES[companion["kind"]], companion)
@@ -24,7 +26,7 @@ def create_all(api: Api, job: Job, settings: PodSettings) -> dict[str, Json]:
     first = next(iter(jobs.values()))["metadata"]
     # With an owner, a Service or Secret whose creation arrives after the reaping is garbage-collected.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": first["name"], "uid": first["uid"]}
-    for item in launchers.launcher_objects(job):
+    for item in launchers.launcher_objects(job, inherited):
         owned = item | {"metadata": item["metadata"] | {"ownerReferences": [owner]}}
         if _create(api, owned) is None and _is_named_by_manifest(job, item):
             _take_over(api, owned)
@@ -112,7 +114,7 @@ def delete_pods(api: Api, job_uid: str, *, at_once: bool) -> bool:
 
 def delete_launcher_objects(api: Api, job: Job) -> None:
     """Delete the latest attempt's Services and its Secret."""
-    for item in launchers.launcher_objects(job, ssh_keys=("", "")):
+    for item in launchers.launcher_objects(job, None):
         resource, name = render.RESOURCES[item["kind"]], item["metadata"]["name"]
         try:
             if not _is_named_by_manifest(job, item):

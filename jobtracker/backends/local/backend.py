@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import jobtracker
-from jobtracker.backends.contract import BlockedError, IsOver, describe_logs
-from jobtracker.backends.local import attempt_work, orphans, processes
+from jobtracker.backends.contract import BlockedError, IsOver, describe_logs, inherited_by
+from jobtracker.backends.local import attempt_work, batch, orphans, processes
 from jobtracker.backends.local.inside import LocalEntrance
 from jobtracker.backends.local.ledger import CHECK_FILES, POD, READY, Entries, Instructions, Ledger, attempt_time
 from jobtracker.backends.local.ledger_watch import LedgerWatch
@@ -131,10 +131,12 @@ class LocalBackend:
 
     def create(self, job: Job) -> dict[str, str]:
         ledger = self._ledger(job)
+        # Only here can the attempt be failed for their lack.
+        inherited_by(self._home, job)
         self._home.attempts.mkdir(mode=0o700, exist_ok=True)
         if job.spec.script is not None:
             replace_file(ledger.script, job.spec.script.encode(), durable=True)
-        if job.spec.code or job.spec.attached:
+        if job.spec.code or job.spec.attached or job.spec.batch:
             os.makedirs(ledger.work, 0o700, exist_ok=True)
         ledger.path.touch(0o600)
         sync_folder(self._home.attempts)
@@ -143,6 +145,9 @@ class LocalBackend:
     def release(self, job: Job) -> None:
         if self._watch:
             self._watch.add(self._ledger(job).path, job.key)
+        if job.spec.batch:
+            # They are not synced to the disk, so they are written afresh for each try.
+            batch.write_runtime(self._home, job)
         self._dispatch(self._instructions(job))
 
     def send_code(self, job: Job, pods: Sequence[str]) -> None:
@@ -154,7 +159,7 @@ class LocalBackend:
     def signal(self, job: Job, number: int) -> None:
         """The supervisor sends a warning itself, so that it is on time with no reconciler."""
         request = job.attempt.signals[number - 1]
-        is_sent = request.warns_of is not None or LocalEntrance(self._home, job).signal(request.name)
+        is_sent = request.warns_of is not None or LocalEntrance(self._home, job).signal(request.name, request.to)
         problem = None if is_sent else f"{request.name}: its processes had ended"
         self._signalled[job.key] = job.attempt.number, Signalled(number, problem)
 
@@ -277,6 +282,7 @@ class LocalBackend:
             "env": entrance.env,
             "takes_input": spec.attached == INPUT,
             "warning": (f"SIG{spec.signal.name}", spec.signal.before) if spec.signal else None,
+            "warn_with": entrance.signal_command(spec.signal.name, spec.signal.to) if spec.signal else None,
             # Without `retry_mem`, nothing has asked for the limit to be enforced.
             "mem": spec.mem if spec.retry_mem else None,
             "limit": job.time_limit,

@@ -4,10 +4,11 @@ import os
 import pwd
 import signal
 import socket
+import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from jobtracker.backends.local import processes
+from jobtracker.backends.local import batch, processes
 from jobtracker.backends.local.ledger import Ledger
 from jobtracker.channels.process import ProcessChannel
 from jobtracker.channels.tcp import TcpChannel, tcp_sockets
@@ -16,8 +17,10 @@ from jobtracker.domain.decide import session_variables
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
 from jobtracker.domain.podspec import CODE
+from jobtracker.domain.slurm.batch import ALL
 from jobtracker.domain.spec import script_command
 from jobtracker.files.home import Home
+from jobtracker.steps import runtime
 from jobtracker.transfers.attachment import HOLDER
 
 _CONNECT_SECONDS = 10
@@ -31,6 +34,8 @@ class LocalEntrance:
         spec, ledger = job.spec, Ledger(home, job.key, job.attempt.number)
         self._ledger, self.work = ledger, ledger.work
         command = spec.command if spec.script is None else script_command(spec.script, str(ledger.script))
+        self._place = batch.place_of(home, job) if spec.batch else None
+        command = runtime.start_command(self._place) if self._place else command
         self.program: Sequence[str] = [*command, *spec.args]
         self.folder = os.path.normpath(f"{self.work}/{CODE}/{spec.workdir or ''}") if spec.code else spec.workdir
         own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}
@@ -64,8 +69,15 @@ class LocalEntrance:
                     return TcpChannel(socket.create_connection((host, port), _CONNECT_SECONDS))
         raise TrackerError(f"Nothing in the job listens on port {port}", "Check the number, or wait until it does.")
 
-    def signal(self, name: str) -> bool:
+    def signal_command(self, name: str, to: str | None) -> list[str] | None:
+        """For a job from `sbatch`, whose own files know its shell from its tasks."""
+        return runtime.signal_command(self._place, name, to or ALL) if self._place else None
+
+    def signal(self, name: str, to: str | None = None) -> bool:
         """Returns whether there was any process to send it to."""
+        if command := self.signal_command(name, to):
+            quiet = subprocess.DEVNULL
+            return bool(self._processes()) and not subprocess.call(command, stdin=quiet, env={"PATH": os.defpath})
         holder = None
         with suppress(OSError, ValueError), open(f"{self.work}/{HOLDER}") as file:
             holder = int(file.read())

@@ -51,6 +51,8 @@ class Instructions(TypedDict):
     takes_input: NotRequired[bool]
     # A signal's name, and how long before the limit it is sent.
     warning: NotRequired[tuple[str, int] | None]
+    # For a job from `sbatch`: the program that sends it.
+    warn_with: NotRequired[list[str] | None]
     # In bytes, if it is to be enforced.
     mem: NotRequired[int | None]
     # Start nothing, but stop what a killed supervisor has left running.

@@ -131,7 +131,12 @@ class Supervisor:
         if (until := left - warning[1] / 1000) > 0:
             return until
         self._warned_of, holder = limit, self._holder.pid if self._holder else None
-        processes.notify([pid for pid in processes.descendants() if pid != holder], signal.Signals[warning[0]])
+        if command := self.instructions.get("warn_with"):
+            # `_collect_children` waits for it.
+            with suppress(OSError):
+                os.posix_spawnp(command[0], command, {"PATH": os.defpath})
+        else:
+            processes.notify([pid for pid in processes.descendants() if pid != holder], signal.Signals[warning[0]])
         return math.inf
 
     def _enforce_memory(self) -> float:

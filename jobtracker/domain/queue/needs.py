@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import KUEUE_LABEL, amounts, is_gpu
+from jobtracker.domain.slurm.placement import on_chosen_nodes
 from jobtracker.domain.spec import LOCAL, Role, Spec
 
 # The `kind` of the lanes of node checks, which wait for nothing.
@@ -70,7 +71,7 @@ def needs_of(spec: Spec, replicas: Sequence[int] | None = None) -> Needs:
     totals: dict[str, float] = Counter(jobs=1)  # type: ignore[assignment]
     pods = []
     for role, count in zip(spec.roles, replicas or [role.count for role in spec.roles], strict=True):
-        pod = spec.pod_of(role)
+        pod = on_chosen_nodes(spec.pod_of(role), spec.batch)
         requests = amounts(pod)
         pods.append(_pod_needs(spec, pod, requests, count))
         for name, amount in _each_pod(role, requests, pod).items():
@@ -87,7 +88,7 @@ def lane_for(spec: Spec, user: str) -> Lane:
     elif spec.backend == LOCAL:
         kind = "memory" if spec.mem else ""
     else:
-        pods = list(map(spec.pod_of, spec.roles))
+        pods = [on_chosen_nodes(spec.pod_of(role), spec.batch) for role in spec.roles]
         words = sorted({name for pod in pods for name in amounts(pod)})
         placement = "".join(map(_placement, pods))
         kind = " ".join([*words, f"{zlib.crc32(placement.encode()):x}"] if placement else words)

@@ -145,7 +145,8 @@ def _share(options: Options, counts: _Counts, nodes: int, tasks: int, default: S
     cpus: float = (1 if options.overcommit else tasks) * (options.cpus_per_task or 1)
     cpus = max(cpus, options.mincpus or 0, (options.cpus_per_gpu or 0) * gpus)
     says_cpus = options.cpus_per_task or options.cpus_per_gpu or options.mincpus
-    if not (says_cpus or counts.tasks or counts.tasks_per_node):
+    tasks_claim_cpus = (counts.tasks or counts.tasks_per_node) and not options.overcommit
+    if not (says_cpus or tasks_claim_cpus):
         cpus = default.cpus or 1
     return Share(cpus, _memory(options, cpus, gpus) or default.mem, gpus)
 

@@ -27,7 +27,7 @@ NEEDS = (
     Permission(NAMESPACE_ROLE, "resourcequotas", "list", "keeping the queue's order under a quota"),
     Permission(NAMESPACE_ROLE, "persistentvolumeclaims", "create delete get patch", "volumes made for each job"),
     Permission(NAMESPACE_ROLE, "services", "create delete get patch", "jobs on several nodes"),
-    Permission(NAMESPACE_ROLE, "secrets", "create delete", "MPI jobs"),
+    Permission(NAMESPACE_ROLE, "secrets", "create delete", "MPI jobs and jobs from `sbatch`"),
     Permission(NAMESPACE_ROLE, "configmaps", "create patch", "manifests that bring a ConfigMap"),
     Permission(VOLUMES_ROLE, "persistentvolumes", "create delete get", "`persistent_volume` volumes"),
     Permission(

@@ -10,7 +10,7 @@ from signal import Signals
 from jobtracker.backends.contract import BlockedError, code_not_sent
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.connection.exec import PodChannel
-from jobtracker.backends.kubernetes.rendering import wrapper
+from jobtracker.backends.kubernetes.rendering import batch, wrapper
 from jobtracker.backends.kubernetes.rendering.scripts import LET_GO, SH, SIGNAL
 from jobtracker.domain.channel import ChannelError
 from jobtracker.domain.errors import some_of
@@ -20,9 +20,11 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import CODE_CONTAINER, WORK_PATH
 from jobtracker.domain.policy import PodSettings
 from jobtracker.domain.signals import FOR_HANDLERS
+from jobtracker.domain.slurm.batch import ALL, SHELL
 from jobtracker.domain.states import Reason
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home
+from jobtracker.steps.runtime import signal_command
 from jobtracker.transfers.code import DamagedError, send_code
 from jobtracker.transfers.collection import collect
 from jobtracker.transfers.script import NOT_FOUND, ScriptError, Shell, run
@@ -100,18 +102,24 @@ class PodErrands:
 
         MPI's workers are left to `mpirun`, which passes signals on.
         """
-        name, problems = job.attempt.signals[number - 1].name, []
+        request, problems = job.attempt.signals[number - 1], []
+        name = request.name
+        # Tasks that `srun` has started can be in any pod.
+        pods = job.attempt.pods if job.spec.batch and request.to != SHELL else job.deciding_pods
         mask = 1 << (Signals[f"SIG{name}"] - 1) if name in FOR_HANDLERS else 0
 
         def send(pod: Pod) -> None:
             own = wrapper.wrapper_shell(present[pod.name], pod.main) if pod.name in present else None
+            words = [SIGNAL, name, str(mask), "wrapped" if own else ""]
+            if job.spec.batch:
+                words = ['exec "$@"', *signal_command(batch.place_of(job), name, request.to or ALL)]
             try:
-                run(self._shell(pod.name, pod.main, own or SH), SIGNAL, name, str(mask), "wrapped" if own else "")
+                run(self._shell(pod.name, pod.main, own or SH), *words)
             except (ScriptError, ChannelError, ApiError, BlockedError) as error:
                 problems.append(f"rank {pod.rank}: {_cause(error)}" if len(job.attempt.pods) > 1 else _cause(error))
 
-        _in_each([pod for pod in job.deciding_pods if pod.is_at_work], send)
-        starting = (pod for pod in job.deciding_pods if pod.main_run is None and pod.state is not PodState.ENDED)
+        _in_each([pod for pod in pods if pod.is_at_work], send)
+        starting = (pod for pod in pods if pod.main_run is None and pod.state is not PodState.ENDED)
         problems += (f"rank {pod.rank} had not started" for pod in starting)
         problem = f"{name}: {some_of(sorted(problems), 3, '; ')}" if problems else None
         self._signalled[job.key] = job.attempt.number, Signalled(number, problem)

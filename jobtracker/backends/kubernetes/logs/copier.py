@@ -17,7 +17,7 @@ from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.ending import Ending, read_ending
 from jobtracker.backends.kubernetes.logs.follower import Follower
 from jobtracker.backends.kubernetes.logs.streams import CHUNK, READ_ERRORS, RemoteLog
-from jobtracker.backends.kubernetes.logs.transcript import ROTATED, OnFiles, Transcript, UnstampedError
+from jobtracker.backends.kubernetes.logs.transcript import ROTATED, OnAppeal, Transcript, UnstampedError
 from jobtracker.files import disk
 from jobtracker.files.archive import Log, LogWriter
 from jobtracker.files.home import replace_file
@@ -74,8 +74,8 @@ class _NoRoomError(Exception):
 
 
 class LogCopier:
-    def __init__(self, api: Api, cap: int, on_files: OnFiles = lambda _: None) -> None:
-        self._api, self._cap, self._on_files = api, cap, on_files
+    def __init__(self, api: Api, cap: int, on_appeal: OnAppeal = lambda _: None) -> None:
+        self._api, self._cap, self._on_appeal = api, cap, on_appeal
         self._followers: dict[tuple[str, str], Follower] = {}
         self._starting = threading.Lock()
         self._is_closed = False
@@ -205,7 +205,7 @@ class LogCopier:
 
     def _transcript(self, source: Source) -> Transcript:
         wrapped_at = source.started_at if source.wrapped else None
-        return Transcript(source.log, self._cap, wrapped_at=wrapped_at, on_files=self._on_files)
+        return Transcript(source.log, self._cap, wrapped_at=wrapped_at, on_appeal=self._on_appeal)
 
     def _catch_up(self, source: Source, transcript: Transcript, *, followed_to_end: bool) -> Reading:
         vanished = Reading(lost=None if followed_to_end else _REMOVED)

@@ -12,6 +12,8 @@ from jobtracker.domain.limits import KIB, MAX_RESULT_BYTES
 START, EXITED, RESULT, END = b"start", b"exited", b"result", b"end"
 # The work is over, and the wrapper waits for its files to be collected.
 FILES = b"files"
+# A job from `sbatch` has run `scontrol requeue`.
+REQUEUE = b"requeue"
 # The rest of a longer note is dropped. What is kept is still too long to pass for a result.
 _LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
 

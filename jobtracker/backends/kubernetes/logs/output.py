@@ -8,7 +8,7 @@ from jobtracker.backends.kubernetes.connection import exec
 from jobtracker.backends.kubernetes.connection.api import Api, ApiError
 from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.copier import LogCopier, Reading, Source
-from jobtracker.backends.kubernetes.logs.transcript import OnFiles
+from jobtracker.backends.kubernetes.logs.transcript import OnAppeal
 from jobtracker.backends.kubernetes.observing.cache import GONE, statuses
 from jobtracker.backends.kubernetes.observing.pods import is_over, sidecars
 from jobtracker.backends.kubernetes.rendering import scripts, wrapper
@@ -36,9 +36,9 @@ _FLUSH_DELAY = 3 * SECOND
 class AttemptOutput:
     """Each method is about a job's latest attempt. `present` holds those of its pods that are in the cache."""
 
-    def __init__(self, api: Api, home: Home, log_cap: int, on_files: OnFiles = lambda _: None) -> None:
+    def __init__(self, api: Api, home: Home, log_cap: int, on_appeal: OnAppeal = lambda _: None) -> None:
         self._api, self._home = api, home
-        self._copier = LogCopier(api, log_cap, on_files)
+        self._copier = LogCopier(api, log_cap, on_appeal)
         # By job: when its logs were last written, by this machine's clock and by the cluster's.
         self._written_at: dict[str, tuple[Millis, Millis]] = {}
 
@@ -82,10 +82,18 @@ class AttemptOutput:
             ranks = (pod.main_run and self._log(job, pod, pod.main_run) for pod in job.deciding_pods)
             exited = bool(job.spec.collect) and all(log and log.path("exited").exists() for log in ranks)
         ended_first = attempt.stop is not None and exited
+        wants_requeue = self.wants_requeue(job) or (_may_requeue(job) and notes.REQUEUE in unarchived)
         report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
+        report = replace(report, wants_requeue=wants_requeue)
         if whole := unarchived.get(notes.RESULT):
             return replace(report, result_file=whole)
         return _with_result(report, job, log, present.get(chief.name), chief)
+
+    def wants_requeue(self, job: Job) -> bool:
+        """Whether what has been read of its log says so."""
+        if not _may_requeue(job) or not (chief := job.chief) or not chief.main_run:
+            return False
+        return self._log(job, chief, chief.main_run).path("requeue").exists()
 
     def last_output_at(self, job: Job, present: PodsByName, now: Millis) -> Millis:
         """When the job last printed, by the cluster's clock. It is `now` unless one of its containers is running."""
@@ -183,6 +191,10 @@ class AttemptOutput:
                 raise
             return "seeing an unfinished one needs the permission pods/exec, and a way for WebSockets"
         return "" if done.output else "an unfinished one cannot be seen in an image with no shell"
+
+
+def _may_requeue(job: Job) -> bool:
+    return bool(job.spec.batch and job.spec.batch.may_requeue and not job.spec.attached)
 
 
 def _running_containers(job: Job, present: PodsByName) -> list[tuple[Pod, ContainerRun]]:

@@ -70,8 +70,8 @@ def _load(log: Log) -> _Cursor:
     return _Cursor()
 
 
-# Is given the key of a job whose files wait to be collected, from any thread.
-OnFiles = Callable[[str], None]
+# Is given the key of a job whose files wait to be collected or that asks to be requeued, from any thread.
+OnAppeal = Callable[[str], None]
 
 
 class Transcript:
@@ -81,11 +81,11 @@ class Transcript:
     """
 
     def __init__(
-        self, log: Log, cap: int, *, wrapped_at: int | None = None, on_files: OnFiles = lambda _: None
+        self, log: Log, cap: int, *, wrapped_at: int | None = None, on_appeal: OnAppeal = lambda _: None
     ) -> None:
         self.writer = LogWriter(log, cap)
         self.cursor = cursor = _load(log)
-        self._log, self._wrapped_at, self._on_files = log, wrapped_at, on_files
+        self._log, self._wrapped_at, self._on_appeal = log, wrapped_at, on_appeal
         self._notes = notes.NoteFilter(self._on_note)
         saved = (cursor.size, cursor.checksum) if cursor.size >= 0 else (cursor.offset, None)
         if not self.writer.still_holds(*saved):
@@ -239,10 +239,10 @@ class Transcript:
         if kind == notes.EXITED:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             self._log.path("exited").touch()
-        if kind == notes.FILES:
+        if kind in (notes.FILES, notes.REQUEUE):
             self._log.folder.mkdir(parents=True, exist_ok=True)
-            self._log.path("waits").touch()
-            self._on_files(self._log.folder.name)
+            self._log.path("waits" if kind == notes.FILES else "requeue").touch()
+            self._on_appeal(self._log.folder.name)
         if kind == notes.RESULT:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             replace_file(self._log.path("result"), payload, durable=True)

@@ -1,6 +1,8 @@
-"""What the pods of a torch or MPI job need in order to find each other."""
+"""What the pods of a job need in order to find each other, and the Secret that they share."""
 
-from jobtracker.backends.kubernetes.rendering import mpi, names
+from collections.abc import Mapping
+
+from jobtracker.backends.kubernetes.rendering import batch, mpi, names
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
@@ -8,6 +10,7 @@ from jobtracker.domain.podspec import container_named, variables
 from jobtracker.domain.spec import Role, Spec
 
 _TORCH_PORT = 29500
+_NOT_YET = "(made at launch)"
 
 
 def needs_service(spec: Spec) -> bool:
@@ -15,11 +18,14 @@ def needs_service(spec: Spec) -> bool:
     return spec.launcher is not None or spec.is_gang
 
 
-def launcher_objects(job: Job, ssh_keys: tuple[str, str] | None = None) -> list[Json]:
-    """The latest attempt's headless Services and, for MPI, its Secret, with new keys unless `ssh_keys` are given."""
+def launcher_objects(job: Job, inherited: Mapping[str, str] | None) -> list[Json]:
+    """The latest attempt's headless Services and, for MPI or a job from `sbatch`, its Secret.
+
+    `inherited` has the variables of such a job's submitter. With None, nothing secret is made.
+    """
     objects = [_service(job, names.attempt_name(job))] if needs_service(job.spec) else []
-    if job.spec.launcher == "mpi":
-        objects.append(mpi.secret(job, *(ssh_keys or mpi.new_ssh_keys())))
+    if job.spec.launcher == "mpi" or job.spec.batch:
+        objects.append(_secret(job, inherited))
     if job.spec.manifest:
         pods = ({names.ROLE: role.name, names.INDEX: str(n)} for role in job.spec.roles for n in range(role.count))
         objects += [_service(job, name, pod) for name, pod in zip(job.spec.manifest.peer_names, pods, strict=False)]
@@ -43,7 +49,21 @@ def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
             one if one["name"] == role.container else merge(rank_env, one | {"env": one.get("env") or []})
             for one in pod["containers"]
         ]
-    return merge(pod, mpi.pod_fields(job, role, pod, services)) if spec.launcher == "mpi" else pod
+    if spec.launcher == "mpi" or spec.batch:
+        # MPICH and Intel MPI call the launcher back by its bare host name, and Slurm's node lists have such names.
+        searches = [*((pod.get("dnsConfig") or {}).get("searches") or ()), f"{names.attempt_name(job)}.{services}"]
+        pod = merge(pod, {"dnsConfig": {"searches": searches}})
+    return merge(pod, mpi.pod_fields(job, role, pod)) if spec.launcher == "mpi" else pod
+
+
+def _secret(job: Job, inherited: Mapping[str, str] | None) -> Json:
+    files: dict[str, str] = {}
+    if job.spec.launcher == "mpi":
+        files |= mpi.secret_files(job, *((_NOT_YET, _NOT_YET) if inherited is None else mpi.new_ssh_keys()))
+    if job.spec.batch:
+        files |= {"slurm": _NOT_YET} if inherited is None else batch.secret_files(job, inherited)
+    metadata = {"name": names.attempt_name(job), "labels": names.attempt_labels(job)}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": files}
 
 
 def _service(job: Job, name: str, only: Json | None = None) -> Json:
@@ -61,7 +81,7 @@ def rank_variables(job: Job, role: Role) -> list[Json]:
     spec = job.spec
     if spec.launcher == "mpi":
         return variables(mpi.variables_for(spec, role))
-    if not needs_service(spec):
+    if spec.batch or not needs_service(spec):
         return []
     first_rank = sum(earlier.count for earlier in spec.roles[: spec.roles.index(role)])
     index = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{names.INDEX}']"}}}

@@ -1,13 +1,15 @@
 """The ssh keys, hostfiles and sshd by which an MPI launcher reaches its workers."""
 
 import re
+from shlex import join
 
-from jobtracker.backends.kubernetes.rendering import names
+from jobtracker.backends.kubernetes.rendering import batch, names
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import present
 from jobtracker.domain.podspec import container_named, literal
 from jobtracker.domain.spec import Role, Spec
+from jobtracker.steps import runtime
 
 _SSH_PORT = 2222
 # Where the attempt's Secret is mounted, and where its keys are copied to.
@@ -92,7 +94,7 @@ serve() {{
 """
 
 
-def pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
+def pod_fields(job: Job, role: Role, pod: Json) -> Json:
     """What to merge into a role's pod: the keys, the launcher's wait for its workers, and the workers' sshd."""
     spec, main = job.spec, container_named(pod, role.container)
     mounts = [{"name": "jobtracker-mpi", "mountPath": _MPI}, {"name": "jobtracker-ssh", "mountPath": _SSH}]
@@ -110,16 +112,17 @@ def pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
         **{key: main.get(key) for key in ("image", "imagePullPolicy", "securityContext", "resources")},
     )
     container: Json = {"name": role.container, "volumeMounts": mounts}
-    if not role.decides and spec.manifest and spec.manifest.adds_sshd:
+    if not role.decides and spec.batch:
+        # Ranks get their variables from the sshd, which is started with the job's.
+        serve = [*runtime.within_command(batch.place_of(job)), "sh", "-c", f"{_PREPARE_SSHD}serve"]
+        container["command"] = ["sh", "-c", literal(f'{join(serve)} & exec "$@"'), "worker", *main["command"]]
+    elif not role.decides and spec.manifest and spec.manifest.adds_sshd:
         container["command"] = ["sh", "-c", literal(f'{_PREPARE_SSHD}serve & exec "$@"'), "worker", *main["command"]]
     elif not role.decides and not own_sshd:
         container |= {"command": ["sh", "-c", literal(f"{_PREPARE_SSHD}serve")], "args": None}
-    # MPICH and Intel MPI call the launcher back by its bare host name.
-    searches = [*((pod.get("dnsConfig") or {}).get("searches") or ()), f"{names.attempt_name(job)}.{services}"]
     return {
         "initContainers": [prepare],
         "containers": [container],
-        "dnsConfig": {"searches": searches},
         "volumes": [
             {"name": "jobtracker-mpi", "secret": {"secretName": names.attempt_name(job), "defaultMode": 0o555}},
             {"name": "jobtracker-ssh", "emptyDir": {"medium": "Memory"}},
@@ -127,8 +130,8 @@ def pod_fields(job: Job, role: Role, pod: Json, services: str) -> Json:
     }
 
 
-def secret(job: Job, key: str, public_key: str) -> Json:
-    """The attempt's Secret: the ssh keys and settings, and a hostfile in the format of each MPI."""
+def secret_files(job: Job, key: str, public_key: str) -> dict[str, str]:
+    """For the attempt's Secret: the ssh keys and settings, and a hostfile in the format of each MPI."""
     spec, domain = job.spec, names.attempt_name(job)
     # The launcher goes by its bare name, which needs no DNS.
     hosts = {
@@ -141,7 +144,7 @@ def secret(job: Job, key: str, public_key: str) -> Json:
     open_mpi = "".join(f"{host} slots={count}\n" for host, count in slots.items())
     hydra = "".join(f"{host}:{count}\n" for host, count in slots.items())
     uses_hydra = spec.manifest and spec.manifest.mpi_flavour not in (None, "OpenMPI")
-    files = {
+    return {
         "key": key,
         "key.pub": public_key,
         "ssh_config": "".join(f"{option}\n" for option in _ssh_arguments(spec)[1::2]),
@@ -151,8 +154,6 @@ def secret(job: Job, key: str, public_key: str) -> Json:
         "hostfile.hydra": hydra,
         "discover_hosts.sh": f"#!/bin/sh\ncat {_MPI}/hostfile.hydra\n",
     }
-    metadata = {"name": domain, "labels": names.attempt_labels(job)}
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": files}
 
 
 def new_ssh_keys() -> tuple[str, str]:

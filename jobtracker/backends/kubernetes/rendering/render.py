@@ -2,7 +2,7 @@
 
 import math
 
-from jobtracker.backends.kubernetes.rendering import launchers, names, placement, wrapper
+from jobtracker.backends.kubernetes.rendering import batch, launchers, names, placement, wrapper
 from jobtracker.backends.kubernetes.rendering.volumes import pod_volumes, volume_objects
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
@@ -31,12 +31,12 @@ _ISTIO = "sidecar.istio.io/inject"
 
 
 def all_objects(job: Job, namespace: str, settings: PodSettings) -> list[Json]:
-    """All the objects, for a dry run: in the order of their creation, and without real ssh keys."""
+    """All the objects, for a dry run: in the order of their creation, and with nothing in the Secret."""
     return [
         *companions(job),
         *volume_objects(job, namespace),
         *(job_object(job, role, namespace, settings) for role in job.spec.roles),
-        *launchers.launcher_objects(job, ("(made at launch)", "(made at launch)")),
+        *launchers.launcher_objects(job, None),
     ]
 
 
@@ -95,6 +95,7 @@ def _pod(job: Job, role: Role, namespace: str, settings: PodSettings) -> Json:
     result_path = container_named(pod, role.container).get("terminationMessagePath", _RESULT_PATH)
     own_variables = variables(job.variables | {"JOBTRACKER_RESULT": result_path})
     pod = merge(pod, {"containers": [{"name": role.container, "env": own_variables}]})
+    pod = batch.with_runtime(job, role, pod) if spec.batch else pod
     pod = launchers.with_peers(job, role, pod, f"{namespace}.svc.{settings.domain}")
     no_shell = job.attempt.no_shell or settings.no_shell
     injection = wrapper.plan_injection(spec, role, pod, settings.tools_image, no_shell=no_shell)
@@ -116,7 +117,7 @@ def _mounts(job: Job, role: Role, pod: Json) -> Json:
         mount["mountPath"].rstrip("/") == "/dev/shm"
         for mount in (*mounts, *(container_named(pod, role.container).get("volumeMounts") or ()))
     )
-    if spec.shm or (launchers.needs_service(spec) and not has_shm):
+    if spec.shm or ((launchers.needs_service(spec) or spec.batch) and not has_shm):
         memory = present(medium="Memory", sizeLimit=format_size(spec.shm) if spec.shm else None)
         volumes.append({"name": "jobtracker-shm", "emptyDir": memory})
         mounts.append({"name": "jobtracker-shm", "mountPath": "/dev/shm"})

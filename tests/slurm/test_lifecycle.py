@@ -1,0 +1,129 @@
+"""A job from `sbatch` on this machine, from its submission to the removal of its submitter's variables."""
+
+import os
+import stat
+
+import pytest
+
+from tests.support.lab import eventually
+
+pytestmark = pytest.mark.slow
+
+TOKEN = "hunter2-8f3a1c"
+
+
+def files_holding(folder, text):
+    found = []
+    for path in folder.rglob("*"):
+        try:
+            found += [path] if path.is_file() and path.name != "ballast" and text.encode() in path.read_bytes() else []
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def is_unattended(lab):
+    with lab.home.lock("unattended") as taken:
+        return not taken
+
+
+def test_it_runs_with_no_daemon_and_the_reconciler_then_leaves(slurm):
+    done = slurm("sbatch", "--wrap", "echo out; echo err >&2; exit 3")
+    assert (done.out, done.err) == ("Submitted batch job 1\n", "")
+    assert slurm.lab.outcome("1") == ("FAILED", "ExitCode", 3)
+    assert slurm.read("slurm-1.out") == slurm.lab.log("1") == "out\nerr\n"
+    eventually(lambda: not is_unattended(slurm.lab))
+    assert (slurm.lab.home.root / "unattended.log").read_text() == ""
+
+
+@pytest.mark.heavy
+def test_that_reconciler_waits_for_a_begin_time_and_gives_way_to_a_daemon(slurm):
+    soon, late = slurm.sbatch("true", "--begin=now+3"), slurm.sbatch("true", "--begin=now+1hour")
+    assert slurm.lab.outcome(soon)[0] == "SUCCEEDED"
+    assert is_unattended(slurm.lab)
+    slurm.lab.daemon()
+    eventually(lambda: not is_unattended(slurm.lab))
+    assert slurm.lab.job(late)["reason"] == "BeginTime"
+
+
+def test_the_environment_reaches_every_task_and_is_then_gone(slurm):
+    lab = slurm.lab
+    job = slurm.sbatch('printf %s "$TOKEN" | wc -c', "--array=0-1", "--hold", env={"TOKEN": TOKEN})
+    (held,) = files_holding(lab.home.root, TOKEN)
+    assert (held.parent, stat.S_IMODE(held.stat().st_mode)) == (lab.home.environments, 0o600)
+    slurm.forked("scontrol", "release", f"{job}_0")
+    lab.ended(f"{job}_0")
+    eventually(lambda: not is_unattended(lab))
+    assert files_holding(lab.home.root, TOKEN) == [held]
+    slurm.forked("scontrol", "release", f"{job}_1")
+    lab.ended(f"{job}_1")
+    eventually(lambda: not files_holding(lab.home.root, TOKEN))
+    assert [lab.log(f"{job}_{task}").strip() for task in (0, 1)] == [str(len(TOKEN))] * 2
+
+
+def test_cancelling_a_waiting_job_removes_its_environment_with_no_reconciler(slurm):
+    job = slurm.sbatch("true", "--hold", env={"TOKEN": TOKEN})
+    eventually(lambda: not is_unattended(slurm.lab))
+    slurm.lab.run("cancel", job)
+    assert files_holding(slurm.lab.home.root, TOKEN) == []
+
+
+def test_a_job_whose_environment_is_lost_fails_and_does_not_run_without_it(slurm):
+    job = slurm.sbatch("touch ran", "--hold")
+    (file,) = slurm.lab.home.environments.iterdir()
+    file.unlink()
+    slurm.forked("scontrol", "release", job)
+    ended = slurm.lab.ended(job)
+    assert (ended["state"], ended["reason"]) == ("FAILED", "ContainerConfig")
+    assert "submit it again" in ended["message"]
+    assert not (slurm.folder / "ran").exists()
+
+
+def test_a_pass_removes_the_environment_of_a_submission_that_was_never_stored(lab):
+    lab.sh("true", "--hold")
+    lab.home.environments.mkdir()
+    for name in ("1-otherstore", "2-bcdfghjklm", ".3-bcdfghjklm.0a1b"):
+        (lab.home.environments / name).write_text("{}")
+    lab.run("reconcile")
+    assert os.listdir(lab.home.environments) == []
+
+
+@pytest.mark.parametrize("then", ["sleep 600", "exit 0", "exit 7"])
+@pytest.mark.heavy
+def test_requeue_from_inside_is_a_new_attempt_however_the_first_ends(slurm, then):
+    script = f'echo "run ${{SLURM_RESTART_COUNT-none}}"; [ "$SLURM_RESTART_COUNT" ] && exit; scontrol requeue 1; {then}'
+    job = slurm.lab.ended(slurm.sbatch(script, "--open-mode=append"))
+    assert [(one["state"], one["reason"]) for one in job["attempts"]] == [
+        ("SUSPENDED", "Requeued"),
+        ("SUCCEEDED", None),
+    ]
+    assert [line for line in slurm.read("slurm-1.out").splitlines() if line.startswith("run")] == ["run none", "run 1"]
+
+
+SIGNALLED = """
+trap 'echo shell >> got' USR1
+srun sh -c 'trap "echo task >> got" USR1; touch ready; until [ -e over ]; do sleep 0.1; done' &
+until wait; do :; done"""
+
+
+@pytest.mark.parametrize(("warning", "who"), [("USR1@57", "task\n"), ("B:USR1@57", "shell\n")])
+@pytest.mark.heavy
+def test_a_warning_goes_to_the_tasks_or_with_b_to_the_shell(slurm, warning, who):
+    job = slurm.sbatch(SIGNALLED, "--time=1", f"--signal={warning}")
+    slurm.awaits("got", who)
+    (slurm.folder / "over").touch()
+    assert slurm.lab.outcome(job)[0] == "SUCCEEDED"
+    assert slurm.read("got") == who
+
+
+def test_scancel_signals_the_tasks_or_the_shell(slurm):
+    job = slurm.sbatch(SIGNALLED)
+    slurm.awaits("ready")
+    slurm.lab.until(job, state="RUNNING")
+    slurm.forked("scancel", job, "--signal", "USR1")
+    slurm.awaits("got", "task\n")
+    slurm.forked("scancel", "--batch", "--signal=USR1", job)
+    slurm.awaits("got", "shell\n")
+    (slurm.folder / "over").touch()
+    assert slurm.lab.outcome(job)[0] == "SUCCEEDED"
+    assert slurm.read("got") == "task\nshell\n"
