@@ -34,7 +34,7 @@ save() {
   done
 }
 
-# FOLDER PATTERN COMMAND...: runs the command with each path that matches, in order.
+# FOLDER PATTERN COMMAND: runs the command with each path that matches, in order.
 for_each() {
   set +f
   # shellcheck disable=SC2086
@@ -60,6 +60,7 @@ load_node() {
 }
 
 # Opens a new named pipe, for reading on descriptor 8 and for writing on 9. Neither end waits for the other.
+# Close an end with `exec`: around a function or a loop, a shell keeps a copy of what a redirection closes.
 open_pipe() {
   mkfifo -m 600 "$1" || exit 1
   # shellcheck disable=SC2094
@@ -71,7 +72,8 @@ prepare_output() {
   reason=$(if [ "$append" ]; then true >>"$1"; else true >"$1"; fi 2>&1) && return
   reason=$( (true >>"$1") 2>&1)
   reason=${reason##*: }
-  [ "$reason" != "Directory nonexistent" ] && [ "$reason" != "nonexistent directory" ] || reason="No such file or directory"
+  # The words of dash and of busybox.
+  case $reason in "Directory nonexistent" | "nonexistent directory") reason="No such file or directory" ;; esac
   return 1
 }
 

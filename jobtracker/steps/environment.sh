@@ -13,8 +13,8 @@ _jt_mark=$(printf '\377')
 # Whether the shell can export a name and be unaffected. The others go through the arguments of `env`.
 is_plain() {
   case $1 in
-    '' | [0-9]* | *[!A-Za-z0-9_]* | _jt_* | PATH | LC_ALL | IFS | OPTIND | OPTARG | PPID | UID | EUID | GROUPS | PS[0-4] | \
-      RANDOM | SRANDOM | SECONDS | LINENO | SHELLOPTS | BASHOPTS | BASHPID | BASH_* | FUNCNAME | HISTCMD | \
+    '' | [0-9]* | *[!A-Za-z0-9_]* | _jt_* | PATH | LC_ALL | IFS | OPTIND | OPTARG | PPID | UID | EUID | GROUPS | \
+      PS[0-4] | RANDOM | SRANDOM | SECONDS | LINENO | SHELLOPTS | BASHOPTS | BASHPID | BASH_* | FUNCNAME | HISTCMD | \
       EPOCHSECONDS | EPOCHREALTIME | PIPESTATUS | DIRSTACK | POSIXLY_CORRECT) return 1 ;;
   esac
 }
@@ -97,7 +97,8 @@ compare_environment() {
     changed=$changed$_jt_newline$_jt_entry _jt_seen=$_jt_seen${_jt_entry%%=*}$_jt_newline
   done
   for _jt_entry in $1; do
-    case $_jt_seen in *"$_jt_newline${_jt_entry%%=*}$_jt_newline"*) ;; *) removed=$removed$_jt_newline${_jt_entry%%=*} ;; esac
+    _jt_name=$_jt_newline${_jt_entry%%=*}
+    case $_jt_seen in *"$_jt_name$_jt_newline"*) ;; *) removed=$removed$_jt_name ;; esac
   done
   unset IFS
 }

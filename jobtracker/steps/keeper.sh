@@ -26,7 +26,10 @@ run_for_another_node() {
   exec 3</dev/null
   if [ "$has_input" ]; then
     open_pipe "$here/input"
-    (receive "$streams/to.$node" 1 >&9 2>/dev/null 8<&- 9>&- &)
+    (
+      exec >&9 2>/dev/null 8<&- 9>&-
+      receive "$streams/to.$node" 1 &
+    )
     exec 3<&8
   fi
   for descriptor in 4 ${is_split:+5} 7; do
@@ -100,7 +103,7 @@ make_mailbox() {
   # An attempt that was killed has left its own.
   for_each "${mailbox%/*}" "${mailbox_name%-*}-*" remove
   mkdir -m 700 "$mailbox" && mkdir "$mailbox/steps" "$mailbox/to.0" ||
-    fail "Cannot make the folder $mailbox, through which the job's nodes talk. Submit from a folder that it can write to."
+    fail "Cannot make the folder $mailbox, through which the job's nodes talk. Submit from a writable folder."
 }
 
 # It is renamed first, so that nobody adds to it meanwhile.

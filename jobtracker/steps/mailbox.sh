@@ -30,7 +30,8 @@ send() {
       refresh "$1"
     done
   done 2>/dev/null
-  [ ! -d "$1" ] || echo "srun: error: cannot write to $mailbox, so output is missing from the job's file. Is the volume full?"
+  [ ! -d "$1" ] ||
+    echo "srun: error: cannot write to $mailbox, so output is missing from the job's file. Is the volume full?"
   cat
   true 2>/dev/null >"$1/$2.$chunk"
 }
@@ -42,7 +43,7 @@ take_chunk() {
   eval "chunk=\${next_$stream:-$FIRST_CHUNK}"
   [ "${1##*.}" = "$chunk" ] || return 0
   if [ -s "$1" ]; then
-    cat "$1" 2>/dev/null >&"${stream%_*}" || is_broken=1
+    cat "$1" >&"${stream%_*}" || is_broken=1
   else
     streams=$((streams - 1))
   fi

@@ -80,7 +80,8 @@ describe_node() {
   if [ "$node_count" -gt 1 ]; then
     mailbox=${PWD%/}/$mailbox_name
     # What a step sends to another node is the difference from this, so the submitter's secrets stay off the volume.
-    (umask 077 && (exec_with_environment '' '' "$(command -v cat)" /proc/self/environ) | tr '\000\n' '\n\377' >"$state/base")
+    (exec_with_environment '' '' "$(command -v cat)" /proc/self/environ) |
+      (umask 077 && tr '\000\n' '\n\377' >"$state/base")
     [ "$node" = 0 ] || await_names "${hosts%% *}"
     resolve "$host"
   fi

@@ -35,7 +35,16 @@ ENTRY_POINTS = {
     "keep": ("mailbox", "node", "tasks", "keeper"),
     "within": ("node", "within"),
     "signal": ("signal",),
-    "bin/srun": ("mailbox", "hostlists", "tasks", "srun_options", "srun_layout", "srun"),
+    "bin/srun": (
+        "mailbox",
+        "hostlists",
+        "tasks",
+        "srun_grammar",
+        "srun_options",
+        "srun_layout",
+        "srun_streams",
+        "srun",
+    ),
     "bin/scontrol": ("mailbox", "hostlists", "scontrol"),
 }
 

@@ -33,7 +33,8 @@ show_hostlist() {
 }
 
 check_own() {
-  has_word "$own_ids" "$1" || fail "A pod has no way to the tracker, so scontrol knows only its own job, $job_id, and not $1."
+  has_word "$own_ids" "$1" ||
+    fail "A pod has no way to the tracker, so scontrol knows only its own job, $job_id, and not $1."
 }
 
 show_job() {
@@ -69,7 +70,11 @@ answer() {
   is_one_line=
   for word; do
     shift
-    case $word in -o | --oneliner) is_one_line=1 ;; -d | -dd | --details | -Q | --quiet | -a | --all) ;; *) set -- "$@" "$word" ;; esac
+    case $word in
+      -o | --oneliner) is_one_line=1 ;;
+      -d | -dd | --details | -Q | --quiet | -a | --all) ;;
+      *) set -- "$@" "$word" ;;
+    esac
   done
   verb=$(lower "$1") noun=$(lower "${2%%=*}")
   case $2 in *=*) set -- "$1" "$noun" "${2#*=}" ;; esac

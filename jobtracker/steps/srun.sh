@@ -71,85 +71,6 @@ select_node() {
   done
 }
 
-# Sets $file if srun itself is to open one for the stream, and $pattern to what is left for each node to do.
-plan_stream() {
-  file='' pattern=$1
-  case $1 in
-    '' | [Aa][Ll][Ll]) pattern= ;;
-    [Nn][Oo][Nn][Ee]) file=/dev/null pattern= ;;
-    *)
-      ! is_number "$1" || return 0
-      expand_pattern "$1" "$workdir"
-      if [ "$is_per_task" ]; then file=; else pattern=; fi ;;
-  esac
-}
-
-open_streams() {
-  exec 4>&1 5>&2
-  plan_stream "$input"
-  input=$pattern
-  if [ "$file" ]; then
-    can_read "$file" || fail "Could not open stdin file: $reason" "Check the path $file."
-    exec 3<"$file"
-  fi
-  has_input=1
-  if [ /proc/self/fd/3 -ef /dev/null ] || { [ "$input" ] && ! is_number "$input"; }; then has_input=; fi
-  : "${error:=$output}"
-  plan_stream "$output"
-  output=$pattern output_file=$file
-  if [ "$file" ]; then
-    prepare_output "$file" || fail "Could not open stdout file: $reason" "Check the path $file."
-    open_file "$file" "$own/output"
-    exec 4>&9 9>&-
-  fi
-  plan_stream "$error"
-  error=$pattern
-  if [ "$file" ] && [ "$file" = "$output_file" ]; then
-    exec 5>&4
-  elif [ "$file" ]; then
-    prepare_output "$file" || fail "Could not open stderr file: $reason" "Check the path $file."
-    open_file "$file" "$own/error"
-    exec 5>&9 9>&-
-  fi
-}
-
-# Each node gets a copy of the input. Descriptor 3 is then this node's.
-share_input() {
-  set --
-  for number in $nodes; do set -- "$@" "$own/input.$number"; done
-  mkfifo "$@"
-  fan_out "$own/copier" "$@"
-  for number in $others; do
-    (
-      trap - TERM
-      exec >/dev/null 2>&1 3<&- 4>&- 5>&- 7>&-
-      send "$streams/to.$number" 1_0 <"$own/input.$number"
-    ) &
-  done
-  if has_word "$nodes" "$node"; then exec 3<"$own/input.$node"; else exec 3</dev/null; fi
-}
-
-start_on_other_nodes() {
-  is_split=1
-  ! are_same 4 5 || is_split=
-  compare_environment "$(cat "$state/base")"
-  mkdir "$streams" || return
-  for number in $others; do
-    [ -z "$has_input" ] || mkdir "$streams/to.$number" || return
-    select_node "$number"
-    {
-      save step step_node ranks step_cpus step_gpus gpus_per_task step_umask workdir changed removed \
-        input output error append label_width has_input is_split
-      printf 'set -- '
-      quote "$@"
-    } | post "$number" "$step.run" || return
-  done
-  [ -z "$has_input" ] || share_input
-  # shellcheck disable=SC2086
-  count $others
-  { receive "$streams" $((count * (2 + ${is_split:-0}))) || signal_step KILL; } >/dev/null 2>&1 3<&- &
-}
-
 signal_step() {
   read_process self
   for number in $others; do
@@ -211,7 +132,8 @@ collect_ends() {
       kills_on_bad_exit=0
       end_step_after 0 TERM "srun: Terminating StepId=$job_id.$step"
     elif [ $ended = 1 ] && [ "${wait_limit:-0}" != 0 ]; then
-      end_step_after "$wait_limit" KILL "srun: First task exited ${wait_limit}s ago" "srun: Terminating StepId=$job_id.$step"
+      end_step_after "$wait_limit" KILL "srun: First task exited ${wait_limit}s ago" \
+        "srun: Terminating StepId=$job_id.$step"
     fi
   done
   if [ $ended -lt "$ntasks" ]; then
@@ -292,7 +214,8 @@ shift "$used"
 for word; do
   [ "$word" != : ] || refuse "Heterogeneous steps are not supported. Run an srun for each part, in the background."
 done
-[ "${mpi:-none}" = none ] || refuse "--mpi=$mpi is not supported. Start an MPI program with mpirun, which gets the job's hostfile."
+[ "${mpi:-none}" = none ] ||
+  refuse "--mpi=$mpi is not supported. Start an MPI program with mpirun, which gets the job's hostfile."
 if [ "$wants_terminal" ]; then
   [ -z "$input$output$error" ] || fail "--error/--input/--output are incompatible with --pty"
   ntasks=1 min_nodes=1 max_nodes=1 ntasks_per_node='' overlaps=1
@@ -319,7 +242,10 @@ label_width=${is_labelled:+${#last_rank}} streams=$mailbox/step.$step others=
 for number in $nodes; do [ "$number" = "$node" ] || others="$others $number"; done
 { command exec 3<&0; } 2>/dev/null || exec 3</dev/null
 open_pipe "$own/signals"
-forward_signals <&8 >/dev/null 3<&- 8<&- 9>&- &
+(
+  exec <&8 >/dev/null 3<&- 8<&- 9>&-
+  forward_signals
+) &
 for name in HUP INT QUIT TERM USR1 USR2 ALRM; do
   # shellcheck disable=SC2064
   trap "echo $name >&9; was_signalled=1" $name

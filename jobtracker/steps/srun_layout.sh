@@ -2,6 +2,8 @@
 #
 # Nodes are known by their place in $hosts. What concerns one is in a variable with that number, such as $tasks_0.
 
+MOST_TASKS_PER_NODE=512
+
 warn() { [ "$is_quiet" ] || say "srun: $1"; }
 
 cannot() { fail "Unable to create step for job $job_id: $1" "$2"; }
@@ -30,10 +32,11 @@ count() { count=$#; }
 # Sets $candidates: the nodes that the step may use, with the $required ones first.
 # shellcheck disable=SC2086
 find_candidates() {
-  [ -z "$relative" ] || [ -z "$nodelist$exclude" ] || fail "-r,--relative not allowed with -w,--nodelist or -x,--exclude."
+  [ -z "$relative" ] || [ -z "$nodelist$exclude" ] ||
+    fail "-r,--relative not allowed with -w,--nodelist or -x,--exclude."
   find_nodes "$nodelist"
   [ $strangers = 0 ] || cannot "Requested node configuration is not available" "The job's nodes are: $hosts."
-  required=$numbers candidates=$numbers number=${relative:-0}
+  required=$numbers candidates=$numbers
   find_nodes "$exclude"
   for number in $required; do ! has_word "$numbers" $number || fail "Are required nodes explicitly excluded?"; done
   number=${relative:-0}
@@ -54,7 +57,8 @@ settle_counts() {
     warn "Warning: can't run $ntasks processes on $min_nodes nodes, setting nnodes to $ntasks"
     min_nodes=$ntasks
   fi
-  if [ "$ntasks" ] && [ "$min_nodes" ] && [ "$ntasks_per_node" ] && [ $((ntasks / min_nodes)) != "$ntasks_per_node" ]; then
+  if [ "$ntasks" ] && [ "$min_nodes" ] && [ "$ntasks_per_node" ] &&
+    [ $((ntasks / min_nodes)) != "$ntasks_per_node" ]; then
     [ "$ntasks" -le "$ntasks_per_node" ] || warn "Warning: can't honor --ntasks-per-node set to $ntasks_per_node which \
 doesn't match the requested tasks $ntasks with the number of requested nodes $min_nodes. Ignoring --ntasks-per-node."
     ntasks_per_node=
@@ -79,7 +83,6 @@ doesn't match the requested tasks $ntasks with the number of requested nodes $mi
   [ "$ntasks" -le $((max_nodes * MOST_TASKS_PER_NODE)) ] ||
     cannot "Task count specification invalid" "A step has at most $MOST_TASKS_PER_NODE tasks on each node."
 }
-MOST_TASKS_PER_NODE=512
 
 # Sets $wanted_gpus, for each node. The job's own options, which come as variables, never ask for too many.
 settle_gpus() {

@@ -1,20 +1,4 @@
-# Reads srun's variables and command line, as Slurm 22.05 does. Each option is honoured, noted or refused.
-
-# NAME, or NAME,LETTER. One that ends in = needs a value, and one that ends in ? may have one attached.
-OPTIONS='
-accel-bind= account,A= acctg-freq= bcast? bcast-exclude= begin,b= bb= bbf= cluster-constraint= chdir,D= cluster=
-clusters,M= comment= compress? container= context= contiguous constraint,C= core-spec,S= cores-per-socket= cpu-bind=
-cpu_bind= cpu-freq= cpus-per-gpu= cpus-per-task,c= deadline= debugger-test delay-boot= dependency,d= disable-status,X
-distribution,m= epilog= error,e= exact exclude,x= exclusive? export= extra-node-info,B= gid= gpu-bind= gpu-freq= gpus,G=
-gpus-per-node= gpus-per-socket= gpus-per-task= gres= gres-flags= help,h het-group= hint= hold,H immediate,I? input,i=
-interactive jobid= job-name,J= kill-on-bad-exit,K? label,l licenses,L= mail-type= mail-user= threads,T= mcs-label= mem=
-mem-bind= mem-per-cpu= mem-per-gpu= mincpus= mpi= msg-timeout= multi-prog network= nice? no-allocate,Z no-kill,k?
-nodefile,F= nodelist,w= nodes,N= ntasks,n= ntasks-per-core= ntasks-per-gpu= ntasks-per-node= ntasks-per-socket=
-ntasks-per-tres= open-mode= output,o= overcommit,O overlap? oversubscribe,s pack-group= partition,p= power= prefer=
-preserve-env,E priority= profile= prolog= propagate? pty qos,q= quiet,Q quit-on-interrupt reboot relative,r=
-reservation= resv-ports? send-libs? signal= slurmd-debug= sockets-per-node= spread-job switches= task-epilog=
-task-prolog= tasks-per-node= test-only thread-spec= threads-per-core= time,t= time-min= tmp= uid= unbuffered,u
-use-min-nodes verbose,v version,V usage wait,W= wckey= whole x11? image= container-image='
+# What srun's options and variables mean, as in Slurm 22.05. Each option is honoured, noted or refused.
 
 # Sets the option that a variable stands for. The others that Slurm reads would change nothing here.
 take_variable() {
@@ -77,11 +61,6 @@ read_variables() {
 # Slurm's line is the first, and each further argument is another.
 refuse() {
   for line; do say "srun: error: $line"; done
-  exit 255
-}
-
-mistake() {
-  say "srun: $1" 'Try "srun --help" for more information'
   exit 255
 }
 
@@ -213,97 +192,36 @@ take() {
     wait) read_number "$1" "$2" 0 && wait_limit=$plain ;;
     time) read_time "$2" ;;
     quiet) is_quiet=1 ;;
-    jobid) has_word "$own_ids" "$2" || refuse "--jobid=$2 is not supported: srun starts steps only in its own job, $job_id." ;;
+    jobid)
+      has_word "$own_ids" "$2" || refuse "--jobid=$2 is not supported: srun starts steps only in its own job, $job_id." ;;
     mpi) mpi=$2 ;;
     help | usage) print_help && exit ;;
     version) echo "slurm $slurm_version" && exit ;;
     # Output is never held back, an interrupt is passed on at once, and tasks share what the pod has.
     unbuffered | disable-status | quit-on-interrupt | use-min-nodes | cpus-per-gpu) ;;
-    cpu-bind | cpu_bind) case $2 in q | quiet | no | none) ;; *) note cpu-bind "tasks are not bound to hardware" ;; esac ;;
+    cpu-bind | cpu_bind)
+      case $2 in q | quiet | no | none) ;; *) note cpu-bind "tasks are not bound to hardware" ;; esac ;;
     gpu-bind) case $2 in none) shares_gpus=1 ;; *) note "$1" "only --gpus-per-task binds tasks to GPUs" ;; esac ;;
-    accel-bind | mem-bind | hint | gres-flags | ntasks-per-core | ntasks-per-socket | threads-per-core | cores-per-socket | \
-      sockets-per-node | extra-node-info | core-spec | thread-spec | gpus-per-socket)
+    accel-bind | mem-bind | hint | gres-flags | ntasks-per-core | ntasks-per-socket | threads-per-core | \
+      cores-per-socket | sockets-per-node | extra-node-info | core-spec | thread-spec | gpus-per-socket)
       note "$1" "tasks are not bound to hardware" ;;
     cpu-freq | gpu-freq | power) note "$1" "nodes are used as they are" ;;
     acctg-freq | profile | comment) note "$1" "steps are not recorded" ;;
     verbose | slurmd-debug | msg-timeout | threads | network | resv-ports | compress | propagate | no-kill | interactive)
       note "$1" "it has no meaning for a step here" ;;
-    account | begin | bb | bbf | cluster | clusters | cluster-constraint | constraint | contiguous | deadline | delay-boot | \
-      hold | licenses | mail-type | mail-user | mcs-label | mincpus | nice | partition | prefer | priority | qos | reboot | \
-      reservation | signal | spread-job | switches | time-min | tmp | wckey)
+    account | begin | bb | bbf | cluster | clusters | cluster-constraint | constraint | contiguous | deadline | \
+      delay-boot | hold | licenses | mail-type | mail-user | mcs-label | mincpus | nice | partition | prefer | priority | \
+      qos | reboot | reservation | signal | spread-job | switches | time-min | tmp | wckey)
       note "$1" "it applies to a new job, and this is a step of job $job_id" ;;
-    het-group | pack-group) refuse "--$1 is not supported: there are no heterogeneous jobs. Submit a job for each part." ;;
+    het-group | pack-group)
+      refuse "--$1 is not supported: there are no heterogeneous jobs. Submit a job for each part." ;;
     multi-prog) refuse "--$1 is not supported. Run a script that chooses by \$SLURM_PROCID." ;;
-    prolog | epilog | task-prolog | task-epilog) refuse "--$1 is not supported. Run a script that does it around the program." ;;
-    container | container-image | image) refuse "--$1 is not supported for a step, which runs in the job's image. Give it to sbatch." ;;
+    prolog | epilog | task-prolog | task-epilog)
+      refuse "--$1 is not supported. Run a script that does it around the program." ;;
+    container | container-image | image)
+      refuse "--$1 is not supported for a step, which runs in the job's image. Give it to sbatch." ;;
     bcast | bcast-exclude | send-libs) refuse "--$1 is not supported. Keep the program in the job's shared folder." ;;
     dependency) refuse "--$1 is not supported for a step. Order steps in the script, with wait." ;;
     *) refuse "--$1 is not supported within a job. Leave it out." ;;
   esac
-}
-
-# Sets $option, and $kind to =, ? or nothing.
-use_entry() {
-  option=${1%[=?]}
-  kind=${1#"$option"} option=${option%,?}
-}
-
-find_long() {
-  matches='' count=0
-  for entry in $OPTIONS; do
-    case $entry in
-      "$1" | "$1"[=?] | "$1",? | "$1",?[=?]) use_entry "$entry" && return ;;
-      "$1"*) use_entry "$entry" && matches="$matches '--$option'" count=$((count + 1)) ;;
-    esac
-  done
-  [ $count -gt 0 ] || mistake "unrecognized option '$2'"
-  [ $count = 1 ] || mistake "option '$2' is ambiguous; possibilities:$matches"
-}
-
-find_short() {
-  for entry in $OPTIONS; do
-    case $entry in *,"$1" | *,"$1"[=?]) use_entry "$entry" && return ;; esac
-  done
-  mistake "invalid option -- '$1'"
-}
-
-# Sets $used to the number of words before the command.
-read_options() {
-  used=$#
-  while [ $# -gt 0 ]; do
-    word=$1
-    case $word in
-      --) shift && break ;;
-      --*)
-        shift
-        typed=${word#--}
-        find_long "${typed%%=*}" "$word"
-        case $kind,$typed in
-          ,*=*) mistake "option '--$option' doesn't allow an argument" ;;
-          ?,*=*) take "$option" "${typed#*=}" ;;
-          =,*)
-            [ $# -gt 0 ] || mistake "option '--$option' requires an argument"
-            take "$option" "$1"
-            shift ;;
-          *) take "$option" ;;
-        esac ;;
-      -?*)
-        shift
-        letters=${word#-}
-        while [ "$letters" ]; do
-          letter=${letters%"${letters#?}"} letters=${letters#?}
-          find_short "$letter"
-          [ "$kind" ] || { take "$option"; continue; }
-          if [ "$kind$letters" = = ]; then
-            [ $# -gt 0 ] || mistake "option requires an argument -- '$letter'"
-            letters=$1
-            shift
-          fi
-          take "$option" "$letters"
-          break
-        done ;;
-      *) break ;;
-    esac
-  done
-  used=$((used - $#))
 }

@@ -1,6 +1,6 @@
 # The command of a job's first node. It sets up the variables, the files and the keeper, and then becomes the script.
 
-# Descriptor 9 then goes to the file and to the log. The `tee` is nobody's child, or a script's `wait` would wait for it.
+# Descriptor 9 then goes to the file and to the log. `tee` is nobody's child, or a script's `wait` would wait for it.
 copy_to() {
   case $1 in /dev/stdout | /dev/stderr)
     exec 9>&1
@@ -40,7 +40,7 @@ await_workers() {
     host_of $worker
     seconds_up
     [ $((now - began)) -lt "$worker_patience" ] ||
-      fail "The node $host has not joined the job in $worker_patience s. Check that its pod runs, and sees the same $PWD."
+      fail "The node $host has not joined the job in $worker_patience s. Check that its pod runs and shares $PWD."
     if [ -z "$has_told" ] && [ $((now - began)) -ge 30 ]; then
       echo "$program: waiting for the node $host" >&3
       has_told=1

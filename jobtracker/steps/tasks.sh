@@ -18,16 +18,20 @@ open_file() {
 fan_out() (
   copier=$1
   shift
-  tee "$@" <&3 >/dev/null 2>&1 3<&- 4>&- 5>&- 7>&- &
+  exec >/dev/null 2>&1 4>&- 5>&- 7>&-
+  tee "$@" <&3 3<&- &
   record $! "$copier"
 )
 
 # DESCRIPTOR: puts the task's rank before each line that is written to it from now on.
 add_labels() {
   open_pipe "$here/labels.$1.$rank"
-  while IFS= read -r line || [ "$line" ]; do
-    printf "%${label_width}d: %s\\n" "$rank" "$line" || break
-  done <&8 >&"$1" 3<&- 4>&- 5>&- 8<&- 9>&- &
+  (
+    exec <&8 >&"$1" 3<&- 4>&- 5>&- 8<&- 9>&-
+    while IFS= read -r line || [ "$line" ]; do
+      printf "%${label_width}d: %s\\n" "$rank" "$line" || break
+    done
+  ) &
   eval "exec $1>&9 8<&- 9>&-"
 }
 
@@ -94,7 +98,11 @@ run_task() {
     exec 3<"$file"
   fi
   redirect_task "$output" 4
-  if [ "$error" = "$output" ] && [ "$output" ] && ! is_number "$output"; then exec 5>&4; else redirect_task "$error" 5; fi
+  if [ "$error" = "$output" ] && [ "$output" ] && ! is_number "$output"; then
+    exec 5>&4
+  else
+    redirect_task "$error" 5
+  fi
   if [ "$label_width" ] && are_same 4 5; then
     add_labels 4
     exec 5>&4

@@ -3,9 +3,12 @@ from itertools import count
 
 import pytest
 
-from tests.steps.nodes import Run, image
+from tests.steps.nodes import BUSYBOX, Run, image
 
-_OTHER_SHELLS = [pytest.param(name, marks=[pytest.mark.heavy, pytest.mark.needs(name)]) for name in ("bash", "busybox")]
+_OTHER_SHELLS = [
+    pytest.param(name, marks=[pytest.mark.heavy, pytest.mark.needs(program)])
+    for name, program in (("bash", "bash"), ("busybox", BUSYBOX))
+]
 
 
 @pytest.fixture(params=[pytest.param("dash", marks=pytest.mark.needs("dash")), *_OTHER_SHELLS])

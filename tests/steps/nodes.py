@@ -17,6 +17,10 @@ from jobtracker.steps import runtime
 from tests.support.jobs import job_after
 
 PATIENCE = 30
+AWKWARD = "a 'b' \"c\" $d `e` \\n %j * é\u0081\nsecond line\n"
+# The test cluster has fetched one, if the machine has none.
+_TOOLS = os.environ.get("TESTCLUSTER_TOOLS", Path.home() / ".cache/jobtracker-testcluster")
+BUSYBOX = shutil.which("busybox") or f"{_TOOLS}/debian/bin/busybox"
 _TAG = "JOBTRACKER_TEST_NODE"
 
 
@@ -32,7 +36,7 @@ def image(root, shell):
     """The folder that is an image's PATH: its `sh`, a resolver that knows n1 to n9, and perhaps all of busybox."""
     (folder := root / "image").mkdir()
     if shell == "busybox":
-        subprocess.run(["busybox", "--install", "-s", folder], check=True)
+        subprocess.run([BUSYBOX, "--install", "-s", folder], check=True)
     else:
         (folder / "sh").symlink_to(shutil.which(shell))
     (folder / "getent").write_text('#!/bin/sh\ncase $2 in n?) echo "127.0.0.${2#n} STREAM $2" ;; *) exit 2 ;; esac\n')
