@@ -95,7 +95,8 @@ keep_first_node() {
       : "${give_up:=$((now + grace - 1))}"
       [ "$now" -lt "$give_up" ] || return 0
     fi
-    if [ "$mailbox" ] || [ -e "$state/stopping" ]; then sleep 0.1; else read -r _ <&6; fi
+    # The end of a script brings SIGTERM, unless a session runs it on a terminal.
+    if [ "$mailbox" ] || [ -e "$state/stopping" ] || [ -t 1 ]; then sleep 0.1; else read -r _ <&6; fi
   done
 }
 

@@ -193,7 +193,8 @@ take() {
     time) read_time "$2" ;;
     quiet) is_quiet=1 ;;
     jobid)
-      has_word "$own_ids" "$2" || refuse "--jobid=$2 is not supported: srun starts steps only in its own job, $job_id." ;;
+      has_word "$own_ids" "$2" ||
+        refuse "--jobid=$2 is not supported: srun starts steps only in its own job, $job_id." ;;
     mpi) mpi=$2 ;;
     help | usage) print_help && exit ;;
     version) echo "slurm $slurm_version" && exit ;;
@@ -207,11 +208,12 @@ take() {
       note "$1" "tasks are not bound to hardware" ;;
     cpu-freq | gpu-freq | power) note "$1" "nodes are used as they are" ;;
     acctg-freq | profile | comment) note "$1" "steps are not recorded" ;;
-    verbose | slurmd-debug | msg-timeout | threads | network | resv-ports | compress | propagate | no-kill | interactive)
+    verbose | slurmd-debug | msg-timeout | threads | network | resv-ports | compress | propagate | \
+      no-kill | interactive)
       note "$1" "it has no meaning for a step here" ;;
     account | begin | bb | bbf | cluster | clusters | cluster-constraint | constraint | contiguous | deadline | \
-      delay-boot | hold | licenses | mail-type | mail-user | mcs-label | mincpus | nice | partition | prefer | priority | \
-      qos | reboot | reservation | signal | spread-job | switches | time-min | tmp | wckey)
+      delay-boot | hold | licenses | mail-type | mail-user | mcs-label | mincpus | nice | partition | prefer | \
+      priority | qos | reboot | reservation | signal | spread-job | switches | time-min | tmp | wckey)
       note "$1" "it applies to a new job, and this is a step of job $job_id" ;;
     het-group | pack-group)
       refuse "--$1 is not supported: there are no heterogeneous jobs. Submit a job for each part." ;;

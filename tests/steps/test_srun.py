@@ -1,8 +1,12 @@
 """srun within a job. Expected values are those of Slurm 22.05 with the same allocation."""
 
 import os
+import pty
 import re
 import shlex
+import subprocess
+from contextlib import suppress
+from pathlib import Path
 from signal import SIGCONT, SIGSTOP
 
 import pytest
@@ -10,6 +14,7 @@ import pytest
 from jobtracker import slurm
 from jobtracker.slurm.getopt import OPTIONAL, REQUIRED
 from jobtracker.slurm.submit_options import SRUN
+from jobtracker.steps import runtime
 from tests.steps.nodes import AWKWARD, eventually
 
 pytestmark = pytest.mark.slow
@@ -255,6 +260,23 @@ def test_a_program_is_found_in_the_working_folder_whatever_its_name(run):
 def test_pty_makes_srun_the_one_task(run):
     done = run("echo $$; exec srun --pty sh -c 'echo $$ $SLURM_NTASKS; exit 4'", nodes=2)
     assert (done.code, done.lines[1]) == (4, f"{done.lines[0]} 1")
+
+
+def test_a_job_on_a_terminal_lets_go_of_it_with_no_signal(run):
+    done = run("[ ! -t 0 ] || exec srun --pty sh -c 'test -t 0 -a -t 1 && echo terminal'", batch={"output": None})
+    place = done.nodes[0].place
+    for path in Path(place.state).iterdir():
+        path.unlink()
+    ours, theirs = pty.openpty()
+    streams, seen = dict.fromkeys(("stdin", "stdout", "stderr"), theirs), b""
+    env = {"PATH": f"{Path(place.shell).parent}:/usr/bin:/bin"}
+    subprocess.run(runtime.start_command(place), cwd=done.folder, env=env, check=True, **streams)
+    os.close(theirs)
+    eventually(lambda: not done.nodes[0].pids())
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while chunk := terminal.read(100):
+            seen += chunk
+    assert seen == b"terminal\r\n"
 
 
 @pytest.mark.heavy
