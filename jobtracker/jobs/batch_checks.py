@@ -47,7 +47,7 @@ def with_user_variables(spec: Spec) -> Spec:
     if not spec.batch:
         return spec
     context = {"runAsUser": os.getuid(), "runAsGroup": os.getgid()} if spec.backend == LOCAL else identity_in(spec)
-    own = {"JOB_ACCOUNT": spec.account, "JOB_UID": context.get("runAsUser"), "JOB_GID": context.get("runAsGroup")}
+    own = {"JOB_UID": context.get("runAsUser"), "JOB_GID": context.get("runAsGroup")}
     return replace(spec, batch=replace(spec.batch, variables=spec.batch.variables | prefixed(own)))
 
 

@@ -13,5 +13,3 @@ COMMANDS = {
     "sinfo": "List partitions and nodes.",
     "sacctmgr": "List accounts, users and QOS.",
 }
-# The release of Slurm whose grammar and output these follow.
-VERSION = "22.05.8"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
-from jobtracker.slurm import VERSION
+from jobtracker.domain.slurm import VERSION
 from jobtracker.slurm.errors import error, say
 from jobtracker.slurm.getopt import NONE, OPTIONAL, Grammar
 from jobtracker.slurm.jobs import cluster_name, identity_of, list_jobs, user_names

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from jobtracker.domain.json import Json
+from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.units import SECOND, Millis
-from jobtracker.slurm import VERSION, jobs
+from jobtracker.slurm import jobs
 from jobtracker.slurm import sacct_fields as fields
 from jobtracker.slurm.notation import whole_mib
 

@@ -9,11 +9,12 @@ from collections.abc import Iterable
 from jobtracker.client.connection import Connection
 from jobtracker.domain.arrays import MAX_TASKS
 from jobtracker.domain.errors import DeniedError, NotFoundError
+from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import SECOND
 from jobtracker.files.home import clock
 from jobtracker.formats.terminal import printable
-from jobtracker.slurm import VERSION, jobs, listing
+from jobtracker.slurm import jobs, listing
 from jobtracker.slurm import scontrol_records as records
 from jobtracker.slurm.errors import SlurmError, error, note
 from jobtracker.slurm.keywords import keyword_among

@@ -10,11 +10,11 @@ from jobtracker.client.submitter import begin_in_utc
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import DeniedError, UserError, quote
 from jobtracker.domain.json import Json
+from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.options import BAD_VALUE, MEMORY_OPTIONS, READERS, clash_in, read_options, read_value
 from jobtracker.domain.slurm.refusals import RefusedError, refused_as
 from jobtracker.files.home import user_name
 from jobtracker.formats.text import read_text
-from jobtracker.slurm import VERSION
 from jobtracker.slurm.errors import SlurmError, error, note, say
 from jobtracker.slurm.exporting import inherited_by
 from jobtracker.slurm.getopt import NONE, Grammar

@@ -14,6 +14,7 @@ from shlex import join, quote
 from typing import NamedTuple
 
 from jobtracker.domain.job import Job
+from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.spec import script_command
 from jobtracker.domain.states import NO_TASK
@@ -24,7 +25,6 @@ from jobtracker.steps import variables
 REQUEUE_NOTE = b"\x1ejobtracker:requeue\n"
 # How long the script waits for its other pods, and then for their names.
 WORKER_PATIENCE_SECONDS, NAME_PATIENCE_SECONDS = 1800, 120
-_VERSION = "22.05.8"
 # What Slurm puts for %a outside an array.
 _NO_ARRAY_TASK = 2**32 - 2
 _SHELLS = ("sh", "ash", "dash", "bash", "ksh", "mksh", "zsh")
@@ -143,7 +143,7 @@ def _settings(job: Job, batch: Batch, place: Place) -> str:
         "state": place.state,
         "shell": place.shell,
         "tracker": join(place.jobtracker or ()),
-        "slurm_version": _VERSION,
+        "slurm_version": VERSION,
         "job_id": number,
         "own_ids": f"{number} {job.id}",
         "array_id": job.id.number,
@@ -237,5 +237,5 @@ def _describe_job(job: Job, batch: Batch, place: Place) -> str:
 
 
 def _describe_config(batch: Batch) -> str:
-    fields = {"ClusterName": batch.variables.get("SLURM_CLUSTER_NAME"), "MpiDefault": "none", "SLURM_VERSION": _VERSION}
+    fields = {"ClusterName": batch.variables.get("SLURM_CLUSTER_NAME"), "MpiDefault": "none", "SLURM_VERSION": VERSION}
     return "\n".join(f"{name:<23} = {value}" for name, value in fields.items() if value)

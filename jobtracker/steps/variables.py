@@ -70,6 +70,9 @@ def of_the_script(job: Job) -> dict[str, str]:
         own |= {"ARRAY_TASK_MIN": span.first, "ARRAY_TASK_MAX": span.last, "ARRAY_TASK_STEP": span.step}
     if restarts := restarts_of(job):
         own["RESTART_COUNT"] = restarts
+    if spec.account:
+        # `update` may have changed it.
+        own["JOB_ACCOUNT"] = spec.account
     if spec.gpus:
         own["JOB_GPUS"] = _gpu_numbers(job)
     batch_only = {"ENVIRONMENT": "BATCH"} if spec.batch.output else {}

@@ -70,9 +70,9 @@ def prepared(line="", user="ann", script="true", **changes):
 def test_the_default_partition_is_a_profile_whose_launcher_is_not_used():
     spec, _, notes = prepared("-N2 -A grant")
     assert (spec.profile, spec.batch.partition, spec.batch.prologue) == ("main", "main", ". /etc/modules.sh")
-    assert (spec.nodes, spec.launcher, spec.workdir, notes) == (2, None, "/home/ann/run", [])
-    names = ("JOB_PARTITION", "JOB_ACCOUNT", "JOB_QOS", "CLUSTER_NAME", "JOB_UID", "JOB_GID")
-    assert [spec.batch.variables[f"SLURM_{name}"] for name in names] == "main grant normal jobtracker 1001 100".split()
+    assert (spec.nodes, spec.launcher, spec.workdir, spec.account, notes) == (2, None, "/home/ann/run", "grant", [])
+    names = ("JOB_PARTITION", "JOB_QOS", "CLUSTER_NAME", "JOB_UID", "JOB_GID")
+    assert [spec.batch.variables[f"SLURM_{name}"] for name in names] == "main normal jobtracker 1001 100".split()
 
 
 @pytest.mark.parametrize(

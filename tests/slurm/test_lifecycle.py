@@ -68,6 +68,20 @@ def test_cancelling_a_waiting_job_removes_its_environment_with_no_reconciler(slu
     assert files_holding(slurm.lab.home.root, TOKEN) == []
 
 
+@pytest.mark.heavy
+def test_a_job_sees_the_account_that_it_was_given_while_it_waited(slurm):
+    job = slurm.sbatch("echo $SLURM_JOB_ACCOUNT", "--hold", "--account=old")
+    slurm.forked("scontrol", "update", f"JobId={job}", "Account=new")
+    slurm.forked("scontrol", "release", job)
+    slurm.awaits(f"slurm-{job}.out", "new\n")
+
+
+def test_a_dependency_on_no_job_stores_nothing(slurm):
+    done = slurm.forked("sbatch", "--dependency=afterok:9", "--wrap=true", code=1, env={"TOKEN": TOKEN})
+    assert done.err.splitlines()[0] == "sbatch: error: Batch job submission failed: Job dependency problem"
+    assert slurm.lab.json("history") == files_holding(slurm.lab.home.root, TOKEN) == []
+
+
 def test_a_job_whose_environment_is_lost_fails_and_does_not_run_without_it(slurm):
     job = slurm.sbatch("touch ran", "--hold")
     (file,) = slurm.lab.home.environments.iterdir()

@@ -14,6 +14,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.facts import CANCELLATION
 from jobtracker.domain.redaction import redact_spec
+from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.files import disk
@@ -349,8 +350,14 @@ def test_jobs_that_earlier_releases_recorded_can_be_redacted(lab, number):
         assert [problem for problem in verify(store) if "logs of job" not in problem] == []
 
 
+def test_of_a_batch_job_only_its_shape_stays():
+    batch = Batch(**{field.name: MARK for field in fields(Batch)})
+    left = redact_spec(Spec("fit", "local", batch=batch)).batch
+    assert left == Batch(tasks=MARK, cpus_on_node=MARK, partition=MARK, qos=MARK)
+
+
 def test_these_are_the_fields_of_a_spec_that_go():
-    nested = {"pod": {}, "volumes": (), "manifest": None}
+    nested = {"pod": {}, "volumes": (), "manifest": None, "batch": None}
     everything = Spec(**{field.name: MARK for field in fields(Spec) if field.init} | nested)
     left = redact_spec(everything)
     gone = [field.name for field in fields(Spec) if getattr(everything, field.name) != getattr(left, field.name)]

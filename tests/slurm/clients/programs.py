@@ -38,7 +38,8 @@ match sys.argv[1]:
     case "checkpoint":
         print(executor(timeout_min=1, slurm_signal_delay_s=45, **eval(sys.argv[2])).submit(Training()).results())
     case "ranks":
-        print(executor(nodes=2, tasks_per_node=2, slurm_additional_parameters={"overcommit": True}).submit(rank).results())
+        more = {"overcommit": True}
+        print(executor(nodes=2, tasks_per_node=2, slurm_additional_parameters=more).submit(rank).results())
 """
 
 HYDRA = """
