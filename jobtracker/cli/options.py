@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
@@ -9,7 +8,7 @@ import click
 
 from jobtracker.cli.output import note
 from jobtracker.client.connection import Connection
-from jobtracker.domain.errors import UserError, quote
+from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts, refuse_empty
 from jobtracker.domain.times import format_utc, parse_time
 from jobtracker.files.home import clock
@@ -50,18 +49,8 @@ def connected(command: Command) -> Command:
         connection = Connection(
             given["home"] if home is None else home, given["config"] if config is None else config, on_note=note
         )
-        try:
+        with connection.for_one_command():
             command(connection, **options)
-        except UnicodeEncodeError as error:
-            raise UserError(f"{quote(error.object)} holds bytes that are not UTF-8. Remove them.") from None
-        except Exception as error:
-            if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(error, sqlite3.Error):
-                from jobtracker.store.connection import explain
-
-                raise explain(error, connection.home.database) from None
-            raise
-        finally:
-            connection.close()
 
     return with_connection
 

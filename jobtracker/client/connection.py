@@ -1,13 +1,14 @@
 """Decide where requests go: to a team's daemon, to a private daemon, or straight to the store."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from jobtracker.config.files import ConfigFile, read_config
-from jobtracker.domain.errors import UserError
+from jobtracker.domain.errors import UserError, quote
 from jobtracker.files.home import Home
 
 if TYPE_CHECKING:
@@ -222,6 +223,22 @@ class Connection:
                 f"The store is the daemon's at {self.shared_daemon.address}, and there is none in {self.home.root}. "
                 "Run this as the daemon's account, with its --home."
             )
+
+    @contextmanager
+    def for_one_command(self) -> Iterator[None]:
+        """It is closed at the end, and a failure that the user can mend is put in the tracker's words."""
+        try:
+            yield
+        except UnicodeEncodeError as error:
+            raise UserError(f"{quote(error.object)} holds bytes that are not UTF-8. Remove them.") from None
+        except Exception as error:
+            if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(error, sqlite3.Error):
+                from jobtracker.store.connection import explain
+
+                raise explain(error, self.home.database) from None
+            raise
+        finally:
+            self.close()
 
     def close(self) -> None:
         if "context" in vars(self):

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from jobtracker.client.connection import Connection
-from jobtracker.domain.errors import TrackerError, quote
+from jobtracker.domain.errors import TrackerError
 from jobtracker.slurm.errors import SlurmError, note, say
 
 Main = Callable[[Connection, list[str]], int]
@@ -46,15 +46,9 @@ def run(
 def _call(main: Main, command: str, words: list[str], home: str | None, config: str | None) -> int:
     connection = Connection(home, config, on_note=partial(note, command))
     try:
-        return main(connection, words)
-    except Exception as failure:
-        if (sqlite3 := sys.modules.get("sqlite3")) and isinstance(failure, sqlite3.Error):
-            from jobtracker.store.connection import explain
-
-            raise explain(failure, connection.home.database) from None
-        raise
+        with connection.for_one_command():
+            return main(connection, words)
     finally:
-        connection.close()
         if sys.stdout:
             sys.stdout.flush()
 
@@ -62,8 +56,6 @@ def _call(main: Main, command: str, words: list[str], home: str | None, config: 
 def _explain(failure: Exception) -> str:
     if isinstance(failure, TrackerError):
         return str(failure)
-    if isinstance(failure, UnicodeEncodeError):
-        return f"{quote(failure.object)} holds bytes that are not UTF-8. Remove them."
     if isinstance(failure, OSError):
         place = failure.filename or "Cannot go on"
         return f"{place}: {failure.strerror or failure}. Check the disk's room and permissions."

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from jobtracker.formats.terminal import printable
 from jobtracker.slurm.errors import error, say
-from jobtracker.slurm.listing import width_of, words_of
+from jobtracker.slurm.format_strings import items_by_letter, items_by_name
+from jobtracker.slurm.listing import words_of
 from jobtracker.slurm.sinfo_fields import BY_LETTER, BY_NAME, PARTITION, Field, Line
 
-_NAMED_WIDTH = 20
 _TEXT_ONLY = Field("", lambda _: "")
 _AS_CONFIGURED = Field("", lambda _: "", lambda line: line.site["partitions"].index(line.partition))
 
@@ -34,31 +34,25 @@ def columns_by_letter(text: str) -> list[Column]:
     """For --format. As in Slurm, an unknown field is reported and then printed as it was written."""
     if text.lower() == "%all":
         return _every_column()
-    prefix, *parts = text.split("%")
+    prefix, items = items_by_letter(text)
     columns = [Column(_TEXT_ONLY, suffix=prefix)]
-    for part in filter(None, parts):
-        match = re.fullmatch(r"(\.?)([0-9]*)(.?)(.*)", part, re.DOTALL)
-        assert match
-        dot, digits, letter, suffix = match.groups()
+    for letter, width, is_right, suffix, written in items:
         if letter in BY_LETTER:
-            columns.append(Column(BY_LETTER[letter], width_of(digits or "0"), bool(dot), suffix))
+            columns.append(Column(BY_LETTER[letter], width, is_right, suffix))
         else:
             say(f"Invalid node format specification: {letter}")
-            columns.append(Column(_TEXT_ONLY, suffix=f"%{part}"))
+            columns.append(Column(_TEXT_ONLY, suffix=written))
     return columns
 
 
 def columns_by_name(text: str) -> list[Column]:
     """For --Format. An unknown field is reported and left out."""
     columns = []
-    for part in filter(None, text.split(",")):
-        match = re.fullmatch(r"([^:]*)(:?)(\.?)([0-9]*)(.*)", part, re.DOTALL)
-        assert match
-        name, colon, dot, digits, suffix = match.groups()
+    for name, width, is_right, suffix, _ in items_by_name(text):
         if name.lower() == "all":
             columns += _every_column()
         elif field := BY_NAME.get(name.lower()):
-            columns.append(Column(field, width_of(digits or "0") if colon else _NAMED_WIDTH, bool(dot), suffix))
+            columns.append(Column(field, width, is_right, suffix))
         else:
             say(f"sinfo: error: Invalid job format specification: {name}")
     return columns

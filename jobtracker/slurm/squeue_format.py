@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.formats.terminal import printable
 from jobtracker.slurm.errors import error, say
-from jobtracker.slurm.listing import width_of, words_of
+from jobtracker.slurm.format_strings import items_by_letter, items_by_name
+from jobtracker.slurm.listing import words_of
 from jobtracker.slurm.squeue_fields import NULL, Field
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.slurm import SlurmJob
 
-_NAMED_WIDTH = 20
 _TEXT_ONLY = Field("", lambda _: "")
 
 
@@ -39,30 +39,23 @@ def columns_by_letter(text: str, fields: Mapping[str, Field], noun: str) -> list
     if text.lower() == "%all":
         every = [Column(field, suffix="|") for letter, field in fields.items() if len(letter) == 1]
         return [*every[:-1], every[-1]._replace(suffix="")]
-    prefix, *parts = text.split("%")
+    prefix, items = items_by_letter(text)
     columns = [Column(_TEXT_ONLY, suffix=prefix)]
-    for part in filter(None, parts):
-        match = re.fullmatch(r"(\.?)([0-9]*)(.?)(.*)", part, re.DOTALL)
-        assert match
-        dot, digits, letter, suffix = match.groups()
+    for letter, width, is_right, suffix, written in items:
         if letter in fields:
-            columns.append(Column(fields[letter], width_of(digits or "0"), bool(dot), suffix))
+            columns.append(Column(fields[letter], width, is_right, suffix))
         else:
             say(f"squeue: error: Invalid {noun} format specification: {letter}")
-            columns.append(Column(_TEXT_ONLY, suffix=f"%{part}"))
+            columns.append(Column(_TEXT_ONLY, suffix=written))
     return columns
 
 
 def columns_by_name(text: str, fields: Mapping[str, Field], noun: str) -> list[Column]:
     """For --Format. An unknown field is reported and left out."""
     columns = []
-    for part in filter(None, text.split(",")):
-        match = re.fullmatch(r"([^:]*)(:?)(\.?)([0-9]*)(.*)", part, re.DOTALL)
-        assert match
-        name, colon, dot, digits, suffix = match.groups()
+    for name, width, is_right, suffix, _ in items_by_name(text):
         if len(name) > 1 and name.lower() in fields:
-            width = width_of(digits or "0") if colon else _NAMED_WIDTH
-            columns.append(Column(fields[name.lower()], width, bool(dot), suffix))
+            columns.append(Column(fields[name.lower()], width, is_right, suffix))
         else:
             say(f"squeue: error: Invalid {noun} format specification: {name}")
     return columns

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from jobtracker.domain.job import Job
 from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.batch import Batch
+from jobtracker.domain.slurm.option_names import OF_SRUN
 from jobtracker.domain.spec import script_command
 from jobtracker.domain.states import NO_TASK
 from jobtracker.domain.units import MIB, SECOND
@@ -144,6 +145,7 @@ def _settings(job: Job, batch: Batch, place: Place) -> str:
         "shell": place.shell,
         "tracker": join(place.jobtracker or ()),
         "slurm_version": VERSION,
+        "OPTIONS": OF_SRUN,
         "job_id": number,
         "own_ids": f"{number} {job.id}",
         "array_id": job.id.number,

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import re
 import shlex
 import subprocess
 from contextlib import suppress
@@ -11,9 +10,6 @@ from signal import SIGCONT, SIGSTOP
 
 import pytest
 
-from jobtracker import slurm
-from jobtracker.slurm.getopt import OPTIONAL, REQUIRED
-from jobtracker.slurm.submit_options import SRUN
 from jobtracker.steps import runtime
 from tests.steps.nodes import AWKWARD, eventually
 
@@ -95,12 +91,8 @@ def test_mistakes_get_slurms_line_and_exit_code(run):
         assert f"{code} {output}".startswith(expected)
 
 
-def test_it_knows_the_options_that_the_head_nodes_srun_knows(run):
-    done = run('cat "$JOBTRACKER_SLURM/srun_grammar.sh"; srun -V')
-    marks = {REQUIRED: "=", OPTIONAL: "?"}
-    expected = {f"{one.name}{one.short and ','}{one.short}{marks.get(one.value, '')}" for one in SRUN.options}
-    assert set(re.search("OPTIONS='(.*?)'", done.read(), re.DOTALL)[1].split()) == expected
-    assert done.lines[-1] == f"slurm {slurm.VERSION}"
+def test_it_gives_its_version(run):
+    assert run("srun -V").lines == ["slurm 22.05.8"]
 
 
 def test_a_task_has_slurms_variables(run):
