@@ -103,7 +103,8 @@ keep_first_node() {
 make_mailbox() {
   # An attempt that was killed has left its own.
   for_each "${mailbox%/*}" "${mailbox_name%-*}-*" remove
-  mkdir -m 700 "$mailbox" && mkdir "$mailbox/steps" "$mailbox/to.0" ||
+  # A stop must not leave it half made.
+  (trap '' TERM && mkdir -m 700 "$mailbox" && { mkdir "$mailbox/steps" "$mailbox/to.0" || ! remove "$mailbox"; }) ||
     fail "Cannot make the folder $mailbox, through which the job's nodes talk. Submit from a writable folder."
 }
 
@@ -120,7 +121,8 @@ owner_of() {
 join_mailbox() {
   refresh "${mailbox%/*}"
   refresh "$mailbox"
-  [ -d "$mailbox/to.0" ] && mkdir -p "$mailbox/.to.$node" 2>/dev/null || return
+  # With -p, mkdir would make the mailbox again if the first node has just removed it.
+  [ -d "$mailbox/to.0" ] && { [ -d "$mailbox/.to.$node" ] || mkdir "$mailbox/.to.$node" 2>/dev/null; } || return
   [ "$(owner_of "$mailbox")" = "$(owner_of "$mailbox/.to.$node")" ] && [ ! -h "$mailbox" ] ||
     fail "$mailbox belongs to another user. Remove it, or submit from a folder that others cannot write to."
   mv "$mailbox/.to.$node" "$mailbox/to.$node"
