@@ -13,6 +13,8 @@ class Entrance(Protocol):
     work: str
     # The job's own command, for an interactive job.
     program: Sequence[str]
+    # What goes before a user's command. A job from `sbatch` gets its folder and variables only as it starts.
+    within: Sequence[str]
 
     def start(self, command: Sequence[str], terminal: Terminal | None = None) -> Channel: ...
 

@@ -43,8 +43,8 @@ def own_terminal() -> TerminalJson:
 
 @contextmanager
 def leaving_on_signals() -> Iterator[None]:
-    """SIGTERM and SIGHUP raise, so that the terminal is put back and the session closed."""
-    numbers = signal.SIGTERM, signal.SIGHUP
+    """SIGTERM and SIGHUP raise, so that the terminal is put back and the session closed. `nohup` is obeyed."""
+    numbers = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) is not signal.SIG_IGN]
     before = [signal.signal(number, lambda number, _: sys.exit(128 + number)) for number in numbers]
     try:
         yield

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 from jobtracker.cli.attached import InputLostError, PipedInput, attend_terminal
 from jobtracker.cli.following import INTERRUPTED, Cancelling, progress_of
@@ -13,6 +14,7 @@ from jobtracker.cli.relay import leaving_on_signals
 from jobtracker.cli.submit import owning_up_if_interrupted
 from jobtracker.cli.waiting import SILENT_SECONDS, show_counts
 from jobtracker.client.connection import Connection
+from jobtracker.client.unattended import keep_going
 from jobtracker.client.waiting import LogReader, Waiter
 from jobtracker.domain.draft import Draft
 from jobtracker.domain.errors import TrackerError
@@ -41,10 +43,12 @@ def submit_and_follow(connection: Connection, draft: Draft) -> int:
             f"`jobtracker why {job_id}` says how it stands, and `jobtracker cancel {job_id}` cancels it.",
         )
         try:
-            with cancelling, _ending_with_this_command(cancelling) if draft.attached == TERMINAL else nullcontext():
+            is_bound = draft.attached == TERMINAL or draft.batch is not None
+            see_to_the_stop = partial(keep_going, connection, receipt)
+            with cancelling, _ending_with_this_command(cancelling, see_to_the_stop) if is_bound else nullcontext():
                 job, lost = _follow(connection, waiter, job_id, cancelling, draft.attached)
         except BrokenPipeError:
-            note(f"job {job_id} goes on; its output is no longer read")
+            note(f"job {job_id} {'is cancelled' if cancelling.is_done else 'goes on'}; its output is no longer read")
             raise SystemExit(PIPE_CLOSED) from None
         waiter.finish()
     _tell_what_is_left(connection, draft, job)
@@ -68,14 +72,15 @@ def _tell_what_is_left(connection: Connection, draft: Draft, job: JobSummary) ->
 
 
 @contextmanager
-def _ending_with_this_command(cancelling: Cancelling) -> Iterator[None]:
-    """An interactive job is of no use once its terminal has been closed."""
+def _ending_with_this_command(cancelling: Cancelling, see_to_the_stop: Callable[[], object]) -> Iterator[None]:
+    """An interactive job is of no use once its terminal has been closed. In Slurm, any job ends with its `srun`."""
     try:
         with leaving_on_signals():
             yield
-    except SystemExit:
+    except (SystemExit, BrokenPipeError):
         with suppress(TrackerError):
             cancelling.cancel_once()
+            see_to_the_stop()
         raise
 
 

@@ -49,6 +49,8 @@ class Slurm(v.Section):
     # A job that names one of these gets its keys as if its user had typed them, so they grant no rights.
     features: dict[str, JobKeys] = Field(default_factory=dict)
     qos: dict[str, JobKeys] = Field(default_factory=dict)
+    # For an address that has none.
+    mail_domain: v.Line | None = None
     # The receivers for each of --mail-type's words.
     mail: Annotated[
         dict[str, tuple[str, ...]],

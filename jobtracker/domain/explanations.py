@@ -110,6 +110,21 @@ EXPLANATIONS: dict[str, Explanation] = {
 
 _EXIT_HINTS = {126: "command not executable", 127: "command not found"}
 
+# The remedies for a job from `sbatch`, which can be neither rerun nor resized.
+FOR_BATCH_JOBS: dict[str | None, str] = {
+    Reason.UNSCHEDULABLE: "Wait. If no node could ever take it, `scancel {id}`, and submit it again with less.",
+    Reason.EXIT_CODE: "Read `{logs}`, then submit it again.",
+    Reason.OUT_OF_MEMORY: "Submit it again with --mem={more_mem}; /dev/shm counts too.",
+    Reason.START_ERROR: "Correct what the message names, and submit it again. Its image must have /bin/sh of its own.",
+    Reason.EVICTED: "Submit it again; if it ran out of disk, ask for more.",
+    Reason.NODE_LOST: "Submit it again, and have the node checked.",
+    Reason.LOST: "It may have done some or all of its work. Check its output before you submit it again.",
+    Reason.RESULT_UNREADABLE: "Check its output before you submit it again. Keep a result small.",
+    Reason.TIME_LIMIT: "Submit it again with a longer --time, or have it save its work and run `scontrol requeue`.",
+    Reason.REQUESTED: "Nothing. `sbatch` submits it again.",
+    Reason.DEPENDENCY_FAILED: "Mend the job that it needs, and submit both again.",
+}
+
 
 def describe_exit(code: int) -> str:
     if code > 128:

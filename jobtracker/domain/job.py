@@ -234,9 +234,7 @@ class Job:
             return None if attempt.reaped else 0
         if attempt.reaped and (self.volumes_reaped or not any(volume.made_per_job for volume in self.spec.volumes)):
             return None
-        # The objects of a job from `sbatch` hold its submitter's variables.
-        is_kept = self.spec.keep and not attempt.unconfirmed and not (self.spec.batch and self.spec.batch.inherits)
-        return self.ended_at + self.spec.keep if is_kept else 0
+        return self.ended_at + self.spec.keep if self.spec.keep and not attempt.unconfirmed else 0
 
     @property
     def status(self) -> tuple[str | None, str | None]:

@@ -28,7 +28,6 @@ from jobtracker.jobs.batch_request import BatchRequest, checked_request
 from jobtracker.jobs.gpu_types import with_type_resolved
 from jobtracker.jobs.resolve import ParsedDraft, Resolved, backend_of, overlay, resolve, resolve_parsed, site_keys
 
-_STARTS_MPI = re.compile(r"^[^#\n]*\bmpi(run|exec)\b", re.MULTILINE)
 _BAD_NODE = "Invalid node name specified"
 _ON_THE_CLUSTER = "Name a partition that runs on the cluster, or add --image"
 
@@ -58,7 +57,8 @@ def resolve_any(draft: Draft, config: Config, now: Millis) -> Resolved:
         required = excluded = ()
     else:
         allocation, resources = _on_the_cluster(options, so_far, required, excluded, config)
-        if len(allocation.tasks) > 1 and (_STARTS_MPI.search(request.script) or so_far.get("launcher") == "mpi"):
+        if len(allocation.tasks) > 1:
+            # Any program that it runs may call mpirun, and a hostfile costs nothing.
             resources |= {"launcher": "mpi", "procs_per_node": max(slots_of(options, allocation))}
     batch = Batch(
         tasks=allocation.tasks,
@@ -79,7 +79,13 @@ def resolve_any(draft: Draft, config: Config, now: Millis) -> Resolved:
         features=options.constraint or None,
         wckey=options.wckey or None,
     )
-    own = overlay(own, _checked(resources), {"batch": batch}, {"signal": options.signal} if options.signal else {})
+    # Its objects hold the submitter's variables, and its files are on a shared volume already.
+    own = overlay(
+        own,
+        _checked(resources),
+        {"batch": batch, "keep": 0, "collect": ()},
+        {"signal": options.signal} if options.signal else {},
+    )
     # The submitter's PATH and locale are among the inherited variables, which are never stored.
     resolved = resolve_parsed(ParsedDraft(own, flags, None), Draft(attached=draft.attached), config, now)
     notes += [*features.notes, *mail.notes, *allocation.notes, *resolved.notes]

@@ -112,6 +112,8 @@ def keys_of_mail(options: Options, user: str, site: Json, config: Config) -> Cho
     if options.array and "ARRAY_TASKS" not in options.mail_type:
         notes.append("mail is sent for each task of the array, as with ARRAY_TASKS")
     address = options.mail_user or site.get("params", {}).get(MAIL_USER) or user
+    if address and "@" not in address and config.slurm.mail_domain:
+        address += f"@{config.slurm.mail_domain}"
     return Chosen({"notify": names} | ({"params": {MAIL_USER: address}} if address else {}), notes)
 
 

@@ -138,6 +138,6 @@ def _obstacle_to_attaching(spec: Spec, attached: str) -> str | None:
         return "an array has many tasks"
     if spec.key:
         return "with a key, the job may be one that has started before"
-    if attached == TERMINAL and spec.pod_count > 1:
+    if attached == TERMINAL and spec.pod_count > 1 and not spec.batch:
         return "the job has several pods"
     return None if _has_wrapper(spec) else f"that needs {_UNWRAPPED}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from jobtracker.domain.explanations import EXPLANATIONS, describe_exit
+from jobtracker.domain.explanations import EXPLANATIONS, FOR_BATCH_JOBS, describe_exit
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_traceback, log_lines
 from jobtracker.domain.states import JobId, Reason, State
@@ -14,6 +14,7 @@ from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
 from jobtracker.queries.queue_order import QueueOrder
+from jobtracker.queries.slurm_specs import submitted
 from jobtracker.queries.view import StoreView
 from jobtracker.queries.waiting import facts_of_waiting
 
@@ -70,6 +71,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     has_failed = attempts and attempts[-1].get("state") in (State.FAILED, State.TIMEOUT) and view.may_see(job["user"])
     log = _last_lines_of_log(view, job_id, attempts[-1]) if has_failed else []
     remedy = explanation.remedy if explanation else _REMEDIES.get(state, "See `jobtracker events {id}`.")
+    if reason in FOR_BATCH_JOBS and submitted(view, [job_id.number], "batch")[job_id.number].get("batch") is not None:
+        remedy = FOR_BATCH_JOBS[reason]
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
         remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."

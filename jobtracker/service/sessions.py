@@ -54,7 +54,9 @@ class SessionService(Service, r.SessionRequests):
         self._record(job, ev.SessionOpened(kind, job.attempt.number, pod.rank, port))
         terminal = Terminal(**body["terminal"]) if "terminal" in body else None
         if kind == r.EXEC:
-            return entrance.start(body["command"], terminal)
+            return entrance.start([*entrance.within, *body["command"]], terminal)
+        if kind == r.SHELL and entrance.within:
+            return entrance.start([*entrance.within, "/bin/sh", "-c", _BEST_SHELL], terminal)
         if kind == r.SHELL:
             return entrance.start_script(_BEST_SHELL, [], terminal)
         if kind == TERMINAL:
@@ -89,6 +91,8 @@ class SessionService(Service, r.SessionRequests):
 
             return LocalEntrance(self.context.home, job)
         from jobtracker.backends.kubernetes.inside.entrance import PodEntrance
+        from jobtracker.backends.kubernetes.rendering.batch import place_of
+        from jobtracker.steps.runtime import within_command
 
         cluster, age = self.context.config.cluster, int(time.monotonic() // _API_LIFETIME_SECONDS)
         try:
@@ -97,7 +101,7 @@ class SessionService(Service, r.SessionRequests):
             raise TrackerError(f"Cannot use the cluster: {error}", "`jobtracker doctor` checks the set-up.") from None
         if api.target != job.attempt.target:
             raise TrackerError(f"Job {job.id} runs on {job.attempt.target}", "Point KUBECONFIG and the config there.")
-        return PodEntrance(api, pod, session_variables(job))
+        return PodEntrance(api, pod, session_variables(job), within_command(place_of(job)) if job.spec.batch else ())
 
     def _record(self, job: Job, opened: ev.SessionOpened) -> None:
         """A page can make hundreds of connections to a port, so those add nothing to what is on record."""

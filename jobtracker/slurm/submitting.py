@@ -141,7 +141,7 @@ def _notes_on(options: Mapping[str, str]) -> Iterator[str]:
     if "get-user-env" in options:
         yield "--get-user-env reads no login files; a script that needs them can begin with #!/bin/bash -l"
     if (folder := options.get("chdir")) and not os.path.isdir(folder):
-        yield f"there is no folder {quote(folder)} here; the job fails unless there is one when it starts"
+        yield f"you can reach no folder {quote(folder)} here; the job fails unless it can when it starts"
 
 
 def tell(command: str, options: Mapping[str, str], notes: Iterable[str]) -> None:

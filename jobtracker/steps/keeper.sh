@@ -2,6 +2,7 @@
 # what other nodes ask for. On the first node it also makes and removes the mailbox. A worker is nothing but a keeper.
 
 on_stop() {
+  [ "$node" = 0 ] || true 2>/dev/null >"$mailbox/worker-stopped"
   true >"$state/stopping"
   echo 1<>"$state/wake"
 }
@@ -151,6 +152,7 @@ if [ "$1" = worker ]; then
   trap 'exit 143' TERM
   use_image_programs
   umask "$job_umask"
+  enter_job_folder
   identify_worker
   add_job_variables
   describe_node
@@ -168,4 +170,9 @@ announce
 echo ready
 exec >&3 2>/dev/null 3>&-
 keep_first_node
-[ -z "$mailbox" ] || { trap '' TERM && remove "$mailbox"; }
+[ "$mailbox" ] || exit 0
+trap '' TERM
+# The wrapper then lets the job count as no success. A stop of the whole job is none anyway.
+refresh "$mailbox"
+[ ! -e "$mailbox/worker-stopped" ] || true >"$state/worker-stopped"
+remove "$mailbox"

@@ -34,6 +34,16 @@ identify_worker() {
   host_of $node
 }
 
+# The container runtime would enter the folder as root, past its parents' permissions, and make it if it is missing.
+enter_job_folder() {
+  cd "$job_folder" 2>/dev/null && return
+  reason="No such file or directory"
+  above=$job_folder
+  while [ "$above" ] && [ ! -e "$above" ]; do above=${above%/*}; done
+  [ -x "${above:-/}" ] || reason="Permission denied"
+  fail "Cannot enter the job's folder $job_folder: $reason. Submit it from one that you can use on a shared volume."
+}
+
 use_image_programs() { ! get PATH || PATH=$value:/usr/bin:/bin; }
 
 # Sets $address. Succeeds with none if the image has no program that looks names up.

@@ -24,6 +24,8 @@ from jobtracker.steps import variables
 
 # What `scontrol requeue` writes to the first pod's log.
 REQUEUE_NOTE = b"\x1ejobtracker:requeue\n"
+# A file in the first node's state, if another node was told to stop before the script had ended.
+WORKER_STOPPED = "worker-stopped"
 # How long the script waits for its other pods, and then for their names.
 WORKER_PATIENCE_SECONDS, NAME_PATIENCE_SECONDS = 1800, 120
 # What Slurm puts for %a outside an array.
@@ -35,6 +37,7 @@ ENTRY_POINTS = {
     "start": ("mailbox", "node", "start"),
     "keep": ("mailbox", "node", "tasks", "keeper"),
     "within": ("node", "within"),
+    "rsh": ("rsh",),
     "signal": ("signal",),
     "bin/srun": (
         "mailbox",
@@ -74,7 +77,7 @@ def worker_command(place: Place) -> list[str]:
 
 
 def within_command(place: Place) -> list[str]:
-    """On a worker, it runs the command that follows it with the job's variables."""
+    """It runs the command that follows it in the job's folder, with the job's variables."""
     return [place.shell, f"{place.folder}/within"]
 
 
@@ -92,7 +95,7 @@ def files(job: Job, place: Place, inherited: Mapping[str, str]) -> dict[str, str
         **{path: _entry_point(place, path, parts) for path, parts in ENTRY_POINTS.items()},
         **{f"bin/{name}": _for_the_tracker(place, name) for name in _FOR_THE_TRACKER},
         "job.sh": _settings(job, batch, place),
-        "variables.sh": _variables(job, inherited),
+        "variables.sh": _variables(job, place, inherited),
         "prologue.sh": f"{batch.prologue or ''}\n",
     }
 
@@ -124,8 +127,8 @@ def _puts(function: str, values: Mapping[str, str]) -> str:
     return "".join(f"{function} {quote(f'{name}={value}')}\n" for name, value in values.items())
 
 
-def _variables(job: Job, inherited: Mapping[str, str]) -> str:
-    given, defaults = variables.split_inherited(job, inherited)
+def _variables(job: Job, place: Place, inherited: Mapping[str, str]) -> str:
+    given, defaults = variables.split_inherited(job, inherited, f"{place.folder}/rsh")
     # In the form of `environment.sh`, since the shell would be slow to bring a large one into it.
     lines = (quote(f"{name}={value}").replace("\n", "'\"$_jt_mark\"'") for name, value in given.items())
     return (
@@ -143,6 +146,7 @@ def _settings(job: Job, batch: Batch, place: Place) -> str:
         "folder": place.folder,
         "state": place.state,
         "shell": place.shell,
+        "job_folder": spec.workdir or "/",
         "tracker": join(place.jobtracker or ()),
         "slurm_version": VERSION,
         "OPTIONS": OF_SRUN,

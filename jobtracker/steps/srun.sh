@@ -231,7 +231,8 @@ own=$state/srun.$$
 rm -rf "$own"
 mkdir "$own" && record $$ "$own/pid" || fail "Unable to create step for job $job_id: cannot write to $state."
 await_room
-take_step_number || fail "Unable to create step for job $job_id: Job/step already completing or completed"
+take_step_number || fail "Unable to create step for job $job_id: Job/step already completing or completed" \
+  "If the job goes on, its folder ${mailbox:-$state} has been removed or is full. Its nodes talk through that."
 apply_exports
 add_step_variables "$1"
 [ -z "$shares_gpus" ] || gpus_per_task=

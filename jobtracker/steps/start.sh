@@ -56,6 +56,7 @@ node=0 step=batch rank=0 step_node=0
 host_of 0
 use_image_programs
 umask "$job_umask"
+enter_job_folder
 add_job_variables
 describe_node
 record $$ "$state/script"

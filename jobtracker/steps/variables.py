@@ -10,7 +10,8 @@ from jobtracker.domain.job import Job
 from jobtracker.domain.slurm.ids import raw_id
 from jobtracker.domain.states import NO_TASK
 
-# With SLURM_* set, each MPI would start its ranks by srun. These keep it to the hostfile and ssh.
+# With SLURM_* set, each MPI would count on more of Slurm than is here. These keep it to the hostfile, and to a program
+# that works as ssh does, which the second group of variables names.
 _MPI_WITHOUT_SLURM = {
     "OMPI_MCA_plm": "^slurm",
     "OMPI_MCA_ras": "^slurm",
@@ -21,6 +22,9 @@ _MPI_WITHOUT_SLURM = {
     "HYDRA_RMK": "user",
     "I_MPI_HYDRA_BOOTSTRAP": "ssh",
 }
+_NAMING_SSH = (
+    "OMPI_MCA_plm_rsh_agent PRTE_MCA_plm_ssh_agent HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC I_MPI_HYDRA_BOOTSTRAP_EXEC"
+).split()
 _OF_MPI = re.compile("(OMPI|PRTE|HYDRA|I_MPI)_")
 _OF_A_JOB = re.compile("JOBTRACKER_(JOB_ID|ATTEMPT|ARRAY_INDEX|RESULT|DEADLINE|RANK|NODES|CHIEF|PARAM_.*)$")
 
@@ -88,11 +92,11 @@ def _gpu_numbers(job: Job) -> str:
     return ",".join(map(str, range(job.spec.gpus)))
 
 
-def split_inherited(job: Job, inherited: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def split_inherited(job: Job, inherited: Mapping[str, str], rsh: str) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that replace the pod's, and those that are set only where it has none. PATH is in neither."""
     is_mpi = job.spec.launcher == "mpi"
     given = {name: value for name, value in inherited.items() if name != "PATH" and not _OF_A_JOB.match(name)}
     defaults = {name: given.pop(name) for name in list(given) if is_mpi and _OF_MPI.match(name)}
     # A login's own choice of launcher was made for a real Slurm.
-    defaults |= _MPI_WITHOUT_SLURM if is_mpi else {}
+    defaults |= _MPI_WITHOUT_SLURM | dict.fromkeys(_NAMING_SSH, rsh) if is_mpi else {}
     return given, defaults | ({"CUDA_VISIBLE_DEVICES": _gpu_numbers(job)} if job.spec.gpus else {})

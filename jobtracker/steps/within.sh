@@ -1,7 +1,11 @@
-# Runs a command with the job's variables. It is for what a worker starts by other means than srun, such as by sshd.
+# Runs a command in the job's folder and with its variables, for `jobtracker exec` and `shell`.
 
-use_image_programs
+load_node
+host_of "$node"
 umask "$job_umask"
-identify_worker
+enter_job_folder
+get TERM
+terminal=$value
 add_job_variables
+[ -z "$terminal" ] || put "TERM=$terminal"
 exec_with_environment '' '' "$@"

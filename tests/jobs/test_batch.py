@@ -70,7 +70,7 @@ def prepared(line="", user="ann", script="true", **changes):
 def test_the_default_partition_is_a_profile_whose_launcher_is_not_used():
     spec, _, notes = prepared("-N2 -A grant")
     assert (spec.profile, spec.batch.partition, spec.batch.prologue) == ("main", "main", ". /etc/modules.sh")
-    assert (spec.nodes, spec.launcher, spec.workdir, spec.account, notes) == (2, None, "/home/ann/run", "grant", [])
+    assert (spec.nodes, spec.launcher, spec.workdir, spec.account, notes) == (2, "mpi", "/home/ann/run", "grant", [])
     names = ("JOB_PARTITION", "JOB_QOS", "CLUSTER_NAME", "JOB_UID", "JOB_GID")
     assert [spec.batch.variables[f"SLURM_{name}"] for name in names] == "main normal jobtracker 1001 100".split()
 
@@ -81,7 +81,7 @@ def test_the_default_partition_is_a_profile_whose_launcher_is_not_used():
         ("-N2 --ntasks-per-node=3", "time mpirun ./a", ("mpi", 3)),
         ("-N2 -p gpu --exclusive", "mpiexec.hydra ./a", ("mpi", 32)),
         ("-N1 -n3", "mpirun ./a", (None, None)),
-        ("-N2", "# mpirun ./a", (None, None)),
+        ("-N2", "./calls-it", ("mpi", 1)),
     ],
 )
 def test_mpirun_on_several_nodes_gets_a_hostfile(line, script, expected):

@@ -1,11 +1,15 @@
 """A job from `sbatch` on this machine, from its submission to the removal of its submitter's variables."""
 
 import os
+import signal
 import stat
+import subprocess
 
 import pytest
 
-from tests.support.lab import eventually
+from jobtracker.domain.explanations import EXPLANATIONS, FOR_BATCH_JOBS
+from jobtracker.domain.states import Reason
+from tests.support.lab import eventually, stop
 
 pytestmark = pytest.mark.slow
 
@@ -141,3 +145,27 @@ def test_scancel_signals_the_tasks_or_the_shell(slurm):
     (slurm.folder / "over").touch()
     assert slurm.lab.outcome(job)[0] == "SUCCEEDED"
     assert slurm.read("got") == "task\nshell\n"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_job_ends_with_its_srun(slurm, number):
+    lab = slurm.lab
+    srun = lab.start("slurm", "srun", "sh", "-c", "echo up; sleep 600", stdin=subprocess.DEVNULL)
+    assert srun.stdout.readline() == b"up\n"
+    assert stop(srun, number) == 128 + number
+    assert lab.outcome("1")[0] == "CANCELLED"
+
+
+def test_why_and_exec_suit_a_batch_job(slurm):
+    job = slurm.sbatch("touch up; until [ -e over ]; do sleep 0.1; done; exit 3", env={"COLOUR": "blue"})
+    slurm.awaits("up")
+    slurm.lab.until(job, state="RUNNING")
+    assert slurm.lab.run("exec", job, "--", "sh", "-c", "echo $COLOUR $SLURM_JOB_ID; touch over").out == "blue 1\n"
+    slurm.lab.ended(job)
+    assert slurm.lab.json("why", job)["remedy"] == "Read `jobtracker logs 1`, then submit it again."
+
+
+def test_no_remedy_for_a_batch_job_is_a_command_that_it_refuses():
+    remedies = {reason: one.remedy for reason, one in EXPLANATIONS.items()} | FOR_BATCH_JOBS
+    assert [reason for reason, text in remedies.items() if "rerun" in text] == [Reason.CODE_NOT_SENT]

@@ -31,11 +31,13 @@ def mail_server():
 
 
 @pytest.mark.heavy
-def test_a_failure_is_mailed_to_the_address_that_the_script_gives(slurm, mail_server):
+@pytest.mark.parametrize("user", ["ann+jobs@lab.example", "ann+jobs"])
+def test_a_failure_is_mailed_to_the_address_that_the_script_gives(slurm, mail_server, user):
     server = f"127.0.0.1:{mail_server.server_address[1]}"
     url = f"mailto://{server}?mode=insecure&from=jobs@lab.example&to={{params.mail_user}}"
-    slurm.lab.configure(notify={"failed": {"url": url, "on": ["FAILED"]}}, slurm={"mail": {"FAIL": ["failed"]}})
-    header = "#SBATCH --mail-type=FAIL --mail-user=ann+jobs@lab.example -J fit\n"
+    mail = {"mail": {"FAIL": ["failed"]}, "mail_domain": "lab.example"}
+    slurm.lab.configure(notify={"failed": {"url": url, "on": ["FAILED"]}}, slurm=mail)
+    header = f"#SBATCH --mail-type=FAIL --mail-user={user} -J fit\n"
     slurm.lab.ended(slurm.sbatch(f"{header}true"))
     slurm.sbatch(f"{header}false")
     ((recipients, text),) = eventually(lambda: mail_server.mails)

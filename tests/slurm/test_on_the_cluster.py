@@ -1,11 +1,13 @@
 """Jobs from `sbatch` on the real node, in an image that has only busybox."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from tests.slurm.test_lifecycle import SIGNALLED, TOKEN, files_holding
 from tests.support.lab import eventually
+from tests.support.terminal import OnTerminal
 
 pytestmark = pytest.mark.own_nodes
 
@@ -97,3 +99,63 @@ def test_nodelist_and_exclude_choose_the_node(slurm_on_cluster):
     kept_off, chosen = slurm.sbatch("true", "--exclude=localhost"), slurm.sbatch("true", "--nodelist=localhost,sim-0")
     assert lab.outcome(chosen)[0] == "SUCCEEDED"
     lab.until(kept_off, state="PENDING", reason="Unschedulable")
+
+
+def evict_unseen(lab, daemon, job, role):
+    """The pod is gone, and the job's others have ended, before any reconciler looks."""
+    lab.until(job, state="RUNNING")
+    daemon.kill()
+    name = next(pod["metadata"]["name"] for pod in lab.pods(job) if role in pod["metadata"]["name"])
+    lab.tenant.create(
+        f"pods/{name}/eviction", {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    )
+    eventually(lambda: all(pod["metadata"]["name"] != name for pod in lab.pods(job)))
+    eventually(lambda: all(pod["status"]["phase"] in ("Succeeded", "Failed") for pod in lab.pods(job)))
+    lab.daemon()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_pod_that_is_evicted_unseen_is_no_success_though_the_script_exits_0(slurm_on_cluster, nodes):
+    slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
+    daemon = lab.daemon()
+    task = "trap 'exit 0' TERM; echo up; sleep 600 & wait"
+    job = slurm.sbatch(task if nodes == 1 else f'srun -r1 -N1 -n1 sh -c "{task}"; true', f"--nodes={nodes}")
+    slurm.awaits(f"slurm-{job}.out", "up")
+    evict_unseen(lab, daemon, job, "launcher" if nodes == 1 else "worker")
+    assert lab.outcome(job)[:2] == ("FAILED", "Lost")
+
+
+@pytest.mark.heavy
+def test_the_folder_is_entered_as_the_jobs_user_and_never_made(slurm_on_cluster):
+    slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
+    lab.configure(defaults={"pod": {"securityContext": {"runAsUser": 4321}}})
+    lab.daemon()
+    (slurm.folder / "private/open").mkdir(parents=True)
+    (slurm.folder / "private").chmod(0o700)
+    for folder, cause in (("private/open", "Permission denied"), ("typo", "No such file or directory")):
+        job = lab.ended(slurm.sbatch("true", f"--chdir={folder}", "--output=/dev/null"))
+        assert (job["state"], cause in job["message"]) == ("FAILED", True)
+    assert not (slurm.folder / "typo").exists()
+
+
+@pytest.mark.heavy
+def test_exec_has_the_jobs_folder_and_variables_on_every_node(slurm_on_cluster):
+    slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
+    lab.daemon()
+    job = slurm.sbatch("echo up; sleep 600", "--nodes=2", env={"COLOUR": "blue"})
+    slurm.awaits(f"slurm-{job}.out", "up")
+    show = ["sh", "-c", "echo $PWD $COLOUR $SLURM_JOB_ID"]
+    for rank in (0, 1):
+        found = eventually(lambda rank=rank: lab.run("exec", "--rank", rank, job, "--", *show, code=None).out)
+        assert found == f"{slurm.folder} blue {job}\n"
+
+
+@pytest.mark.heavy
+def test_a_terminal_on_two_nodes_stands_in_for_salloc(slurm_on_cluster):
+    slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
+    lab.daemon()
+    with closing(OnTerminal([slurm.links / "srun", "-N2", "--pty", "sh"], env=lab.env, cwd=slurm.folder)) as shell:
+        shell.ready().type("srun -N2 -n2 sh -c 'echo node=$((SLURM_NODEID + 40))'; exit 3\n")
+        shell.expect("node=41")
+        assert shell.wait() == 3

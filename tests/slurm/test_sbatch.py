@@ -172,7 +172,7 @@ def test_files_are_absolute_patterns(submit, line, output, error):
 
 def test_a_missing_folder_to_run_in_gets_a_note_and_one_for_the_output_is_left_to_the_job(submit):
     submit.spec("-D logs -o new/%j.out -e %A/e")
-    assert submit.notes == ["there is no folder 'logs' here; the job fails unless there is one when it starts"]
+    assert submit.notes == ["you can reach no folder 'logs' here; the job fails unless it can when it starts"]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class LocalEntrance:
         command = spec.command if spec.script is None else script_command(spec.script, str(ledger.script))
         self._place = batch.place_of(home, job) if spec.batch else None
         command = runtime.start_command(self._place) if self._place else command
+        self.within: Sequence[str] = runtime.within_command(self._place) if self._place else ()
         self.program: Sequence[str] = [*command, *spec.args]
         self.folder = os.path.normpath(f"{self.work}/{CODE}/{spec.workdir or ''}") if spec.code else spec.workdir
         own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}

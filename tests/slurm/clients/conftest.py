@@ -41,6 +41,8 @@ def tools(slurm):
 def tools_on_cluster(science, slurm_on_cluster):
     folder = {"mount": slurm_clients.FOLDER, "source": {"hostPath": {"path": slurm_clients.FOLDER}}, "read_only": True}
     science.configure(volume={"clients": folder}, defaults={"volumes": ["torch", "shared", "clients"], "nodes": None})
+    # The image has no entry for this uid.
+    science.configure(profile={"any": {"pod": {"securityContext": {"runAsUser": 4321}}}})
     science.env["HOME"] = str(slurm_on_cluster.folder)
     science.daemon()
     return Tools(slurm_on_cluster)

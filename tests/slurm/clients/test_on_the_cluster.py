@@ -43,10 +43,23 @@ srun --label /usr/bin/python3 reduce.py"""
 
 
 @pytest.mark.parametrize("launcher", ["mpirun", "mpiexec.hydra"])
-def test_mpirun_spreads_over_the_pods_with_the_submitters_variables(tools_on_cluster, launcher):
+def test_mpirun_spreads_over_the_pods_with_the_scripts_variables_and_any_uid(tools_on_cluster, launcher):
     slurm = tools_on_cluster.slurm
-    script = f"""{launcher} sh -c 'echo "$(hostname) $COLOUR"'"""
-    job = slurm.sbatch(script, "--nodes=2", "--ntasks-per-node=2", "-O", "--error=errors", env={"COLOUR": "blue"})
+    for folder in (slurm.folder, slurm.folder / "app"):
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o777)
+    tools_on_cluster.write("app/show", '#!/bin/sh\necho "$(hostname) $COLOUR $SHAPE $(id -u)"')
+    (slurm.folder / "app/show").chmod(0o755)
+    script = f"export PATH=$PWD/app:$PATH SHAPE=round\n{launcher} show"
+    job = slurm.sbatch(script, "-p", "any", "-N2", "-n3", "-O", "--error=errors", env={"COLOUR": "blue"})
     assert slurm.lab.outcome(job) == ("SUCCEEDED", None, 0), slurm.lab.log(job)
     lines = [line.split("-")[-2:] for line in sorted(slurm.read(f"slurm-{job}.out").splitlines())]
-    assert lines == [["launcher", "0 blue"]] * 2 + [["worker", "0 blue"]] * 2
+    assert lines == [["launcher", "0 blue round 4321"]] * 2 + [["worker", "0 blue round 4321"]]
+
+
+def test_open_mpi_reduces_over_three_pods(tools_on_cluster):
+    slurm = tools_on_cluster.slurm
+    tools_on_cluster.write("sum.py", "from mpi4py.MPI import COMM_WORLD as c\nprint(c.allreduce(c.rank + 1))")
+    job = slurm.sbatch("mpirun /usr/bin/python3 sum.py", "--nodes=3", "--error=errors")
+    assert slurm.lab.outcome(job) == ("SUCCEEDED", None, 0), slurm.lab.log(job)
+    assert slurm.read(f"slurm-{job}.out").replace("\n", "") == "666"

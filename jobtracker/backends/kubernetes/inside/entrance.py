@@ -38,8 +38,8 @@ class PodEntrance:
 
     work = WORK_PATH
 
-    def __init__(self, api: Api, pod: Pod, variables: Mapping[str, str]) -> None:
-        self._api, self._pod = api, pod
+    def __init__(self, api: Api, pod: Pod, variables: Mapping[str, str], within: Sequence[str] = ()) -> None:
+        self._api, self._pod, self.within = api, pod, within
         self._exports = "".join(f"export {name}={shlex.quote(text)}; " for name, text in variables.items())
         with self._refusals("pods"):
             found, _ = api.list_all("pods", fieldSelector=f"metadata.name={pod.name}")

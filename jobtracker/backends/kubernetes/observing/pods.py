@@ -94,6 +94,7 @@ def read_pod(
 
     If `main_decides`, the work is over when the main container ends. If not, it is over when they all have.
     """
+    raw = wrapper.with_commands_exit(raw, role.container)
     # The kubelet forgets earlier runs, and all of them when it has lost the container.
     runs = {(run.name, run.run): run for run in (*(recorded.containers if recorded else ()), *_container_runs(raw))}
     node, sidecar_names = raw["spec"].get("nodeName"), sidecars(raw)

@@ -49,7 +49,7 @@ def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
             one if one["name"] == role.container else merge(rank_env, one | {"env": one.get("env") or []})
             for one in pod["containers"]
         ]
-    if spec.launcher == "mpi" or spec.batch:
+    if spec.launcher == "mpi":
         # MPICH and Intel MPI call the launcher back by its bare host name, and Slurm's node lists have such names.
         searches = [*((pod.get("dnsConfig") or {}).get("searches") or ()), f"{names.attempt_name(job)}.{services}"]
         pod = merge(pod, {"dnsConfig": {"searches": searches}})
@@ -57,11 +57,11 @@ def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
 
 
 def _secret(job: Job, inherited: Mapping[str, str] | None) -> Json:
-    files: dict[str, str] = {}
-    if job.spec.launcher == "mpi":
-        files |= mpi.secret_files(job, *((_NOT_YET, _NOT_YET) if inherited is None else mpi.new_ssh_keys()))
+    files = mpi.hostfiles(job) if job.spec.launcher == "mpi" else {}
     if job.spec.batch:
         files |= {"slurm": _NOT_YET} if inherited is None else batch.secret_files(job, inherited)
+    else:
+        files |= mpi.ssh_files(job, *((_NOT_YET, _NOT_YET) if inherited is None else mpi.new_ssh_keys()))
     metadata = {"name": names.attempt_name(job), "labels": names.attempt_labels(job)}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": True, "stringData": files}
 
@@ -81,7 +81,7 @@ def rank_variables(job: Job, role: Role) -> list[Json]:
     spec = job.spec
     if spec.launcher == "mpi":
         return variables(mpi.variables_for(spec, role))
-    if spec.batch or not needs_service(spec):
+    if not needs_service(spec):
         return []
     first_rank = sum(earlier.count for earlier in spec.roles[: spec.roles.index(role)])
     index = {"valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{names.INDEX}']"}}}

@@ -1,15 +1,13 @@
 """The ssh keys, hostfiles and sshd by which an MPI launcher reaches its workers."""
 
 import re
-from shlex import join
 
-from jobtracker.backends.kubernetes.rendering import batch, names
+from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import present
 from jobtracker.domain.podspec import container_named, literal
 from jobtracker.domain.spec import Role, Spec
-from jobtracker.steps import runtime
 
 _SSH_PORT = 2222
 # Where the attempt's Secret is mounted, and where its keys are copied to.
@@ -98,6 +96,10 @@ def pod_fields(job: Job, role: Role, pod: Json) -> Json:
     """What to merge into a role's pod: the keys, the launcher's wait for its workers, and the workers' sshd."""
     spec, main = job.spec, container_named(pod, role.container)
     mounts = [{"name": "jobtracker-mpi", "mountPath": _MPI}, {"name": "jobtracker-ssh", "mountPath": _SSH}]
+    secret = {"name": "jobtracker-mpi", "secret": {"secretName": names.attempt_name(job), "defaultMode": 0o555}}
+    if spec.batch:
+        # Its daemons are started as steps.
+        return {"containers": [{"name": role.container, "volumeMounts": mounts[:1]}], "volumes": [secret]}
     if spec.manifest and spec.manifest.ssh_folder:
         mounts.append({"name": "jobtracker-ssh", "mountPath": spec.manifest.ssh_folder})
     script = _COPY_KEYS + (AWAIT_WORKERS if role.decides and len(spec.roles) > 1 else "")
@@ -112,11 +114,7 @@ def pod_fields(job: Job, role: Role, pod: Json) -> Json:
         **{key: main.get(key) for key in ("image", "imagePullPolicy", "securityContext", "resources")},
     )
     container: Json = {"name": role.container, "volumeMounts": mounts}
-    if not role.decides and spec.batch:
-        # Ranks get their variables from the sshd, which is started with the job's.
-        serve = [*runtime.within_command(batch.place_of(job)), "sh", "-c", f"{_PREPARE_SSHD}serve"]
-        container["command"] = ["sh", "-c", literal(f'{join(serve)} & exec "$@"'), "worker", *main["command"]]
-    elif not role.decides and spec.manifest and spec.manifest.adds_sshd:
+    if not role.decides and spec.manifest and spec.manifest.adds_sshd:
         container["command"] = ["sh", "-c", literal(f'{_PREPARE_SSHD}serve & exec "$@"'), "worker", *main["command"]]
     elif not role.decides and not own_sshd:
         container |= {"command": ["sh", "-c", literal(f"{_PREPARE_SSHD}serve")], "args": None}
@@ -124,14 +122,20 @@ def pod_fields(job: Job, role: Role, pod: Json) -> Json:
         "initContainers": [prepare],
         "containers": [container],
         "volumes": [
-            {"name": "jobtracker-mpi", "secret": {"secretName": names.attempt_name(job), "defaultMode": 0o555}},
+            secret,
             {"name": "jobtracker-ssh", "emptyDir": {"medium": "Memory"}},
         ],
     }
 
 
-def secret_files(job: Job, key: str, public_key: str) -> dict[str, str]:
-    """For the attempt's Secret: the ssh keys and settings, and a hostfile in the format of each MPI."""
+def ssh_files(job: Job, key: str, public_key: str) -> dict[str, str]:
+    """For the attempt's Secret."""
+    settings = "".join(f"{option}\n" for option in _ssh_arguments(job.spec)[1::2])
+    return {"key": key, "key.pub": public_key, "ssh_config": settings}
+
+
+def hostfiles(job: Job) -> dict[str, str]:
+    """For the attempt's Secret: one in the format of each MPI."""
     spec, domain = job.spec, names.attempt_name(job)
     # The launcher goes by its bare name, which needs no DNS.
     hosts = {
@@ -141,13 +145,13 @@ def secret_files(job: Job, key: str, public_key: str) -> dict[str, str]:
     }
     processes = {role.name: spec.processes_in(role) for role in spec.roles}
     slots = {host: processes[role.name] for host, role in hosts.items() if role.hosts_ranks}
+    if spec.batch and "SLURM_NTASKS" in spec.batch.variables:
+        # Its nodes need not all have as many tasks.
+        slots = dict(zip(hosts, spec.batch.tasks, strict=True))
     open_mpi = "".join(f"{host} slots={count}\n" for host, count in slots.items())
     hydra = "".join(f"{host}:{count}\n" for host, count in slots.items())
     uses_hydra = spec.manifest and spec.manifest.mpi_flavour not in (None, "OpenMPI")
     return {
-        "key": key,
-        "key.pub": public_key,
-        "ssh_config": "".join(f"{option}\n" for option in _ssh_arguments(spec)[1::2]),
         "workers": "".join(f"{host}\n" for host, role in hosts.items() if not role.decides),
         "hostfile": hydra if uses_hydra else open_mpi,
         "hostfile.openmpi": open_mpi,
@@ -222,6 +226,8 @@ def variables_for(spec: Spec, role: Role) -> Json:
         "I_MPI_HYDRA_HOST_FILE": hydra,
         "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": ssh,
     }
+    if spec.batch:
+        values = {name: value for name, value in values.items() if value != ssh}
     if spec.manifest and spec.manifest.kind == "MPIJob":
         # The entrypoints of the operator's images read it.
         values["K_MPI_JOB_ROLE"] = role.name

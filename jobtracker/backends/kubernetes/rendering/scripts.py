@@ -8,11 +8,17 @@ from jobtracker.domain.limits import MAX_RESULT_BYTES
 from jobtracker.domain.podspec import WORK_PATH
 from jobtracker.domain.spec import INPUT, TERMINAL, Spec
 from jobtracker.domain.units import MINUTE, SECOND, Millis
+from jobtracker.steps.runtime import WORKER_STOPPED
 from jobtracker.transfers.attachment import AWAIT_TERMINAL, HOLDER, PIPE
 
 # What each note begins with.
 NOTE = b"\x1ejobtracker:"
 SH, TOOLS = "/bin/sh", "/jobtracker/tools"
+# The folder in which the scripts of `steps/` keep their state.
+SLURM_STATE = "/jobtracker/slurm-state"
+# The wrapper's exit code for a command that was told to stop, and exited with 0. If its pod is then gone before it is
+# read, only the Job's status is left, and that must not count it as completed.
+STOPPED_WITH_0 = 231
 # A result up to this many characters fits in a termination message.
 _SHORT_RESULT = 1000
 _PATH = f"PATH=/usr/bin:/bin:$PATH:{TOOLS}"
@@ -42,6 +48,9 @@ done; note "not-found $1" >"$JOBTRACKER_RESULT"; false) || {{ note end; exit 128
 """
 # Its two streams become one, as a local job's do. The runtime would not keep their order.
 _WORK = """[ "$jobtracker_stop" ] && exit 143; (%s); code=$?; PATH=/usr/bin:/bin:$PATH\n"""
+_MARK_A_STOP = f"""\
+case $code,$jobtracker_stop in 0,1) code={STOPPED_WITH_0};; {STOPPED_WITH_0},*) code={STOPPED_WITH_0 + 1};; esac
+"""
 _COMMAND = 'exec "$@" 2>&1'
 # Only the first pod gets the input, on descriptor 9. See `transfers/attachment.py`.
 _OPEN_INPUT = f"""\
@@ -116,14 +125,17 @@ def wrapper_script(spec: Spec, limit: Millis | None, patience: Millis, *, with_t
     work, after = _COMMAND, ""
     if spec.attached == INPUT and is_chief:
         before, work = before + _OPEN_INPUT, f"{_COMMAND} <&9 9<&-"
-    elif spec.attached == TERMINAL:
+    elif spec.attached == TERMINAL and is_chief:
         # An interactive shell ignores SIGTERM.
         work, after = f"set -- {WORK_PATH}\n{AWAIT_TERMINAL}", "kill -HUP $work; "
     if spec.collect:
         after += f"{_KNOW_THE_HOOK}scan; {_AWAIT_THE_REST % _KNOW_THE_HOOK}{_AWAIT_COLLECTION % (patience // 100)}"
     else:
         after += _AWAIT_THE_REST % ""
-    return f"{before}{_WORK % work}tenths={spec.grace // 100}\n{_SCAN}{_AFTER_WORK % after}"
+    if spec.batch and spec.is_gang and is_chief:
+        # A script may well exit with 0 after its tasks on another pod were stopped.
+        after += f"\n[ $code = 0 -a -e {SLURM_STATE}/{WORKER_STOPPED} ] && code=143"
+    return f"{before}{_WORK % work}{_MARK_A_STOP}tenths={spec.grace // 100}\n{_SCAN}{_AFTER_WORK % after}"
 
 
 def stop_hook(spec: Spec, *, wrapped: bool) -> str:

@@ -178,6 +178,18 @@ def wrapper_shell(raw: Json, container: str) -> str | None:
     return str(command[0]) if len(command) > 4 and command[1] == "-c" and command[3] == _WRAPPER_NAME else None
 
 
+def with_commands_exit(raw: Json, container: str) -> Json:
+    """The pod, with the command's own exit code where the wrapper has put `STOPPED_WITH_0` in its place."""
+    for place, status in enumerate(found := raw.get("status", {}).get("containerStatuses") or ()):
+        ended = status.get("state", {}).get("terminated") or {}
+        is_marked = status["name"] == container and ended.get("exitCode") == scripts.STOPPED_WITH_0
+        # An earlier release's wrapper passes that code on as any other.
+        if is_marked and f"code={scripts.STOPPED_WITH_0};" in str(container_named(raw["spec"], container)):
+            own = status | {"state": {"terminated": ended | {"exitCode": 0}}}
+            return raw | {"status": raw["status"] | {"containerStatuses": [*found[:place], own, *found[place + 1 :]]}}
+    return raw
+
+
 def lacks_shell(raw: Json, container: str, statuses: list[Json]) -> bool:
     """Whether the container could not start because its image has no shell for the wrapper.
 
