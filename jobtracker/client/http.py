@@ -192,7 +192,7 @@ def _how_to_find_out(target: str) -> str:
         advice = "Some or all of the jobs may have been changed. The same command goes on with the rest."
         return advice + once.get(noun, "")
     advice = f"The request may have been carried out: see `jobtracker {_LISTINGS.get(noun, 'history')}`"
-    return f"{advice} before you repeat it." + (" With --key, a repeat is safe." if noun == "drafts" else "")
+    return f"{advice} before you repeat it." + (" With `submit --key`, a repeat is safe." if noun == "drafts" else "")
 
 
 class _RemoteService:

@@ -132,6 +132,8 @@ class Commands:
         def request(job: Job) -> ev.JobEvent | None:
             if spare_running and job.state is State.RUNNING:
                 return None
+            if job.state is State.RUNNING and job.spec.batch and not job.spec.batch.may_requeue:
+                raise UserError(f"Job {job.id} may not be requeued, and would run again. Cancel it, or leave it out.")
             # An admin takes over a hold that the job's user could otherwise lift.
             if _managed(job).held and (job.user == self.caller.name or self._held_by_admin(job)):
                 return None

@@ -9,11 +9,13 @@ from importlib import import_module
 from typing import NoReturn
 
 from jobtracker.client.connection import Connection
+from jobtracker.client.unattended import revive
 from jobtracker.domain.errors import TrackerError
 from jobtracker.slurm.errors import SlurmError, note, say
 
 Main = Callable[[Connection, list[str]], int]
 _INTERRUPTED = 130
+_POLLED = ("squeue", "sacct")
 
 
 def run(
@@ -47,7 +49,10 @@ def _call(main: Main, command: str, words: list[str], home: str | None, config: 
     connection = Connection(home, config, on_note=partial(note, command))
     try:
         with connection.for_one_command():
-            return main(connection, words)
+            code = main(connection, words)
+            if command in _POLLED:
+                revive(connection)
+            return code
     finally:
         if sys.stdout:
             sys.stdout.flush()

@@ -118,7 +118,7 @@ class _Control:
             if not target.records:
                 self._fail(target.text, NO_SUCH_JOB, "squeue lists the jobs that wait or run.", *invalid)
             elif not target.known_ids:
-                self._fail(target.text, _FINISHED, f"`jobtracker rerun {target.ids[0]}` submits it again.", *finished)
+                self._fail(target.text, _FINISHED, "Submit it again.", *finished)
         return [target for target in targets if target.known_ids]
 
     def _called(self, name: str) -> list[tuple[str, list[JobId]]]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _KEYS = "JOBid TIMELimit ACcount Dependency STARTtime ELigibletime NIce PRIority"
 _OTHER_ENTITIES = "NODename PARtitionname RESErvationname FRontendname SLURMCtlddebug STEPid"
 _CHANGEABLE = (
-    "TimeLimit, Account, Dependency, StartTime, Nice and Priority can change; `jobtracker update` also changes sizes."
+    "TimeLimit, Account, Dependency, StartTime, Nice and Priority can change. For anything else, submit it again."
 )
 # Slurm's words for a refusal, where only one key can have caused it.
 _FAILURES = {"time": BAD_TIME, "account": BAD_ACCOUNT, "dependency": "Job dependency problem"}

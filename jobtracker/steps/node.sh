@@ -36,7 +36,7 @@ identify_worker() {
 
 # The container runtime would enter the folder as root, past its parents' permissions, and make it if it is missing.
 enter_job_folder() {
-  cd "$job_folder" 2>/dev/null && return
+  cd "$job_folder" 2>/dev/null && unset OLDPWD && return
   reason="No such file or directory"
   above=$job_folder
   while [ "$above" ] && [ ! -e "$above" ]; do above=${above%/*}; done

@@ -31,6 +31,11 @@ WORKER_PATIENCE_SECONDS, NAME_PATIENCE_SECONDS = 1800, 120
 # What Slurm puts for %a outside an array.
 _NO_ARRAY_TASK = 2**32 - 2
 _SHELLS = ("sh", "ash", "dash", "bash", "ksh", "mksh", "zsh")
+# `start.sh` has put the job's own BASH_ENV aside.
+_OWN_BASH_ENV = """\
+{ unset BASH_ENV; [ -z "${JOBTRACKER_BASH_ENV-}" ] || export BASH_ENV=$JOBTRACKER_BASH_ENV; unset JOBTRACKER_BASH_ENV
+[ ! -r "${BASH_ENV-}" ] || . "$BASH_ENV"; } 2>/dev/null
+"""
 _FOR_THE_TRACKER = ("sbatch", "squeue", "sacct", "scancel", "sinfo", "sacctmgr")
 # By entry point, what it reads after `environment.sh`, `job.sh`, `common.sh` and `processes.sh`.
 ENTRY_POINTS = {
@@ -67,6 +72,12 @@ class Place(NamedTuple):
     shell: str = "/bin/sh"
 
 
+class _Launch(NamedTuple):
+    command: list[str]
+    # The shell's own text that must come first, if bash is to read it through BASH_ENV.
+    for_bash: str = ""
+
+
 def start_command(place: Place) -> list[str]:
     """The script's arguments follow it."""
     return [place.shell, f"{place.folder}/start"]
@@ -90,11 +101,13 @@ def files(job: Job, place: Place, inherited: Mapping[str, str]) -> dict[str, str
     """By path within `place.folder`, the text of each. All must be executable."""
     batch = job.spec.batch
     assert batch
+    launch = _launch(job.spec.script or "", batch, place)
     return {
         **_package_files(),
         **{path: _entry_point(place, path, parts) for path, parts in ENTRY_POINTS.items()},
         **{f"bin/{name}": _for_the_tracker(place, name) for name in _FOR_THE_TRACKER},
-        "job.sh": _settings(job, batch, place),
+        "job.sh": _settings(job, batch, place, launch),
+        "before.sh": launch.for_bash,
         "variables.sh": _variables(job, place, inherited),
         "prologue.sh": f"{batch.prologue or ''}\n",
     }
@@ -140,7 +153,7 @@ def _variables(job: Job, place: Place, inherited: Mapping[str, str]) -> str:
     )
 
 
-def _settings(job: Job, batch: Batch, place: Place) -> str:
+def _settings(job: Job, batch: Batch, place: Place, launch: _Launch) -> str:
     spec, number = job.spec, variables.numeric_id(job)
     settings = {
         "folder": place.folder,
@@ -174,7 +187,8 @@ def _settings(job: Job, batch: Batch, place: Place) -> str:
         "error": _pattern(batch.error, spec.workdir),
         "input": _pattern(batch.input, spec.workdir),
         "append": "1" if batch.append else "",
-        "script_command": join(_script_command(spec.script or "", batch, place)),
+        "script_command": join(launch.command),
+        "uses_bash_env": "1" if launch.for_bash else "",
         "may_requeue": "1" if batch.may_requeue and not spec.attached else "",
         "requeue_note": REQUEUE_NOTE.decode(),
         "job_description": _describe_job(job, batch, place),
@@ -196,7 +210,7 @@ def _pattern(pattern: str | None, workdir: str | None) -> str:
     return rest if workdir and rest and not rest.startswith("/") else pattern or ""
 
 
-def _script_command(script: str, batch: Batch, place: Place) -> list[str]:
+def _launch(script: str, batch: Batch, place: Place) -> _Launch:
     """A shell reads the prologue and then the script, so that the script has the prologue's functions."""
     *interpreter, path = command = script_command(script, place.script)
     words = [interpreter[0], *"".join(interpreter[1:]).split()]
@@ -206,22 +220,27 @@ def _script_command(script: str, batch: Batch, place: Place) -> list[str]:
     is_shell = posixpath.basename(words[0]) in _SHELLS
     is_login = is_shell and any(re.fullmatch("--login|-[a-zA-Z]*l[a-zA-Z]*", flag) for flag in flags)
     if not batch.prologue and not is_login:
-        return command
+        return _Launch(command)
     commands = quote(f"{place.folder}/bin")
     failure = (
         'echo "jobtracker: error: The partition\'s prologue failed with exit code $1, so the script was not run." >&2'
     )
     before = (
-        # The script's own -e, -u and -x are not for the prologue.
-        "{ _jt_flags=$-; set +eux; } 2>/dev/null\n"
         f'. {quote(f"{place.folder}/prologue.sh")} || {{ set -- $?; {failure}; exit "$1"; }}\n'
         # A login shell sets PATH anew.
         f"case :$PATH: in *:{commands}:*) ;; *) PATH={commands}:$PATH ;; esac\n"
     )
     if not is_shell:
-        return [place.shell, "-c", f'{before}exec "$@"', "sh", *command]
+        return _Launch([place.shell, "-c", f'{before}exec "$@"', "sh", *command])
+    # The script's own -e, -u and -x are not for the prologue.
     restore = "".join(f"case $_jt_flags in *{flag}*) set -{flag} ;; *) set +{flag} ;; esac; " for flag in "eux")
-    return [words[0], *flags, "-c", f'{before}{{ {restore}unset _jt_flags; }} 2>/dev/null; . "$0"', path]
+    before = f"{{ _jt_flags=$-; set +eux; }} 2>/dev/null\n{before}{{ {restore}unset _jt_flags; }} 2>/dev/null"
+    if posixpath.basename(words[0]) == "bash" and not any(
+        re.fullmatch("--posix|-[a-zA-Z]*[ip].*", one) for one in flags
+    ):
+        # A bash script can tell that it is sourced, and many then do nothing.
+        return _Launch(command, f"{_OWN_BASH_ENV}{before}\n")
+    return _Launch([words[0], *flags, "-c", f'{before}; . "$0"', path])
 
 
 def _describe_job(job: Job, batch: Batch, place: Place) -> str:

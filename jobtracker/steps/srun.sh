@@ -52,7 +52,9 @@ add_step_variables() {
   put "SLURM_JOB_UID=$uid" "SLURM_JOB_GID=$gid" "SLURM_STEP_ID=$step" "SLURM_STEPID=$step" "SLURM_UMASK=$step_umask"
   put "SLURM_STEP_NODELIST=${names#,}" "SLURM_STEP_NUM_NODES=$count" "SLURM_STEP_NUM_TASKS=$ntasks"
   put "SLURM_STEP_TASKS_PER_NODE=${counts#,}" "SLURM_DISTRIBUTION=$distribution"
-  [ "$preserves" ] ||
+  [ -z "$wants_terminal" ] || { put_if_unset SLURM_NTASKS=1 && put_if_unset SLURM_NPROCS=1; }
+  # A terminal stands in for salloc, so it keeps the job's counts.
+  [ "$preserves$wants_terminal" ] ||
     put "SLURM_NTASKS=$ntasks" "SLURM_NPROCS=$ntasks" "SLURM_NNODES=$count" "SLURM_TASKS_PER_NODE=${counts#,}"
   [ -z "$address" ] || put "SLURM_LAUNCH_NODE_IPADDR=$address" "SLURM_SRUN_COMM_HOST=$address"
   [ -z "$cpus_per_task" ] || put "SLURM_CPUS_PER_TASK=$cpus_per_task"
@@ -120,6 +122,11 @@ collect_ends() {
   [ "${time_limit:-0}" = 0 ] ||
     end_step_after "$time_limit" TERM "srun: error: *** STEP $job_id.$step CANCELLED DUE TO TIME LIMIT ***"
   while read -r rank host code; do
+    if [ "$code" = cut ]; then
+      say "srun: error: $host: an output file of this step is incomplete. Is its disk full?"
+      [ $highest != 0 ] || highest=1
+      continue
+    fi
     ended=$((ended + 1))
     [ "$code" -le $highest ] || highest=$code
     if [ "$code" != 0 ]; then

@@ -1,18 +1,29 @@
 # The command of a job's first node. It sets up the variables, the files and the keeper, and then becomes the script.
 
+# The script wrote to a pipe, so it could not tell. The result file turns its success into a failure.
+report_cut() {
+  message="the job's $1 file is incomplete: ${reason##*: }"
+  printf '\n%s\n' "$program: error: $message"
+  get JOBTRACKER_RESULT && printf '{"status": "failed", "status_message": "%s"}\n' "$message" >"$value"
+}
+
 # Descriptor 9 then goes to the file and to the log. `tee` is nobody's child, or a script's `wait` would wait for it.
 copy_to() {
   case $1 in /dev/stdout | /dev/stderr)
     exec 9>&1
     return ;;
   esac
-  [ -d "${1%/*}/" ] || mkdir -p "${1%/*}" 2>/dev/null
+  # A name with ~ or $ was meant for a shell to expand, and a folder called that would be a trap.
+  case $1 in */\~* | *\$*) ;; *) [ -d "${1%/*}/" ] || mkdir -p "${1%/*}" 2>/dev/null ;; esac
   prepare_output "$1" || fail "Could not open $2 file $1: $reason. Name a file that the job can write."
   open_pipe "$state/$2"
   (
     # shellcheck disable=SC2086
     trap '' $JOB_SIGNALS
-    tee -a "$1" <&8 4>&- 8<&- 9>&- &
+    {
+      exec <&8 4>&1 8<&- 9>&-
+      reason=$(tee -a "$1" 2>&1 >&4) || report_cut "$2"
+    } &
   )
   exec 8<&-
 }
@@ -69,6 +80,11 @@ answer=$(${setsid:+"$setsid"} "$shell" "$folder/keep" &)
 exec 3>&-
 
 put "SLURM_TASK_PID=$$"
+if [ "$uses_bash_env" ]; then
+  ! get BASH_ENV || put "JOBTRACKER_BASH_ENV=$value"
+  # shellcheck disable=SC2016
+  put 'BASH_ENV=$JOBTRACKER_SLURM/before.sh'
+fi
 eval "set -- $script_command \"\$@\""
 find_program "$1"
 shift

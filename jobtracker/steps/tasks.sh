@@ -7,7 +7,10 @@ open_file() {
   case $1 in /dev/*) log= ;; esac
   if [ "$has_output_file" ] && [ -p "$log" ] && [ -w "$log" ]; then
     open_pipe "$2"
-    tee -a "$1" <&8 >>"$log" 2>&1 3<&- 4>&- 5>&- 8<&- 9>&- &
+    {
+      exec <&8 >>"$log" 2>&1 3<&- 4>&- 5>&- 8<&- 9>&-
+      tee -a "$1" || echo "- $host cut" >&7
+    } &
     exec 8<&-
   else
     exec 9>>"$1"

@@ -44,8 +44,8 @@ class Instead(NamedTuple):
 
 
 _REMEDIES = {
-    "scontrol hold 1": "jobtracker rerun 1",
-    "scontrol update JobId=1 TimeLimit=5": "jobtracker rerun 1",
+    "scontrol hold 1": "Submit it again",
+    "scontrol update JobId=1 TimeLimit=5": "Submit it again",
     "scancel -s USR1 1": "squeue lists",
     "squeue -j abc": "An id looks like",
     "sacct -j abc": "An id looks like",

@@ -4,12 +4,15 @@ import os
 import signal
 import stat
 import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from jobtracker.domain.explanations import EXPLANATIONS, FOR_BATCH_JOBS
 from jobtracker.domain.states import Reason
 from tests.support.lab import eventually, stop
+from tests.support.terminal import OnTerminal
 
 pytestmark = pytest.mark.slow
 
@@ -169,3 +172,42 @@ def test_why_and_exec_suit_a_batch_job(slurm):
 def test_no_remedy_for_a_batch_job_is_a_command_that_it_refuses():
     remedies = {reason: one.remedy for reason, one in EXPLANATIONS.items()} | FOR_BATCH_JOBS
     assert [reason for reason, text in remedies.items() if "rerun" in text] == [Reason.CODE_NOT_SENT]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("where", ["sbatch", "srun"])
+def test_output_that_its_file_has_no_room_for_fails_the_job(slurm, where):
+    (slurm.folder / "full").symlink_to("/dev/full")
+    job = slurm.sbatch("echo 42", "--output=full") if where == "sbatch" else slurm.sbatch("srun --output=full echo 42")
+    ended = slurm.lab.ended(job)
+    assert ended["state"] == "FAILED"
+    assert "is incomplete" in ended["message"]
+    assert "42\n" in slurm.lab.log(job)
+
+
+@pytest.mark.heavy
+def test_polling_starts_a_reconciler_once_the_daemon_has_gone(slurm):
+    daemon = slurm.lab.daemon()
+    first = slurm.sbatch("until [ -e over ]; do sleep 0.1; done")
+    second = slurm.sbatch("true", f"--dependency=afterok:{first}")
+    stop(daemon)
+    (slurm.folder / "over").touch()
+    eventually(lambda: slurm("sacct", "-nXPo", "state", "-j", second).out == "COMPLETED\n")
+
+
+@pytest.mark.heavy
+def test_a_job_that_may_not_be_requeued_is_not_suspended_once_it_runs(slurm):
+    job = slurm.sbatch("sleep 600", "--no-requeue")
+    slurm.lab.until(job, state="RUNNING")
+    assert "would run again" in slurm.lab.run("suspend", job, code=2).err
+
+
+@pytest.mark.heavy
+def test_a_terminal_keeps_the_jobs_tasks_and_leaves_no_process(slurm):
+    lab = slurm.lab
+    with closing(OnTerminal([slurm.links / "srun", "-n4", "--pty", "sh"], env=lab.env, cwd=slurm.folder)) as shell:
+        shell.ready().type('nohup sleep 600 & echo $! >pid; echo "n=$SLURM_NTASKS,$(srun echo | wc -l)"; exit\n')
+        shell.expect("n=4,4")
+        assert shell.wait() == 0
+    status = Path(f"/proc/{slurm.read('pid').strip()}/stat")
+    eventually(lambda: not status.exists() or ") Z " in status.read_text())

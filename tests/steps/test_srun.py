@@ -251,7 +251,7 @@ def test_a_program_is_found_in_the_working_folder_whatever_its_name(run):
 
 def test_pty_makes_srun_the_one_task(run):
     done = run("echo $$; exec srun --pty sh -c 'echo $$ $SLURM_NTASKS; exit 4'", nodes=2)
-    assert (done.code, done.lines[1]) == (4, f"{done.lines[0]} 1")
+    assert (done.code, done.lines[1]) == (4, f"{done.lines[0]} 4")
 
 
 def test_a_job_on_a_terminal_lets_go_of_it_with_no_signal(run):

@@ -192,3 +192,17 @@ def test_a_worker_can_run_a_command_with_the_jobs_variables(run):
     place = run("true", nodes=2, inherited={"TOKEN": "t"}).nodes[1].place
     command = [*runtime.within_command(place), "sh", "-c", "echo $TOKEN $SLURMD_NODENAME"]
     assert subprocess.check_output(command, env={"JOB_COMPLETION_INDEX": "0"}) == b"t n2\n"
+
+
+def test_a_bash_script_is_run_and_not_sourced_after_a_prologue_and_its_own_bash_env(run, tmp_path):
+    (own := tmp_path / "own.sh").write_text("OWN=read")
+    script = (
+        '#!/bin/bash -e\n(return 0 2>/dev/null) || module "$OWN"\nbash -c \'echo "$OWN $BASH_ENV"\'\nfalse\necho on'
+    )
+    done = run(script, inherited={"BASH_ENV": str(own)}, batch={"prologue": 'module() { echo "loaded $1"; }'})
+    assert (done.code, done.lines) == (1, ["loaded read", f"read {own}"])
+
+
+def test_no_folder_is_made_for_a_name_that_a_shell_should_have_expanded(run):
+    done = run("true", batch={"output": "~/out"})
+    assert (done.code, os.listdir(done.folder)) == (1, [])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -219,6 +220,12 @@ class LocalBackend:
         # The files are how the work is told to stop and how it is found, so they stay for as long as it runs.
         if job.attempt.unconfirmed and not self.observe(job).stopped:
             self.stop(job)
+            return False
+        if job.spec.attached == TERMINAL and (left := LocalEntrance(self._home, job).in_sessions()):
+            if clock() < job.attempt.end_noticed_at + job.spec.grace:
+                processes.terminate(left)
+            else:
+                processes.signal_all(left, signal.SIGKILL)
             return False
         ledger = self._ledger(job)
         if os.path.exists(ledger.work):

@@ -86,6 +86,11 @@ class LocalEntrance:
         processes.notify(pids, signal.Signals[f"SIG{name}"])
         return bool(pids)
 
+    def in_sessions(self) -> list[int]:
+        """The processes that have the attempt's variables. Those of a session are not under its supervisor."""
+        mark = f"JOBTRACKER_RESULT={self._ledger.result}"
+        return processes.family(None, None, lambda pid: processes.has_variable(mark, pid))
+
     def _processes(self) -> list[int]:
         if not (supervisor := self._supervisor()):
             return []
@@ -99,9 +104,7 @@ class LocalEntrance:
 
     def _sockets(self) -> set[int]:
         """Also those of programs that were started in a session, such as a notebook server."""
-        mark = f"JOBTRACKER_RESULT={self._ledger.result}"
-        in_sessions = processes.family(None, None, lambda pid: processes.has_variable(mark, pid))
-        return processes.sockets_of({*self._processes(), *in_sessions})
+        return processes.sockets_of({*self._processes(), *self.in_sessions()})
 
 
 def _account_variables() -> dict[str, str]:
