@@ -265,7 +265,8 @@ done
 ) &
 collector=$! was_signalled=1
 # A signal ends `wait` early. The collector leaves its exit code in a file, since `wait` may not tell it twice.
-while [ "$was_signalled" ]; do
+# bash can lose the child that ends just then, and would wait for it for ever.
+while [ "$was_signalled" ] && read_process $collector; do
   was_signalled=
   wait $collector
 done 2>/dev/null
