@@ -142,7 +142,8 @@ def test_waiting_for_a_gpu_uses_up_none_of_the_limit(cluster):
     pod = {"containers": [{"name": "main", "resources": {"limits": {kind: 1}}}]}
     (job,) = cluster.submit_keys({"script": "sleep 2; echo whole", "time": "6s", "pod": pod})
     cluster.until(job, reason="Unschedulable")
-    assert "Insufficient" in cluster.run("why", job).out
+    # The tracker's own finding comes first, and the scheduler's words once it has seen the pod.
+    eventually(lambda: "Insufficient" in cluster.run("why", job).out)
     time.sleep(7)
     cluster.tenant.call("PATCH", "nodes/localhost/status", {"status": {"capacity": {kind: "1"}}})
     assert (cluster.outcome(job)[0], cluster.log(job)) == ("SUCCEEDED", "whole\n")
