@@ -17,6 +17,7 @@ from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.limits import DEFAULT_MAX_COLLECT
 from jobtracker.domain.podspec import GPU
 from jobtracker.domain.policy import PodSettings, Policy
+from jobtracker.domain.slurm.states import NO_PROFILE
 from jobtracker.domain.units import MIB, MINUTE
 from jobtracker.formats import values as v
 from jobtracker.formats.keys import JobKeys, Labels, TypedGpus, gpu_type_name
@@ -168,6 +169,10 @@ class Config(v.Section):
     def named_gpus(self) -> frozenset[str]:
         """The resources of its GPU types, which are GPUs whatever they are called."""
         return frozenset(one.resource for one in self.gpu.values())
+
+    @property
+    def default_partition(self) -> str:
+        return self.slurm.default_partition or self.defaults.profile or NO_PROFILE
 
     def gpu_rate(self, gpu_type: str | None) -> float:
         """For one GPU for an hour. A type with no rate, or one that is no longer there, has that of `[rates]`."""

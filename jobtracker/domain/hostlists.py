@@ -17,10 +17,15 @@ def is_pattern(name: str) -> bool:
     return any(sign in name for sign in "*?[")
 
 
+def split_list(text: str) -> list[str]:
+    """At the commas that are outside brackets."""
+    return [item.strip() for item in _ITEM.findall(text) if item.strip()]
+
+
 def expand_hosts(texts: Iterable[str], most: int) -> list[str]:
     """Every name in the lists, once. Wildcards stay as they are."""
     names: list[str] = []
-    for item in filter(None, (item.strip() for text in texts for item in _ITEM.findall(text))):
+    for item in (item for text in texts for item in split_list(text)):
         if set(re.sub(r"\[[^\[\]]+\]", "", item)) & set("[]"):
             raise _not_a_list(item)
         parts = _RANGES.split(item)

@@ -176,3 +176,8 @@ def resources_only(pod: Json) -> Json:
         if pod.get(kind)
     }
     return containers | present(**{key: pod.get(key) for key in _PLACEMENT})
+
+
+def node_name_test(operator: str, node: str) -> Json:
+    """For the `matchFields` of a node affinity."""
+    return {"key": "metadata.name", "operator": operator, "values": [node]}

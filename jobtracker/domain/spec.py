@@ -274,6 +274,11 @@ class Spec:
         return self.manifest is not None and self.manifest.job_spec is not None
 
     @property
+    def may_requeue(self) -> bool:
+        """Whether it can be stopped and queued again on request."""
+        return not self.attached and (self.batch is None or self.batch.may_requeue)
+
+    @property
     def is_gang(self) -> bool:
         """Whether it has several pods that must all run at the same time."""
         return self.pod_count > 1 and not self.is_native_job

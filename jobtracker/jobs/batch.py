@@ -17,7 +17,8 @@ from jobtracker.domain.slurm.allocation import MAX_NODES, Allocation, Share, all
 from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.slurm.ids import from_raw_id
 from jobtracker.domain.slurm.options import Options, read_options
-from jobtracker.domain.slurm.refusals import NO_SUCH_NODES, RefusedError, refused_as
+from jobtracker.domain.slurm.refusals import BAD_DEPENDENCY, NO_SUCH_NODES, RefusedError, refused_as
+from jobtracker.domain.slurm.states import DEFAULT_QOS
 from jobtracker.domain.slurm.variables import prefixed, slots_of, variables_of
 from jobtracker.domain.spec import LOCAL, TERMINAL
 from jobtracker.domain.units import Millis, format_size
@@ -129,7 +130,7 @@ def _plain_keys(request: BatchRequest, options: Options, site: Json, draft: Draf
 def _dependencies(text: str) -> list[str]:
     """With the tracker's ids. A bare id stands for afterany, and 0 for none."""
     found = []
-    with refused_as("Job dependency problem"):
+    with refused_as(BAD_DEPENDENCY):
         for part in text.lower().split(",") if text not in ("", "0") else ():
             part = f"afterany:{part}" if part[:1].isdigit() else part
             if part.partition(":")[0] in ("after", "afterburstbuffer", "expand"):
@@ -222,7 +223,7 @@ def _naming_variables(
         {
             "JOB_NAME": keys["name"],
             "JOB_PARTITION": partition,
-            "JOB_QOS": options.qos or batch_site.DEFAULT_QOS,
+            "JOB_QOS": options.qos or DEFAULT_QOS,
             "CLUSTER_NAME": config.slurm.cluster_name,
             "SUBMIT_DIR": request.folder,
             "SUBMIT_HOST": request.host,

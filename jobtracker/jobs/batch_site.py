@@ -12,10 +12,11 @@ from jobtracker.domain.errors import quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.slurm.options import MAIL_IN_ALL, Options
 from jobtracker.domain.slurm.refusals import NO_SUCH_NODES, RefusedError
+from jobtracker.domain.slurm.states import DEFAULT_QOS
 from jobtracker.formats.terminal import printable
 from jobtracker.jobs.resolve import overlay
 
-NO_PROFILE, DEFAULT_QOS, MAIL_USER = "default", "normal", "mail_user"
+MAIL_USER = "mail_user"
 _BAD_FEATURE = "Invalid feature specification"
 
 
@@ -26,7 +27,7 @@ class Chosen(NamedTuple):
 
 def partition_of(options: Options, config: Config) -> tuple[str, list[str]]:
     """Its name, which is a profile's or NO_PROFILE, and notes."""
-    default = config.slurm.default_partition or config.defaults.profile or NO_PROFILE
+    default = config.default_partition
     names = [default] if options.partition is None else options.partition.split(",")
     known = {default, *config.profile}
     for name in names:

@@ -161,7 +161,7 @@ class Commands:
         """Stop those of the jobs that run, and queue each for a new attempt. One that waits is left as it is."""
 
         def request(job: Job) -> ev.JobEvent | None:
-            if _managed(job).spec.attached or (job.spec.batch and not job.spec.batch.may_requeue):
+            if not _managed(job).spec.may_requeue:
                 cause = "is attached to the command that started it" if job.spec.attached else "has --no-requeue"
                 raise UserError(f"Job {job.id} {cause}, so it cannot be requeued. Cancel it, and submit it again.")
             is_due = job.live and job.attempt.started_at is not None and not job.attempt.requeue

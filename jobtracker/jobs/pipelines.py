@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.dependencies import AFTERCORR, is_by_name
 from jobtracker.domain.errors import UserError, nearest, quote
+from jobtracker.domain.slurm.refusals import BAD_DEPENDENCY
 from jobtracker.domain.spec import Dependency, Spec
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.store import lookups
@@ -55,7 +56,7 @@ def check_targets(store: Store, spec: Spec, *, every_task: bool = True) -> None:
     for dependency in (one for one in spec.dependency if one.on):
         if not lookups.exists(store.db, target := JobId.parse(dependency.on or "")):
             # `sbatch` prints Slurm's own line first.
-            slurms = "Job dependency problem\n" if spec.batch else ""
+            slurms = f"{BAD_DEPENDENCY}\n" if spec.batch else ""
             raise UserError(f"{slurms}dependency: there is no job {target}. `jobtracker history` lists the jobs.")
         if dependency.kind == AFTERCORR:
             theirs = store.submission(target.number).tasks

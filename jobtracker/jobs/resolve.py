@@ -216,14 +216,18 @@ def _with_one_program(keys: Json) -> Json:
     return keys
 
 
+def cluster_keys(keys: Json) -> list[str]:
+    """Those of them that ask for what only a cluster has."""
+    return [key for key in CLUSTER_ONLY if keys.get(key) and (key, keys[key]) != ("nodes", 1)]
+
+
 def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft) -> Json:
     """A cluster key is an error if it is among `chosen`. One that comes from `[defaults]` is dropped."""
     if asked.imported:
         raise UserError("backend: a manifest needs the cluster. Remove `backend = local`.")
-    for key in CLUSTER_ONLY:
-        if chosen.get(key) and (key, chosen[key]) != ("nodes", 1):
-            remedy = "Remove it, or the local backend" if "backend" in keys else "Add --image, or remove it"
-            raise UserError(f"{key}: only a cluster job can have it, and this job is local. {remedy}.")
+    if found := cluster_keys(chosen):
+        remedy = "Remove it, or the local backend" if "backend" in keys else "Add --image, or remove it"
+        raise UserError(f"{found[0]}: only a cluster job can have it, and this job is local. {remedy}.")
     if not _with_one_program(keys).get("command") and "script" not in keys:
         raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
     if draft.folder == "" and not posixpath.isabs(keys.get("workdir", "")):

@@ -8,6 +8,7 @@ from jobtracker.domain.filters import JobFilter
 from jobtracker.domain.hostlists import is_pattern
 from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, State
 from jobtracker.domain.units import Millis
+from jobtracker.queries.view import CURRENT_DATA
 
 _MOST_BOUND = 20
 _END_OF_TIME = 2**53
@@ -17,9 +18,8 @@ _EVENTS = """events e WHERE e.stream = 'job/' || j.number || CASE WHEN j.task < 
 _WAS_EVER_PUT_BACK = f"""EXISTS (
     SELECT 1 FROM {_EVENTS} AND e.type IN ('Requeued', 'SuspendRequested', 'Resumed', 'SuspendedInCluster')
 )"""
-_HELD_AT_FIRST = """(
-    SELECT json_extract(CASE WHEN format = current_format(type) THEN data ELSE upcast(type, format, data) END,
-        '$.spec.hold')
+_HELD_AT_FIRST = f"""(
+    SELECT json_extract({CURRENT_DATA}, '$.spec.hold')
     FROM events e WHERE e.stream = 'job/' || j.number AND e.version = 1
 )"""
 _LATER_EVENTS = f"""(

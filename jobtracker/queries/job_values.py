@@ -10,10 +10,10 @@ from typing import Any
 
 from jobtracker.domain.grid_axes import params_of
 from jobtracker.queries.columns import IF_VISIBLE
+from jobtracker.queries.view import CURRENT_DATA
 
-_SUBMITTED = """(
-    SELECT json_extract(CASE WHEN format = current_format(type) THEN data ELSE upcast(type, format, data) END,
-        '$.spec.params', '$.spec.grid')
+_SUBMITTED = f"""(
+    SELECT json_extract({CURRENT_DATA}, '$.spec.params', '$.spec.grid')
     FROM events e WHERE e.stream = 'job/' || j.number AND e.version = 1
 )"""
 _OF_KEY = {

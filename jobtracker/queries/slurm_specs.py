@@ -7,15 +7,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from jobtracker.domain.json import Json
+from jobtracker.domain.slurm.states import NO_PROFILE
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import MIB
-from jobtracker.queries.view import StoreView
+from jobtracker.queries.view import CURRENT_DATA, StoreView
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.slurm import SlurmSpec
 
-# As `current_data` in `store/statements.py`.
-_DATA = "CASE WHEN format = current_format(e.type) THEN data ELSE upcast(e.type, format, data) END"
 _PUBLIC = frozenset("partition is_batch tasks cpus_per_task tasks_per_node mem_per_cpu may_requeue qos".split())
 _AS_STORED = ("qos", "wckey", "features", "required_nodes", "excluded_nodes", "comment", "output", "error", "input")
 # Each key, with the variable that has it and that variable's unit.
@@ -24,14 +23,13 @@ _FROM_VARIABLES = {
     "tasks_per_node": ("SLURM_NTASKS_PER_NODE", 1),
     "mem_per_cpu": ("SLURM_MEM_PER_CPU", MIB),
 }
-_DEFAULT_PARTITION = "default"
 
 
 def submitted(view: StoreView, numbers: Iterable[int], *keys: str) -> dict[int, Json]:
     """By number, these keys of each submission's spec."""
     # With one path, SQLite would give the value and not a list.
     paths = ", ".join(f"'$.spec.{key}'" for key in (*keys, "name"))
-    select = f"""SELECT n.value, json_extract({_DATA}, {paths}) FROM json_each(?) n CROSS JOIN events e
+    select = f"""SELECT n.value, json_extract({CURRENT_DATA}, {paths}) FROM json_each(?) n CROSS JOIN events e
         WHERE stream = 'job/' || n.value AND version = 1"""
     rows = view.rows(select, [json.dumps(list(numbers))])
     return {number: dict(zip(keys, json.loads(values), strict=False)) for number, values in rows}
@@ -44,7 +42,7 @@ def specs_of(view: StoreView, owners: dict[int, str]) -> dict[int, SlurmSpec]:
 
 
 def _spec(stored: Json, is_visible: bool) -> SlurmSpec:
-    spec: Json = {"partition": stored["profile"] or _DEFAULT_PARTITION, "workdir": stored["workdir"]}
+    spec: Json = {"partition": stored["profile"] or NO_PROFILE, "workdir": stored["workdir"]}
     words = stored["command"] or []
     if (batch := stored["batch"]) is not None:
         variables = batch.get("variables", {})
@@ -64,7 +62,7 @@ def _spec(stored: Json, is_visible: bool) -> SlurmSpec:
 
 def unmet_dependencies(view: StoreView, job_id: JobId) -> list[str]:
     """For a job that is blocked. As in Slurm, one on a whole array ends in `_*`."""
-    updated = f"""SELECT json_extract({_DATA}, '$.dependency') AS found FROM events e
+    updated = f"""SELECT json_extract({CURRENT_DATA}, '$.dependency') AS found FROM events e
         WHERE stream = ? AND type = 'Updated' AND found NOT NULL ORDER BY version DESC LIMIT 1"""
     latest = view.value(updated, [job_id.stream])
     stated = (

@@ -13,6 +13,8 @@ from jobtracker.files.home import Home
 from jobtracker.store.connection import FORMAT_VERSION, connect, require_usable_sqlite
 from jobtracker.store.damage import OpenFiles, checked_format, refuse_if_damaged
 
+# The data of the event `e`, in today's format. As `current_data` in `store/statements.py`.
+CURRENT_DATA = "CASE WHEN e.format = current_format(e.type) THEN e.data ELSE upcast(e.type, e.format, e.data) END"
 Values = Mapping[str, object] | Sequence[object]
 # How often to check that the store's files are still there. A command that follows a job would otherwise
 # read a deleted file for ever.

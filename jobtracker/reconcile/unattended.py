@@ -10,7 +10,7 @@ import sys
 import time
 
 from jobtracker.config.files import read_config
-from jobtracker.config.model import check_config
+from jobtracker.config.model import load_config
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.files.home import Home
 from jobtracker.reconcile.command_passes import CommandPasses
@@ -21,7 +21,7 @@ _SHIFT_SECONDS = 30
 
 def look_after(home: Home, lock: int) -> None:
     """`lock` is the descriptor that holds the lock."""
-    config = check_config(read_config(None))
+    config = load_config(None)
     while not home.daemon_is_listening():
         passes = CommandPasses(home, config)
         try:
@@ -32,7 +32,7 @@ def look_after(home: Home, lock: int) -> None:
         finally:
             passes.finish()
         try:
-            config = check_config(read_config(None))
+            config = load_config(None)
         except UserError as error:
             print(f"The earlier config stays in force: {error}", file=sys.stderr)
 

@@ -8,7 +8,6 @@ from jobtracker.config.team import AllowanceSection
 from jobtracker.domain.json import Json
 from jobtracker.domain.limits import DEFAULT_GRACE
 from jobtracker.domain.merge import merge
-from jobtracker.domain.options import CLUSTER_ONLY
 from jobtracker.domain.podspec import gpus_among
 from jobtracker.domain.queue.capacity import Node, is_selected
 from jobtracker.domain.requests import partitions as r
@@ -19,13 +18,12 @@ from jobtracker.files.queue_files import read_nodes
 from jobtracker.formats.keys import TypedGpus
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.allowances import known_accounts
-from jobtracker.jobs.resolve import site_keys
+from jobtracker.jobs.resolve import cluster_keys, site_keys
 from jobtracker.queries.pause import pause_of
 from jobtracker.queries.site import accounts_in_use, held_on_nodes, submitters
 from jobtracker.service.context import Service
 from jobtracker.store import worklist
 
-_NO_PROFILE = "default"
 _NOTHING = r.Resources(cpus=0, mem=0, gpus=0)
 
 
@@ -34,7 +32,7 @@ class PartitionService(Service, r.PartitionRequests):
         context, config, now = self.context, self.context.config, clock()
         seen = read_nodes(context.home, now - HOUR)
         on_cluster = None if seen is None else [Node(**node) for node in seen]
-        default = config.slurm.default_partition or config.defaults.profile or _NO_PROFILE
+        default = config.default_partition
         names = list(config.profile) if default in config.profile else [default, *config.profile]
         partitions = [self._partition(name, name == default, on_cluster) for name in names]
         pause, keys = pause_of(context.view), site_keys(default, config)
@@ -62,7 +60,7 @@ class PartitionService(Service, r.PartitionRequests):
         config, caller = self.context.config, self.context.caller
         keys, allowed = site_keys(name, config), config.access.profiles.get(name)
         own = config.profile[name].given() if name in config.profile else {}
-        is_local = keys["backend"] == LOCAL if "backend" in keys else not (keys.get("image") or _needs_cluster(own))
+        is_local = keys["backend"] == LOCAL if "backend" in keys else not (keys.get("image") or cluster_keys(own))
         nodes = None if on_cluster is None else [node.name for node in on_cluster if self._selects(keys, node)]
         return {
             "name": name,
@@ -135,7 +133,7 @@ class PartitionService(Service, r.PartitionRequests):
             "busy": held is not None,
             "failed_check": None,
             "failed_at": None,
-            "features": [name for name, keys in config.slurm.features.items() if not _needs_cluster(keys.given())],
+            "features": [name for name, keys in config.slurm.features.items() if not cluster_keys(keys.given())],
             "gpu_type": None,
             "disk": None,
         }
@@ -164,10 +162,6 @@ class PartitionService(Service, r.PartitionRequests):
             }
             for one in callers
         ]
-
-
-def _needs_cluster(keys: Json) -> bool:
-    return any(keys.get(key) and (key, keys[key]) != ("nodes", 1) for key in CLUSTER_ONLY)
 
 
 def _limits(*layers: AllowanceSection | None) -> r.Allowance:

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from jobtracker.client.connection import Connection
 from jobtracker.domain.arrays import format_array
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.hostlists import split_list
 from jobtracker.domain.slurm import states
-from jobtracker.domain.slurm.ids import from_raw_id
-from jobtracker.domain.slurm.selection import MOST_IDS, expand_ids, split_list
+from jobtracker.domain.slurm.ids import NO_ARRAY_TASK, from_raw_id
+from jobtracker.domain.slurm.selection import MOST_IDS, expand_ids
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.files.home import clock
@@ -190,7 +191,7 @@ def path_of(job: SlurmJob, pattern: str) -> str:
         return re.sub(r"\\(.?)", r"\1", pattern)
     known = {"%": "%", "A": job["number"], "u": job["user"], "x": job["name"], "n": 0, "t": 0, "s": "batch"}
     if job["tasks"] is None or job["tasks"].isdecimal():
-        known |= {"j": job["raw_id"], "J": job["raw_id"], "a": 2**32 - 2 if job["task"] is None else job["task"]}
+        known |= {"j": job["raw_id"], "J": job["raw_id"], "a": NO_ARRAY_TASK if job["task"] is None else job["task"]}
     if job["node_names"]:
         known["N"] = job["node_names"][0]
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.filters import split_commas
+from jobtracker.domain.hostlists import expand_hosts
 from jobtracker.domain.slurm import VERSION
 from jobtracker.slurm.errors import error, say
 from jobtracker.slurm.getopt import NONE, OPTIONAL, Grammar
@@ -22,12 +24,10 @@ _MOST_NODES = 10_000
 
 def words_of(text: str) -> list[str]:
     """The items of a list with commas."""
-    return [word.strip() for word in text.split(",") if word.strip()]
+    return split_commas([text])
 
 
 def nodes_of(texts: Iterable[str]) -> list[str]:
-    from jobtracker.domain.hostlists import expand_hosts
-
     names = expand_hosts(texts, _MOST_NODES)
     if "localhost" in names:
         import socket

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 
-from jobtracker.domain.units import MIB, SECOND, Millis
+from jobtracker.domain.units import MIB, SECOND, Millis, format_clock
 
 UNITS = "KMGTP"
 _STANDARD_TIME = "%Y-%m-%dT%H:%M:%S"
@@ -42,12 +42,7 @@ def _relative_form(moment: time.struct_time) -> str:
 
 def format_span(span: Millis | None) -> str:
     """As `sacct` and `scontrol` do: `00:05:00`, or `1-00:05:00`. None is no limit."""
-    if span is None:
-        return "UNLIMITED"
-    minutes, seconds = divmod(span // SECOND, 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    return f"{f'{days}-' if days else ''}{hours:02}:{minutes:02}:{seconds:02}"
+    return "UNLIMITED" if span is None else format_clock(span)
 
 
 def format_short_span(span: Millis | None) -> str:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import DeniedError, UserError
+from jobtracker.domain.hostlists import split_list
 from jobtracker.domain.signals import parse_signal
 from jobtracker.domain.slurm import states
 from jobtracker.domain.slurm.batch import ALL, SHELL, STEPS
-from jobtracker.domain.slurm.selection import split_list
 from jobtracker.domain.states import NO_TASK, JobId, State
 from jobtracker.formats.terminal import printable
 from jobtracker.formats.text import read_text

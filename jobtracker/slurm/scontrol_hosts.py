@@ -4,8 +4,7 @@ import os
 import re
 
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.hostlists import expand_hosts
-from jobtracker.domain.slurm.selection import split_list
+from jobtracker.domain.hostlists import expand_hosts, split_list
 from jobtracker.formats.terminal import printable
 from jobtracker.formats.text import read_text
 from jobtracker.slurm.errors import SlurmError, error, say

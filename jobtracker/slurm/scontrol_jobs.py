@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import DeniedError, TrackerError, UserError
+from jobtracker.domain.hostlists import split_list
 from jobtracker.domain.slurm import states
-from jobtracker.domain.slurm.selection import split_list
 from jobtracker.domain.states import JobId, State
 from jobtracker.slurm import changes, jobs
 from jobtracker.slurm.changes import DENIED, NO_SUCH_JOB, Changes, Target

@@ -16,6 +16,7 @@ from jobtracker.files.home import clock
 from jobtracker.formats.terminal import printable
 from jobtracker.slurm import jobs, listing
 from jobtracker.slurm import scontrol_records as records
+from jobtracker.slurm.changes import NO_SUCH_JOB
 from jobtracker.slurm.errors import SlurmError, error, note
 from jobtracker.slurm.keywords import keyword_among
 from jobtracker.slurm.notation import format_time
@@ -27,7 +28,6 @@ _ENTITIES = (
 )
 _NOT_KEPT = "Aliases ASsoc_mgr BBstat BURSTbuffer Daemons DWstat Federation FRontend SLurmd STeps Topology"
 _SHOW_ONE = "Show a job, node, partition, config, hostnames, hostlist or hostlistsorted."
-_NO_SUCH_JOB = "Invalid job id specified"
 
 
 def show(connection: Connection, words: list[str], options: set[str]) -> int:
@@ -68,7 +68,7 @@ def _one_id(text: str, failed: str) -> JobId:
     except jobs.BadIdError:
         named = []
     if len(named) != 1 or named[0].step:
-        raise SlurmError(f"{failed}: {_NO_SUCH_JOB}", "scontrol: error: Give one id, such as 12 or 12_3.")
+        raise SlurmError(f"{failed}: {NO_SUCH_JOB}", "scontrol: error: Give one id, such as 12 or 12_3.")
     return named[0].id
 
 
@@ -77,7 +77,7 @@ def _show_jobs(connection: Connection, text: str | None, options: set[str]) -> N
     found = jobs.jobs_in_queue(connection, [job_id] if job_id else [])
     if job_id and not found:
         remedy = f"scontrol: error: A job that ended over {jobs.MIN_JOB_AGE // SECOND} s ago is shown by `sacct -j`."
-        raise SlurmError(f"slurm_load_jobs error: {_NO_SUCH_JOB}", remedy)
+        raise SlurmError(f"slurm_load_jobs error: {NO_SUCH_JOB}", remedy)
     if not found and "quiet" not in options:
         print("No jobs in the system")
     _print((records.of_job(job, with_details="details" in options) for job in found), options)
@@ -149,7 +149,7 @@ def write(connection: Connection, words: list[str]) -> int:
     try:
         job = connection.history.show_job(job_id)
     except (NotFoundError, DeniedError) as refusal:
-        raise SlurmError(f"{failed}: {_NO_SUCH_JOB}", f"scontrol: error: {refusal}") from None
+        raise SlurmError(f"{failed}: {NO_SUCH_JOB}", f"scontrol: error: {refusal}") from None
     if not (script := job["spec"].get("script")):
         cause = f"Job {job_id} has no script that you may see. `jobtracker show {job_id}` has what there is."
         raise SlurmError(f"{failed}: Job script not specified", f"scontrol: error: {cause}")

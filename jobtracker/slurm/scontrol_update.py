@@ -9,7 +9,7 @@ from jobtracker.client.submitter import begin_in_utc
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.slurm.ids import from_raw_id
 from jobtracker.domain.slurm.options import read_value
-from jobtracker.domain.slurm.refusals import BAD_ACCOUNT, BAD_TIME
+from jobtracker.domain.slurm.refusals import BAD_ACCOUNT, BAD_DEPENDENCY, BAD_TIME
 from jobtracker.slurm.errors import SlurmError, error
 from jobtracker.slurm.keywords import keyword_among
 
@@ -22,7 +22,7 @@ _CHANGEABLE = (
     "TimeLimit, Account, Dependency, StartTime, Nice and Priority can change. For anything else, submit it again."
 )
 # Slurm's words for a refusal, where only one key can have caused it.
-_FAILURES = {"time": BAD_TIME, "account": BAD_ACCOUNT, "dependency": "Job dependency problem"}
+_FAILURES = {"time": BAD_TIME, "account": BAD_ACCOUNT, "dependency": BAD_DEPENDENCY}
 
 
 class Updating(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from jobtracker.client.connection import Connection
+from jobtracker.domain.hostlists import split_list
 from jobtracker.domain.slurm import states
-from jobtracker.domain.slurm.selection import split_list
 from jobtracker.domain.states import NO_TASK, JobId
 from jobtracker.files.home import clock
 from jobtracker.slurm import jobs, listing

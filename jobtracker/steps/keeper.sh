@@ -91,8 +91,7 @@ keep_first_node() {
     fi
     if [ -e "$state/stopping" ] && [ "$mailbox" ]; then
       # SIGKILL would leave the mailbox behind.
-      read -r now _ </proc/uptime
-      now=${now%.*}
+      seconds_up
       : "${give_up:=$((now + grace - 1))}"
       [ "$now" -lt "$give_up" ] || return 0
     fi

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from jobtracker.domain.job import Job
 from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.batch import Batch
+from jobtracker.domain.slurm.ids import NO_ARRAY_TASK
 from jobtracker.domain.slurm.option_names import OF_SRUN
 from jobtracker.domain.spec import script_command
 from jobtracker.domain.states import NO_TASK
@@ -28,8 +29,6 @@ REQUEUE_NOTE = b"\x1ejobtracker:requeue\n"
 WORKER_STOPPED = "worker-stopped"
 # How long the script waits for its other pods, and then for their names.
 WORKER_PATIENCE_SECONDS, NAME_PATIENCE_SECONDS = 1800, 120
-# What Slurm puts for %a outside an array.
-_NO_ARRAY_TASK = 2**32 - 2
 _SHELLS = ("sh", "ash", "dash", "bash", "ksh", "mksh", "zsh")
 # `start.sh` has put the job's own BASH_ENV aside.
 _OWN_BASH_ENV = """\
@@ -166,7 +165,7 @@ def _settings(job: Job, batch: Batch, place: Place, launch: _Launch) -> str:
         "job_id": number,
         "own_ids": f"{number} {job.id}",
         "array_id": job.id.number,
-        "array_task": _NO_ARRAY_TASK if job.id.task == NO_TASK else job.id.task,
+        "array_task": NO_ARRAY_TASK if job.id.task == NO_TASK else job.id.task,
         "job_name": _name(job, batch),
         "user": job.user,
         "hosts": " ".join(place.hosts),
@@ -189,7 +188,7 @@ def _settings(job: Job, batch: Batch, place: Place, launch: _Launch) -> str:
         "append": "1" if batch.append else "",
         "script_command": join(launch.command),
         "uses_bash_env": "1" if launch.for_bash else "",
-        "may_requeue": "1" if batch.may_requeue and not spec.attached else "",
+        "may_requeue": "1" if spec.may_requeue else "",
         "requeue_note": REQUEUE_NOTE.decode(),
         "job_description": _describe_job(job, batch, place),
         "config_description": _describe_config(batch),

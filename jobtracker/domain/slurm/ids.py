@@ -2,6 +2,8 @@
 
 from jobtracker.domain.states import NO_TASK, JobId
 
+# What Slurm puts for %a outside an array.
+NO_ARRAY_TASK = 2**32 - 2
 _TASKS_PER_JOB = 10**9
 
 

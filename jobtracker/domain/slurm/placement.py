@@ -2,6 +2,7 @@
 
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import node_name_test
 from jobtracker.domain.slurm.batch import Batch
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -13,15 +14,11 @@ def on_chosen_nodes(pod: Json, batch: Batch | None) -> Json:
         return pod
     given = ((pod.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED) or {}
     # Terms are alternatives, and a test of a field takes one value.
-    choices = [[_name("In", node)] for node in batch.required_nodes] or [[]]
-    exclusions = [_name("NotIn", node) for node in batch.excluded_nodes]
+    choices = [[node_name_test("In", node)] for node in batch.required_nodes] or [[]]
+    exclusions = [node_name_test("NotIn", node) for node in batch.excluded_nodes]
     terms = [
         term | {"matchFields": [*(term.get("matchFields") or ()), *choice, *exclusions]}
         for term in given.get("nodeSelectorTerms") or [{}]
         for choice in choices
     ]
     return merge(pod, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}})
-
-
-def _name(operator: str, node: str) -> Json:
-    return {"key": "metadata.name", "operator": operator, "values": [node]}

@@ -9,6 +9,7 @@ NO_SUCH_NODES = "Requested node configuration is not available"
 BAD_GRES = "Invalid generic resource (gres) specification"
 BAD_TIME = "Requested time limit is invalid (missing or exceeds some limit)"
 BAD_ACCOUNT = "Invalid account or account/partition combination specified"
+BAD_DEPENDENCY = "Job dependency problem"
 OVER_LIMIT = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 
 

@@ -5,15 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from jobtracker.domain.arrays import MAX_TASKS, format_array, parse_array
 from jobtracker.domain.errors import UserError
+from jobtracker.domain.hostlists import split_list
 from jobtracker.domain.states import JobId
 
 MOST_IDS = 2 * MAX_TASKS
-_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
-
-
-def split_list(text: str) -> list[str]:
-    """At the commas that are outside brackets."""
-    return [item.strip() for item in _ITEM.findall(text) if item.strip()]
 
 
 def expand_ids(texts: Iterable[str]) -> list[JobId]:

@@ -34,8 +34,8 @@ CODES = {
     "STOPPED": "ST",
 }
 NO_REASON, HELD, ARRAY_LIMIT, RESOURCES = "None", "JobHeldUser", "JobArrayTaskLimit", "Resources"
-# That of a job which names none.
-DEFAULT_QOS = "normal"
+# The QOS of a job that names none, and the partition of one that has no profile.
+DEFAULT_QOS, NO_PROFILE = "normal", "default"
 
 _ENDINGS: dict[str, str] = {State.SUCCEEDED: COMPLETED, State.CANCELLED: CANCELLED, State.TIMEOUT: TIMEOUT}
 _FAILURES: dict[str | None, str] = {Reason.OUT_OF_MEMORY: OUT_OF_MEMORY, Reason.NODE_LOST: NODE_FAIL}

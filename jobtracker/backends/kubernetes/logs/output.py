@@ -82,16 +82,17 @@ class AttemptOutput:
             ranks = (pod.main_run and self._log(job, pod, pod.main_run) for pod in job.deciding_pods)
             exited = bool(job.spec.collect) and all(log and log.path("exited").exists() for log in ranks)
         ended_first = attempt.stop is not None and exited
-        wants_requeue = self.wants_requeue(job) or (_may_requeue(job) and notes.REQUEUE in unarchived)
-        report = replace(report, end_cut=report.end_cut or found.cut, ended_first=ended_first)
-        report = replace(report, wants_requeue=wants_requeue)
+        wants_requeue = self.wants_requeue(job) or (_may_requeue_itself(job) and notes.REQUEUE in unarchived)
+        report = replace(
+            report, end_cut=report.end_cut or found.cut, ended_first=ended_first, wants_requeue=wants_requeue
+        )
         if whole := unarchived.get(notes.RESULT):
             return replace(report, result_file=whole)
         return _with_result(report, job, log, present.get(chief.name), chief)
 
     def wants_requeue(self, job: Job) -> bool:
         """Whether what has been read of its log says so."""
-        if not _may_requeue(job) or not (chief := job.chief) or not chief.main_run:
+        if not _may_requeue_itself(job) or not (chief := job.chief) or not chief.main_run:
             return False
         return self._log(job, chief, chief.main_run).path("requeue").exists()
 
@@ -193,8 +194,8 @@ class AttemptOutput:
         return "" if done.output else "an unfinished one cannot be seen in an image with no shell"
 
 
-def _may_requeue(job: Job) -> bool:
-    return bool(job.spec.batch and job.spec.batch.may_requeue and not job.spec.attached)
+def _may_requeue_itself(job: Job) -> bool:
+    return job.spec.batch is not None and job.spec.may_requeue
 
 
 def _running_containers(job: Job, present: PodsByName) -> list[tuple[Pod, ContainerRun]]:

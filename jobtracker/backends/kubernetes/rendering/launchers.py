@@ -49,11 +49,11 @@ def with_peers(job: Job, role: Role, pod: Json, services: str) -> Json:
             one if one["name"] == role.container else merge(rank_env, one | {"env": one.get("env") or []})
             for one in pod["containers"]
         ]
-    if spec.launcher == "mpi":
-        # MPICH and Intel MPI call the launcher back by its bare host name, and Slurm's node lists have such names.
-        searches = [*((pod.get("dnsConfig") or {}).get("searches") or ()), f"{names.attempt_name(job)}.{services}"]
-        pod = merge(pod, {"dnsConfig": {"searches": searches}})
-    return merge(pod, mpi.pod_fields(job, role, pod)) if spec.launcher == "mpi" else pod
+    if spec.launcher != "mpi":
+        return pod
+    # MPICH and Intel MPI call the launcher back by its bare host name, and Slurm's node lists have such names.
+    searches = [*((pod.get("dnsConfig") or {}).get("searches") or ()), f"{names.attempt_name(job)}.{services}"]
+    return merge(pod, {"dnsConfig": {"searches": searches}} | mpi.pod_fields(job, role, pod))
 
 
 def _secret(job: Job, inherited: Mapping[str, str] | None) -> Json:

@@ -11,6 +11,7 @@ from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.domain.job import Job
 from jobtracker.domain.json import Json
 from jobtracker.domain.merge import merge
+from jobtracker.domain.podspec import node_name_test
 from jobtracker.domain.retries import lost_nodes
 
 _LABEL = "jobtracker/node"
@@ -52,7 +53,7 @@ def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
     if job.attempt.nodes:
         # The scheduler weighs preferences against each other alone, so the least weight does unless there are others.
         planned = [
-            {"weight": 1, "preference": {"matchFields": [_node_name("In", node)]}}
+            {"weight": 1, "preference": {"matchFields": [node_name_test("In", node)]}}
             for node in dict.fromkeys(job.attempt.nodes)
         ]
         affinity[_PREFERRED] = [*(affinity.get(_PREFERRED) or given.get(_PREFERRED) or ()), *planned]
@@ -61,17 +62,13 @@ def with_affinity(job: Job, pod: Json, *, labelled: bool) -> Json:
 
 def _other_than(nodes: Sequence[str], labelled: bool) -> tuple[str, list[Json]]:
     if not labelled:
-        return "matchFields", [_node_name("NotIn", node) for node in nodes]
+        return "matchFields", [node_name_test("NotIn", node) for node in nodes]
     values = [label_of(node)[_LABEL] for node in nodes]
     return "matchExpressions", [{"key": _LABEL, "operator": "NotIn", "values": values}]
 
 
 def _pinned(job: Job, pod: Json) -> Json:
-    terms = [{"matchFields": [_node_name("In", node)]} for node in job.spec.pinned_nodes]
+    terms = [{"matchFields": [node_name_test("In", node)]} for node in job.spec.pinned_nodes]
     apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": names.attempt_labels(job)}}
     affinity = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}, "podAntiAffinity": {_REQUIRED: [apart]}}
     return pod | {"affinity": affinity}
-
-
-def _node_name(operator: str, node: str) -> Json:
-    return {"key": "metadata.name", "operator": operator, "values": [node]}

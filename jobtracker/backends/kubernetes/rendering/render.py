@@ -31,7 +31,7 @@ _ISTIO = "sidecar.istio.io/inject"
 
 
 def all_objects(job: Job, namespace: str, settings: PodSettings) -> list[Json]:
-    """All the objects, for a dry run: in the order of their creation, and with nothing in the Secret."""
+    """All the objects, for a dry run: in the order of their creation, and with nothing secret in them."""
     return [
         *companions(job),
         *volume_objects(job, namespace),
