@@ -11,6 +11,10 @@ from contextlib import closing
 
 import pytest
 
+from jobtracker.client.http import HttpClient
+from jobtracker.client.sessions import RemoteSessions
+from jobtracker.domain.channel import STDIN
+from jobtracker.domain.states import JobId
 from scripts.cluster.control import free_port
 from tests.support.lab import PATIENCE, eventually, stop
 from tests.support.projects import project
@@ -82,6 +86,22 @@ def test_a_command_ends_when_its_client_or_its_job_does(site):
     client.stdout.readline()
     site.run("cancel", job)
     assert client.wait(PATIENCE) != 0
+
+
+@pytest.mark.parametrize(
+    "terminal", [{}, {"terminal": {"name": "xterm", "rows": 24, "columns": 80}}], ids=["pipe", "pty"]
+)
+def test_a_command_ends_when_its_client_types_and_leaves_before_any_output(site, terminal):
+    site.daemon()
+    job, marker = running(site), f"7{os.getpid()}3"
+    request = {"kind": "exec", "command": ["sleep", marker], **terminal}
+    daemon = RemoteSessions(HttpClient(str(site.home.private_socket)))
+    with closing(daemon.open_session(JobId.parse(job), request)) as session:
+        session.send(STDIN, b"1\n")
+    # One that was not hung up on would be running by the time that another has come and gone.
+    site.run("exec", job, "true")
+    eventually(lambda: not is_running(site, job, marker))
+    assert site.job(job)["state"] == "RUNNING"
 
 
 def test_a_shell_is_a_real_terminal(reconciled):

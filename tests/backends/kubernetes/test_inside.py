@@ -2,12 +2,14 @@
 
 import json
 import sys
+from contextlib import closing
 
 import pytest
 
 from tests.support.cluster import ManualNodes
 from tests.support.lab import eventually, stop
 from tests.support.projects import contents, project
+from tests.support.terminal import OnTerminal
 
 pytestmark = pytest.mark.own_nodes
 FOREVER = "while :; do sleep 0.1; done"
@@ -58,6 +60,17 @@ def test_a_cluster_that_cannot_pass_on_the_end_of_an_input_still_moves_code_and_
     cluster.run("fetch", "1", "out")
     assert contents(cluster.folder / "out") == {"copy": b"hello\n"}
     assert "needs Kubernetes 1.30" in cluster.run("run", "cat", stdin=b"input", code=1).err
+
+
+@pytest.mark.xdist_group("science")
+def test_an_interactive_job_whose_shell_begins_with_a_warning_still_ends_with_its_client(science):
+    science.configure(defaults={"nodes": 1})
+    science.daemon()
+    with closing(OnTerminal.of(science, "run", "--pty", "--env", "LD_PRELOAD=/none.so", "--", "sh")) as terminal:
+        terminal.expect("cannot be preloaded")
+        assert not terminal.has_shown("jobtracker:")
+        terminal.ready().process.kill()
+        assert science.outcome("1") == ("FAILED", "ExitCode", 129)
 
 
 def test_only_the_chief_gets_the_input(cluster):

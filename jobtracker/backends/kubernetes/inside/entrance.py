@@ -1,6 +1,9 @@
 """The way into a running pod's main container, for sessions."""
 
+import re
 import shlex
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -16,6 +19,7 @@ from jobtracker.domain.channel import (
     STATUS,
     STDOUT,
     Channel,
+    ChannelError,
     Frame,
     Terminal,
     resize_data,
@@ -27,8 +31,11 @@ from jobtracker.domain.podspec import WORK_PATH, container_named
 
 # Says which process it is, so that it can be hung up on: the runtime leaves a program running when its client has gone.
 # The shell stays, since containerd ends a program's input once nothing has its output open, as in `sh -c 'cat >file'`.
-_START = 'echo $$; (exec "$@"); exit $?'
-_START_ON_TERMINAL = 'echo $$; export TERM="$1"; stty rows $2 cols $3 2>/dev/null; shift 3; exec "$@"'
+_START = 'echo jobtracker:$$; (exec "$@"); exit $?'
+_START_ON_TERMINAL = 'echo jobtracker:$$; export TERM="$1"; stty rows $2 cols $3 2>/dev/null; shift 3; exec "$@"'
+# It need not be the first line: on a terminal, the warnings of the loader and the shell come before it.
+_OWN_PID = re.compile(rb"jobtracker:(\d+)\r?\n")
+_START_SECONDS, _MOST_BEFORE_PID = 30, 2**16
 _HANG_UP = "kill -HUP -$1 || kill -HUP $1"
 _NO_END_OF_INPUT = "This cluster cannot pass on the end of an input. That needs Kubernetes 1.30 or newer."
 
@@ -89,12 +96,32 @@ class PodEntrance:
 
 
 class _Session:
-    """With `hang_up`, the program's first line is its process id."""
+    """With `hang_up`, the program first prints its process id, and nothing is sent to it or closed before that."""
 
     def __init__(self, channel: exec.PodChannel, hang_up: Callable[[int], None] | None) -> None:
         self._channel, self._hang_up = channel, hang_up
-        self._first_line = b"" if hang_up else b"\n"
         self._had_input = self._is_stuck = False
+        self._early: deque[Frame] = deque()
+        self._pid = self._await_pid() if hang_up else None
+
+    def _await_pid(self) -> int | None:
+        """None if the session has ended without one. `receive` then says how."""
+        output, deadline = b"", time.monotonic() + _START_SECONDS
+        with suppress(ChannelError):
+            while not (found := _OWN_PID.search(output)):
+                frame = self._channel.receive(deadline - time.monotonic())
+                if frame is None or len(output) + sum(len(one.data) for one in self._early) > _MOST_BEFORE_PID:
+                    self._channel.close()
+                    raise TrackerError("The pod's shell did not start", "Try again, or check the image's /bin/sh.")
+                if frame.kind == STDOUT:
+                    output += frame.data
+                else:
+                    self._early.append(frame)
+                if frame.kind == STATUS:
+                    break
+        if rest := _OWN_PID.sub(b"", output, count=1):
+            self._early.appendleft(Frame(STDOUT, rest))
+        return int(found[1]) if found else None
 
     def send(self, kind: int, data: bytes = b"") -> None:
         self._is_stuck |= kind == END_OF_INPUT and self._had_input and not self._channel.can_end_input
@@ -102,19 +129,15 @@ class _Session:
         self._channel.send(kind, data)
 
     def receive(self, seconds: float) -> Frame | None:
-        frame = self._channel.receive(seconds)
+        frame = self._early.popleft() if self._early else self._channel.receive(seconds)
         if frame is None and self._is_stuck:
             return status_frame({"error": _NO_END_OF_INPUT})
         if frame and frame.kind == STATUS:
-            self._hang_up = None
-        if frame and frame.kind == STDOUT and not self._first_line.endswith(b"\n"):
-            line, end, rest = frame.data.partition(b"\n")
-            self._first_line = (self._first_line + line)[-20:] + end
-            return Frame(STDOUT, rest)
+            self._pid = None
         return frame
 
     def close(self) -> None:
         self._channel.close()
-        hang_up, self._hang_up = self._hang_up, None
-        if hang_up and (pid := self._first_line.strip()).isdigit():
-            hang_up(int(pid))
+        pid, self._pid = self._pid, None
+        if self._hang_up and pid:
+            self._hang_up(pid)
