@@ -13,8 +13,25 @@ plan_stream() {
   esac
 }
 
+# DESCRIPTOR. As in Slurm, tasks go on when its reader has left, as in `srun hostname | head -n1`. The job's own pipes
+# are read to the end.
+outlast_reader() {
+  [ -p "/proc/self/fd/$1" ] || return 0
+  for job_pipe in "$state/stdout" "$state/stderr" "/proc/${keeper%% *}/fd/1"; do
+    [ ! "/proc/self/fd/$1" -ef "$job_pipe" ] || return 0
+  done
+  open_pipe "$own/piped.$1"
+  (
+    exec <&8 >&"$1" 2>/dev/null 3<&- 4>&- 5>&- 6<&- 8<&- 9>&-
+    cat || cat >/dev/null
+  ) &
+  eval "exec $1>&9 8<&- 9>&-"
+}
+
 open_streams() {
   exec 4>&1 5>&2
+  outlast_reader 4
+  if are_same 1 2; then exec 5>&4; else outlast_reader 5; fi
   plan_stream "$input"
   input=$pattern
   if [ "$file" ]; then

@@ -173,10 +173,14 @@ def test_large_binary_streams_cross_nodes_whole(run, tmp_path):
     assert (done.folder / "copy").read_bytes() == data and done.lines == ["bad"]
 
 
-def test_a_reader_that_leaves_ends_the_tasks(run):
-    assert run(
-        "srun -N1 -n1 -w n2 yes 2>/dev/null | head -n1; srun -N1 -n1 -l yes 2>/dev/null | head -n1", nodes=2
-    ).lines == ["y", "0: y"]
+@pytest.mark.parametrize("step", ["task", "-l task", "task 2>&1", "task 2>&1 >/dev/null"])
+def test_tasks_go_on_when_their_reader_has_left(run, step):
+    script = f"""
+        printf '%s\\n' '#!/bin/sh -e' 'echo a; echo a >&2; until [ -e left ]; do sleep 0.1; done' \\
+            'seq 50000; echo a >&2; touch done$SLURM_PROCID' >task; chmod +x task; exec 2>/dev/null
+        {{ srun {step}; echo $? >code; }} | {{ read -r line; exec <&-; touch left; }}; cat code; echo done*
+    """
+    assert run(script, nodes=2).lines == ["0", "done0 done1 done2 done3"]
 
 
 def test_files_are_for_a_step_a_node_or_a_task(run):
