@@ -14,7 +14,9 @@ copy_to() {
     return ;;
   esac
   # A name with ~ or $ was meant for a shell to expand, and a folder called that would be a trap.
-  case $1 in */\~* | *\$*) ;; *) [ -d "${1%/*}/" ] || mkdir -p "${1%/*}" 2>/dev/null ;; esac
+  wanted=${1%/*} existing=${1%/*}
+  until [ -d "$existing/" ]; do existing=${existing%/*}; done
+  case ${wanted#"$existing"} in '' | */\~* | *\$*) ;; *) mkdir -p "$wanted" 2>/dev/null ;; esac
   prepare_output "$1" || fail "Could not open $2 file $1: $reason. Name a file that the job can write."
   open_pipe "$state/$2"
   (

@@ -203,6 +203,11 @@ def test_a_bash_script_is_run_and_not_sourced_after_a_prologue_and_its_own_bash_
     assert (done.code, done.lines) == (1, ["loaded read", f"read {own}"])
 
 
+def test_a_folder_is_made_whatever_the_names_above_and_within_it(run):
+    done = run("echo a", folder="~a$b", batch={"output": "logs/new/$out"})
+    assert (done.code, done.read("logs/new/$out")) == (0, "a\n")
+
+
 def test_no_folder_is_made_for_a_name_that_a_shell_should_have_expanded(run):
     done = run("true", batch={"output": "~/out"})
     assert (done.code, os.listdir(done.folder)) == (1, [])
