@@ -179,10 +179,12 @@ def check_size(draft: Draft) -> None:
         raise UserError(f"{draft.origin} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     try:
         size = len(json.dumps(draft.request, ensure_ascii=False, allow_nan=False).encode())
+    except UnicodeEncodeError as error:
+        before, after = error.object[: error.start], error.object[error.start :]
+        text = before.rpartition('"')[2][-20:] + after.partition('"')[0][:20]
+        raise UserError(f"{draft.origin} holds bytes that are not UTF-8, in {quote(text)}. Change that text.") from None
     except (ValueError, TypeError):
-        raise UserError(
-            f"{draft.origin} holds text that is not UTF-8, or a value that JSON lacks. Remove it."
-        ) from None
+        raise UserError(f"{draft.origin} holds a value that JSON lacks. Remove it.") from None
     if size > MAX_JOB_BYTES:
         raise UserError(f"{draft.origin}: one job may take {MAX_JOB_BYTES // 1024} KiB. Keep its data on a volume.")
 

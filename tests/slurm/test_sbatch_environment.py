@@ -74,6 +74,12 @@ def test_a_value_that_is_not_text_is_left_out_by_name(submit):
     assert submit.notes == ["not passed on, as they are not UTF-8: ODD"]
 
 
+@pytest.mark.parametrize("line", ["--wrap 'echo caf\udce9'", "-J caf\udce9", "--comment=caf\udce9"])
+def test_an_argument_that_is_not_text_is_quoted_in_its_refusal(submit, line):
+    (told,) = submit.refusal(line).err
+    assert "not UTF-8, in '" in told and "caf\\udce9" in told
+
+
 def test_an_environment_over_the_limit_is_refused(submit):
     (told,) = submit.refusal(env={f"BIG{number}": "x" * 100_000 for number in range(6)}).err
     assert "larger than the limit of 512 KiB" in told and "xxx" not in told
