@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from jobtracker import __version__
-from jobtracker.domain.errors import TrackerError, UserError, suggest
+from jobtracker.domain.errors import TrackerError, UserError, describe_failure, suggest
 from jobtracker.formats.terminal import printable
 
 # By module, in the order of the help page.
@@ -132,16 +132,10 @@ def main() -> NoReturn:
                 sys.stdout.flush()
     except BrokenPipeError:
         _leave_closed_pipe()
-    except TrackerError as error:
-        _fail(str(error), error.exit_code)
-    except OSError as error:
-        _fail(
-            f"{error.filename or 'Cannot go on'}: {error.strerror or error}. Check the disk's room and permissions.", 1
-        )
     except Exception as error:
-        if os.environ.get("JOBTRACKER_DEBUG"):
+        if os.environ.get("JOBTRACKER_DEBUG") and not isinstance(error, TrackerError | OSError):
             raise
-        _fail(f"This is a fault in jobtracker ({type(error).__name__}: {error}). JOBTRACKER_DEBUG=1 shows where.", 1)
+        _fail(describe_failure(error), error.exit_code if isinstance(error, TrackerError) else 1)
     sys.exit(0)
 
 

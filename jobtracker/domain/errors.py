@@ -76,3 +76,13 @@ def quote(value: object) -> str:
 def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """As in "1, 2, 3 and 40 more"."""
     return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def describe_failure(failure: Exception) -> str:
+    """The last words of a command."""
+    if isinstance(failure, TrackerError):
+        return str(failure)
+    if isinstance(failure, OSError):
+        place = failure.filename or "Cannot go on"
+        return f"{place}: {failure.strerror or failure}. Check the disk's room and permissions."
+    return f"This is a fault in jobtracker ({type(failure).__name__}: {failure}). JOBTRACKER_DEBUG=1 shows where."

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from jobtracker.client.connection import Connection
 from jobtracker.client.unattended import revive
-from jobtracker.domain.errors import TrackerError
+from jobtracker.domain.errors import describe_failure
 from jobtracker.slurm.errors import SlurmError, note, say
 
 Main = Callable[[Connection, list[str]], int]
@@ -37,7 +37,7 @@ def run(
     except Exception as failure:
         if os.environ.get("JOBTRACKER_DEBUG"):
             raise
-        say(f"{command}: error: {_explain(failure)}")
+        say(f"{command}: error: {describe_failure(failure)}")
         code = 1
     # Python would try again to write what it could not, and search all that was imported for garbage.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -56,12 +56,3 @@ def _call(main: Main, command: str, words: list[str], home: str | None, config: 
     finally:
         if sys.stdout:
             sys.stdout.flush()
-
-
-def _explain(failure: Exception) -> str:
-    if isinstance(failure, TrackerError):
-        return str(failure)
-    if isinstance(failure, OSError):
-        place = failure.filename or "Cannot go on"
-        return f"{place}: {failure.strerror or failure}. Check the disk's room and permissions."
-    return f"This is a fault in jobtracker ({type(failure).__name__}: {failure}). JOBTRACKER_DEBUG=1 shows where."
