@@ -1,6 +1,6 @@
 """The limits on size, nesting and grace. docs/reference.md states them."""
 
-from jobtracker.domain.units import MINUTE, SECOND
+from jobtracker.domain.units import MINUTE, SECOND, Millis
 
 KIB = 1024
 
@@ -34,3 +34,11 @@ def depth_of(value: object) -> int:
         level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
         depth += 1
     return depth
+
+
+def time_to_drain(grace: Millis) -> Millis:
+    """How long the reader of a pipe is spared SIGTERM when its command has ended, as in `exec > >(tee log)`.
+
+    It ends by itself once it has passed on what was written. This time is a part of the grace.
+    """
+    return min(grace // 2, 10 * SECOND)

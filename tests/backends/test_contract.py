@@ -298,6 +298,21 @@ def test_what_the_command_leaves_running_is_stopped_with_its_grace(site):
     assert site.log(jobs[0]) == "saving\nsaved\n"
 
 
+@pytest.mark.slow
+def test_a_filter_of_the_output_ends_by_itself_and_any_other_reader_gets_its_sigterm(site):
+    """A named pipe does what bash's `exec > >(FILTER)` does."""
+    pipe, idle, other = (site.shared / name for name in ("pipe", "idle", "other"))
+    slow = f"mkfifo {pipe} {idle}; {{ while read -r n; do sleep 0.1; echo $n; done; sleep 1; echo end; }} <{pipe} &"
+    deaf = f'mkfifo {other}; sh -c "{SAVES}" <{other} 2>/dev/null &'
+    jobs = site.submit_keys(
+        {"script": f"{slow} exec >{pipe}; sleep 600 & sleep 600 <>{idle} & seq 9; sleep 0.3; exit 3", "grace": "60s"},
+        {"script": f"{deaf} exec 5>{other}; sleep 1", "grace": "16s"},
+    )
+    site.settle()
+    assert [site.outcome(job) for job in jobs] == [("FAILED", "ExitCode", 3), ("SUCCEEDED", None, 0)]
+    assert [site.log(job).split() for job in jobs] == [[*"123456789", "end"], ["training", "saving", "saved"]]
+
+
 def test_a_command_starts_with_no_signal_ignored_and_no_stray_file_or_variable(site):
     odd = {"a.b": "dot", "IFS": "x", "code": "mine", "d": "mine"}
     plain = {name: odd[name] for name in ("code", "d")}

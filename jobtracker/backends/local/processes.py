@@ -9,6 +9,7 @@ import os
 import re
 import resource
 import signal
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -157,6 +158,18 @@ def reopen_pipe(inode: int, pids: list[int]) -> int | None:
             with suppress(OSError):
                 return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     return None
+
+
+def pipe_readers(pids: Iterable[int]) -> set[int]:
+    """Those whose standard input is a pipe that can come to an end, since it is not open for writing too."""
+    found = set()
+    for pid in pids:
+        with suppress(OSError):
+            # The link's own permissions show how it was opened.
+            link = f"/proc/{pid}/fd/0"
+            if stat.S_ISFIFO(os.stat(link).st_mode) and not os.lstat(link).st_mode & stat.S_IWUSR:
+                found.add(pid)
+    return found
 
 
 def terminate(pids: list[int]) -> None:

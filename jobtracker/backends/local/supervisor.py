@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import CHECK_FILES, CONTAINER, POD, Instructions, Ledger, append
+from jobtracker.domain.limits import time_to_drain
 from jobtracker.files import disk
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home, uptime
@@ -159,6 +160,8 @@ class Supervisor:
         # When to read the stop and limit files next; and, once SIGTERM has been sent, when to send SIGKILL.
         check_at = 0.0
         kill_at = None
+        # The readers of pipes that have not had SIGTERM yet, and when they get it.
+        draining, drained_at = set[int](), math.inf
         # The daemon is not woken for the start of work that ends at once, which saves it a pass.
         if not select.select([signalled], [], [], _WAKE_DAEMON_AFTER_SECONDS)[0] or self._collect_children(work.pid):
             self.home.wake_daemon()
@@ -180,11 +183,17 @@ class Supervisor:
             if kill_at is None and (self.stopped_by or self.end_entries):
                 self.end_entries.setdefault("stopped_by", self.stopped_by)
                 kill_at = now + self.instructions["grace"] / 1000
-                processes.terminate(processes.descendants())
+                drained_at = now + time_to_drain(self.instructions["grace"]) / 1000
+                left = processes.descendants()
+                draining = set() if self.stopped_by else processes.pipe_readers(left)
+                processes.terminate([pid for pid in left if pid not in draining])
+            if draining and (self.stopped_by or now >= drained_at):
+                processes.terminate([pid for pid in processes.descendants() if pid in draining])
+                draining.clear()
             if kill_at is not None and now >= kill_at:
                 processes.signal_all(processes.descendants(), signal.SIGKILL)
                 kill_at = now + 0.1
-            wake_at = check_at if kill_at is None else min(check_at, kill_at)
+            wake_at = check_at if kill_at is None else min(check_at, kill_at, drained_at if draining else math.inf)
             for ready in select.select(sources, [], [], max(wake_at - now, 0))[0]:
                 if ready == signalled:
                     if CHECK_FILES in os.read(signalled, 4096):

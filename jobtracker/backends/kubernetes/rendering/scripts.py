@@ -4,7 +4,7 @@ They report through *notes*: marked lines in the container's log, which are remo
 credentials, and a pass from cron misses nothing.
 """
 
-from jobtracker.domain.limits import MAX_RESULT_BYTES
+from jobtracker.domain.limits import MAX_RESULT_BYTES, time_to_drain
 from jobtracker.domain.podspec import WORK_PATH
 from jobtracker.domain.spec import INPUT, TERMINAL, Spec
 from jobtracker.domain.units import MINUTE, SECOND, Millis
@@ -58,10 +58,19 @@ exec 9</dev/null; if [ "${{JOB_COMPLETION_INDEX:-0}}" = 0 ] && ({_PATH}; mkfifo 
 exec 8<>{WORK_PATH}/{PIPE} 9<{WORK_PATH}/{PIPE}; (trap '' {_GROUP_SIGNALS}; {_PATH}; exec sleep {2**31 - 1} >&8) &
 echo $! >{WORK_PATH}/{HOLDER}; exec 8>&-; fi
 """
-# What the command has left running gets SIGTERM once, and its grace. A long result goes into the log. The pause after
-# 10 kB of output lets the runtime copy it all: containerd 1.6 drops what it has not read when the container ends.
+# What the command has left running gets SIGTERM once, and its grace. Those that read a pipe get it only after $n tenths
+# of a second, unless they also write to it, and so would never see its end, or belong to a session of `exec`.
+_STOP_THE_REST = """\
+n=%d readers= others=; for p in $work; do read -r s <$p/stat && set -- ${s##*) } && [ -p $p/fd/0 ] &&
+{ read x; read x s; } <$p/fdinfo/0 && case "$roots $s" in *" $4 "*|*[!0]) false;; esac &&
+readers="$readers $p" || others="$others $p"; done
+kill $others; kill -CONT $still; while [ "$readers" -a -z "$jobtracker_stop" ]; do
+[ $((n-=1)) -ge 0 ] || { kill $readers; break; }; sleep 0.1; tenths=$((tenths - 1)); set -- $readers; readers=
+for p; do [ -e $p/cwd ] && readers="$readers $p"; done; done"""
+# A long result goes into the log. The pause after 10 kB of output lets the runtime copy it all: containerd 1.6 drops
+# what it has not read when the container ends.
 _AFTER_WORK = f"""\
-[ "$jobtracker_stop" ] || note exited; scan; [ "$jobtracker_stop" ] || {{ kill $work; kill -CONT $still; }}
+[ "$jobtracker_stop" ] || note exited; scan; [ "$jobtracker_stop" ] || {{ %s; }}
 %s
 r=; [ -s "$JOBTRACKER_RESULT" ] && r=$(head -c {MAX_RESULT_BYTES + 1} "$JOBTRACKER_RESULT" | tr '\\n' ' ')
 [ ${{#r}} -gt {_SHORT_RESULT} ] && note "result $r"
@@ -135,7 +144,8 @@ def wrapper_script(spec: Spec, limit: Millis | None, patience: Millis, *, with_t
     if spec.batch and spec.is_gang and is_chief:
         # A script may well exit with 0 after its tasks on another pod were stopped.
         after += f"\n[ $code = 0 -a -e {SLURM_STATE}/{WORKER_STOPPED} ] && code=143"
-    return f"{before}{_WORK % work}{_MARK_A_STOP}tenths={spec.grace // 100}\n{_SCAN}{_AFTER_WORK % after}"
+    after = _AFTER_WORK % (_STOP_THE_REST % (time_to_drain(spec.grace) // 100), after)
+    return f"{before}{_WORK % work}{_MARK_A_STOP}tenths={spec.grace // 100}\n{_SCAN}{after}"
 
 
 def stop_hook(spec: Spec, *, wrapped: bool) -> str:
