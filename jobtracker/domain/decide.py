@@ -27,6 +27,7 @@ from jobtracker.domain.job import Attempt, Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.results import read_result
 from jobtracker.domain.retries import raised_mem, retry_delay
+from jobtracker.domain.spec import TERMINAL
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import MINUTE, SECOND, Millis, format_duration
 
@@ -39,6 +40,7 @@ _WITHDRAWN = "it had no node yet, and went back to the queue"
 _TAKEN_BACK = replace(SUSPENSION, message="it was changed before it had started, and went back to the queue")
 # A stop waits for its job's transfers, so a large gang's are made a few at a time.
 _TRANSFERS_AT_ONCE = 4
+_HUNG_UP = 129
 _UNKNOWN = "the store was restored, and its attempt has gone since the backup: its outcome is unknown"
 
 
@@ -157,8 +159,8 @@ def warning_due_at(job: Job) -> Millis | None:
 
 def is_due_to_stop(job: Job, now: Millis) -> bool:
     """Whether a request or its time limit calls for a stop that is not on record yet. `now` is the backend's."""
-    expiry = limit_expires_at(job)
-    return not job.attempt.stop and (_requested_stop(job) is not None or (expiry is not None and now >= expiry))
+    expiry, requested = limit_expires_at(job), _requested_stop(job, may_be_at_work=job.state is State.RUNNING)
+    return not job.attempt.stop and (requested is not None or (expiry is not None and now >= expiry))
 
 
 def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:
@@ -226,7 +228,8 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
         return collect if collect and seen.stop_sent else _await_stop(job, attempt.stop.cause, seen, now, policy)
     if seen.outcome:
         return ev.StopRequested(seen.outcome, imposed=False)
-    if cause := _requested_stop(job) or _over_time_limit(job, seen, now) or _failure_to_start(job, seen, now, policy):
+    requested = _requested_stop(job, may_be_at_work=_may_be_at_work(attempt, seen))
+    if cause := requested or _over_time_limit(job, seen, now) or _failure_to_start(job, seen, now, policy):
         return ev.StopRequested(cause)
     if step := collect or _send_code(job, seen, now, policy):
         return step
@@ -299,12 +302,20 @@ def _await_stop(job: Job, cause: Outcome, seen: Observed, now: Millis, policy: P
     return _note_wait(job, Wait(Reason.STARTING, message, for_node=True), now)
 
 
-def _requested_stop(job: Job) -> Outcome | None:
+def _may_be_at_work(attempt: Attempt, seen: Observed) -> bool:
+    """A pod's status shows a start only some time after it, so this is so unless something is seen to hold it up."""
+    is_held_up = seen.needs_release or seen.awaiting_code or (seen.wait and seen.wait.reason != Reason.STARTING)
+    return attempt.started_at is not None or not is_held_up
+
+
+def _requested_stop(job: Job, *, may_be_at_work: bool = False) -> Outcome | None:
     if job.cancel:
         return CANCELLATION
     if job.attempt.requeue:
         return REQUEUE
-    return SUSPENSION if job.held else _TAKEN_BACK if job.attempt.outdated else None
+    if job.held and not (job.attempt.spared and may_be_at_work):
+        return SUSPENSION
+    return _TAKEN_BACK if job.attempt.outdated else None
 
 
 def _over_time_limit(job: Job, seen: Observed, now: Millis) -> Outcome | None:
@@ -364,7 +375,9 @@ def _after_work(job: Job, outcome: Outcome, seen: Observed | None, now: Millis, 
     if not attempt.archived:
         return _archive(job, seen, now, policy)
     delay = retry_delay(job, outcome, policy)
-    if delay is None:
+    # A `run --pty` that is leaving both cancels its job and hangs up on it, and either may arrive first.
+    was_hung_up_on = job.spec.attached == TERMINAL and outcome.exit_code == _HUNG_UP
+    if delay is None and not (job.cancel and was_hung_up_on and outcome.state is State.FAILED):
         return ev.Finished(now if attempt.ended_at is None else attempt.ended_at, outcome)
     if job.cancel:
         return ev.Finished(now, replace(CANCELLATION, exit_code=outcome.exit_code))

@@ -38,7 +38,10 @@ class CancelRequested:
 
 @dataclass(frozen=True, slots=True)
 class SuspendRequested:
+    """With `spares_work`, the attempt under way is stopped only if it is seen to wait: it may have started unseen."""
+
     note: str | None = None
+    spares_work: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,8 @@ class Attempt:
     signal_problem: str | None = None
     # It is to be stopped, since the job was changed before it could start.
     outdated: bool = False
+    # While the job is held: as `spares_work` in `SuspendRequested`.
+    spared: bool = False
     # The job is to have another attempt, as `scontrol requeue` has asked.
     requeue: bool = False
     # The spec that it ran with, once the job's resources have changed.
@@ -282,6 +284,8 @@ class Job:
             return "requeue requested"
         if self.attempt.outdated:
             return "going back to the queue, as it was changed"
+        if self.held and self.attempt.spared and self.attempt.started_at is not None:
+            return "it had started when it was held, so only a later attempt is kept back"
         return "suspend requested" if self.held else None
 
 
@@ -383,6 +387,8 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
         case ev.DelayOver():
             set_job(not_before=None, queued_at=max(job.queued_at, job.not_before or 0))
         case ev.SuspendRequested():
+            if job.live:
+                set_attempt(spared=event.spares_work and (job.attempt.spared or not job.held))
             set_job(held=True, hold_note=event.note)
         case ev.Resumed():
             set_job(held=False, hold_note=None, queued_at=at)

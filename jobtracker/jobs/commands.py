@@ -16,7 +16,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.requests.jobs import Receipt
 from jobtracker.domain.slurm.batch import ALL
 from jobtracker.domain.spec import TERMINAL
-from jobtracker.domain.states import NO_TASK, JobId, Phase, State
+from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.units import MAX_DURATION, Millis, format_duration, parse_limit_change
 from jobtracker.files import environments
 from jobtracker.files.home import clock as wall_clock
@@ -128,18 +128,28 @@ class Commands:
 
     def suspend(self, ids: Sequence[JobId], *, ended_is_error: bool = True, spare_running: bool = False) -> Receipt:
         """`spare_running` is for jobs that were chosen as waiting, and may have started since."""
+        starting = set[int]()
 
         def request(job: Job) -> ev.JobEvent | None:
+            runs_once = bool(job.spec.batch and not job.spec.batch.may_requeue)
             if spare_running and job.state is State.RUNNING:
                 return None
-            if job.state is State.RUNNING and job.spec.batch and not job.spec.batch.may_requeue:
+            if job.state is State.RUNNING and runs_once:
                 raise UserError(f"Job {job.id} may not be requeued, and would run again. Cancel it, or leave it out.")
+            spares = job.is_launched and (spare_running or runs_once)
+            is_held = _managed(job).held and (spares or not job.is_launched or not job.attempt.spared)
             # An admin takes over a hold that the job's user could otherwise lift.
-            if _managed(job).held and (job.user == self.caller.name or self._held_by_admin(job)):
+            if is_held and (job.user == self.caller.name or self._held_by_admin(job)):
                 return None
-            return ev.SuspendRequested(job.hold_note)
+            if spares and job.status[0] == Reason.STARTING:
+                starting.add(job.id.number)
+            return ev.SuspendRequested(job.hold_note, spares)
 
-        return self._change(ids, request, Order.STOPPING, ended_is_error=ended_is_error)
+        receipt = self._change(ids, request, Order.STOPPING, ended_is_error=ended_is_error)
+        if starting:
+            jobs = some_of(list(map(str, sorted(starting))))
+            receipt["notes"].append(f"what is already starting of job {jobs} may go on")
+        return receipt
 
     def resume(self, ids: Sequence[JobId], *, ended_is_error: bool = True) -> Receipt:
         """Lift holds. Only an admin lifts an admin's, and today's rules must allow the job."""

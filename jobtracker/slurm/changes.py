@@ -75,13 +75,13 @@ def find(connection: Connection, named: Sequence[tuple[str, list[JobId]]], query
 def once_started(connection: Connection, targets: list[Target], query: SlurmQuery) -> list[Target]:
     """A job's program can be at work, and be seen to be, a moment before that is on record."""
     deadline = time.monotonic() + _START_PATIENCE
-    while time.monotonic() < deadline and any(map(_is_starting, targets)):
+    while time.monotonic() < deadline and any(map(is_starting, targets)):
         time.sleep(_START_POLL)
         targets = find(connection, [(one.text, one.ids) for one in targets], query)
     return targets
 
 
-def _is_starting(target: Target) -> bool:
+def is_starting(target: Target) -> bool:
     waiting = target.in_state(states.PENDING)
     return not target.in_state(states.RUNNING) and any(job["reason"] == Reason.STARTING for job in waiting)
 

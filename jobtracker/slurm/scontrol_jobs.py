@@ -56,6 +56,8 @@ class _Control:
         for target in targets:
             if target.in_state(*_UNDER_WAY) and not self._is_quiet:
                 note("scontrol", f"what runs of job {target.text} goes on; `scontrol requeuehold` stops and holds it")
+            elif changes.is_starting(target) and not self._is_quiet:
+                note("scontrol", f"what is already starting of job {target.text} may go on")
         self._report(self._changed.make(service.suspend_jobs, targets, {}, _WAITING))
 
     def requeue(self, words: list[str], *, and_hold: bool) -> None:

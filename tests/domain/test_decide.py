@@ -124,3 +124,18 @@ def test_a_last_line_that_may_not_be_the_last_is_no_success():
     logs = LogReport(last_line=b'{"status": "fine so far"}', end_cut=True)
     finished = plan(job_after(*ENDED, result="last-line"), Observed(logs=logs), NOW, Policy())[0][-1]
     assert (finished.outcome.state, finished.outcome.reason) == (State.FAILED, Reason.RESULT_UNREADABLE)
+
+
+@pytest.mark.parametrize(
+    ("attached", "code", "cancels", "state"),
+    [
+        ("terminal", 129, 1, "CANCELLED"),
+        ("terminal", 129, 0, "FAILED"),
+        ("terminal", 3, 1, "FAILED"),
+        (None, 129, 1, "FAILED"),
+    ],
+)
+def test_a_hang_up_that_overtakes_the_cancel_of_an_interactive_job_is_no_failure(attached, code, cancels, state):
+    ended = ev.WorkEnded(T0, Outcome(State.FAILED, Reason.EXIT_CODE, "", code))
+    job = job_after(*RUNNING, *[ev.CancelRequested()] * cancels, ended, ev.LogsArchived(), attached=attached)
+    assert plan(job, None, T0, Policy())[0][0].outcome.state == state

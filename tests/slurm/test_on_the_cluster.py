@@ -1,6 +1,7 @@
 """Jobs from `sbatch` on the real node, in an image that has only busybox."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -85,6 +86,19 @@ def test_a_cancelled_job_keeps_its_last_words_and_leaves_nothing(slurm_on_cluste
 
 
 @pytest.mark.heavy
+def test_a_hold_spares_a_job_whose_start_is_not_on_record_yet(slurm_on_cluster):
+    slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
+    script = f"echo start >>{slurm.folder}/runs; until [ -e {slurm.folder}/go ]; do sleep 0.1; done"
+    job = lab.sh(script)
+    lab.run("reconcile")
+    slurm.awaits("runs", "start")
+    assert re.search("go(es)? on", lab.run("slurm", "scontrol", "hold", job).err)
+    lab.until(job, state="RUNNING")
+    assert "StopRequested" not in lab.events(job)
+    (slurm.folder / "go").touch()
+    assert (lab.outcome(job), slurm.read("runs")) == (("SUCCEEDED", None, 0), "start\n")
+
+
 def test_srun_from_the_head_node_is_run(slurm_on_cluster):
     slurm_on_cluster.lab.daemon()
     done = slurm_on_cluster("srun", "-N2", "--label", "sh", "-c", "echo $SLURM_NODEID; exit $SLURM_PROCID", code=1)
