@@ -48,7 +48,8 @@ def submit_and_follow(connection: Connection, draft: Draft) -> int:
             with cancelling, _ending_with_this_command(cancelling, see_to_the_stop) if is_bound else nullcontext():
                 job, lost = _follow(connection, waiter, job_id, cancelling, draft.attached)
         except BrokenPipeError:
-            note(f"job {job_id} {'is cancelled' if cancelling.is_done else 'goes on'}; its output is no longer read")
+            fate = "is cancelled, unless it has ended" if cancelling.is_done else "goes on"
+            note(f"job {job_id} {fate}; its output is no longer read")
             raise SystemExit(PIPE_CLOSED) from None
         waiter.finish()
     _tell_what_is_left(connection, draft, job)
