@@ -76,6 +76,16 @@ def test_nothing_is_missed_when_a_watch_fails(cluster, proxy, fault):
     assert injected.hits == 2
 
 
+@pytest.mark.own_nodes
+def test_a_pod_that_its_jobs_suspension_deletes_is_evicted_though_the_jobs_watch_lags(cluster, proxy):
+    proxy.inject("GET .*/jobs.*watch=true", hang=True)
+    cluster.daemon()
+    job = cluster.sh("sleep 600")
+    cluster.until(job, state="RUNNING")
+    cluster.tenant.call("PATCH", f"jobs/{cluster.cluster_job(job)['metadata']['name']}", {"spec": {"suspend": True}})
+    assert eventually(lambda: cluster.job(job)["attempts"][0]["reason"]) == "Evicted"
+
+
 def test_a_listing_is_paged_and_a_partial_one_proves_nothing(cluster, proxy, monkeypatch):
     monkeypatch.setattr("jobtracker.backends.kubernetes.connection.api._PAGE", 2)
     for index in range(5):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jobtracker.backends.kubernetes.observing import blame, native
+from jobtracker.backends.kubernetes.observing.cache import GONE
 from jobtracker.backends.kubernetes.observing.observation import JOB_DELETED, Lookups, Observation
 from jobtracker.backends.kubernetes.observing.pods import DELETED, PodView, millis, read_pod
 from jobtracker.backends.kubernetes.observing.waits import wait_of
@@ -29,7 +30,7 @@ class _RolePods(NamedTuple):
 
 
 def needs_fresh_read(job: Job, observation: Observation) -> bool:
-    """Whether a conclusion would rest on an object's absence from the cache, which the server must first confirm."""
+    """Whether a conclusion would rest on something that the cache lacks, which the server must first confirm."""
     present = {raw["metadata"]["name"] for raw in observation.pods}
     recorded = [pod for pod in job.attempt.pods if pod.role == observation.role.name]
     if observation.job is None or any(pod.name not in present and pod.state is not PodState.ENDED for pod in recorded):
@@ -37,6 +38,11 @@ def needs_fresh_read(job: Job, observation: Observation) -> bool:
     if job.spec.is_native_job:
         # The pods' last status may still be on its way.
         return bool(observation.final_condition)
+    ended = {pod.name for pod in recorded if pod.state is PodState.ENDED}
+    deleted = {raw["metadata"]["name"] for raw in observation.pods if _is_deleted(raw)}
+    if deleted - ended and not (job.attempt.stop or job.attempt.outcome):
+        # Its Job may have been suspended or deleted first, and the two have watches of their own.
+        return True
     if len(present | {pod.name for pod in recorded}) >= observation.role.count:
         return False
     return bool(observation.ended_indexes - set(map(_index_of, observation.pods)))
@@ -93,6 +99,10 @@ def _with_ends_noted(job: Job, pods: list[Pod], at: Millis) -> tuple[Pod, ...]:
         replace(pod, gone_at=seen_at.get(pod.name, at)) if pod.state is PodState.ENDED and not pod.ended_at else pod
         for pod in pods
     )
+
+
+def _is_deleted(raw: Json) -> bool:
+    return GONE in raw or "deletionTimestamp" in raw["metadata"]
 
 
 def _index_of(raw: Json) -> int | None:
