@@ -201,6 +201,7 @@ def test_input_is_streamed_as_it_comes_and_a_pipe_that_stays_silent_holds_nothin
     assert (late.communicate(b"two\n", PATIENCE)[0], late.returncode) == (b"two\nend\n", 0)
 
 
+@pytest.mark.heavy
 def test_input_that_is_cut_off_never_passes_for_the_whole(site):
     daemon = site.daemon()
     client = site.start("run", "sh", "-c", "cat; echo end", stdin=subprocess.PIPE)

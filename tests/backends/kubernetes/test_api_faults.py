@@ -194,6 +194,7 @@ def test_nothing_is_reaped_before_its_log_is_safe(cluster):
     assert (cluster.outcome(job)[0], cluster.log(job)) == ("SUCCEEDED", "precious\n")
 
 
+@pytest.mark.heavy
 def test_an_idle_daemon_makes_no_request_for_each_running_job(cluster, proxy):
     cluster.daemon()
     array = cluster.sh("echo up; sleep 600", "--array", "1-3")

@@ -58,6 +58,7 @@ def test_one_pass_is_enough_to_launch_a_job(cluster):
     assert cluster.cluster_job(job)["spec"]["suspend"] is False
 
 
+@pytest.mark.heavy
 def test_keep_delays_reaping(cluster):
     job = cluster.sh("true", "--keep", "15s")
     cluster.daemon()
@@ -206,6 +207,7 @@ def test_a_store_touches_only_its_own_objects(cluster):
     assert cluster.json("show", "1", env=other)["state"] in ("PENDING", "RUNNING")
 
 
+@pytest.mark.heavy
 def test_a_rotated_log_is_whole_under_the_daemon_and_marked_under_cron(cluster):
     shared = cluster.share()
     script = (

@@ -192,6 +192,7 @@ def test_a_job_whose_claim_is_missing_gives_up_its_share(cluster):
     nodes.run(nodes.submit(8))
 
 
+@pytest.mark.heavy
 def test_a_gang_that_got_only_some_of_its_nodes_keeps_its_turn(cluster):
     nodes = Nodes(cluster, 1)
     cluster.configure(cluster={"gang_patience": "15s"})

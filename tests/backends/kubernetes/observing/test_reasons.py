@@ -41,6 +41,7 @@ def test_the_reason_for_a_wait_shows_at_once_and_fails_the_job_after_start_patie
         assert reason in [wait.get("reason") for wait in waits]
 
 
+@pytest.mark.heavy
 def test_a_waiting_job_runs_once_its_secret_exists(cluster):
     cluster.daemon()
     jobs = cluster.submit_keys({"command": ["true"]} | NEEDS_SECRET, {"command": ["true"]} | NEEDS_SECRET_VOLUME)
@@ -197,6 +198,7 @@ def test_running_out_of_memory_is_named(cluster):
     [("DeadlineExceeded", ("CANCELLED", "Requested", 7)), ("Evicted", ("FAILED", "Evicted", 7))],
     ids=["cancelled", "evicted"],
 )
+@pytest.mark.heavy
 def test_an_exit_code_that_comes_after_the_final_phase_is_waited_for(cluster, reconciler, reason, expected):
     def reconcile_until(probe):
         eventually(lambda: (not passes or cluster.run("reconcile", code=None)) and probe())
@@ -319,6 +321,7 @@ def test_a_node_that_failed_a_check_is_ruled_out_by_a_label_and_named(cluster):
 
 
 @pytest.mark.own_nodes
+@pytest.mark.heavy
 def test_a_pod_that_its_node_never_starts_fails_after_a_bounded_wait_and_is_not_run_again(cluster):
     nodes = ManualNodes(cluster, 1)
     cluster.configure(cluster={"start_patience": "2s"})

@@ -45,6 +45,7 @@ def test_a_job_says_which_container_has_ended_and_counts_the_one_that_runs_on(cl
     assert cluster.outcome(job)[0] == "CANCELLED" and cluster.job(job)["elapsed_seconds"] >= 3
 
 
+@pytest.mark.heavy
 def test_a_manifests_job_that_is_stopped_under_cron_is_not_billed_until_the_next_pass(cluster):
     manifest = cluster.plain_job("stopped", "trap '' TERM; sleep 600")
     manifest["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 8
