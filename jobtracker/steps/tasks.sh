@@ -89,7 +89,11 @@ become_task() {
   exec_with_environment "$through" "$reset_signals" "$found" "$@"
 }
 
-report() { echo "$rank $host $1" >&7; }
+report() {
+  # If a stop of this node has ended the task, its keeper must tell the first node before the script can go on.
+  [ "$node" = 0 ] || ask_keeper "ended.$step.$rank"
+  echo "$rank $host $1" >&7
+}
 
 run_task() {
   if [ -p "$here/input.$rank" ]; then

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -137,3 +138,17 @@ def test_a_stop_at_any_stage_leaves_nothing_running(start, nodes):
         time.sleep(delay / 1000)
         job.nodes[0].signal_all()
         assert set(os.listdir(job.finish().folder)) <= {"out"}
+
+
+def test_a_workers_stop_is_known_before_the_end_of_its_task_though_its_keeper_is_slow(start):
+    job = start("srun -r1 -N1 -n1 sh -c 'trap \"exit 0\" TERM; echo up; while :; do sleep 0.1; done'", nodes=2)
+    job.await_output("up")
+    first, worker = job.nodes
+    worker.process.send_signal(signal.SIGSTOP)
+    worker.signal_all()
+    with suppress(subprocess.TimeoutExpired):
+        first.process.wait(1)
+        first.finish()
+    worker.process.send_signal(signal.SIGCONT)
+    assert (first.finish(), worker.finish(is_stopped=True)) == (0, 143)
+    assert Path(first.place.state, runtime.WORKER_STOPPED).exists()
