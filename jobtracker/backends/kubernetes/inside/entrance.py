@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -63,9 +64,13 @@ class PodEntrance:
             return _Session(self._exec(command, terminal), None)
         script = self._exports + (_START_ON_TERMINAL if terminal else _START)
         channel = self._exec([self._own_shell or SH, "-c", script, "sh", *map(str, terminal or ()), *command], terminal)
+        session = _Session(channel, self._hang_up)
+        # A terminal's echo of the input could split the process id. Other input must not be held back: if its end comes
+        # just as the program exits, the API server can lose the exit code, and then it reports a success.
         if terminal:
             channel.send(RESIZE, resize_data(terminal.rows, terminal.columns))
-        return _Session(channel, self._hang_up)
+            session.await_start()
+        return session
 
     def start_script(self, script: str, arguments: Sequence[str], terminal: Terminal | None = None) -> Channel:
         return self.start([self._own_shell or SH, "-c", script, "sh", *arguments], terminal)
@@ -96,23 +101,29 @@ class PodEntrance:
 
 
 class _Session:
-    """With `hang_up`, the program first prints its process id, and nothing is sent to it or closed before that."""
+    """With `hang_up`, the program first prints its process id."""
 
     def __init__(self, channel: exec.PodChannel, hang_up: Callable[[int], None] | None) -> None:
         self._channel, self._hang_up = channel, hang_up
         self._had_input = self._is_stuck = False
         self._early: deque[Frame] = deque()
-        self._pid = self._await_pid() if hang_up else None
+        self._pid: int | None = None
+        self._is_starting, self._starting = hang_up is not None, threading.Lock()
 
-    def _await_pid(self) -> int | None:
+    def await_start(self) -> None:
+        with self._starting:
+            if self._is_starting:
+                self._is_starting = False
+                self._pid = self._read_pid()
+
+    def _read_pid(self) -> int | None:
         """None if the session has ended without one. `receive` then says how."""
         output, deadline = b"", time.monotonic() + _START_SECONDS
         with suppress(ChannelError):
             while not (found := _OWN_PID.search(output)):
                 frame = self._channel.receive(deadline - time.monotonic())
                 if frame is None or len(output) + sum(len(one.data) for one in self._early) > _MOST_BEFORE_PID:
-                    self._channel.close()
-                    raise TrackerError("The pod's shell did not start", "Try again, or check the image's /bin/sh.")
+                    frame = status_frame({"error": "The pod's shell did not start."})
                 if frame.kind == STDOUT:
                     output += frame.data
                 else:
@@ -129,6 +140,7 @@ class _Session:
         self._channel.send(kind, data)
 
     def receive(self, seconds: float) -> Frame | None:
+        self.await_start()
         frame = self._early.popleft() if self._early else self._channel.receive(seconds)
         if frame is None and self._is_stuck:
             return status_frame({"error": _NO_END_OF_INPUT})
@@ -137,6 +149,7 @@ class _Session:
         return frame
 
     def close(self) -> None:
+        self.await_start()
         self._channel.close()
         pid, self._pid = self._pid, None
         if self._hang_up and pid:
