@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from glob import iglob
+from itertools import chain
 
 import pytest
 
@@ -19,7 +21,8 @@ from tests.support.receivers import Portal
 @pytest.fixture
 def movable_clock(lab):
     """The variables for a process whose clock follows the file `offset`."""
-    library = subprocess.check_output(["faketime", "-m", "now", "printenv", "LD_PRELOAD"], text=True).strip()
+    # The command `faketime` would name it, but fails if a killed process with the same id has left its semaphore.
+    library = next(chain(*(iglob(f"/usr/{lib}/faketime/libfaketimeMT.so.1") for lib in ("lib*", "lib/*", "local/lib"))))
     offset = lab.write("offset", "+0")
     return {"LD_PRELOAD": library, "FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
 
