@@ -99,6 +99,7 @@ def test_a_hold_spares_a_job_whose_start_is_not_on_record_yet(slurm_on_cluster):
     assert (lab.outcome(job), slurm.read("runs")) == (("SUCCEEDED", None, 0), "start\n")
 
 
+@pytest.mark.heavy
 def test_srun_from_the_head_node_is_run(slurm_on_cluster):
     slurm_on_cluster.lab.daemon()
     done = slurm_on_cluster("srun", "-N2", "--label", "sh", "-c", "echo $SLURM_NODEID; exit $SLURM_PROCID", code=1)
