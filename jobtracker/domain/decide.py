@@ -376,11 +376,11 @@ def _after_work(job: Job, outcome: Outcome, seen: Observed | None, now: Millis, 
         return _archive(job, seen, now, policy)
     delay = retry_delay(job, outcome, policy)
     # A `run --pty` that is leaving both cancels its job and hangs up on it, and either may arrive first.
-    was_hung_up_on = job.spec.attached == TERMINAL and outcome.exit_code == _HUNG_UP
-    if delay is None and not (job.cancel and was_hung_up_on and outcome.state is State.FAILED):
-        return ev.Finished(now if attempt.ended_at is None else attempt.ended_at, outcome)
-    if job.cancel:
+    was_hung_up_on = job.spec.attached == TERMINAL and outcome.state is State.FAILED and outcome.exit_code == _HUNG_UP
+    if job.cancel and (delay is not None or was_hung_up_on):
         return ev.Finished(now, replace(CANCELLATION, exit_code=outcome.exit_code))
+    if delay is None:
+        return ev.Finished(now if attempt.ended_at is None else attempt.ended_at, outcome)
     return ev.Requeued(now + delay if delay else None, raised_mem(job, outcome, policy))
 
 

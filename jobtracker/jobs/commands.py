@@ -137,9 +137,10 @@ class Commands:
             if job.state is State.RUNNING and runs_once:
                 raise UserError(f"Job {job.id} may not be requeued, and would run again. Cancel it, or leave it out.")
             spares = job.is_launched and (spare_running or runs_once)
-            is_held = _managed(job).held and (spares or not job.is_launched or not job.attempt.spared)
+            stops_spared_work = job.is_launched and job.attempt.spared and not spares
+            is_repeat = _managed(job).held and not stops_spared_work
             # An admin takes over a hold that the job's user could otherwise lift.
-            if is_held and (job.user == self.caller.name or self._held_by_admin(job)):
+            if is_repeat and (job.user == self.caller.name or self._held_by_admin(job)):
                 return None
             if spares and job.status[0] == Reason.STARTING:
                 starting.add(job.id.number)

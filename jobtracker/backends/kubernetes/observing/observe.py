@@ -38,9 +38,7 @@ def needs_fresh_read(job: Job, observation: Observation) -> bool:
     if job.spec.is_native_job:
         # The pods' last status may still be on its way.
         return bool(observation.final_condition)
-    ended = {pod.name for pod in recorded if pod.state is PodState.ENDED}
-    deleted = {raw["metadata"]["name"] for raw in observation.pods if _is_deleted(raw)}
-    if deleted - ended and not (job.attempt.stop or job.attempt.outcome):
+    if not (job.attempt.stop or job.attempt.outcome) and _has_newly_deleted_pod(observation, recorded):
         # Its Job may have been suspended or deleted first, and the two have watches of their own.
         return True
     if len(present | {pod.name for pod in recorded}) >= observation.role.count:
@@ -101,8 +99,10 @@ def _with_ends_noted(job: Job, pods: list[Pod], at: Millis) -> tuple[Pod, ...]:
     )
 
 
-def _is_deleted(raw: Json) -> bool:
-    return GONE in raw or "deletionTimestamp" in raw["metadata"]
+def _has_newly_deleted_pod(observation: Observation, recorded: list[Pod]) -> bool:
+    deleted = (raw for raw in observation.pods if GONE in raw or "deletionTimestamp" in raw["metadata"])
+    ended = (pod.name for pod in recorded if pod.state is PodState.ENDED)
+    return bool({raw["metadata"]["name"] for raw in deleted}.difference(ended))
 
 
 def _index_of(raw: Json) -> int | None:
