@@ -12,6 +12,7 @@ from jobtracker.config.files import ConfigFile, read_config
 from jobtracker.config.pipeline import Intake, Receiver
 from jobtracker.config.slurm import Profile, Slurm
 from jobtracker.config.team import Access, Limits, Server
+from jobtracker.config.usage import Usage
 from jobtracker.config.volumes import VolumeSection
 from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.limits import DEFAULT_MAX_COLLECT
@@ -103,6 +104,7 @@ class Config(v.Section):
     local: Local = Field(default_factory=Local)
     logs: Logs = Field(default_factory=Logs)
     files: Files = Field(default_factory=Files)
+    usage: Usage = Field(default_factory=Usage)
     store: StoreSection = Field(default_factory=StoreSection)
     retry: Retry = Field(default_factory=Retry)
     results: Results = Field(default_factory=Results)
@@ -183,7 +185,8 @@ class Config(v.Section):
     def pod_settings(self) -> PodSettings:
         cluster = self.cluster
         return PodSettings(
-            cluster.start_patience, cluster.domain, cluster.tools_image, cluster.kueue, self.files.patience
+            *(cluster.start_patience, cluster.domain, cluster.tools_image, cluster.kueue, self.files.patience),
+            *(self.usage.interval, self.usage.prometheus is None),
         )
 
     @cached_property

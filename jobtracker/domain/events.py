@@ -15,6 +15,7 @@ from jobtracker.domain.requests.nodes import NodeResult
 from jobtracker.domain.spec import Dependency, Spec
 from jobtracker.domain.units import Millis
 from jobtracker.domain.upcasts import current_format, upcast
+from jobtracker.domain.usage.totals import RunUsage
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,6 +209,13 @@ class WorkEnded:
     at: Millis
     outcome: Outcome
     unconfirmed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class UsageMeasured:
+    """What the attempt has used. Its series are in files beside its logs."""
+
+    runs: tuple[RunUsage, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -449,6 +457,7 @@ JobEvent = (
     | FoundAfterRestore
     | StopRequested
     | WorkEnded
+    | UsageMeasured
     | LogsArchived
     | Requeued
     | Finished

@@ -15,6 +15,7 @@ from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.totals import RunUsage
 
 _RESTORED = "held because the store was restored: it may have run since the backup, or be running"
 _RANK = attrgetter("rank")
@@ -66,6 +67,8 @@ class Attempt:
     log_bytes: int = 0
     result: Result | None = None
     files: Collected | None = None
+    # None until it has ended, and if an earlier release ran it.
+    usage: tuple[RunUsage, ...] | None = None
     # The signals that were asked for, how many of them have been dealt with, and why the last one did not arrive.
     signals: tuple[ev.SignalRequested, ...] = ()
     signals_sent: int = 0
@@ -356,6 +359,8 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             amended = amend_outcome(before, event.last_words, event.result) if before else None
             set_attempt(archived=True, log_gaps=event.gaps, log_bytes=event.size, result=event.result, outcome=amended)
             set_attempt(files=event.files)
+        case ev.UsageMeasured():
+            set_attempt(usage=event.runs)
         case ev.Finished():
             set_attempt(concluded=True)
             set_job(outcome=event.outcome, ended_at=event.at, wait=None)

@@ -74,6 +74,9 @@ class PodSettings:
     kueue: bool = False
     # How long a pod whose work is over waits for its files to be collected.
     files_patience: Millis = 10 * MINUTE
+    # The time between two samples of what a job uses, or 0 for none; and whether its wrapper is the one to take them.
+    usage_interval: Millis = 30 * SECOND
+    samples_in_pod: bool = True
     # Pods wait behind a scheduling gate, as Kueue may take their Job.
     gated: bool = False
     # The nodes to avoid carry a label that names them.

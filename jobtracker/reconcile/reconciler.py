@@ -19,6 +19,7 @@ from jobtracker.domain.job import Job, apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import SECOND, Millis
+from jobtracker.reconcile import measuring
 from jobtracker.reconcile.admission import Admitter, Conditions, Objection
 from jobtracker.reconcile.agenda import Agenda
 from jobtracker.reconcile.backend_handle import BackendHandle
@@ -162,7 +163,8 @@ class Reconciler:
         try:
             job = self.store.load(job_id)
             self.agenda.follow(job)
-            return self._decide(job, pace, pace.take_reply(job), now)
+            decision = self._decide(job, pace, pace.take_reply(job), now)
+            return decision._replace(events=measuring.with_totals(self.store.home, job, decision.events, now))
         except Exception as error:
             wait = self._report_error(job_id, error)
             if job is None:

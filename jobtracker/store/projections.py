@@ -92,6 +92,8 @@ def attempt_row(job: Job, attempt: Attempt) -> Row:
         detail["result_problem"] = attempt.result.problem
     if attempt.files:
         detail["files"] = codec.encode(attempt.files)
+    if attempt.usage:
+        detail["usage"] = attempt.usage
     if attempt.signal_problem:
         detail["signal_problem"] = attempt.signal_problem
     if attempt.spec:

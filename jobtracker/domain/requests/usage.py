@@ -1,0 +1,91 @@
+"""The request and the answer of `usage`. A figure that was not measured is null, and `unmeasured` says why."""
+
+from typing import Annotated, Protocol, TypedDict
+
+from jobtracker.domain.requests import Schema, Switch, Time, route
+from jobtracker.domain.requests.history import WholeNumber
+from jobtracker.domain.requests.job_json import StateName
+from jobtracker.domain.states import JobId
+
+Share = Annotated[float | None, Schema(description="Used over requested. It can be above 1.")]
+
+
+class UsageQuery(TypedDict, total=False):
+    attempt: Annotated[WholeNumber, Schema(description="Default: all of them, with the series of the last that ran.")]
+    series: Switch
+
+
+class Requested(TypedDict):
+    """For each pod."""
+
+    cpus: float | None
+    mem_bytes: int | None
+    gpus: int
+    time_limit_seconds: float | None
+
+
+class GpuUsage(TypedDict):
+    rank: int
+    index: int
+    percent: float | None
+    idle_seconds: float | None
+    mem_peak_bytes: int | None
+
+
+class Series(TypedDict):
+    """One run of one pod. Each list has a value for each of `seconds`, which count from `started_at`."""
+
+    attempt: int
+    rank: int
+    started_at: Time | None
+    seconds: list[float]
+    cpus: list[float | None]
+    mem_bytes: list[int | None]
+    gpu_percent: Annotated[list[list[float | None]], Schema(description="A list for each GPU.")]
+    gpu_mem_bytes: list[list[int | None]]
+
+
+class Spread(TypedDict):
+    """Over the `count` tasks for which it was measured."""
+
+    count: int
+    min: float
+    median: float
+    p95: float
+    max: float
+    max_id: str
+
+
+class Advice(TypedDict):
+    """What to ask for next time. `key` is a job key, and `value` is as one would type it."""
+
+    key: str
+    value: str | None
+    why: str
+
+
+class MeasuredUsage(TypedDict):
+    id: str
+    state: StateName
+    elapsed_seconds: float
+    requested: Requested
+    cpu_seconds: float | None
+    mem_peak_bytes: Annotated[int | None, Schema(description="Of the pod that held most.")]
+    gpu_percent: Annotated[float | None, Schema(description="The mean over its GPUs and its time.")]
+    gpu_mem_peak_bytes: int | None
+    idle_gpu_seconds: float | None
+    cpu_efficiency: Share
+    mem_efficiency: Share
+    gpus: list[GpuUsage]
+    sources: list[str]
+    unmeasured: Annotated[dict[str, str], Schema(description="Why, for each key that is null or incomplete.")]
+    advice: list[Advice]
+    tasks: Annotated[int | None, Schema(description="For an array.")]
+    spread: Annotated[dict[str, Spread] | None, Schema(description="For an array, by the key of a figure.")]
+    series: Annotated[list[Series] | None, Schema(description="On request, and for as long as its logs are kept.")]
+
+
+class UsageRequests(Protocol):
+    @route("GET /v1/jobs/{id}/usage")
+    def measured_usage(self, id: JobId, query: UsageQuery) -> MeasuredUsage:
+        """What a job or an array has used, against what it asked for."""
