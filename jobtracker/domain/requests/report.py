@@ -28,6 +28,12 @@ class ReportRow(TypedDict):
     cost: float | None
     suspect: NotRequired[Annotated[bool, Schema(description="By node: jobs fail there unusually often.")]]
     capacity_share: Annotated[float | None, Schema(description="Its part of the cluster's GPU-hours, from 0 to 1.")]
+    # Each of the rest is over what was measured alone, and is None if nothing was.
+    cpu_efficiency: Annotated[float | None, Schema(description="CPU time used over that requested. It may exceed 1.")]
+    mem_efficiency: Annotated[float | None, Schema(description="Peak memory over that requested. It may exceed 1.")]
+    gpu_percent: Annotated[float | None, Schema(description="The GPUs' mean use, from 0 to 100.")]
+    idle_gpu_hours: Annotated[float | None, Schema(description="GPU-hours in which a GPU was read and was idle.")]
+    measured_gpu_hours: Annotated[float | None, Schema(description="GPU-hours in which a GPU was read.")]
 
 
 class Report(TypedDict):
