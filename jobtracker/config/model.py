@@ -136,6 +136,10 @@ class Config(v.Section):
             if keys.code or keys.grid:
                 key = "code" if keys.code else "grid"
                 raise v.KeyedError(f"{place}.{key}", "only a submission can have it. Give it there.")
+        if self.limits.idle_gpu and not self.usage.interval:
+            raise v.KeyedError(
+                "limits.idle_gpu", "nothing is measured while usage.interval is 0. Remove one of the two."
+            )
         for name, keys in self.profile.items():
             if keys.profile:
                 raise v.KeyedError(f"profile.{name}.profile", "a profile cannot name another. Repeat its keys here.")

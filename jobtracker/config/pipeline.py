@@ -7,7 +7,7 @@ from pydantic import Field, WithJsonSchema, model_validator
 
 from jobtracker.domain.errors import TrackerError, UserError
 from jobtracker.domain.json import Json
-from jobtracker.domain.states import FINAL_STATES, State
+from jobtracker.domain.states import FINAL_STATES, IDLE, State
 from jobtracker.domain.templates import check_message_template
 from jobtracker.domain.units import SECOND
 from jobtracker.formats import values as v
@@ -54,7 +54,7 @@ def _setting(value: object) -> Setting:
 
 
 def _states(value: object) -> frozenset[str]:
-    return frozenset(map(v.one_of(*sorted(FINAL_STATES), State.RUNNING), v.names(value)))
+    return frozenset(map(v.one_of(*sorted(FINAL_STATES), State.RUNNING, IDLE), v.names(value)))
 
 
 _SETTING: Json = {"type": ["string", "object"]}

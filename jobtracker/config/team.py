@@ -74,6 +74,8 @@ class AllowanceSection(v.Section):
 class Limits(v.Section):
     max_time: v.TimeLimit = 0
     max_grace: v.Duration | None = None
+    # The longest that a job's GPUs may all stay idle. 0 is no limit.
+    idle_gpu: v.Duration = 0
     max_priority: v.Count | None = None
     cluster: AllowanceSection | None = None
     per_user: AllowanceSection | None = None

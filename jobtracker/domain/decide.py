@@ -237,7 +237,8 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
         return Release()
     if attempt.withdrawing and attempt.placed_at is None and len(seen.pods) >= job.spec.pod_count:
         return Withdraw()
-    return _send_signals(job, seen, now) or _check_stall(job, seen, now) or _note_wait(job, seen.wait, now)
+    step = _send_signals(job, seen, now) or _check_stall(job, seen, now) or _check_idle(job, seen, now)
+    return step or _note_wait(job, seen.wait, now)
 
 
 def _send_code(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
@@ -362,12 +363,29 @@ def _check_stall(job: Job, seen: Observed, now: Millis) -> Step:
     # A stream that hangs is silent too, so only a read that has just succeeded counts.
     if seen.logs is None:
         return ReadLogs()
-    if seen.logs.unreadable:
+    if seen.logs.unreadable or seen.logs.flushing:
         return None
     message = f"printed nothing for {format_duration(stall)}"
     if seen.logs.unflushed:
         message = f"printed no whole line for {format_duration(stall)}; {seen.logs.unflushed}"
     return ev.StopRequested(failure(Reason.STALLED, message))
+
+
+def _check_idle(job: Job, seen: Observed, now: Millis) -> Step:
+    """Warn at half of `idle_gpu`. However late that is, at least a quarter of it is left to heed the warning."""
+    limit, warning, idle = job.spec.idle_gpu, job.attempt.idle_warning, seen.idle
+    if warning and (idle is None or idle.since != warning.since):
+        return ev.IdleOver()
+    if not limit or idle is None or (idle.until < warning.ends_at if warning else idle.lasted < limit // 2):
+        return None
+    # The samples may lag behind, so only those of a read that has just succeeded count.
+    if seen.logs is None:
+        return ReadLogs()
+    if seen.logs.unreadable or (seen.now or now) > idle.good_until:
+        return None
+    if warning is None:
+        return ev.IdleWarned(idle.since, max(idle.since + limit, idle.until + limit // 4))
+    return ev.StopRequested(failure(Reason.IDLE, f"all its GPUs were idle for {format_duration(limit)}"))
 
 
 def _after_work(job: Job, outcome: Outcome, seen: Observed | None, now: Millis, policy: Policy) -> Step:

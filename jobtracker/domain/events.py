@@ -195,6 +195,19 @@ class StraysGone:
 
 
 @dataclass(frozen=True, slots=True)
+class IdleWarned:
+    """All its GPUs have been idle `since` that time. If they still are at `ends_at`, it is stopped."""
+
+    since: Millis
+    ends_at: Millis
+
+
+@dataclass(frozen=True, slots=True)
+class IdleOver:
+    """One of them is at work again, or can no longer be read."""
+
+
+@dataclass(frozen=True, slots=True)
 class StopRequested:
     """`imposed` is false when the outcome is already settled and only the remaining pods are being stopped."""
 
@@ -455,6 +468,8 @@ JobEvent = (
     | BackedUp
     | StraysGone
     | FoundAfterRestore
+    | IdleWarned
+    | IdleOver
     | StopRequested
     | WorkEnded
     | UsageMeasured

@@ -73,6 +73,10 @@ EXPLANATIONS: dict[str, Explanation] = {
         "Run `jobtracker rerun {id} --mem {more_mem}`; /dev/shm counts too. --retry-mem 2x does that by itself.",
     ),
     Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `{logs}`, or raise --stall."),
+    Reason.IDLE: Explanation(
+        "it left its GPUs idle",
+        "See `jobtracker usage {id}`. Do the work that needs no GPU in a job without one, or raise --idle-gpu.",
+    ),
     Reason.REPORTED: Explanation("the program reported a failure", "Read its result in `jobtracker show {id}`."),
     Reason.START_ERROR: Explanation(
         "its command could not be started", "Check the command's name and the working folder."

@@ -8,6 +8,7 @@ from jobtracker.domain.podspec import CODE_CONTAINER
 from jobtracker.domain.spec import MAIN
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.idle import Idleness
 
 
 class Outlook(StrEnum):
@@ -173,7 +174,8 @@ class LogReport:
     end_cut: bool = False
     # The command ended by itself before it was told to stop, and only what it had left running was stopped.
     ended_first: bool = False
-    # Why a line that is still being written cannot be seen.
+    # A line that is still being written may be on its way; or why such a line cannot be seen.
+    flushing: bool = False
     unflushed: str | None = None
     # Once the work has ended, for a job that collects files.
     files: Collected | None = None
@@ -207,6 +209,8 @@ class Observed:
     # Some of the work was cut short instead of ending by itself.
     interrupted: bool = False
     last_output_at: Millis | None = None
+    # For a job with `idle_gpu`, as far as its samples have arrived.
+    idle: Idleness | None = None
     # By the clock that gave the times above. Limits go by it, so that a jump of the tracker's own ends no work.
     now: Millis | None = None
     logs: LogReport | None = None

@@ -14,7 +14,7 @@ from jobtracker.domain.results import amend_outcome
 from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.times import format_utc
-from jobtracker.domain.units import Millis
+from jobtracker.domain.units import SECOND, Millis, format_duration
 from jobtracker.domain.usage.totals import RunUsage
 
 _RESTORED = "held because the store was restored: it may have run since the backup, or be running"
@@ -55,6 +55,7 @@ class Attempt:
     no_shell: bool = False
     # In a restored store, until its work is found: the time of the backup.
     in_doubt_since: Millis | None = None
+    idle_warning: ev.IdleWarned | None = None
     stop: ev.StopRequested | None = None
     stop_at: Millis = 0
     ended_at: Millis | None = None
@@ -252,7 +253,7 @@ class Job:
             note = self.hold_note or (_RESTORED if self.may_have_strays else None)
             return None, self.wait.message if self.live and self.wait else note
         if self.state is State.RUNNING:
-            return None, self.wait.message if self.wait else self._stopping_note()
+            return None, self.wait.message if self.wait else self._stopping_note() or self._idle_note()
         if misfit := self._misfit_note():
             return Reason.UNSCHEDULABLE, misfit
         if self.wait:
@@ -277,6 +278,15 @@ class Job:
         if is_unplaced and (self.attempt.fence or self.wait is None):
             return self.attempt.misfit or "its pods must start together, and too few nodes in service have room"
         return f"{self.attempt.misfit}. The scheduler says: {self.wait.message}" if self.wait and is_unplaced else None
+
+    def _idle_note(self) -> str | None:
+        if not (warning := self.attempt.idle_warning) or self.attempt.outcome:
+            return None
+        lasted, ends_at = (
+            format_duration((warning.ends_at - warning.since) // SECOND * SECOND),
+            format_utc(warning.ends_at),
+        )
+        return f"its GPUs are idle; unless it uses them, it is ended at {ends_at}, after {lasted} of that"
 
     def _stopping_note(self) -> str | None:
         if stop := self.attempt.stop:
@@ -409,6 +419,10 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_attempt(signals=(*job.attempt.signals, event))
         case ev.SignalSent():
             set_attempt(signals_sent=job.attempt.signals_sent + 1, signal_problem=event.problem)
+        case ev.IdleWarned():
+            set_attempt(idle_warning=event)
+        case ev.IdleOver():
+            set_attempt(idle_warning=None)
         case ev.SessionOpened():
             pass
         case ev.SuspendedInCluster():

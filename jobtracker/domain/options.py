@@ -70,6 +70,7 @@ class _CommonOptions(TypedDict, total=False):
     ]
     grace: Annotated[Duration, Flag("--grace", "D", "From SIGTERM to SIGKILL. Default: 30s.")]
     stall: Annotated[Duration, Flag("--stall", "D", "Fail it if its log is silent for this long.")]
+    idle_gpu: Annotated[Duration, Flag("--idle-gpu", "D", "Warn, then fail it, if all its GPUs stay idle this long.")]
     keep: Annotated[Duration, Flag("--keep", "D", "Leave its objects in the cluster for this long after its end.")]
     begin: Annotated[str | datetime, Flag("--begin", "TIME", "Start no sooner: 22:00, tomorrow, now+2h.")]
     retries: Annotated[int, Flag("--retries", "N", "Further attempts after a failure of the work.")]

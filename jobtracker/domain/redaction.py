@@ -22,7 +22,7 @@ REDACTED = "redacted"
 _KEPT_OF_SPEC = (
     "name backend managed account profile labels key image cpus mem gpus gpu_type gpu_resource named_gpus shm nodes "
     "launcher procs_per_node node_selector pinned_nodes time grace stall begin retries retry_on array dependency "
-    "priority hold result notify retry_mem continue_ signal attached"
+    "priority hold result notify retry_mem continue_ signal attached idle_gpu"
 ).split()
 _KEPT_OF_BATCH = ("tasks", "cpus_on_node", "partition", "qos")
 _KEPT_OF_JOB_SPEC = ("parallelism", "completions", "completionMode")

@@ -148,6 +148,7 @@ class Spec:
     time: Millis | None = None
     grace: Millis = 30 * SECOND
     stall: Millis | None = None
+    idle_gpu: Millis | None = None
     keep: Millis = 0
     begin: Millis | None = None
     retries: int | None = None

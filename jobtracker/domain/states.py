@@ -48,6 +48,8 @@ class State(StrEnum):
 
 
 FINAL_STATES = frozenset({State.SUCCEEDED, State.FAILED, State.TIMEOUT, State.CANCELLED})
+# Beside the states, a receiver can ask for this: the warning that a running job's GPUs are idle.
+IDLE = "IDLE"
 
 
 class Reason(StrEnum):
@@ -74,6 +76,7 @@ class Reason(StrEnum):
     EXIT_CODE = "ExitCode"
     OUT_OF_MEMORY = "OutOfMemory"
     STALLED = "Stalled"
+    IDLE = "Idle"
     REPORTED = "Reported"
     START_ERROR = "StartError"
     REJECTED = "Rejected"

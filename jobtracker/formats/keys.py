@@ -180,6 +180,7 @@ class JobKeys(v.Section):
     time: v.TimeLimit | None = None
     grace: v.Duration | None = None
     stall: v.Duration | None = None
+    idle_gpu: v.Duration | None = None
     keep: v.Duration | None = None
     begin: Annotated[str, v.parsed_by(_begin), v.A_SCALAR] | None = None
     retries: Annotated[int, v.checked_by(v.whole(0, 1000)), v.A_SCALAR] | None = None

@@ -71,6 +71,8 @@ def with_rules_applied(spec: Spec, own: Json, attached: str | None, longest: int
             spec = replace(spec, **{key: getattr(Spec("", ""), key)})
     if own.get("continue_") and not (spec.time or longest):
         raise UserError("continue: the job has no time limit to go on from. Add --time.")
+    if own.get("idle_gpu") and not spec.demand.gpus:
+        notes.append("idle_gpu does nothing, since the job has no GPUs")
     if spec.grid:
         unknown = sorted(set(placeholders_in(spec)) - spec.grid.keys() - spec.params.keys())
         notes += [f"{{params.{name}}} stays as typed, since there is no such param" for name in unknown]

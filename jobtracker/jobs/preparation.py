@@ -67,7 +67,7 @@ def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
     with refused_as(BAD_TIME):
         check_time_limit(spec.time or longest, longest)
     _check_grace(spec, config)
-    spec = replace(spec, time=spec.time or longest or None)
+    spec = replace(spec, time=spec.time or longest or None, idle_gpu=_idle_limit(spec, config))
     with refused_as(BAD_ACCOUNT):
         check_account(spec, caller, config)
     with refused_as(OVER_LIMIT):
@@ -79,6 +79,16 @@ def check_time_limit(limit: Millis, longest: Millis) -> None:
     """Raises if a time limit is over the site's longest. For both, 0 means no limit."""
     if longest and not 0 < limit <= longest:
         raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
+
+
+def _idle_limit(spec: Spec, config: Config) -> Millis | None:
+    """A job with no GPUs gets the site's too, since `update` can give it some."""
+    longest = config.limits.idle_gpu
+    if longest and spec.idle_gpu is not None and not 0 < spec.idle_gpu <= longest:
+        raise UserError(f"idle_gpu: the most that this site allows is {format_duration(longest)}. Ask for less.")
+    if spec.idle_gpu and not config.usage.interval:
+        raise UserError("idle_gpu: this site measures nothing, as its usage.interval is 0. Leave it out, or give 0.")
+    return spec.idle_gpu or longest or None
 
 
 def _check_grace(spec: Spec, config: Config) -> None:

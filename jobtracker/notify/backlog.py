@@ -18,7 +18,7 @@ from jobtracker.store.writer import Transaction
 
 
 class Delivery(NamedTuple):
-    """One message to send: that `job` started or finished, as the event numbered `seq` records."""
+    """One message to send: that `job` started, was found idle or finished, as the event numbered `seq` records."""
 
     seq: int
     job: str

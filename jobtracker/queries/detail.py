@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.history import AttemptJson, CollectedJson, JobDetail, JobSummary, PodJson
 
 # Listed here, and checked by a test, because loading `domain/options.py` would slow `show`.
-DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "keep"), ("mem", "shm")
+DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "idle_gpu", "keep"), ("mem", "shm")
 # What everyone may see of another user's spec.
 _PUBLIC_KEYS = frozenset(
     "name backend account profile labels image cpus mem gpus nodes launcher "

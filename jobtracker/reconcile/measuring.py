@@ -1,8 +1,13 @@
 """What the reconciler takes from the files that the backends' meters write."""
 
+from dataclasses import replace
+
 from jobtracker.domain import events as ev
+from jobtracker.domain.facts import ContainerRun, Observed, Pod, PodState
 from jobtracker.domain.job import Job, apply_all
 from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.idle import idleness
+from jobtracker.domain.usage.meter import Reading
 from jobtracker.domain.usage.runs import measured_runs, requests_by_role
 from jobtracker.domain.usage.totals import RunUsage
 from jobtracker.files import meters
@@ -18,7 +23,28 @@ def with_totals(home: Home, job: Job, events: list[ev.JobEvent], now: Millis) ->
     job = apply_all(job, ((event, now) for event in events[:place]))
     requests, runs = requests_by_role(job), []
     for pod, run in measured_runs(job):
-        reading = meters.read(Log(home, job.key, job.attempt.number, pod.name, run.name, run.run))
+        reading = _reading(home, job, pod, run)
         usage = RunUsage(rank=pod.rank, node=pod.node) if pod.node else RunUsage(rank=pod.rank)
         runs.append(RunUsage(**usage, **requests.get(pod.role, {}), **(reading["totals"] if reading else {})))
     return [*events[:place], ev.UsageMeasured(tuple(runs)), *events[place:]] if runs else events
+
+
+def with_idleness(home: Home, job: Job, seen: Observed) -> Observed:
+    """For a job with `idle_gpu`. A pod that has not started, or has no reading, keeps the job from being idle."""
+    if not job.spec.idle_gpu or job.attempt.stop:
+        return seen
+    roles = {role for role, requests in requests_by_role(job).items() if "gpus_requested" in requests}
+    runs = []
+    for pod in seen.pods:
+        if pod.role in roles and pod.state is not PodState.ENDED:
+            if (
+                not (pod.is_at_work and (run := pod.main_run) and run.started_at)
+                or pod.name in seen.awaiting_collection
+            ):
+                return seen
+            runs.append((run.started_at + pod.skew, _reading(home, job, pod, run)))
+    return replace(seen, idle=idleness(runs))
+
+
+def _reading(home: Home, job: Job, pod: Pod, run: ContainerRun) -> Reading | None:
+    return meters.read(Log(home, job.key, job.attempt.number, pod.name, run.name, run.run))

@@ -14,6 +14,8 @@ _FIRST_DELAY, _LONGEST_DELAY = SECOND // 20, 8 * SECOND
 # the shortest, or more if there are so many jobs that checking them all would keep the reconciler busy.
 _SHORTEST_INTERVAL, LONGEST_INTERVAL = SECOND, 10 * SECOND
 _INTERVAL_PER_JOB = SECOND // 50
+# From here on, `idle_gpu` is kept closely enough by the longest interval.
+_LONG_IDLE_LIMIT = 12 * LONGEST_INTERVAL
 
 
 @dataclass(slots=True)
@@ -71,6 +73,7 @@ class Pace:
         expiry = limit_expires_at(job)
         self.job, self.limit_at = job, None if expiry is None else expiry - self.clock_offset
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
+        steady &= not job.spec.idle_gpu or job.spec.idle_gpu >= _LONG_IDLE_LIMIT
         steady &= self.limit_at is None or now < self.limit_at
         unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self.check_at = now + (LONGEST_INTERVAL if steady else unsteady_interval)

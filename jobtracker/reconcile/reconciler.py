@@ -220,7 +220,7 @@ class Reconciler:
             # A read that began before the work ended must not pass for the last one.
             if reply.logs and not seen.stopped:
                 seen = replace(seen, logs=reply.logs)
-            return _unless_launched_elsewhere(job, seen, backend)
+            return _unless_launched_elsewhere(job, measuring.with_idleness(self.store.home, job, seen), backend)
         outage = self._backends[job.spec.backend].outage
         # Work that runs goes on running, so an outage is no news about it.
         return Observed(blocked=outage) if outage and job.state is not State.RUNNING else None

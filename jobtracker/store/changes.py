@@ -16,7 +16,7 @@ from sqlmodel import col, select
 from jobtracker.domain import events as ev
 from jobtracker.domain.facts import Outcome
 from jobtracker.domain.job import Job, apply
-from jobtracker.domain.states import NO_TASK, JobId, State
+from jobtracker.domain.states import IDLE, NO_TASK, JobId, State
 from jobtracker.domain.units import Millis
 from jobtracker.store import replay
 from jobtracker.store.statements import CrossJoin, Param, Query, Statement, current_data
@@ -96,11 +96,12 @@ def state_changes(db: sqlite3.Connection, after: int, until: int) -> list[StateC
 
 @Statement
 def _entered(states: Param, after: Param, until: Param) -> Query:
-    state = case((col(EventRow.type) == ev.Started.__name__, State.RUNNING.value), else_=_of_outcome("state"))
+    named = {ev.Started.__name__: State.RUNNING.value, ev.IdleWarned.__name__: IDLE}
+    state = case(named, value=col(EventRow.type), else_=_of_outcome("state"))
     wanted_states = func.json_each(states).table_valued("value")
     return (
         select(EventRow.seq, _job_id(), _job_number())
-        .where(_in_stretch(after, until, ev.Started, ev.Finished), state.in_(select(wanted_states.c.value)))
+        .where(_in_stretch(after, until, ev.Started, ev.IdleWarned, ev.Finished), state.in_(select(wanted_states.c.value)))
         .order_by(col(EventRow.seq))
     )
 

@@ -23,6 +23,7 @@ _JOB_STREAMS = "job/"
 _WITHIN_AN_ATTEMPT = (
     *(ev.AttemptCreated, ev.PodsChanged, ev.Started, ev.StopRequested, ev.WorkEnded, ev.LogsArchived),
     *(ev.SignalRequested, ev.SignalSent, ev.SessionOpened, ev.RequeueRequested),
+    *(ev.IdleWarned, ev.IdleOver, ev.UsageMeasured),
 )
 
 _CHANGE_A_HOLDING = (

@@ -58,6 +58,8 @@ class Reading(TypedDict):
     # The offsets of the latest look at the GPUs, and of the first since which all of them have been read and idle.
     gpus_at: NotRequired[Millis]
     idle_since: NotRequired[Millis]
+    # The cache may have shrunk since the peak that counts it, so the largest that was seen is taken off.
+    most_cache: NotRequired[int]
     # The least span of a point of the series. It doubles as the series fills up.
     stride: NotRequired[Millis]
 
@@ -78,7 +80,9 @@ class Meter:
             return False
         totals, span = self.reading["totals"], sample.offset - max(self.offset, 0)
         totals["source"] = source
-        if peak := max(sample.mem or 0, sample.mem_peak or 0):
+        if sample.cache > self.reading.get("most_cache", 0):
+            self.reading["most_cache"] = sample.cache
+        if peak := max(sample.mem or 0, (sample.mem_peak or 0) - self.reading.get("most_cache", 0)):
             totals["mem_peak"] = max(peak, totals.get("mem_peak", 0))
         cpus = self._add_cpu(sample)
         self._add_gpus(sample)

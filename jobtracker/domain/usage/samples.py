@@ -33,6 +33,8 @@ class Sample(NamedTuple):
     # Always in the same order. Empty, with no problem, if they were not looked at.
     gpus: Sequence[GpuSample] = ()
     problems: Mapping[str, str] = {}
+    # The page cache that it has now, where `mem_peak` counts that too.
+    cache: int = 0
 
 
 def pauses(interval: Millis) -> list[Millis]:

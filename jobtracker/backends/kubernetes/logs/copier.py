@@ -52,6 +52,8 @@ class Source(NamedTuple):
     wrapped: bool = False
     # The wrapper lived to the end, so a whole log also has the note `end`.
     closed_by_wrapper: bool = False
+    # The wrapper takes samples. Any other log that has some was made to print them.
+    sampled: bool = False
 
 
 class Reading(NamedTuple):
@@ -205,7 +207,9 @@ class LogCopier:
 
     def _transcript(self, source: Source) -> Transcript:
         wrapped_at = source.started_at if source.wrapped else None
-        return Transcript(source.log, self._cap, wrapped_at=wrapped_at, on_appeal=self._on_appeal)
+        return Transcript(
+            source.log, self._cap, wrapped_at=wrapped_at, on_appeal=self._on_appeal, sampled=source.sampled
+        )
 
     def _catch_up(self, source: Source, transcript: Transcript, *, followed_to_end: bool) -> Reading:
         vanished = Reading(lost=None if followed_to_end else _REMOVED)

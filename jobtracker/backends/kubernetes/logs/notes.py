@@ -14,6 +14,8 @@ START, EXITED, RESULT, END = b"start", b"exited", b"result", b"end"
 FILES = b"files"
 # A job from `sbatch` has run `scontrol requeue`.
 REQUEUE = b"requeue"
+# A sample of what the container uses. See `rendering/sampler.py`.
+USAGE = b"usage"
 # The rest of a longer note is dropped. What is kept is still too long to pass for a result.
 _LONGEST_NOTE = MAX_RESULT_BYTES + 4 * KIB
 

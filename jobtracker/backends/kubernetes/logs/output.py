@@ -52,7 +52,7 @@ class AttemptOutput:
         attempt = job.attempt
         if not attempt.outcome and not disk.logs_have_room(self._home):
             return LogReport(unreadable=("the disk has no room for its log",))
-        flush = LogReport() if attempt.outcome else self._flush_unfinished_lines(job, present)
+        flush = self._flush_unfinished_lines(job, present) if job.spec.stall and not attempt.outcome else LogReport()
         readings = {source: self._copier.read(source) for source in self._sources(job, present)}
         lost = [f"{source.pod}/{source.container}: {found.lost}" for source, found in readings.items() if found.lost]
         # Only its Job's status told of the pod.
@@ -66,7 +66,8 @@ class AttemptOutput:
         report = replace(
             report,
             lost=(*report.lost, *lost)[:_MOST_PROBLEMS],
-            unreadable=(*unreadable, *flush.unreadable)[:_MOST_PROBLEMS],
+            unreadable=tuple(unreadable[:_MOST_PROBLEMS]),
+            flushing=flush.flushing,
             unflushed=flush.unflushed,
             end_cut=unread or report.end_cut,
         )
@@ -154,13 +155,14 @@ class AttemptOutput:
                     wrapped=wrapped,
                     # Only a signal ends the wrapper early.
                     closed_by_wrapper=wrapped and run.exit_code is not None and run.exit_code <= 128,
+                    sampled=raw is not None and wrapper.takes_samples(raw, run.name),
                 )
                 sources.append(source)
         return sources
 
     def _flush_unfinished_lines(self, job: Job, present: PodsByName) -> LogReport:
         """Before work is judged stalled, make the containers that have no wrapper show their unfinished lines."""
-        problem, waiting = None, []
+        problem, flushing = None, False
         for pod, run in _running_containers(job, present):
             if wrapper.wrapper_shell(present[pod.name], run.name):
                 continue
@@ -173,15 +175,15 @@ class AttemptOutput:
             if flushed_after != last_written:
                 try:
                     failure = self._flush_one(pod, run)
-                except (ApiError, BlockedError) as error:
-                    return LogReport(unreadable=(str(error),))
+                except (ApiError, BlockedError):
+                    return LogReport(flushing=True)
                 log.folder.mkdir(parents=True, exist_ok=True)
                 replace_file(record, f"{last_written} {failure}".encode())
             elif abs(clock() - record.stat().st_mtime * SECOND) >= _FLUSH_DELAY:
                 problem = problem or failure or None
                 continue
-            waiting.append(f"{pod.name}: an unfinished line may be on its way")
-        return LogReport(unreadable=tuple(waiting), unflushed=problem)
+            flushing = True
+        return LogReport(flushing=flushing, unflushed=problem)
 
     def _flush_one(self, pod: Pod, run: ContainerRun) -> str:
         """Returns why the container cannot be flushed, or nothing if it has been."""

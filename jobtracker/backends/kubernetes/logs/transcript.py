@@ -18,7 +18,10 @@ from datetime import datetime, timedelta
 
 from jobtracker.backends.kubernetes.logs import notes
 from jobtracker.backends.kubernetes.logs.stamps import STAMP, comparable, last_stamp, seconds_of
+from jobtracker.backends.kubernetes.rendering import sampler
 from jobtracker.backends.kubernetes.rendering.scripts import NOTE
+from jobtracker.domain.usage.samples import Sample
+from jobtracker.files import meters
 from jobtracker.files.archive import Log, LogWriter, marker
 from jobtracker.files.home import replace_file, sync_folder
 
@@ -78,10 +81,17 @@ class Transcript:
     """One read of a log: request it from `since`, `feed` the reply, then `finish` and `save`.
 
     `wrapped_at` is when the container started, if it has the wrapper. Its log should then begin with the note `start`.
+    If it is `sampled`, its notes of usage go to its meter.
     """
 
     def __init__(
-        self, log: Log, cap: int, *, wrapped_at: int | None = None, on_appeal: OnAppeal = lambda _: None
+        self,
+        log: Log,
+        cap: int,
+        *,
+        wrapped_at: int | None = None,
+        on_appeal: OnAppeal = lambda _: None,
+        sampled: bool = False,
     ) -> None:
         self.writer = LogWriter(log, cap)
         self.cursor = cursor = _load(log)
@@ -101,6 +111,7 @@ class Transcript:
         self._unfinished = b""
         self._mid_line = self._saw_stamp = False
         self._pending: list[bytes] = []
+        self._sampled, self._samples = sampled, list[tuple[str, Sample]]()
 
     @property
     def since(self) -> str | None:
@@ -181,6 +192,14 @@ class Transcript:
                 position = end or len(data)
         finally:
             self._flush()
+            self._record_samples()
+
+    def _record_samples(self) -> None:
+        if self._samples:
+            with meters.changing(self._log) as meter:
+                for source, sample in self._samples:
+                    meter.add(source, sample)
+            self._samples.clear()
 
     def _append_in_bulk(self, data: bytes, position: int) -> int:
         """A fast path for many lines with no notes. Returns the position after those that it took.
@@ -236,6 +255,8 @@ class Transcript:
     def _on_note(self, kind: bytes, payload: bytes) -> None:
         self.cursor.saw_start |= kind == notes.START
         self.cursor.saw_end |= kind == notes.END
+        if kind == notes.USAGE and self._sampled and (found := sampler.read_note(payload)):
+            self._samples.append(found)
         if kind == notes.EXITED:
             self._log.folder.mkdir(parents=True, exist_ok=True)
             self._log.path("exited").touch()

@@ -4,9 +4,12 @@ They report through *notes*: marked lines in the container's log, which are remo
 credentials, and a pass from cron misses nothing.
 """
 
+from jobtracker.backends.kubernetes.rendering.sampler import start_sampler
+from jobtracker.backends.kubernetes.rendering.scanning import GROUP_SIGNALS, SCAN
 from jobtracker.domain.limits import MAX_RESULT_BYTES, time_to_drain
 from jobtracker.domain.podspec import WORK_PATH
-from jobtracker.domain.spec import INPUT, TERMINAL, Spec
+from jobtracker.domain.policy import PodSettings
+from jobtracker.domain.spec import INPUT, TERMINAL, Role, Spec
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.steps.runtime import WORKER_STOPPED
 from jobtracker.transfers.attachment import AWAIT_TERMINAL, HOLDER, PIPE
@@ -25,37 +28,25 @@ _PATH = f"PATH=/usr/bin:/bin:$PATH:{TOOLS}"
 
 _PRINT_NOTE = f"""note(){{ printf '\\036{NOTE[1:].decode()}%s\\n' "$1"; }}\n"""
 
-# Lists this container's other processes: those that the runtime started in $roots, the rest in $work, and those that
-# are stopped in $still. They are known by the id of their root mount, which anyone may read, and which no change of
-# group, session or user alters. Parents come first, or a script could see its child end and go on to its next step.
-# The children of the process in $jobtracker_hook are left out.
-_SCAN = """\
-scan(){ roots= work= still=; cd /proc; read m x <$$/mountinfo; for p in ? ?? ??? ???? [1-9]????*; do
-read n x <$p/mountinfo && [ $n = $m -a $p != $$ -a $p -gt 0 ] && read -r s <$p/stat && s=${s##*) } &&
-case $s in ?\\ 0\\ *) roots="$roots $p";; ?\\ $jobtracker_hook\\ *) ;;
-T*) work="$work $p" still="$still $p";; *) work="$work $p";; esac; done; }
-"""
-# A job may send these to its own process group.
-_GROUP_SIGNALS = "HUP INT QUIT USR1 USR2 ALRM"
-
 # The command runs in the foreground, since sh makes a background one ignore SIGINT. So the wrapper cannot pass SIGTERM
 # on, and the hook does. Until the command has ended, no variable is set that could be one of the job's.
 _BEFORE_WORK = f"""\
-exec 2>/dev/null; trap : {_GROUP_SIGNALS}; trap jobtracker_stop=1 TERM
+exec 2>/dev/null; trap : {GROUP_SIGNALS}; trap jobtracker_stop=1 TERM
 {_PRINT_NOTE}note start
 (IFS=:; set -f; case $1 in */*) PATH=:;; esac; for d in $PATH; do f=${{d:+$d/}}$1; [ -f "$f" -a -x "$f" ] && exit
 done; note "not-found $1" >"$JOBTRACKER_RESULT"; false) || {{ note end; exit 128; }}
 """
 # Its two streams become one, as a local job's do. The runtime would not keep their order.
-_WORK = """[ "$jobtracker_stop" ] && exit 143; (%s); code=$?; PATH=/usr/bin:/bin:$PATH\n"""
+_WORK = """[ "$jobtracker_stop" ] && { %sexit 143; }; (%s); code=$?; PATH=/usr/bin:/bin:$PATH\n"""
 _MARK_A_STOP = f"""\
 case $code,$jobtracker_stop in 0,1) code={STOPPED_WITH_0};; {STOPPED_WITH_0},*) code={STOPPED_WITH_0 + 1};; esac
 """
+STOP_SAMPLER = "stop_sampler; "
 _COMMAND = 'exec "$@" 2>&1'
 # Only the first pod gets the input, on descriptor 9. See `transfers/attachment.py`.
 _OPEN_INPUT = f"""\
 exec 9</dev/null; if [ "${{JOB_COMPLETION_INDEX:-0}}" = 0 ] && ({_PATH}; mkfifo {WORK_PATH}/{PIPE}); then
-exec 8<>{WORK_PATH}/{PIPE} 9<{WORK_PATH}/{PIPE}; (trap '' {_GROUP_SIGNALS}; {_PATH}; exec sleep {2**31 - 1} >&8) &
+exec 8<>{WORK_PATH}/{PIPE} 9<{WORK_PATH}/{PIPE}; (trap '' {GROUP_SIGNALS}; {_PATH}; exec sleep {2**31 - 1} >&8) &
 echo $! >{WORK_PATH}/{HOLDER}; exec 8>&-; fi
 """
 # What the command has left running gets SIGTERM once, and its grace. Those that read a pipe get it only after $n tenths
@@ -70,7 +61,7 @@ for p; do [ -e $p/cwd ] && readers="$readers $p"; done; done"""
 # A long result goes into the log. The pause after 10 kB of output lets the runtime copy it all: containerd 1.6 drops
 # what it has not read when the container ends.
 _AFTER_WORK = f"""\
-[ "$jobtracker_stop" ] || note exited; scan; [ "$jobtracker_stop" ] || {{ %s; }}
+[ "$jobtracker_stop" ] || note exited; %sscan; [ "$jobtracker_stop" ] || {{ %s; }}
 %s
 r=; [ -s "$JOBTRACKER_RESULT" ] && r=$(head -c {MAX_RESULT_BYTES + 1} "$JOBTRACKER_RESULT" | tr '\\n' ' ')
 [ ${{#r}} -gt {_SHORT_RESULT} ] && note "result $r"
@@ -85,7 +76,7 @@ kill -9 $work; true >{WORK_PATH}/ended; n=0
 until [ -e {WORK_PATH}/collected -o $n -ge %d ]; do [ $((n %% 50)) = 0 ] && note files; n=$((n + 1)); sleep 0.1; done"""
 _HOOK_THAT_KILLS = f"""\
 exec 2>/dev/null; [ -e {WORK_PATH}/ended ] && exit; echo $$ >{WORK_PATH}/stopping; {_PATH}
-{_SCAN}scan; kill $roots $work; kill -CONT $still; tenths=%d
+{SCAN}scan; kill $roots $work; kill -CONT $still; tenths=%d
 until [ -e {WORK_PATH}/ended ]; do [ $((tenths-=1)) -ge 0 ] || {{ scan; kill -9 $work; break; }}; sleep 0.1; done; :
 """
 LET_GO = f"true >{WORK_PATH}/collected"
@@ -93,7 +84,7 @@ LET_GO = f"true >{WORK_PATH}/collected"
 # It leaves out the sessions of `exec` and `shell`, and the holder of the job's input.
 SIGNAL = f"""\
 exec 2>/dev/null; name=$1 mask=$2 wrapped=$3 all= handlers= sleepers= mpi=; read holder <{WORK_PATH}/{HOLDER}
-{_SCAN}scan; set -f -- $roots; [ "$wrapped" ] || work="$1 $work"; shift; others=" $* $holder "
+{SCAN}scan; set -f -- $roots; [ "$wrapped" ] || work="$1 $work"; shift; others=" $* $holder "
 for p in $work; do read -r s <$p/stat || continue; set -- ${{s##*) }}
 case $others in *" $4 "*|*" $p "*) continue;; esac; all="$all $p"
 case "$mpi " in *" $2 "*) mpi="$mpi $p"; continue;; esac
@@ -104,11 +95,11 @@ case ${{c##*sleep}} in [0-9]|[0-9][.s]*|.*) ;; *) sleepers="$sleepers $p";; esac
 kill -$name ${{handlers:-$all}} $sleepers; :
 """
 # The runtime holds an unfinished line back, such as a progress bar. A note ends the line.
-_TICKS = f"(trap '' {_GROUP_SIGNALS}; PATH=/usr/bin:/bin:$PATH; while sleep %d; do note tick; done) &\n"
+_TICKS = f"(trap '' {GROUP_SIGNALS}; PATH=/usr/bin:/bin:$PATH; while sleep %d; do note tick; done) &\n"
 # Writes a note to the stdout and stderr of each process that the runtime started. It skips a pipe that another of the
 # job's processes reads, since that is not the log.
 _FLUSH = f"""\
-{_PRINT_NOTE}{_SCAN}scan 2>/dev/null; for p in $roots; do for f in $p/fd/1 $p/fd/2; do
+{_PRINT_NOTE}{SCAN}scan 2>/dev/null; for p in $roots; do for f in $p/fd/1 $p/fd/2; do
 for q in $roots $work; do [ $q/fd/0 -ef $f ] && continue 2; done
 [ -p $f ] && note tick >$f && echo flushed; done; done
 """
@@ -124,9 +115,12 @@ def tick_interval(stall: Millis) -> Millis:
 NOTE_START = f"({_PATH}; date +%s >{WORK_PATH}/started) 2>/dev/null; :"
 
 
-def wrapper_script(spec: Spec, limit: Millis | None, patience: Millis, *, with_tools: bool, is_chief: bool) -> str:
-    """`patience` is how long it waits for its files to be collected."""
-    before = (f"PATH=$PATH:{TOOLS}\n" if with_tools else "") + _BEFORE_WORK
+def wrapper_script(spec: Spec, role: Role, limit: Millis | None, settings: PodSettings, *, with_tools: bool) -> str:
+    patience, is_chief, stop_sampler = settings.files_patience, role == spec.roles[0], ""
+    before = (f"PATH=$PATH:{TOOLS}\n" if with_tools else "") + _BEFORE_WORK + SCAN
+    if settings.usage_interval and settings.samples_in_pod:
+        before += start_sampler(spec.main_container_of(role)[2], settings.usage_interval)
+        stop_sampler = STOP_SAMPLER
     if limit:
         started = f"$({_PATH}; cat {WORK_PATH}/started || date +%s)"
         before += f"jobtracker_at={started} && export JOBTRACKER_DEADLINE=$((jobtracker_at + {limit // SECOND}))\n"
@@ -144,12 +138,12 @@ def wrapper_script(spec: Spec, limit: Millis | None, patience: Millis, *, with_t
     if spec.batch and spec.is_gang and is_chief:
         # A script may well exit with 0 after its tasks on another pod were stopped.
         after += f"\n[ $code = 0 -a -e {SLURM_STATE}/{WORKER_STOPPED} ] && code=143"
-    after = _AFTER_WORK % (_STOP_THE_REST % (time_to_drain(spec.grace) // 100), after)
-    return f"{before}{_WORK % work}{_MARK_A_STOP}tenths={spec.grace // 100}\n{_SCAN}{after}"
+    after = _AFTER_WORK % (stop_sampler, _STOP_THE_REST % (time_to_drain(spec.grace) // 100), after)
+    return f"{before}{_WORK % (stop_sampler, work)}{_MARK_A_STOP}tenths={spec.grace // 100}\n{after}"
 
 
 def stop_hook(spec: Spec, *, wrapped: bool) -> str:
     """The kubelet itself signals the container's first process. The wrapper must hear of it before its command does."""
     if wrapped and spec.collect:
         return _HOOK_THAT_KILLS % (spec.grace // 100)
-    return f"exec 2>/dev/null\n{_SCAN}scan; kill {'$roots $work' if wrapped else '$work'}; kill -CONT $still; :"
+    return f"exec 2>/dev/null\n{SCAN}scan; kill {'$roots $work' if wrapped else '$work'}; kill -CONT $still; :"

@@ -117,10 +117,8 @@ def inject(job: Job, role: Role, pod: Json, injection: Injection, settings: PodS
         hook = scripts.stop_hook(spec, wrapped=injection.wrapped)
         changes["lifecycle"] = {"preStop": {"exec": {"command": [injection.shell, "-c", hook]}}}
     if injection.wrapped:
-        with_tools, is_chief = injection.tools_image is not None, role == spec.roles[0]
-        script = scripts.wrapper_script(
-            spec, job.time_limit, settings.files_patience, with_tools=with_tools, is_chief=is_chief
-        )
+        with_tools = injection.tools_image is not None
+        script = scripts.wrapper_script(spec, role, job.time_limit, settings, with_tools=with_tools)
         changes["command"] = [injection.shell, "-c", literal(script), _WRAPPER_NAME, *main["command"]]
         pod = _with_shell_init_container(pod, main, injection, notes_start=notes_start)
         if spec.collect:
@@ -176,6 +174,12 @@ def wrapper_shell(raw: Json, container: str) -> str | None:
     """The shell that runs the wrapper of a pod's container, if it has one."""
     command = container_named(raw["spec"], container).get("command") or []
     return str(command[0]) if len(command) > 4 and command[1] == "-c" and command[3] == _WRAPPER_NAME else None
+
+
+def takes_samples(raw: Json, container: str) -> bool:
+    """Whether a pod's container has a wrapper that reports what it uses."""
+    command = container_named(raw["spec"], container).get("command") or []
+    return wrapper_shell(raw, container) is not None and scripts.STOP_SAMPLER in command[2]
 
 
 def with_commands_exit(raw: Json, container: str) -> Json:
