@@ -23,7 +23,13 @@ def _open_local(home: Home, config: Config, wake: Wake | None) -> Backend:
     from jobtracker.backends.local.backend import LocalBackend
 
     # Supervisors are processes of their own, and wake the daemon through its pipe.
-    return LocalBackend(home, config.logs.max_size, watch=wake is not None, most_collected=config.files.max_collect)
+    return LocalBackend(
+        home,
+        config.logs.max_size,
+        watch=wake is not None,
+        most_collected=config.files.max_collect,
+        usage_interval=config.usage.interval,
+    )
 
 
 def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:

@@ -37,6 +37,7 @@ from jobtracker.domain.podspec import CODE
 from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.spec import INPUT, MAIN, TERMINAL
 from jobtracker.domain.states import Reason, State
+from jobtracker.domain.units import Millis
 from jobtracker.files import disk
 from jobtracker.files.archive import SEGMENT, Log, LogWriter
 from jobtracker.files.home import Home, clock, replace_file, sync_folder
@@ -49,9 +50,15 @@ class LocalBackend:
     """Each attempt is run by a supervisor process that outlives the reconciler. See `ledger.py` for how they talk."""
 
     def __init__(
-        self, home: Home, log_cap: int, *, watch: bool = False, most_collected: int = DEFAULT_MAX_COLLECT
+        self,
+        home: Home,
+        log_cap: int,
+        *,
+        watch: bool = False,
+        most_collected: int = DEFAULT_MAX_COLLECT,
+        usage_interval: Millis = 0,
     ) -> None:
-        self._home = home
+        self._home, self._usage_interval = home, usage_interval
         self._log_cap, self._most_collected = log_cap, most_collected
         # By job, its attempt and the last signal.
         self._signalled: dict[str, tuple[int, Signalled]] = {}
@@ -296,6 +303,8 @@ class LocalBackend:
             "grace": spec.grace,
             "log_cap": self._log_cap,
             "may_stall": job.spec.stall is not None,
+            "usage_interval": self._usage_interval,
+            "in_session": spec.attached == TERMINAL,
         }
 
 

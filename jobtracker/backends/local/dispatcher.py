@@ -3,7 +3,6 @@
 Both are far quicker than starting Python for each job. Supervisors end once they are idle and this process has ended.
 """
 
-import ctypes
 import json
 import os
 import select
@@ -12,12 +11,11 @@ import socket
 import sys
 from contextlib import suppress
 
-from jobtracker.backends.local import orphans
+from jobtracker.backends.local import orphans, processes
 from jobtracker.backends.local.ledger import READY
 from jobtracker.backends.local.supervisor import Supervisor
 
 _MOST_IDLE = 4
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve() -> None:
@@ -73,4 +71,4 @@ def _detach() -> None:
     for standard in (0, 1, 2):
         os.dup2(nowhere, standard)
     # Whatever the work leaves behind becomes this process's child, and so can be found and stopped.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    processes.adopt_orphans(True)

@@ -55,6 +55,13 @@ class Instructions(TypedDict):
     warn_with: NotRequired[list[str] | None]
     # In bytes, if it is to be enforced.
     mem: NotRequired[int | None]
+    # Without it, nothing is measured.
+    usage_interval: NotRequired[int]
+    # The work is a session's, and `argv` only waits for its end.
+    in_session: NotRequired[bool]
+    # The attempt's GPUs, and the path of the program that reads them, if there is one.
+    gpus: NotRequired[list[str]]
+    nvidia_smi: NotRequired[str | None]
     # Start nothing, but stop what a killed supervisor has left running.
     orphaned: NotRequired[bool]
 

@@ -5,6 +5,7 @@ they are known by a tag: a random value for the limit on file locks, which Linux
 inherits that, whatever becomes of its parent, session, environment and open files.
 """
 
+import ctypes
 import os
 import re
 import resource
@@ -16,6 +17,7 @@ from functools import cache
 from typing import NamedTuple
 
 _RLIMIT_LOCKS = 10
+_PR_SET_CHILD_SUBREAPER = 36
 _MOST_LISTINGS = 20
 _MPI_LAUNCHERS = (b"mpirun", b"mpiexec", b"orterun", b"prterun")
 
@@ -77,6 +79,11 @@ def is_of_this_boot(start: str | None) -> bool:
 def uptime_at(start: str) -> int:
     """The machine's uptime, in milliseconds, at a start that `start_of` gave."""
     return int(start.rpartition("/")[2]) * 1000 // os.sysconf("SC_CLK_TCK")
+
+
+def adopt_orphans(adopt: bool) -> None:
+    """Whether a descendant whose parent ends becomes this process's child."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
 def tag_children() -> int | None:

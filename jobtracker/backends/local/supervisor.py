@@ -1,4 +1,4 @@
-"""Runs one local attempt, detached from the tracker: claims it, archives its output and enforces its limit."""
+"""Runs one local attempt, detached from the tracker: claims it, logs it, measures it and enforces its limit."""
 
 import math
 import os
@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from jobtracker.backends.local import processes
 from jobtracker.backends.local.ledger import CHECK_FILES, CONTAINER, POD, Instructions, Ledger, append
+from jobtracker.backends.local.sampler import Sampler
 from jobtracker.domain.limits import time_to_drain
 from jobtracker.files import disk
 from jobtracker.files.archive import Log
@@ -32,7 +33,9 @@ class Supervisor:
         self.home = Home(instructions["home"])
         key, attempt = instructions["key"], instructions["attempt"]
         self.ledger = Ledger(self.home, key, attempt)
-        self.log = RationedLog(self.home, Log(self.home, key, attempt, POD, CONTAINER), instructions["log_cap"])
+        log = Log(self.home, key, attempt, POD, CONTAINER)
+        self.log = RationedLog(self.home, log, instructions["log_cap"])
+        self._sampler = Sampler(instructions, log)
         # The entries of the ledger's last line, as far as they are known.
         self.end_entries: dict[str, object] = {}
         # What first asked for a stop. It is recorded only if the command was still running then.
@@ -52,9 +55,11 @@ class Supervisor:
             )
             if ledger is None:
                 return
+            self._sampler.prepare()
             if work := self._start(ledger):
                 with work:
                     self._watch(work, signalled)
+            self._sampler.finish(has_run=work is not None)
             self._record_end(ledger)
 
     def _now(self) -> int:
@@ -165,6 +170,7 @@ class Supervisor:
         # The daemon is not woken for the start of work that ends at once, which saves it a pass.
         if not select.select([signalled], [], [], _WAKE_DAEMON_AFTER_SECONDS)[0] or self._collect_children(work.pid):
             self.home.wake_daemon()
+            self._sampler.start()
         while self._collect_children(work.pid):
             now = time.monotonic()
             if now >= check_at:
@@ -208,9 +214,10 @@ class Supervisor:
         """Wait for the children that have ended, noting the command's exit code. Returns whether any still runs."""
         try:
             while True:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, used = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     return True
+                self._sampler.note_ended(used)
                 if pid == leader:
                     code = os.waitstatus_to_exitcode(status)
                     self.end_entries.setdefault("stopped_by", None)
@@ -250,6 +257,7 @@ class Supervisor:
         while self.ledger.path.exists():
             try:
                 self.log.finish()
+                self._sampler.save()
                 append(ledger, **self.end_entries, gap=self.log.gap, end_cut=self.log.end_cut, log_size=self.log.size)
                 self.home.wake_daemon()
                 os.fdatasync(ledger)
