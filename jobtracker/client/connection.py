@@ -20,13 +20,16 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.files import FileRequests
     from jobtracker.domain.requests.history import HistoryRequests
     from jobtracker.domain.requests.jobs import JobRequests
+    from jobtracker.domain.requests.logs import LogRequests
     from jobtracker.domain.requests.nodes import NodeRequests
+    from jobtracker.domain.requests.page import PageRequests
     from jobtracker.domain.requests.partitions import PartitionRequests
     from jobtracker.domain.requests.queue import QueueRequests
     from jobtracker.domain.requests.schedules import ScheduleRequests
     from jobtracker.domain.requests.sessions import SessionRequests
     from jobtracker.domain.requests.slurm import SlurmRequests
     from jobtracker.domain.requests.tokens import TokenRequests
+    from jobtracker.domain.requests.usage import UsageRequests
     from jobtracker.service.context import Context
 
 
@@ -57,6 +60,26 @@ class Connection:
         from jobtracker.service.history import HistoryService
 
         return HistoryService(self.context)
+
+    @property
+    def logs(self) -> "LogRequests":
+        from jobtracker.domain.requests.logs import LogRequests
+
+        if daemon := self.shared_daemon:
+            return daemon.implementing(LogRequests)
+        from jobtracker.service.logs import LogService
+
+        return LogService(self.context)
+
+    @property
+    def usage(self) -> "UsageRequests":
+        if daemon := self.shared_daemon:
+            from jobtracker.domain.requests.usage import UsageRequests
+
+            return daemon.implementing(UsageRequests)
+        from jobtracker.service.usage import UsageService
+
+        return UsageService(self.context)
 
     @property
     def slurm(self) -> "SlurmRequests":
@@ -147,6 +170,16 @@ class Connection:
         from jobtracker.service.partitions import PartitionService
 
         return PartitionService(self._checked_context())
+
+    @property
+    def page(self) -> "PageRequests":
+        from jobtracker.domain.requests.page import PageRequests
+
+        if daemon := self.shared_daemon:
+            return daemon.implementing(PageRequests)
+        from jobtracker.service.page import PageService
+
+        return PageService(self.context)
 
     # These two never go to a private daemon, which may have another kubeconfig than this process.
     @property

@@ -11,6 +11,7 @@ from jobtracker.domain.states import FINAL_STATES, JobId, Phase, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.queries.conditions import Conditions
+from jobtracker.queries.live_usage import use_now
 from jobtracker.queries.pause import pause_of
 from jobtracker.queries.queue_order import NOT_IN_LINE, QueueOrder, Turn
 from jobtracker.queries.view import StoreView
@@ -40,7 +41,8 @@ _MATCHING = """
 """
 _ENTRIES = """
     SELECT j.number, min(j.task), sum(tasks), phase, rank, name, j.user, state, reason,
-        coalesce(j.total_gpus, j.nodes * j.gpus), submitted_at, running_since + time_limit, detail
+        coalesce(j.total_gpus, j.nodes * j.gpus), submitted_at, running_since + time_limit, detail,
+        message, j.nodes * j.cpus, j.mem, attempt, (SELECT uid FROM submissions WHERE number = j.number)
     FROM firsts CROSS JOIN jobs j USING (number, task)
     LEFT JOIN attempts a ON phase = 'live' AND a.number = j.number AND a.task = j.task AND attempt = attempt_count
     GROUP BY j.number, state, CASE phase WHEN 'live' THEN j.task END
@@ -56,8 +58,10 @@ def usage_now(view: StoreView, now: Millis, wanted: JobFilter = JobFilter()) -> 
     rows = view.rows(
         f"WITH {_ALL if conditions.match_all else _MATCHING.format(conditions.where)} {_ENTRIES}", conditions.values
     )
-    for number, task, count, phase, rank, name, user, state, reason, gpus, since, expiry, detail in rows:
-        pods, job_id = json.loads(detail)["pods"] if detail else [], JobId(number, task)
+    for number, task, count, phase, rank, name, user, state, reason, gpus, since, expiry, detail, *more in rows:
+        (message, cpus, mem, attempt, uid), job_id = more, JobId(number, task)
+        detail = json.loads(detail) if detail else {"pods": []}
+        pods, (use, live_pods) = detail["pods"], use_now(view.home, job_id.key(uid), attempt, detail, now)
         part = _part_of_list(state, phase, reason, is_offer=job_id in order.offers)
         starts_at = order.start_of(job_id) if part == _IN_LINE else None
         job: JobUsage = {
@@ -74,7 +78,11 @@ def usage_now(view: StoreView, now: Millis, wanted: JobFilter = JobFilter()) -> 
             "expected_start_at": None if starts_at is None else format_utc(starts_at),
             "chief_node": pods[0].get("node") if pods else None,
             "chief_host_ip": pods[0].get("host_ip") if pods else None,
-            "pods": [{"node": pod.get("node"), "gpus": pod.get("gpus", 0)} for pod in pods if pod["state"] != "ended"],
+            "pods": live_pods,
+            **use,
+            "message": message if view.may_see(user) else None,
+            "cpus_requested": cpus,
+            "mem_requested_bytes": mem,
         }
         entries.append((part, order.turn(job_id, rank, user) if part == _IN_LINE else Turn(rank, 0, job_id), job))
     jobs, pause = [job for *_, job in sorted(entries, key=lambda entry: entry[:2])], pause_of(view)

@@ -19,12 +19,15 @@ from jobtracker.domain.requests.deliveries import DeliveryRequests
 from jobtracker.domain.requests.files import FileRequests
 from jobtracker.domain.requests.history import HistoryRequests
 from jobtracker.domain.requests.jobs import JobRequests, Receipt
+from jobtracker.domain.requests.logs import LogRequests
 from jobtracker.domain.requests.nodes import NodeRequests
+from jobtracker.domain.requests.page import PageRequests
 from jobtracker.domain.requests.partitions import PartitionRequests
 from jobtracker.domain.requests.queue import QueueRequests
 from jobtracker.domain.requests.schedules import ScheduleRequests
 from jobtracker.domain.requests.slurm import SlurmRequests
 from jobtracker.domain.requests.tokens import TokenRequests
+from jobtracker.domain.requests.usage import UsageRequests
 from jobtracker.domain.states import JobId
 from jobtracker.formats.jobfile import read_job_file
 from jobtracker.reconcile import metrics
@@ -33,11 +36,14 @@ from jobtracker.service.deliveries import DeliveryService
 from jobtracker.service.files import FileService
 from jobtracker.service.history import HistoryService
 from jobtracker.service.jobs import JobService
+from jobtracker.service.page import PageService
+from jobtracker.service.logs import LogService
 from jobtracker.service.partitions import PartitionService
 from jobtracker.service.queue import QueueService
 from jobtracker.service.schedules import ScheduleService
 from jobtracker.service.slurm import SlurmService
 from jobtracker.service.tokens import TokenService
+from jobtracker.service.usage import UsageService
 from jobtracker.web.handling import AuthenticatedRoute, json_response
 from jobtracker.web.models import Answer, JsonBody, QueryString, annotation_of, given, model_of
 from jobtracker.web.monitoring import Findings, Health, health, prometheus_metrics, run_doctor
@@ -60,14 +66,17 @@ def _node_service(context: Context) -> NodeRequests:
 
 SERVICES: dict[type, Callable[[Context], object]] = {
     HistoryRequests: HistoryService,
+    UsageRequests: UsageService,
     JobRequests: JobService,
     FileRequests: FileService,
+    LogRequests: LogService,
     ScheduleRequests: ScheduleService,
     QueueRequests: QueueService,
     TokenRequests: TokenService,
     DeliveryRequests: DeliveryService,
     SlurmRequests: SlurmService,
     PartitionRequests: PartitionService,
+    PageRequests: PageService,
     ClusterRequests: _cluster_service,
     NodeRequests: _node_service,
 }

@@ -160,9 +160,15 @@ def test_jobs_are_listed_explained_and_counted(lab, connect):
     job = ask.show_job(JobId(1))
     assert (job["attempts"][0]["exit_code"], job["links"]) == (3, {"page": "https://jobs.example/jobs/1"})
     assert ask.explain_job(JobId(1))["reason"] == "ExitCode"
+    assert ask.measured_usage(JobId(1), {"attempt": 1, "series": True})["attempts"] == [1]
+    assert ask.measured_usage(JobId(2), {})["tasks"] == 3
     log = ask.read_log(JobId(1), {"attempt": 1, "every_rank": True})
     assert ([b64decode(chunk["base64"]) for chunk in log["chunks"]], log["ended"]) == ([b"h\xe9\n"], True)
     assert ask.read_log(JobId(1), {"cursor": log["cursor"], "every_rank": False})["chunks"] == []
+    (pod,) = job["attempts"][0]["pods"]
+    run = {"attempt": 1, "pod": pod["name"], "container": pod["main_container"]}
+    assert [line["text"] for line in ask.read_log_window(JobId(1), run)["lines"]] == ["h\ufffd"]
+    assert ask.search_log(JobId(1), run | {"text": "H"})["offsets"] == [0]
     assert [event["type"] for event in ask.list_events({"job": "1", "limit": 1})["events"]] == ["Submitted"]
     assert len(ask.list_events({"after": -2})["events"]) == 2
     rows = ask.report_usage({"by": "label:team", "state": ["FAILED"]})["rows"]
@@ -181,6 +187,16 @@ def test_jobs_and_the_site_are_described_in_slurms_terms(lab, connect):
     assert [job["task"] for job in ask.list_slurm_jobs({"id": ["2_[1,3],9"], "every_task": True})] == [1, 3]
     assert [job["number"] for job in ask.list_slurm_jobs({"name": ["é, & ?"], "partition": ["default"]})] == [1]
     assert [one["name"] for one in ask.describe_site({"accounts": True})["partitions"]] == ["default"]
+
+
+def test_the_page_is_given_periods_csv_and_an_arrays_tasks(lab, connect):
+    ask = connect(lab)
+    ask.submit({"command": ["true"], "grid": {"seed": ["3..4"]}})
+    lab.settle()
+    assert ask.resolve_period({"until": "2026-02"})["until"] == "2026-03-01T00:00:00.000Z"
+    assert ask.report_as_csv({"by": "name"}).startswith(b"name,jobs,")
+    assert ask.task_states(JobId(1))["ranges"] == [[0, 1]]
+    assert [task["values"] for task in ask.list_tasks(JobId(1), {"offset": 1})["tasks"]] == [{"params.seed": "4"}]
 
 
 def test_the_queue_is_paused_and_resumed(lab, connect):

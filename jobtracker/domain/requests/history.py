@@ -31,6 +31,7 @@ class ContainerJson(TypedDict):
     exit_code: int | None
     out_of_memory: bool
     image_digest: str | None
+    init: bool
 
 
 class PodJson(TypedDict):
@@ -43,6 +44,7 @@ class PodJson(TypedDict):
     host_ip: str | None
     gpus: int
     containers: list[ContainerJson]
+    main_container: str
 
 
 class CollectedJson(TypedDict):
@@ -69,6 +71,8 @@ class AttemptJson(TypedDict):
     mem_bytes: Annotated[int | None, Schema(description="For each pod.")]
     files: CollectedJson | None
     pods: list[PodJson]
+    deciding_pod: Annotated[str | None, Schema(description="The one that decided the outcome, where that is known.")]
+    deciding_container: Annotated[str | None, Schema(description="Likewise, if it was not the pod's main one.")]
 
 
 class JobDetail(JobSummary):
@@ -151,9 +155,22 @@ class Events(TypedDict):
 class PodUsage(TypedDict):
     node: str | None
     gpus: int
+    gpu_percents: Annotated[list[float | None], Schema(description="Now, for each GPU. Null if it was not read.")]
 
 
-class JobUsage(TypedDict):
+class UseNow(TypedDict):
+    """Of the attempt under way. CPUs are of all its pods together, and memory is of the pod that holds most."""
+
+    cpu_seconds: float | None
+    mem_peak_bytes: int | None
+    gpu_percent: float | None
+    cpus_now: float | None
+    mem_now_bytes: int | None
+    gpu_percent_now: float | None
+    gpu_idle_seconds: Annotated[float | None, Schema(description="For how long all have been idle; 0 if one is busy.")]
+
+
+class JobUsage(UseNow):
     """A job that has not ended, or all the tasks of an array that wait in the store."""
 
     id: str
@@ -170,6 +187,9 @@ class JobUsage(TypedDict):
     chief_node: str | None
     chief_host_ip: str | None
     pods: list[PodUsage]
+    message: str | None
+    cpus_requested: Annotated[float | None, Schema(description="By all the pods of one task.")]
+    mem_requested_bytes: Annotated[int | None, Schema(description="For each pod.")]
 
 
 class UserUsage(TypedDict):
@@ -194,6 +214,7 @@ class Status(TypedDict):
     version: str
     warning: str | None
     uses_cluster: bool
+    read_only: Annotated[bool, Schema(description="Whether this server refuses all changes, as `jobtracker web` does.")]
 
 
 class HistoryRequests(Protocol):

@@ -33,7 +33,10 @@ class GpuUsage(TypedDict):
 
 
 class Series(TypedDict):
-    """One run of one pod. Each list has a value for each of `seconds`, which count from `started_at`."""
+    """One run of one pod. Each list has a value for each of `seconds`, which count from `started_at`.
+
+    A value is of the stretch that ends at its second, and is null for a stretch with no sample.
+    """
 
     attempt: int
     rank: int
@@ -64,11 +67,7 @@ class Advice(TypedDict):
     why: str
 
 
-class MeasuredUsage(TypedDict):
-    id: str
-    state: StateName
-    elapsed_seconds: float
-    requested: Requested
+class Figures(TypedDict):
     cpu_seconds: float | None
     mem_peak_bytes: Annotated[int | None, Schema(description="Of the pod that held most.")]
     gpu_percent: Annotated[float | None, Schema(description="The mean over its GPUs and its time.")]
@@ -76,6 +75,14 @@ class MeasuredUsage(TypedDict):
     idle_gpu_seconds: float | None
     cpu_efficiency: Share
     mem_efficiency: Share
+    cpus_mean: Annotated[float | None, Schema(description="How many CPUs a pod kept busy, on average.")]
+
+
+class MeasuredUsage(Figures):
+    id: str
+    state: StateName
+    elapsed_seconds: float
+    requested: Requested
     gpus: list[GpuUsage]
     sources: list[str]
     unmeasured: Annotated[dict[str, str], Schema(description="Why, for each key that is null or incomplete.")]
@@ -83,6 +90,12 @@ class MeasuredUsage(TypedDict):
     tasks: Annotated[int | None, Schema(description="For an array.")]
     spread: Annotated[dict[str, Spread] | None, Schema(description="For an array, by the key of a figure.")]
     series: Annotated[list[Series] | None, Schema(description="On request, and for as long as its logs are kept.")]
+    name: str
+    reason: str | None
+    pods: int
+    attempts: Annotated[list[int], Schema(description="Those that the figures are of. Empty for an array.")]
+    flags: Annotated[str | None, Schema(description="The advice, for `submit` or `rerun`; for a batch job, `sbatch`.")]
+    doubt: Annotated[str | None, Schema(description="Why the advice lowers nothing, if the runs do not allow it.")]
 
 
 class UsageRequests(Protocol):

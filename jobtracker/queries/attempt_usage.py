@@ -1,0 +1,76 @@
+"""A job's attempts with what they have used: as on record, or for one that is under way, as its meters stand."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from jobtracker.domain.json import Json
+from jobtracker.domain.states import NO_TASK, JobId, Reason
+from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.evidence import MeasuredAttempt
+from jobtracker.domain.usage.totals import RunUsage
+from jobtracker.files.home import Home
+from jobtracker.queries.measured import runs_so_far
+from jobtracker.queries.view import StoreView
+
+NOT_RECORDED = "nothing is on record: it ran before jobtracker measured jobs, or its program never started"
+_OUT_OF_MEMORY = str(Reason.OUT_OF_MEMORY)
+# SQLite picks the few keys out of an ended attempt's `detail` much faster than Python could read all of it.
+_ATTEMPTS = """
+    SELECT j.task, state, reason, j.mem, attempt, max(coalesce(a.ended_at, :now) - a.started_at, 0),
+        json_extract(detail, '$.usage', '$.reason', '$.mem', '$.suspended.ran'), instr(detail, '"out_of_memory":true'),
+        CASE WHEN phase = 'live' AND attempt = attempt_count THEN detail END, j.cpus, j.gpus
+    FROM jobs j CROSS JOIN attempts a ON a.number = j.number AND a.task = j.task
+    WHERE j.number = :number {} ORDER BY j.task, attempt
+"""
+_decode = json.JSONDecoder().raw_decode
+
+
+class MeasuredJob(NamedTuple):
+    task: int
+    state: str
+    reason: str | None
+    attempts: list[MeasuredAttempt]
+
+
+def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[MeasuredJob]:
+    """The job, or each task of the array, if an attempt of it has started."""
+    uid = view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number])
+    select = _ATTEMPTS.format("" if job_id.task == NO_TASK else "AND j.task = :task")
+    for task, rows in groupby(view.stream(select, job_id._asdict() | {"now": now}), itemgetter(0)):
+        attempts = []
+        for _, state, reason, job_mem, number, elapsed, picked, was_killed, live, cpus, gpus in rows:  # noqa: B007
+            runs, ended_as, mem, ran = _decode(picked)[0]
+            if elapsed is None and (elapsed := ran) is None:
+                continue
+            if runs is None and live:
+                key = JobId(job_id.number, task).key(uid)
+                runs = live_runs(view.home, key, number, json.loads(live), requests_of(cpus, mem or job_mem, gpus))
+            was_killed = bool(was_killed) or ended_as == _OUT_OF_MEMORY
+            attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem or job_mem, was_killed, runs))
+        if attempts:
+            yield MeasuredJob(task, state, reason, attempts)
+
+
+def requests_of(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:
+    """From a job's row, which has those of its largest role."""
+    requests = RunUsage()
+    if cpus:
+        requests["cpus_requested"] = cpus
+    if mem:
+        requests["mem_requested"] = mem
+    if gpus:
+        requests["gpus_requested"] = gpus
+    return requests
+
+
+def live_runs(home: Home, key: str, attempt: int, detail: Json, requests: RunUsage) -> list[RunUsage]:
+    """As `runs_so_far`, but a pod with no GPU of its own, such as an MPI launcher, is not taken to lack a reading."""
+    runs = runs_so_far(home, key, attempt, detail, requests)
+    with_gpus = {pod.get("rank", 0) for pod in detail["pods"] if pod.get("gpus")}
+    for run in runs:
+        if with_gpus and run["rank"] not in with_gpus:
+            run.pop("gpus_requested", None)
+    return runs
