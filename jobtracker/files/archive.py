@@ -36,9 +36,12 @@ class LogEnd(NamedTuple):
     is_damaged: bool
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
+    """Some of a log's bytes or, if `is_gap`, the marker that stands for those that are missing."""
+
     data: bytes
     next_offset: int
+    is_gap: bool = False
     marks_damage: bool = False
 
 
@@ -144,12 +147,19 @@ class Log:
 
     def read(self, offset: int = 0) -> Iterator[tuple[bytes, int]]:
         """What lies past `offset`, in pieces, each with the offset that follows it."""
+        return ((piece.data, piece.next_offset) for piece in self.pieces(offset))
+
+    def pieces(self, offset: int) -> Iterator[Piece]:
         # Looked at first: nothing is written once it exists.
         is_cut, listing = self.path("cut").exists(), self._listing()
-        for piece in self._pieces(offset, listing):
-            yield piece.data, piece.next_offset
+        yield from self._pieces(offset, listing)
         if is_cut and offset < (beyond := (max(listing, default=0) + 2) * SEGMENT):
-            yield b"\n" + marker(_CUT), beyond
+            yield Piece(b"\n" + marker(_CUT), beyond, is_gap=True)
+
+    def size(self) -> int:
+        """The offset of its end, which counts what has been dropped too."""
+        last = max(self._listing(), default=0)
+        return last * SEGMENT + min(_segment_size(str(self.path(f"{last}.log"))), SEGMENT)
 
     def end(self, size: int) -> LogEnd:
         """Up to `size` bytes, from the last two segments."""
@@ -205,7 +215,7 @@ class Log:
                 found[int(index)] = suffix == "damaged" or found.get(int(index), False)
         return found
 
-    def _pieces(self, offset: int, listing: dict[int, bool]) -> Iterator[_Piece]:
+    def _pieces(self, offset: int, listing: dict[int, bool]) -> Iterator[Piece]:
         """What lies past `offset`: each segment's bytes, and a marker for each gap."""
         last = max(listing, default=-1)
         while (index := offset // SEGMENT) <= last:
@@ -213,7 +223,7 @@ class Log:
             intact &= not listing.get(index)
             if piece := data[offset % SEGMENT :]:
                 offset += len(piece)
-                yield _Piece(piece, offset)
+                yield Piece(piece, offset)
             if intact and index == last:
                 return
             if intact and len(data) == SEGMENT:
@@ -221,7 +231,7 @@ class Log:
             resume = min((later for later in listing if later > index), default=index + 1) * SEGMENT
             capped = intact and not data and self.path("capped").exists()
             text = f"{resume - offset:,} bytes left out: the log is over its cap" if capped else DAMAGED
-            yield _Piece(b"\n" + marker(text), resume, marks_damage=not capped)
+            yield Piece(b"\n" + marker(text), resume, is_gap=True, marks_damage=not capped)
             offset = resume
 
 

@@ -108,6 +108,8 @@ def _attempt(stored: Json, now: Millis, visible: bool) -> AttemptJson:
         "mem_bytes": stored["mem"],
         "files": _files(stored["files"], visible) if "files" in stored else None,
         "pods": pods,
+        "deciding_pod": stored.get("pod"),
+        "deciding_container": stored.get("container"),
     }
 
 
@@ -135,7 +137,9 @@ def _pod(stored: Json, is_chief: bool) -> PodJson:
                 "exit_code": run.get("exit_code"),
                 "out_of_memory": run.get("out_of_memory", False),
                 "image_digest": run.get("image_digest"),
+                "init": run.get("init", False),
             }
             for run in stored.get("containers", ())
         ],
+        "main_container": stored.get("main", "main"),
     }

@@ -36,8 +36,8 @@ from jobtracker.service.deliveries import DeliveryService
 from jobtracker.service.files import FileService
 from jobtracker.service.history import HistoryService
 from jobtracker.service.jobs import JobService
-from jobtracker.service.page import PageService
 from jobtracker.service.logs import LogService
+from jobtracker.service.page import PageService
 from jobtracker.service.partitions import PartitionService
 from jobtracker.service.queue import QueueService
 from jobtracker.service.schedules import ScheduleService

@@ -72,7 +72,7 @@ class AttemptJson(TypedDict):
     files: CollectedJson | None
     pods: list[PodJson]
     deciding_pod: Annotated[str | None, Schema(description="The one that decided the outcome, where that is known.")]
-    deciding_container: Annotated[str | None, Schema(description="Likewise, if it was not the pod's main one.")]
+    deciding_container: Annotated[str | None, Schema(description="Likewise. Null may also mean the main one.")]
 
 
 class JobDetail(JobSummary):
