@@ -101,7 +101,8 @@ def _entered(states: Param, after: Param, until: Param) -> Query:
     wanted_states = func.json_each(states).table_valued("value")
     return (
         select(EventRow.seq, _job_id(), _job_number())
-        .where(_in_stretch(after, until, ev.Started, ev.IdleWarned, ev.Finished), state.in_(select(wanted_states.c.value)))
+        .where(_in_stretch(after, until, ev.Started, ev.IdleWarned, ev.Finished))
+        .where(state.in_(select(wanted_states.c.value)))
         .order_by(col(EventRow.seq))
     )
 

@@ -52,20 +52,18 @@ exec {" ".join(samples.NVIDIA_SMI)}); o="$o of=%d smi=$? gpus="; IFS='
 """
 
 
-def _sampling(gpus: int, cgroups: str = "/sys/fs/cgroup") -> str:
+def _sampling(gpus: int) -> str:
     """Defines `sample`, which needs a subshell and sets $o. With an argument, it leaves out the GPUs."""
     of_gpus = f'[ "$last" ] && return; {_READ_GPUS % gpus}' if gpus else ""
     return (
-        f"sample(){{ last=$1 r={cgroups}; cd /proc; read v x <uptime; o=at=$v; {_FIND_CGROUP}"
+        f"sample(){{ last=$1 r=/sys/fs/cgroup; cd /proc; read v x <uptime; o=at=$v; {_FIND_CGROUP}"
         f'if [ "$c" ]; then {_READ_CGROUP}else {_READ_PROCESSES}fi; {of_gpus}}}\n'
     )
 
 
-def sample_once(gpus: int, cgroups: str = "/sys/fs/cgroup") -> str:
+def sample_once(gpus: int) -> str:
     """A script for an exec, which prints one sample of a container with that many GPUs."""
-    return (
-        f"""exec 2>/dev/null; PATH=$PATH:/usr/bin:/bin\n{SCAN}{_sampling(gpus, cgroups)}sample; printf '%s\\n' "$o"\n"""
-    )
+    return f"""exec 2>/dev/null; PATH=$PATH:/usr/bin:/bin\n{SCAN}{_sampling(gpus)}sample; printf '%s\\n' "$o"\n"""
 
 
 def start_sampler(gpus: int, interval: Millis) -> str:
