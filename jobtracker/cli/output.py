@@ -22,7 +22,6 @@ _COLOURS = {
 }
 _GAP = "  "
 _NARROWEST = 10
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def plain(value: object) -> str:
@@ -140,23 +139,6 @@ def _fitted(natural: Mapping[Column, int], room: int) -> dict[Column, int]:
 
 
 def print_csv(rows: Iterable[Row], keys: Sequence[str], *, header: bool = True) -> None:
-    import csv
+    from jobtracker.formats.csv_rows import write_csv
 
-    writer = csv.writer(sys.stdout, lineterminator="\r\n")
-    if header:
-        writer.writerow(map(_csv_cell, keys))
-    writer.writerows([_csv_cell(row.get(key)) for key in keys] for row in rows)
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, dict | list | bool):
-        value = (
-            ",".join(value)
-            if isinstance(value, list) and all(isinstance(item, str) for item in value)
-            else json.dumps(value)
-        )
-    if not isinstance(value, str):
-        return value
-    # A spreadsheet would run a cell that starts like a formula.
-    text = f"'{value}" if value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS) else value
-    return text if text.isprintable() else "\n".join(map(printable, text.split("\n")))
+    write_csv(sys.stdout, rows, keys, header=header)

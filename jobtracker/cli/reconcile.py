@@ -74,9 +74,10 @@ def reconcile(connection: Connection, dry_run: bool, until_idle: bool) -> None:
 
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:8750", show_default=True, help="Where to serve it.")
+@click.option("--allow-changes", is_flag=True, help="Let a token change and submit jobs, as on a daemon's port.")
 @connected
-def web(connection: Connection, listen: str) -> None:
-    """Serve the web page for a private store. It only reads, and asks for a token."""
+def web(connection: Connection, listen: str, allow_changes: bool) -> None:
+    """Serve the web page for a private store. It asks for a token, and by default only reads."""
     import signal
     from contextlib import closing
 
@@ -93,7 +94,8 @@ def web(connection: Connection, listen: str) -> None:
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     server_state = ServerState(connection.home, connection.config_file, config, Metrics(connection.home))
-    with closing(server_state), serve_tcp(server_state, listen, config.server, Listener.TCP_READ_ONLY) as url:
+    listener = Listener.TCP if allow_changes else Listener.TCP_READ_ONLY
+    with closing(server_state), serve_tcp(server_state, listen, config.server, listener) as url:
         print(url, flush=True)
         note("sign in with a token from `jobtracker token create`")
         signal.sigwait(stops)

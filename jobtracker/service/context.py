@@ -36,10 +36,11 @@ class Context:
         caller: "Caller | None" = None,
         lend_store: LendStore | None = None,
         by_token: bool = False,
+        read_only: bool = False,
     ) -> None:
         self.home = home
         self.config_file = config_file or ConfigFile(None, "", {})
-        self.by_token = by_token
+        self.by_token, self.read_only = by_token, read_only
         self.lend_store = lend_store or (lambda: nullcontext(self.own_store()))
         self._config, self._caller = config, caller
         self._store: Store | None = None

@@ -91,6 +91,7 @@ class HistoryService(Service):
             "version": __version__,
             "warning": reconciler_warning(self.context.view, clock()),
             "uses_cluster": uses_cluster(self.context.view),
+            "read_only": self.context.read_only,
         }
 
     def _listing(self, query: r.Listing) -> History:

@@ -20,7 +20,7 @@ from jobtracker.web.routes import api_router
 
 MAX_HEAD_BYTES = 256 * 1024
 _STATIC = Path(__file__).with_name("static")
-_PAGES = ("/", "/jobs/{id}", "/usage")
+_PAGES = ("/", "/jobs/{id}", "/cluster", "/usage")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",

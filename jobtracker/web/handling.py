@@ -58,7 +58,9 @@ class AuthenticatedRoute(APIRoute):
                         request.headers.get("Authorization", ""),
                     )
                 if state.listener is Listener.TCP_READ_ONLY and request.method != "GET":
-                    raise DeniedError("`jobtracker web` only reads. Use the daemon's server.listen to change jobs.")
+                    raise DeniedError(
+                        "`jobtracker web` only reads. Start it with --allow-changes, or use the daemon's server.listen."
+                    )
                 request = (_JsonRequest if self.body_field else _Request)(request.scope, request.receive)
                 # The body is read first, so that a client that is slow to send it takes up no turn.
                 body = state.body = await request.body() if request.method == "POST" else b""

@@ -25,7 +25,7 @@ class Listener(Enum):
     PRIVATE_SOCKET = auto()
     SHARED_SOCKET = auto()
     TCP = auto()
-    # `jobtracker web`
+    # `jobtracker web`, without --allow-changes.
     TCP_READ_ONLY = auto()
 
 
@@ -55,7 +55,15 @@ class ServerState:
         by_token = listener in (Listener.TCP, Listener.TCP_READ_ONLY)
         caller = self._caller_by_token(authorization) if by_token else _caller_by_uid(peer_uid, listener)
         file, config = self.settings
-        return Context(self.home, file, config=config, caller=caller, lend_store=self._lend_store, by_token=by_token)
+        return Context(
+            self.home,
+            file,
+            config=config,
+            caller=caller,
+            lend_store=self._lend_store,
+            by_token=by_token,
+            read_only=listener is Listener.TCP_READ_ONLY,
+        )
 
     def close(self) -> None:
         """A store that is lent out is closed when it comes back."""

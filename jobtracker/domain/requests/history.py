@@ -11,6 +11,7 @@ from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.job_json import JobJson, StateName
 from jobtracker.domain.requests.queue import PauseJson
 from jobtracker.domain.requests.report import Report, ReportQuery
+from jobtracker.domain.requests.usage_figures import Figures
 from jobtracker.domain.states import JobId
 
 PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, json_schema_extra={"default": DEFAULT_PAGE})]
@@ -80,6 +81,7 @@ class JobDetail(JobSummary):
     attempts: list[AttemptJson]
     expected_start_at: Time | None
     rerun_of: str | None
+    usage: Annotated[Figures | None, Schema(description="Null for an array, and for a job that has not started.")]
     links: NotRequired[dict[str, str]]
 
 
@@ -93,7 +95,7 @@ class Listing(FilterTexts, total=False):
     as_of: str
     after: str
     sort: list[str]
-    columns: Annotated[list[str], Schema(description="Keys to add, such as params.lr, result.loss or mem_bytes.")]
+    columns: Annotated[list[str], Schema(description="Keys to add, such as params.lr, result.loss or cpu_seconds.")]
     limit: Annotated[WholeNumber, Schema(description="Default: 0, which is all.")]
 
 

@@ -1,5 +1,6 @@
 import { announce, get, token } from "./api.js";
 import { element, empty } from "./dom.js";
+import { useZone } from "./format.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
 import { usagePage } from "./usage.js";
@@ -32,6 +33,7 @@ async function start() {
   };
   document.getElementById("who").append(status.user, element("button", { onclick: signOut }, "Sign out"));
   announce(status.warning);
+  useZone((await get("page/period")).time_zone);
   const [, section, id] = location.pathname.split("/");
   document.querySelector(`nav a[href="${section === "usage" ? "/usage" : "/"}"]`).setAttribute("aria-current", "page");
   const query = new URLSearchParams([...new URLSearchParams(location.search)].filter(([, value]) => value.trim()));

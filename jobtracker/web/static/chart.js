@@ -1,4 +1,4 @@
-import { element, shape } from "./dom.js";
+import { element, element as shape } from "./dom.js";
 
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 210, 46, 10, 22];
 
