@@ -24,6 +24,7 @@ from jobtracker.domain.requests.files import FileQuery
 from jobtracker.domain.requests.history import Listing, LogQuery
 from jobtracker.domain.requests.jobs import Rerun, Update
 from jobtracker.domain.requests.report import ReportQuery
+from jobtracker.domain.requests.usage import UsageQuery
 from jobtracker.domain.states import JobId
 
 _log = logging.getLogger("jobtracker")
@@ -150,6 +151,11 @@ class Tracker:
     def why(self, job_id: str) -> dict[str, Any]:
         """As `why --json`."""
         return dict(self._connection.history.explain_job(JobId.parse(str(job_id))))
+
+    def usage(self, job_id: str, *, attempt: int | None = None, series: bool = False) -> dict[str, Any]:
+        """As `usage --json`."""
+        query = cast("UsageQuery", _chosen(attempt, None) | {"series": series})
+        return dict(self._connection.usage.measured_usage(JobId.parse(str(job_id)), query))
 
     def report(self, by: OneOrMore = "user", **filters: Unpack[Filters]) -> list[dict[str, Any]]:
         """The rows of `report --json`."""

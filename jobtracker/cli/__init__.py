@@ -29,6 +29,7 @@ COMMANDS = {
     "Look at jobs": {
         "history": "history",
         "show": "show why",
+        "usage": "usage",
         "logs": "logs",
         "events": "events",
         "report": "report",

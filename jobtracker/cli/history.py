@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 
 import click
 
+from jobtracker.cli import figures
 from jobtracker.cli.options import absolute, connected, filtered, formatted
 from jobtracker.cli.output import Column, clock_time, local_time, note, print_csv, print_table, warn
 from jobtracker.client.connection import Connection
@@ -40,6 +41,9 @@ _SPECIAL = (
     Column("elapsed_seconds", "ELAPSED", clock_time, right=True),
     Column("time_limit_seconds", "TIMELIMIT", clock_time, right=True),
     Column("mem_bytes", "MEM", lambda size: format_size(size) if size else "-", right=True),
+    Column("cpu_seconds", "TOTALCPU", clock_time, right=True),
+    Column("mem_peak_bytes", "MEM_PEAK", figures.size, right=True),
+    Column("gpu_percent", "GPU_USE", figures.percent, right=True),
     Column("attempt_count", "ATTEMPTS", right=True),
     Column("node_names", "NODELIST", may_cut=True),
     *(Column(key, key.upper(), right=True) for key in ("nodes", "cpus", "gpus", "total_gpus")),
@@ -85,7 +89,11 @@ def watch(connection: Connection, draw: Callable[[], None]) -> None:
 )
 @click.option("--sort", metavar="COLUMNS", help="Order by these; a leading - reverses. Default: newest first.")
 @click.option(
-    "-o", "--columns", metavar="COLUMNS", help="JSON keys, sacct's names, time, mem, params.K, labels.K or result.K."
+    "-o",
+    "--columns",
+    metavar="COLUMNS",
+    help="JSON keys, sacct's names, time, mem, cpu_seconds, mem_peak_bytes, gpu_percent, params.K, labels.K or "
+    "result.K.",
 )
 @click.option("-n", "--no-header", "--noheader", is_flag=True, help="Leave out the heading.")
 @click.option("--tasks", is_flag=True, help="In a table, a row for each task of an array.")

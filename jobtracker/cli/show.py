@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from jobtracker.cli import figures
 from jobtracker.cli.options import as_json, connected
 from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
 from jobtracker.client.connection import Connection
@@ -96,6 +97,7 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     # An older daemon does not send the total.
     if requested := job.get("total_gpus", job["gpus"] * job["nodes"]):
         yield "gpus", f"{requested} requested, {last['gpus_allocated'] if last else 0} allocated"
+    yield "used", ", ".join(_use(job))
     yield "rerun of", job.get("rerun_of")
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
     # What is left of these in a redacted job is for accounting and reaping.
@@ -113,6 +115,19 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
             yield "collected", f"attempt {attempt['attempt']}: {kept}"
             yield from (("not kept", gap) for gap in files["gaps"])
     yield from job.get("links", {}).items()
+
+
+def _use(job: JobDetail) -> Iterator[str]:
+    """Against the request, for each pod. An older daemon sends none."""
+    if not (used := job.get("usage")):
+        return
+    if used["cpus_mean"] is not None:
+        yield f"{figures.cpus(used['cpus_mean'])}{f' of {plain(cpus)}' if (cpus := job['cpus']) else ''} CPUs"
+    if used["mem_peak_bytes"] is not None:
+        asked = job["attempts"][-1]["mem_bytes"]
+        yield f"{figures.size(used['mem_peak_bytes'])}{f' of {figures.size(asked)}' if asked else ''} at its peak"
+    if used["gpu_percent"] is not None:
+        yield f"GPUs {figures.percent(used['gpu_percent'])} busy"
 
 
 def _spec_value(key: str, value: Any) -> object:

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+from jobtracker.cli import figures
 from jobtracker.cli.history import watch
 from jobtracker.cli.options import connected, filtered, formatted
 from jobtracker.cli.output import Column, Row, clock_time, local_time, note, print_json, print_rows, print_table, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts
+from jobtracker.domain.units import MINUTE, SECOND, format_duration
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.history import UsageNow
+    from jobtracker.domain.requests.history import JobUsage, UsageNow
     from jobtracker.domain.requests.nodes import NodeUsage
 
 _SCREENFUL = 50
@@ -25,15 +27,20 @@ _JOBS = (
     Column("name", "NAME", may_cut=True),
     Column("user", "USER"),
     Column("state", "STATE", coloured=True),
-    Column("reason", "REASON", drop_order=2),
-    Column("tasks", "TASKS", right=True, drop_order=3),
+    Column("reason", "REASON", drop_order=3),
+    Column("tasks", "TASKS", right=True, drop_order=4),
     Column("gpus", "GPUS", right=True),
+    Column("gpu_use", "GPU USE", right=True),
+    Column("cpus_now", "CPU USE", figures.cpus, right=True, drop_order=1),
+    Column("mem_now_bytes", "MEM USE", figures.size, right=True, drop_order=1),
     Column("age_seconds", "AGE", clock_time, right=True),
     Column("time_left_seconds", "LEFT", clock_time, right=True),
-    Column("expected_start_at", "STARTS BY", local_time, drop_order=1),
-    Column("chief_node", "CHIEF", may_cut=True, drop_order=1),
-    Column("chief_host_ip", "HOST IP", drop_order=4),
+    Column("expected_start_at", "STARTS BY", local_time, drop_order=2),
+    Column("chief_node", "CHIEF", may_cut=True, drop_order=2),
+    Column("chief_host_ip", "HOST IP", drop_order=5),
 )
+# A table has one of these only if some job has a figure for it.
+_USE = ("gpu_use", "cpus_now", "mem_now_bytes")
 _USERS = (
     Column("user", "USER"),
     *(
@@ -90,17 +97,29 @@ def top(connection: Connection, filters: FilterTexts, by: str | None, watching: 
 def _print_tables(usage: UsageNow, nodes: list[NodeUsage], by: str | None) -> None:
     jobs = usage["jobs"] if by else usage["jobs"][:_SCREENFUL]
     tables: dict[str, Sequence[Row]] = {
-        "job": [{**job, "gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}"} for job in jobs],
+        "job": [
+            {**job, "gpus": f"{job['gpus_allocated']}/{job['gpus_requested']}", "gpu_use": _gpu_use(job)}
+            for job in jobs
+        ],
         "user": usage["users"],
         "node": [{**node, "status": _node_status(node)} for node in nodes],
     }
     for position, view in enumerate([by] if by else [view for view, rows in tables.items() if rows or view == "job"]):
         if position:
             print()
-        print_table(tables[view], _VIEWS[view])
+        rows = tables[view]
+        unused = {key for key in _USE if all(row.get(key) is None for row in rows)}
+        print_table(rows, [column for column in _VIEWS[view] if column.key not in unused])
     if len(jobs) < len(usage["jobs"]):
         sys.stdout.flush()
         note(f"there are more than these {len(jobs)} jobs; --by job shows all")
+
+
+def _gpu_use(job: JobUsage) -> str | None:
+    """An older daemon sends none."""
+    if (idle := round((job.get("gpu_idle_seconds") or 0) * SECOND)) >= MINUTE:
+        return f"idle {format_duration(idle // MINUTE * MINUTE)}"
+    return None if job.get("gpu_percent_now") is None else figures.percent(job["gpu_percent_now"])
 
 
 def _node_status(node: NodeUsage) -> str:

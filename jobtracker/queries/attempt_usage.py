@@ -1,19 +1,24 @@
 """A job's attempts with what they have used: as on record, or for one that is under way, as its meters stand."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.evidence import MeasuredAttempt
-from jobtracker.domain.usage.totals import RunUsage
+from jobtracker.domain.usage.totals import RunUsage, added_up
 from jobtracker.files.home import Home
 from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
+
+if TYPE_CHECKING:
+    from jobtracker.domain.requests.slurm import SlurmPodUsage
 
 NOT_RECORDED = "nothing is on record: it ran before jobtracker measured jobs, or its program never started"
 _OUT_OF_MEMORY = str(Reason.OUT_OF_MEMORY)
@@ -37,7 +42,7 @@ class MeasuredJob(NamedTuple):
 
 def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[MeasuredJob]:
     """The job, or each task of the array, if an attempt of it has started."""
-    uid = view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number])
+    uid = _uid_of(view, job_id)
     select = _ATTEMPTS.format("" if job_id.task == NO_TASK else "AND j.task = :task")
     for task, rows in groupby(view.stream(select, job_id._asdict() | {"now": now}), itemgetter(0)):
         attempts = []
@@ -52,6 +57,22 @@ def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[Measu
             attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem or job_mem, was_killed, runs))
         if attempts:
             yield MeasuredJob(task, state, reason, attempts)
+
+
+def usage_by_pod(view: StoreView, job_id: JobId, attempt: int, detail: Json) -> list[SlurmPodUsage]:
+    """In order of rank, each with all its runs."""
+    runs = detail.get("usage")
+    if runs is None and "state" not in detail:
+        runs = runs_so_far(view.home, job_id.key(_uid_of(view, job_id)), attempt, detail, RunUsage())
+    pods = [list(own) for _, own in groupby(runs or (), lambda run: run.get("rank", 0))]
+    return [
+        {"node": own[0].get("node") or None, "cpu_time": used.cpu_time, "mem_peak": used.mem_peak}
+        for own, used in zip(pods, map(added_up, pods), strict=True)
+    ]
+
+
+def _uid_of(view: StoreView, job_id: JobId) -> str:
+    return str(view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number]))
 
 
 def requests_of(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:

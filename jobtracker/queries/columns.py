@@ -33,6 +33,8 @@ SORTS = {
 }
 # These are no keys of a job's JSON, and are added where they are asked for. See `job_values.py`.
 _LIMITS, _MAPS = ("time_limit_seconds", "mem_bytes"), ("params", "labels", "result")
+# Nor are these. See `usage_columns.py`.
+MEASURED = ("cpu_seconds", "mem_peak_bytes", "gpu_percent")
 # The short names of the table's headings, and sacct's.
 _ALIASES = {
     **dict.fromkeys(("jobid", "job"), "id"),
@@ -48,6 +50,9 @@ _ALIASES = {
     **dict.fromkeys(("mem", "memory", "reqmem"), "mem_bytes"),
     **dict.fromkeys(("ncpus", "reqcpus", "alloccpus"), "cpus"),
     **dict.fromkeys(("node", "nodelist"), "node_names"),
+    "totalcpu": "cpu_seconds",
+    **dict.fromkeys(("maxrss", "mem_peak"), "mem_peak_bytes"),
+    "gpu_use": "gpu_percent",
 }
 
 
@@ -59,7 +64,7 @@ def job_column(text: str, usual: Sequence[str]) -> str:
         return f"{field}.{key}"
     if field in _MAPS and field not in usual:
         raise UserError(f"{quote(text)} is not a column here. Name one of its keys, as in {field}.KEY.")
-    return column_named(text, [*usual, *_LIMITS])
+    return column_named(text, [*usual, *_LIMITS, *MEASURED])
 
 
 def column_named(text: str, known: Sequence[str]) -> str:

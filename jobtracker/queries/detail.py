@@ -17,6 +17,7 @@ from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import AttemptJson, CollectedJson, JobDetail, JobSummary, PodJson
+    from jobtracker.domain.requests.usage_figures import Figures
 
 # Listed here, and checked by a test, because loading `domain/options.py` would slow `show`.
 DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "idle_gpu", "keep"), ("mem", "shm")
@@ -46,7 +47,16 @@ def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     attempts = [_attempt({"mem": mem} | attempt, now, visible) for attempt in attempts_of(view, job_id)]
     starts_at = _time(QueueOrder(view, now).start_of(job_id)) if not job["ended_at"] else None
     more = {"spec": shown, "attempts": attempts, "expected_start_at": starts_at, "rerun_of": rerun_of}
-    return cast("JobDetail", {**job, **more})
+    return cast("JobDetail", {**job, **more, "usage": figures_of(view, job_id, now) if attempts else None})
+
+
+def figures_of(view: StoreView, job_id: JobId, now: Millis, *, last_only: bool = False) -> Figures | None:
+    """What a job or a task has used, in all its attempts or the last that started. None if none has."""
+    from jobtracker.queries.attempt_usage import measured_jobs
+    from jobtracker.queries.usage_tally import Tally
+
+    found = [job.attempts[-1:] if last_only else job.attempts for job in measured_jobs(view, job_id, now)]
+    return Tally().add(found[0]).figures() if found else None
 
 
 def present_spec(spec: Json) -> Json:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import JobFilter
@@ -15,12 +15,13 @@ from jobtracker.domain.states import FINAL_STATES, NO_TASK, JobId, Phase, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
 from jobtracker.queries.arrays import TaskGroup, groups_from_rows, groups_from_totals
-from jobtracker.queries.columns import COLUMNS, JOB_JSON, SORTS, job_column
+from jobtracker.queries.columns import COLUMNS, JOB_JSON, MEASURED, SORTS, job_column
 from jobtracker.queries.conditions import Conditions
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import JobSummary
+    from jobtracker.queries.usage_columns import UsageColumns
 
 # An array's state is the first of these that one of its tasks is in.
 _PRECEDENCE = (
@@ -61,6 +62,7 @@ class History:
     ) -> None:
         self._view, self._wanted = view, wanted
         self._now = now if as_of is None else min(now, as_of)
+        self._is_past, self._measured = self._now < now, list[str]()
         conditions = Conditions(wanted, self._now, looks_back=True)
         self._in_states_now = conditions.in_states_now or "1"
         self._where, self._values = conditions.where, conditions.values
@@ -83,7 +85,9 @@ class History:
                 f"There are {len(added)} columns of params, labels and results. Give at most {_MOST_ADDED}."
             )
         for column in added:
-            self._json = f"{self._json[:-1]}, {self._bind(column)}, {self._job_values().as_json(column, self._bind)})"
+            value = self._usage.of_job(column) if column in MEASURED else self._job_values().as_json(column, self._bind)
+            self._json = f"{self._json[:-1]}, {self._bind(column)}, {value})"
+        self._measured += [column for column in added if column in MEASURED]
 
     def lines(self, sort: Sequence[SortKey] = (), limit: int = 0) -> Iterator[str]:
         """Each job as JSON text, and each task of an array by itself. A limit of 0 is none."""
@@ -138,6 +142,10 @@ class History:
         direction = "DESC" if key.descending else "ASC"
         if key.column in SORTS:
             return f"{aggregate}({SORTS[key.column]}) {direction}"
+        if key.column in MEASURED:
+            # Descending order puts nulls last. A test for them would work each figure out twice.
+            value = self._usage.to_sort(key.column, over_tasks=bool(aggregate))
+            return f"{value} DESC" if key.descending else f"-{value} DESC"
         value = f"{aggregate}({self._job_values().as_sortable(key.column, self._bind)})"
         return f"{value} IS NULL, {value} {direction}"
 
@@ -149,6 +157,12 @@ class History:
             job_values.add_functions(self._view.db)
             self._has_functions = True
         return job_values
+
+    @cached_property
+    def _usage(self) -> UsageColumns:
+        from jobtracker.queries.usage_columns import UsageColumns
+
+        return UsageColumns(self._view, is_past=self._is_past)
 
     def _newest(self, phases: Sequence[Phase], limit: int) -> list[int]:
         """Each page starts below the number at which the last one ended, and so skips the rest of a large array."""
@@ -169,14 +183,17 @@ class History:
         groups = sorted(self._task_groups(number), key=lambda group: (_PRECEDENCE.index(group.state), group.first_task))
         if not groups:
             # Its tasks have changed since they were found to match, so all of them are summed up.
-            return History(self._view, JobFilter(), self._now)._array(number)
+            every_task = History(self._view, JobFilter(), self._now)
+            every_task._json, every_task._measured = self._json, self._measured
+            every_task._values |= self._values
+            return every_task._array(number)
         started_at = min(filter(None, (group.first_start for group in groups)), default=None)
         ends = [group.last_end for group in groups if group.last_end is not None]
         counts: dict[str, int] = {}
         for group in groups:
             counts[group.state] = counts.get(group.state, 0) + group.tasks
         return {
-            **self.one(JobId(number, groups[0].first_task)),
+            **self._with_sums(self.one(JobId(number, groups[0].first_task)), number),
             "id": str(number),
             "result": None,
             "started_at": format_utc(started_at) if started_at else None,
@@ -186,6 +203,14 @@ class History:
             "node_names": [],
             "task_counts": counts,
         }
+
+    def _with_sums(self, job: JobSummary, number: int) -> JobSummary:
+        """With the measured columns of all the array's tasks that match. This reads every one."""
+        if not self._measured:
+            return job
+        select = self._usage.of_tasks(self._measured, f"{self._table} j WHERE number = {number} AND {self._where}")
+        sums = dict(zip(self._measured, self._view.rows(select, self._values)[0], strict=True))
+        return cast("JobSummary", {**job, **sums})
 
     def _task_groups(self, number: int) -> list[TaskGroup]:
         if self._table == "jobs" and not self._after:

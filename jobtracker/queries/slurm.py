@@ -20,7 +20,7 @@ from jobtracker.queries.slurm_specs import specs_of, submitted, unmet_dependenci
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.slurm import SlurmJob, SlurmQuery, SlurmSpec
+    from jobtracker.domain.requests.slurm import SlurmJob, SlurmPodUsage, SlurmQuery, SlurmSpec
     from jobtracker.queries.queue_order import QueueOrder
 
 _AT_ONCE = 1000
@@ -189,7 +189,15 @@ class SlurmListing:
             nodes = (pod.get("node") for pod in attempt.detail["pods"])
             record["node_names"] = list(dict.fromkeys(filter(None, nodes)))
             record["eligible_at"] = started_at - (attempt.waited or 0) if self._with_waits else None
+            if self._query.get("with_usage"):
+                record["usage"] = self._usage(job, attempt)
         return record
+
+    def _usage(self, job: SlurmJob, attempt: _Attempt) -> list[SlurmPodUsage]:
+        from jobtracker.queries.attempt_usage import usage_by_pod
+
+        job_id = JobId(job["number"], NO_TASK if job["task"] is None else job["task"])
+        return usage_by_pod(self._view, job_id, attempt.number, attempt.detail)
 
     def _matches(self, job: SlurmJob) -> bool:
         query, spec = self._query, job["spec"]

@@ -14,7 +14,8 @@ from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up, 
 from jobtracker.queries.attempt_usage import NOT_RECORDED
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.usage import Figures, GpuUsage
+    from jobtracker.domain.requests.usage import GpuUsage
+    from jobtracker.domain.requests.usage_figures import Figures
 
 _RUNS_AT_ONCE = 1000
 _PEAKS = ("mem_peak", "gpu_mem_peak")

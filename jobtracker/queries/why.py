@@ -8,8 +8,8 @@ from jobtracker.domain.explanations import EXPLANATIONS, FOR_BATCH_JOBS, describ
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_traceback, log_lines
 from jobtracker.domain.states import JobId, Reason, State
-from jobtracker.domain.units import Millis, format_duration, format_size
-from jobtracker.queries.detail import attempts_of, summary_of
+from jobtracker.domain.units import GIB, SECOND, Millis, approximate_size, format_duration, format_size
+from jobtracker.queries.detail import attempts_of, figures_of, summary_of
 from jobtracker.queries.events import cancelled_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
@@ -20,6 +20,7 @@ from jobtracker.queries.waiting import facts_of_waiting
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import JobSummary, Why
+    from jobtracker.domain.requests.usage_figures import Figures
 
 _TAIL_BYTES = 64 * 1024
 _LAST_LINES, _TRACEBACK_LINES, _MOST_CONTAINERS = 5, 12, 8
@@ -59,6 +60,9 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     evidence += _how_it_ran(job, attempts) + (facts_of_waiting(view, job_id, now) if state == State.PENDING else [])
     job_mem = view.value("SELECT mem FROM jobs WHERE number = ? AND task = ?", job_id)
     evidence += _memory_limits(attempts, job_mem)
+    used = figures_of(view, job_id, now, last_only=True) if reason in (Reason.OUT_OF_MEMORY, Reason.IDLE) else None
+    evidence += _what_it_used(used, reason) if used else []
+    least_mem = job_mem or (-(-(used["mem_peak_bytes"] or 0) // GIB) * GIB if used else None)
     canceller = cancelled_by(view, job_id) if reason == Reason.REQUESTED or not job["ended_at"] else None
     if canceller:
         evidence.append(f"cancelled by {canceller}" + ("" if job["ended_at"] else ", and not yet seen to stop"))
@@ -93,7 +97,7 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
         "remedy": remedy.format(
             id=job_id,
             logs=f"jobtracker logs {job_id}{_rank_option(last)}",
-            more_mem=format_size(2 * job_mem) if job_mem else "SIZE",
+            more_mem=format_size(2 * least_mem) if least_mem else "SIZE",
         ),
     }
 
@@ -108,6 +112,17 @@ def _memory_limits(attempts: list[Json], job_mem: int | None) -> list[str]:
             limit = f"its memory limit of {format_size(mem)}" if mem else "a limit of its node or namespace"
             facts.append(f"{whose} hit {limit}")
     return facts
+
+
+def _what_it_used(used: Figures, reason: str | None) -> list[str]:
+    if reason == Reason.OUT_OF_MEMORY:
+        peak = used["mem_peak_bytes"]
+        return [f"it was measured to hold {approximate_size(peak)}; a last spike may have been missed"] if peak else []
+    facts = []
+    if used["gpu_percent"] is not None:
+        idle = format_duration(round(used["idle_gpu_seconds"] or 0) * SECOND)
+        facts.append(f"its GPUs were {used['gpu_percent']:.0f}% busy over the attempt, with {idle} of idle GPU time")
+    return facts + ([] if used["cpus_mean"] is None else [f"it kept {used['cpus_mean']:.2f} CPUs busy on average"])
 
 
 def _rank_option(attempt: Json) -> str:

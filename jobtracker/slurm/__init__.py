@@ -8,6 +8,7 @@ COMMANDS = {
     "srun": "Run a command as a job, or within a job as its tasks.",
     "squeue": "List the jobs that wait or run.",
     "sacct": "List jobs from the history.",
+    "seff": "Show how much of its CPUs and memory a job has used.",
     "scancel": "Cancel or signal jobs.",
     "scontrol": "Show, hold, release, requeue or change jobs.",
     "sinfo": "List partitions and nodes.",

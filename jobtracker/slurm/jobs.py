@@ -151,6 +151,12 @@ def total_memory(job: SlurmJob) -> int | None:
     return job["mem"] and job["mem"] * job["nodes"]
 
 
+def cpu_time(job: SlurmJob) -> Millis | None:
+    """None unless that of every pod was measured, since a part would pass for the whole."""
+    times = [pod["cpu_time"] for pod in job.get("usage", ())]
+    return None if not times or None in times else sum(filter(None, times))
+
+
 def tres_of(job: SlurmJob, unit: str | None = None) -> dict[str, str]:
     """What it asks for, in the order that `scontrol` and `squeue` use. `sacct` sorts them by name."""
     cpus, memory = total_cpus(job), total_memory(job)

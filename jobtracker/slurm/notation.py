@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 
-from jobtracker.domain.units import MIB, SECOND, Millis, format_clock
+from jobtracker.domain.units import HOUR, MIB, SECOND, Millis, format_clock
 
 UNITS = "KMGTP"
 _STANDARD_TIME = "%Y-%m-%dT%H:%M:%S"
@@ -51,13 +51,27 @@ def format_short_span(span: Millis | None) -> str:
     return text if "-" in text else text.removeprefix("00:").removeprefix("0")
 
 
+def format_cpu_time(span: Millis) -> str:
+    """As `sacct`'s TotalCPU: `05:03.250`, but from an hour on or in whole seconds, `00:05:03`."""
+    text = format_clock(span)
+    return f"{text[3:]}.{span % SECOND:03}" if span < HOUR and span % SECOND else text
+
+
 def whole_mib(size: int) -> int:
     return -(-size // MIB)
 
 
 def format_memory(size: int, unit: str | None = None) -> str:
     """Bytes, in one of `UNITS`. With none, in the largest that leaves a whole number or a half."""
-    amount, place = float(whole_mib(size)), UNITS.index("M")
+    return _converted(float(whole_mib(size)), UNITS.index("M"), unit)
+
+
+def format_used_memory(size: int, unit: str | None = None) -> str:
+    """As `format_memory`, but to the KiB."""
+    return _converted(float(-(-size // 1024)), UNITS.index("K"), unit)
+
+
+def _converted(amount: float, place: int, unit: str | None) -> str:
     if unit:
         amount *= 1024.0 ** (place - UNITS.index(unit))
     while not unit and amount >= 1024 and amount % 512 == 0 and place + 1 < len(UNITS):

@@ -91,7 +91,7 @@ _REFUSED = {
     "yaml": "use --json.",
 }
 _LISTS = "accounts cluster constraints format group jobs name partition qos reason state user wckeys".split()
-_HELP = "`sacct --helpformat` lists the fields. Those that are not measured, such as MaxRSS, are blank."
+_HELP = "`sacct --helpformat` lists the fields. Those that are not measured, such as AveRSS, are blank."
 
 
 def main(connection: Connection, words: list[str]) -> int:
@@ -106,7 +106,8 @@ def main(connection: Connection, words: list[str]) -> int:
         note("sacct", "--timelimit-max counts only with --timelimit-min")
     listing.warn_of_time_format("sacct")
     columns = formats.columns_of(options.get("format") or os.environ.get("SACCT_FORMAT") or sacct_fields.DEFAULT)
-    fields = sacct_fields.fields(jobs.cluster_name(connection), now, _unit(options))
+    in_bytes = "noconvert" in options and "units" not in options
+    fields = sacct_fields.fields(jobs.cluster_name(connection), now, _unit(options), in_bytes=in_bytes)
     named = filters.named_jobs(options)
     found = _find(connection, options, named, {column.name for column in columns}, now)
     if "json" in options:
@@ -159,6 +160,8 @@ def _find(
     needs_spec = "allocations" not in options or options.keys() & {"json", "constraints"}
     query["with_spec"] = bool(needs_spec or shown & sacct_fields.NEED_SPEC)
     query["with_waits"] = bool("json" in options or shown & sacct_fields.NEED_WAITS)
+    if "json" in options or shown & sacct_fields.NEED_USAGE:
+        query["with_usage"] = True
     if "verbose" in options:
         say(f"sacct: Jobs in the time window from {format_time(window.since)} to {format_time(window.until or now)}")
     clusters = [] if "allclusters" in options else words_of(options.get("cluster", ""))

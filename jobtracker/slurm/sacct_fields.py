@@ -1,4 +1,4 @@
-"""The fields of `sacct`. One that the tracker does not measure, such as MaxRSS, is there and is always blank."""
+"""The fields of `sacct`. One that the tracker does not measure, such as AveDiskRead, is there and is always blank."""
 
 from __future__ import annotations
 
@@ -8,10 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from jobtracker.domain.slurm import states
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.slurm import jobs
-from jobtracker.slurm.notation import format_memory, format_nodes, format_span, format_time
+from jobtracker.slurm.notation import (
+    format_cpu_time,
+    format_memory,
+    format_nodes,
+    format_span,
+    format_time,
+    format_used_memory,
+)
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.slurm import SlurmJob
+    from jobtracker.domain.requests.slurm import SlurmJob, SlurmPodUsage
 
     Getter = Callable[[SlurmJob], object]
 
@@ -52,6 +59,7 @@ LONG = (
 )
 NEED_SPEC = frozenset("Comment Constraints Partition QOS WCKey WorkDir".split())
 NEED_WAITS = frozenset("Eligible Reserved ResvCPU ResvCPURAW".split())
+NEED_USAGE = frozenset("MaxRSS MaxRSSNode TotalCPU".split())
 
 
 def _blank(_: SlurmJob) -> None:
@@ -122,8 +130,32 @@ def _suspended(job: SlurmJob, now: Millis) -> Millis:
     return max((job["ended_at"] or now) - job["started_at"] - job["elapsed"], 0)
 
 
-def fields(cluster: str, now: Millis, unit: str | None) -> dict[str, Field]:
-    """`unit` is that of memory, if it is not to be converted."""
+def step_cpu_time(step: SlurmJob) -> Millis | None:
+    """That of the job's first node, with all that ran there."""
+    return next((pod["cpu_time"] for pod in step.get("usage", ())), None)
+
+
+def _hungriest(job: SlurmJob) -> SlurmPodUsage | None:
+    """Of all its nodes, since `srun`'s steps have no rows and tools take the largest of a job's rows."""
+    measured = (pod for pod in job.get("usage", ()) if pod["mem_peak"])
+    return max(measured, key=lambda pod: pod["mem_peak"] or 0, default=None)
+
+
+def _of_steps(get: Getter) -> Field:
+    """Slurm has it only for steps. A job that has no row for one has it on its own row."""
+    return Field(lambda job: None if has_batch_step(job) else get(job), get)
+
+
+def _as_cpu_time(span: Millis | None) -> str | None:
+    return None if span is None else format_cpu_time(span)
+
+
+def fields(cluster: str, now: Millis, unit: str | None, *, in_bytes: bool = False) -> dict[str, Field]:
+    """`unit` is that of memory, if it is not to be converted. `in_bytes` is for the memory that was used."""
+
+    def max_rss(job: SlurmJob) -> object:
+        size = pod["mem_peak"] if (pod := _hungriest(job)) else None
+        return format_used_memory(size, unit) if size and not in_bytes else size
 
     def both(get: Getter, kind: str = TEXT) -> Field:
         return Field(get, get, kind)
@@ -158,6 +190,8 @@ def fields(cluster: str, now: Millis, unit: str | None) -> dict[str, Field]:
         "JobID": Field(jobs.id_text, lambda step: f"{jobs.id_text(step)}.{BATCH}"),
         "JobIDRaw": Field(lambda job: job["raw_id"], lambda step: f"{step['raw_id']}.{BATCH}"),
         "JobName": Field(lambda job: job["name"], lambda _: BATCH),
+        "MaxRSS": _of_steps(max_rss),
+        "MaxRSSNode": _of_steps(lambda job: pod["node"] if (pod := _hungriest(job)) else None),
         "NCPUS": both(jobs.total_cpus, NUMBER),
         "NNodes": both(lambda job: job["nodes"]),
         "NodeList": both(node_list),
@@ -179,6 +213,7 @@ def fields(cluster: str, now: Millis, unit: str | None) -> dict[str, Field]:
         "Suspended": both(lambda job: format_span(_suspended(job, now)), NUMBER),
         "Timelimit": Field(lambda job: format_span(job["time_limit"])),
         "TimelimitRaw": Field(lambda job: limit_minutes(job) or format_span(None)),
+        "TotalCPU": Field(lambda job: _as_cpu_time(jobs.cpu_time(job)), lambda step: _as_cpu_time(step_cpu_time(step))),
         "UID": Field(lambda job: jobs.identity_of(job["user"]).uid, kind=NUMBER),
         "User": Field(lambda job: job["user"]),
         "WCKey": Field(lambda job: job["spec"].get("wckey")),

@@ -53,7 +53,7 @@ def _job(job: SlurmJob, cluster: str) -> Json:
         "container": None,
         "derived_exit_code": _exit(None),
         "time": {
-            **_times(job),
+            **_times(job, jobs.cpu_time(job)),
             "eligible": _seconds(job["eligible_at"]),
             "submission": _seconds(job["submitted_at"]),
             "limit": fields.limit_minutes(job),
@@ -84,7 +84,7 @@ def _step(step: SlurmJob) -> Json:
     return {
         "nodes": {"list": step["node_names"], "count": 1, "range": fields.node_list(step)},
         "tres": {"allocated": [one for one in _tres(step) if one["type"] != "billing"]},
-        "time": _times(step),
+        "time": _times(step, fields.step_cpu_time(step)),
         "exit_code": _exit(jobs.exit_status(step)),
         "tasks": {"count": 1},
         "state": step["state"],
@@ -96,9 +96,12 @@ def _seconds(at: Millis | None) -> int:
     return (at or 0) // SECOND
 
 
-def _times(job: SlurmJob) -> Json:
+def _times(job: SlurmJob, cpu_time: Millis | None) -> Json:
     known = {"elapsed": job["elapsed"], "end": job["ended_at"], "start": job["started_at"]}
-    return {name: _seconds(at) for name, at in known.items()} | _UNMEASURED
+    times: Json = {name: _seconds(at) for name, at in known.items()} | _UNMEASURED
+    if cpu_time is not None:
+        times["total"] = {"seconds": cpu_time // SECOND, "microseconds": cpu_time % SECOND * 1000}
+    return times
 
 
 def _exit(status: tuple[int, int] | None) -> Json:

@@ -14,6 +14,7 @@ from shlex import join, quote
 from typing import NamedTuple
 
 from jobtracker.domain.job import Job
+from jobtracker.domain.local_gpus import gpus_of
 from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.batch import Batch
 from jobtracker.domain.slurm.ids import NO_ARRAY_TASK
@@ -35,7 +36,7 @@ _OWN_BASH_ENV = """\
 { unset BASH_ENV; [ -z "${JOBTRACKER_BASH_ENV-}" ] || export BASH_ENV=$JOBTRACKER_BASH_ENV; unset JOBTRACKER_BASH_ENV
 [ ! -r "${BASH_ENV-}" ] || . "$BASH_ENV"; } 2>/dev/null
 """
-_FOR_THE_TRACKER = ("sbatch", "squeue", "sacct", "scancel", "sinfo", "sacctmgr")
+_FOR_THE_TRACKER = ("sbatch", "squeue", "sacct", "seff", "scancel", "sinfo", "sacctmgr")
 # By entry point, what it reads after `environment.sh`, `job.sh`, `common.sh` and `processes.sh`.
 ENTRY_POINTS = {
     "start": ("mailbox", "node", "start"),
@@ -175,6 +176,7 @@ def _settings(job: Job, batch: Batch, place: Place, launch: _Launch) -> str:
         if "SLURM_OVERCOMMIT" in batch.variables
         else max(batch.cpus_on_node, *batch.tasks),
         "gpus_on_node": spec.gpus,
+        "gpu_names": " ".join(gpus_of(job) or ()),
         "mem_on_node": -(-spec.mem // MIB) if spec.mem else "",
         "grace": spec.grace // SECOND,
         "mailbox_name": f".jobtracker-{job.key}-{len(job.attempts)}",

@@ -1,7 +1,7 @@
 """The request behind Slurm's `squeue`, `sacct` and `scontrol show job`. Times are in milliseconds since 1970."""
 
 from collections.abc import Iterator
-from typing import Annotated, Protocol, TypedDict
+from typing import Annotated, NotRequired, Protocol, TypedDict
 
 from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.requests import Schema, ShortTexts, Switch, route
@@ -37,6 +37,8 @@ class SlurmQuery(TypedDict, total=False):
     with_spec: Switch
     # Fill in `eligible_at`, `expected_start_at` and `dependency`.
     with_waits: Switch
+    # Add `usage`.
+    with_usage: Switch
 
 
 class SlurmSpec(TypedDict, total=False):
@@ -65,6 +67,14 @@ class SlurmSpec(TypedDict, total=False):
     output: str
     error: str
     input: str
+
+
+class SlurmPodUsage(TypedDict):
+    """What one pod has used, in milliseconds and bytes. None is not measured."""
+
+    node: str | None
+    cpu_time: int | None
+    mem_peak: int | None
 
 
 class SlurmJob(TypedDict):
@@ -109,6 +119,8 @@ class SlurmJob(TypedDict):
     # Those that it still waits for, such as `afterok:12`.
     dependency: list[str]
     spec: SlurmSpec
+    # In order of rank. It is left out for a record that has not started.
+    usage: NotRequired[list[SlurmPodUsage]]
 
 
 class SlurmRequests(Protocol):

@@ -5,9 +5,8 @@ from typing import Annotated, Protocol, TypedDict
 from jobtracker.domain.requests import Schema, Switch, Time, route
 from jobtracker.domain.requests.history import WholeNumber
 from jobtracker.domain.requests.job_json import StateName
+from jobtracker.domain.requests.usage_figures import Figures
 from jobtracker.domain.states import JobId
-
-Share = Annotated[float | None, Schema(description="Used over requested. It can be above 1.")]
 
 
 class UsageQuery(TypedDict, total=False):
@@ -65,17 +64,6 @@ class Advice(TypedDict):
     key: str
     value: str | None
     why: str
-
-
-class Figures(TypedDict):
-    cpu_seconds: float | None
-    mem_peak_bytes: Annotated[int | None, Schema(description="Of the pod that held most.")]
-    gpu_percent: Annotated[float | None, Schema(description="The mean over its GPUs and its time.")]
-    gpu_mem_peak_bytes: int | None
-    idle_gpu_seconds: float | None
-    cpu_efficiency: Share
-    mem_efficiency: Share
-    cpus_mean: Annotated[float | None, Schema(description="How many CPUs a pod kept busy, on average.")]
 
 
 class MeasuredUsage(Figures):

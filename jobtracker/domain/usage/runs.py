@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jobtracker.domain.facts import ContainerRun, Pod
 from jobtracker.domain.job import Job
-from jobtracker.domain.spec import LOCAL
+from jobtracker.domain.spec import LOCAL, MAIN
 from jobtracker.domain.usage.totals import RunUsage
 
 
@@ -19,7 +19,8 @@ def requests_by_role(job: Job) -> dict[str, RunUsage]:
     for role in spec.roles:
         is_local = spec.backend == LOCAL
         cpus, mem, gpus = (spec.cpus or 1, spec.mem, spec.gpus) if is_local else spec.main_container_of(role)
-        found[role.name] = requests = RunUsage()
+        # A local job's one pod has the main role, even where its spec calls that a launcher.
+        found[MAIN if is_local else role.name] = requests = RunUsage()
         if cpus:
             requests["cpus_requested"] = cpus
         if mem:
