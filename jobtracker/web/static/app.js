@@ -1,11 +1,14 @@
-import { announce, get, token } from "./api.js";
-import { element, empty } from "./dom.js";
+import { announce, get, repeat, token } from "./api.js";
+import { clusterPage } from "./cluster.js";
+import { button, element, empty, muted, patch, prose } from "./dom.js";
 import { useZone } from "./format.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
+import { reader } from "./reader.js";
 import { usagePage } from "./usage.js";
 
 const main = document.querySelector("main");
+const PAGES = { "": jobsPage, jobs: jobPage, cluster: clusterPage, usage: usagePage };
 
 function signIn(complaint) {
   const input = element("input", { type: "password", name: "token", "aria-label": "Token", pattern: "\\s*[!-~]+\\s*", required: "" });
@@ -17,7 +20,7 @@ function signIn(complaint) {
   main.replaceChildren(
     element("form", { class: "card sign-in", onsubmit: submit },
       element("h1", {}, "Sign in"),
-      element("p", { class: "soft" }, "Paste a token from ", element("code", {}, "jobtracker token create"), "."),
+      element("p", { class: "soft" }, prose("Paste a token from `jobtracker token create`.")),
       input,
       element("button", { class: "primary" }, "Sign in")),
   );
@@ -25,26 +28,42 @@ function signIn(complaint) {
   input.focus();
 }
 
-async function start() {
-  const status = await get("status");
-  const signOut = () => {
-    token.forget();
-    location.reload();
-  };
-  document.getElementById("who").append(status.user, element("button", { onclick: signOut }, "Sign out"));
-  announce(status.warning);
-  useZone((await get("page/period")).time_zone);
-  const [, section, id] = location.pathname.split("/");
-  document.querySelector(`nav a[href="${section === "usage" ? "/usage" : "/"}"]`).setAttribute("aria-current", "page");
-  const query = new URLSearchParams([...new URLSearchParams(location.search)].filter(([, value]) => value.trim()));
-  await (id ? jobPage(main, id) : section === "usage" ? usagePage(main, query) : jobsPage(main, query));
+function signOut() {
+  token.forget();
+  location.reload();
 }
 
-if (!token.get()) signIn();
-else {
-  start().catch((error) => {
-    if (error.status !== 401) return main.append(element("div", { class: "card" }, empty(error.message)));
-    token.forget();
-    signIn(error.message);
-  });
+async function readStatus() {
+  Object.assign(reader, await get("status"));
+  patch(document.getElementById("who"), muted(reader.user), button("Sign out", signOut));
+  patch(document.querySelector("footer"),
+    `Times are in ${reader.time_zone}, the server's zone.`,
+    reader.read_only && prose(" This page only reads; `jobtracker web --allow-changes` lets it change jobs."));
+  announce(reader.warning, "status");
+  return true;
 }
+
+async function start() {
+  await repeat(async () => {
+    const { time_zone, now } = await get("page/period");
+    Object.assign(reader, { time_zone, ahead: Date.now() - Date.parse(now) });
+    useZone(time_zone);
+    await readStatus();
+  }, 2);
+  setTimeout(() => repeat(readStatus, 3).catch(fail), 3000);
+  const [, section, id] = location.pathname.split("/");
+  document.querySelector(`nav a[href="/${id ? "" : section}"]`).setAttribute("aria-current", "page");
+  await PAGES[section](main, id);
+}
+
+function fail(error) {
+  if (error.status === 401) {
+    token.forget();
+    return signIn(error.message);
+  }
+  main.replaceChildren(element("div", { class: "card" }, empty(prose(error.message))));
+  if (!error.status) throw error;
+}
+
+if (token.get()) start().catch(fail);
+else signIn();

@@ -1,44 +1,43 @@
-import { get, repeat } from "./api.js";
-import { amount, badge, choice, element, empty, moment, span, table, tile } from "./dom.js";
+import { get, live, repeat } from "./api.js";
+import { badge, choice, element, empty, link, patch, prose, table, tile } from "./dom.js";
+import { amount, minute, percent, size, someOf, span, tally } from "./format.js";
+import { FILTERS, address, changed, fields, furtherFields, noteOnIgnored, only, periodInWords, queryOfForm, queryOfPage, withPeriod } from "./query.js";
+import { selection } from "./selection.js";
 
 const PAGE = 50;
-const STATES = ["RUNNING", "PENDING", "SUSPENDED", "SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED"];
+const KNOWN = [...FILTERS, "after", "sort", "as_of"];
+export const STATES = ["RUNNING", "PENDING", "SUSPENDED", "SUCCEEDED", "FAILED", "TIMEOUT", "CANCELLED"];
 const USUAL = { user: "", name: "fit*", since: "2h, yesterday…", until: "2026-03-01" };
 const FURTHER = { id: "12, 13_4", reason: "OutOfMemory", account: "", label: "key=value", node: "", image: "", exit_code: "" };
 
-export const tally = (counts) => Object.entries(counts).map(([state, count]) => `${amount(count)} ${state.toLowerCase()}`).join(", ");
-const link = (job, text) => element("a", { href: `/jobs/${job.id}`, title: text }, text);
-
-export const COLUMNS = [
-  ["ID", (job) => link(job, job.id), "number"],
-  ["Name", (job) => link(job, job.name)],
+export const ID = ["ID", (job) => link(`/jobs/${job.id}`, job.id), "number lead"];
+export const NAME = ["Name", (job) => element("a", { href: `/jobs/${job.id}`, title: job.name, class: "name" }, job.name), "lead"];
+const ifGiven = (key, show) => (job) => (job[key] === null ? null : show(job[key]));
+const COLUMNS = [
+  ID,
+  NAME,
+  ["State", (job) => badge(job.state), "lead"],
   ["User", (job) => job.user],
-  ["State", (job) => badge(job.state)],
-  ["Reason", (job) => (job.task_counts ? tally(job.task_counts) : job.reason), "soft"],
-  ["Submitted", (job) => moment(job.submitted_at)],
+  ["Reason", (job) => (job.task_counts ? tally(job.task_counts) : job.reason), "soft wrap"],
+  ["Submitted", (job) => minute(job.submitted_at)],
   ["Elapsed", (job) => job.started_at && span(job.elapsed_seconds), "number"],
   ["GPUs", (job) => job.total_gpus || null, "number"],
-  ["Nodes", (job) => job.node_names.join(", "), "soft"],
+  ["GPU use", ifGiven("gpu_percent", percent), "number"],
+  ["Peak memory", ifGiven("mem_peak_bytes", size), "number"],
+  ["Nodes", (job) => someOf(job.node_names, 2), "soft"],
 ];
 
 function filters(query) {
-  const field = (hidden) => ([name, placeholder]) =>
-    element("label", { hidden: hidden && "" }, name[0].toUpperCase() + name.slice(1).replace("_", " "),
-      element("input", { name, placeholder, value: query.get(name) }));
-  const folded = !Object.keys(FURTHER).some((name) => query.has(name));
-  const further = Object.entries(FURTHER).map(field(folded));
-  const unfold = (event) => {
-    further.forEach((label) => label.removeAttribute("hidden"));
-    event.target.remove();
-  };
-  const given = query.get("state") ?? "";
+  const given = query.getAll("state").join(",");
   const states = [...new Set(["", ...STATES, given])].map((state) => [state, state || "Any"]);
-  return element("form", { class: "filters", action: "/" },
+  const [further, unfold] = furtherFields(query, FURTHER);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.assign(address(queryOfForm(event.target)));
+  };
+  return element("form", { class: "filters", onsubmit },
     element("label", {}, "State", choice(states, given, { name: "state" })),
-    Object.entries(USUAL).map(field(false)),
-    further,
-    element("button", { class: "primary" }, "Filter"),
-    folded && element("button", { type: "button", onclick: unfold }, "More filters"));
+    fields(query, USUAL), further, element("button", { class: "primary" }, "Filter"), unfold);
 }
 
 function tiles(now, lately) {
@@ -46,32 +45,47 @@ function tiles(now, lately) {
   return [
     tile("Running", amount(sum("running")), { tone: "RUNNING", href: "/?state=RUNNING" }),
     tile("Waiting", amount(sum("pending")), { tone: "PENDING", href: "/?state=PENDING" }),
-    tile("GPUs in use", amount(sum("gpus_allocated"))),
+    tile("GPUs held", amount(sum("gpus_allocated")), { href: "/cluster" }),
     tile("Succeeded in 24 h", amount(lately.SUCCEEDED ?? 0), { tone: "SUCCEEDED", href: "/?state=SUCCEEDED&since=24h" }),
     tile("Failed in 24 h", amount((lately.FAILED ?? 0) + (lately.TIMEOUT ?? 0)), { tone: "FAILED", href: "/?state=FAILED,TIMEOUT&since=24h" }),
   ];
 }
 
-export async function jobsPage(main, query) {
+export async function jobsPage(main) {
+  document.title = "Jobs · jobtracker";
+  const query = queryOfPage(KNOWN), ignored = noteOnIgnored(KNOWN);
   const summary = element("div", { class: "tiles" });
-  const list = element("section", { class: "card flush" });
+  const note = element("p", { class: "soft", hidden: "" });
+  const list = element("section", { class: "card flush" }, empty("Loading…"));
   const pager = element("div", { class: "row" });
-  main.append(summary, filters(query), list, pager);
-  const pageLink = (text, after) => {
-    const target = new URLSearchParams(query);
-    target.set("after", after);
-    return element("a", { href: `/?${target}` }, text);
-  };
+  const pageLink = (text, after) => link(address(changed(query, { after })), text);
   let shown;
-  await repeat(async () => {
-    const answers = await Promise.all([get("summaries", [...query, ["limit", PAGE + 1]]), get("top"), get("counts", { since: "24h" })]);
-    const [{ jobs }, now, lately] = answers;
-    summary.replaceChildren(...tiles(now, lately));
-    // Drawing the same again would only lose the reader's selection.
-    if (shown !== (shown = JSON.stringify(jobs))) {
-      list.replaceChildren(jobs.length ? table(COLUMNS, jobs.slice(0, PAGE)) : empty(query.size ? "No job matches." : "No jobs yet."));
-      pager.replaceChildren(query.has("after") ? pageLink("← Newest", "") : "", jobs.length > PAGE ? pageLink("Older →", jobs[PAGE - 1].id) : "");
-    }
+
+  async function load() {
+    const [exact, period] = await withPeriod(query);
+    const { jobs } = await get("summaries", [...exact, ["limit", PAGE + 1], ["columns", "gpu_percent,mem_peak_bytes"]]);
+    const names = [...only(exact, FILTERS).keys()];
+    // An array's row stands only for those of its tasks that match.
+    const part = names.length ? Object.fromEntries(names.map((name) => [name, exact.getAll(name)])) : null;
+    return { jobs: jobs.map((job) => (job.task_counts ? { ...job, part } : job)), period };
+  }
+
+  function draw(answer = shown) {
+    const { jobs, period } = (shown = answer), rows = jobs.slice(0, PAGE);
+    const columns = [...ticks.columns(rows)(rows), ...COLUMNS];
+    patch(list, rows.length ? table(columns, rows, { key: (job) => job.id }) : empty(String(query) ? "No job matches." : "No jobs yet."));
+    patch(pager, query.has("after") && pageLink("← Newest", null), jobs.length > PAGE && pageLink("Older →", rows.at(-1).id));
+    patch(note, Boolean(period.since || period.until) && periodInWords(period), ignored);
+    note.hidden = !note.textContent;
     return true;
-  }, 5);
+  }
+
+  const reload = live(load, draw, 3, (error) => patch(list, empty(prose(error.message))));
+  const ticks = selection(draw, reload);
+  main.append(element("h1", { class: "unseen" }, "Jobs"), summary, filters(query), note, list, ticks.bar, pager);
+  const drawTiles = async () => {
+    patch(summary, tiles(...(await Promise.all([get("top"), get("counts", { since: "24h" })]))));
+    return true;
+  };
+  await Promise.all([reload(), repeat(drawTiles, 5)]);
 }

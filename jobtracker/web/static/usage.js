@@ -1,80 +1,180 @@
-import { get } from "./api.js";
-import { dailyChart } from "./chart.js";
-import { amount, choice, day, element, empty, span, table, tile } from "./dom.js";
+// `report` as a page: its totals, charts over time, its table and its CSV. Every figure is the server's.
 
-const PERIODS = [["7", "Last 7 days"], ["30", "Last 30 days"], ["90", "Last 90 days"], ["365", "Last year"]];
-const GROUPS = ["user", "account", "name", "node", "image"];
-const WAIT_STEPS = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 43200, 86400];
+import { announce, get, getBlob, live, save } from "./api.js";
+import { TIME_STEPS, WHOLE_STEPS, chart, stacked } from "./chart.js";
+import { button, choice, element, empty, link, muted, patch, prose, table, tile } from "./dom.js";
+import { UNKNOWN, amount, day, fineShare, hours, money, percent, share, shortSpan, span, titled } from "./format.js";
+import { FILTERS, address, changed, fields, furtherFields, noteOnIgnored, only, periodInWords, queryOfForm, queryOfPage, withPeriod } from "./query.js";
+import { now } from "./reader.js";
 
-const percent = (rate) => (rate === null ? "–" : `${Math.round(100 * rate)}%`);
-const share = (part) => (part > 0 && part < 0.001 ? "<0.1%" : `${(100 * part).toFixed(1)}%`);
-const hours = (title, key) => [title, (row) => amount(row[key]), "number"];
+const KNOWN = [...FILTERS, "by", "sort", "days", "period"];
+const GROUPS = ["user", "account", "name", "node", "image", "day", "month"];
+const FURTHER = { account: "", name: "fit*", label: "key=value", node: "", image: "", state: "FAILED", reason: "OutOfMemory", id: "", exit_code: "" };
+const DAY = 86_400_000, MOST_DAYS = 125, MOST_ROWS = 500;
+const wait = (seconds) => span(seconds) ?? UNKNOWN;
+// Each is [title, key, format]. One that no row has a value for is left out.
+const FIGURES = [
+  ["Jobs", "jobs", amount],
+  ["Success", "success_rate", share],
+  ["GPU-hours", "gpu_hours", hours],
+  ["GPU use", "gpu_percent", percent],
+  ["Idle GPU-hours", "idle_gpu_hours", hours],
+  ["Share of all GPUs", "capacity_share", fineShare],
+  ["CPU-hours", "cpu_hours", hours],
+  ["CPU efficiency", "cpu_efficiency", share],
+  ["Memory efficiency", "mem_efficiency", share],
+  ["Hours lost to failures", "failed_hours", hours],
+  ["Median wait", "median_wait_seconds", wait],
+  ["Cost", "cost", money],
+];
 
-function everyDay(count, rows) {
-  const byDay = new Map(rows.map((row) => [row.day, row]));
-  const today = new Date();
-  return Array.from({ length: count }, (_, index) => {
-    const name = day(new Date(today.getFullYear(), today.getMonth(), today.getDate() - count + index + 1));
-    return byDay.get(name) ?? { day: name };
-  });
+// Each is [title, since, until].
+function periods() {
+  const month = day(now()).slice(0, 7), before = new Date(Date.parse(month) - DAY).toISOString().slice(0, 7);
+  const lately = [7, 30, 90, 365].map((days) => [`Last ${days} days`, `${days}d`, ""]);
+  return [["Today", "today", ""], ...lately, ["This month", month, ""], ["Last month", before, before], ["All time", "", ""]];
 }
 
-function charts(days) {
-  const outcomes = [
-    { name: "succeeded", tone: "SUCCEEDED", value: (row) => row.succeeded },
-    { name: "failed", tone: "FAILED", value: (row) => row.failed },
-    { name: "other", tone: "other", value: (row) => row.jobs && row.jobs - row.succeeded - row.failed },
-  ];
-  const waits = [
-    { name: "95th percentile", tone: "pale", value: (row) => row.p95_wait_seconds },
-    { name: "median", tone: "main", value: (row) => row.median_wait_seconds },
-  ];
-  const used = (name, key) => dailyChart(name, days, [{ name, tone: "main", value: (row) => row[key] }], { format: amount });
+function form(query, onchoose) {
+  const presets = periods(), [first, second = ""] = query.get("by").split(",").map((name) => name.trim());
+  const presetOf = (since, until) => presets.find(([, from, to]) => from === since.trim() && to === until.trim())?.[0] ?? "";
+  const groups = (given) => [...new Set([...GROUPS, "label", given.split(":")[0] || "user"])].map((name) => [name, name]);
+  const labelKey = [first, second].find((name) => name.startsWith("label:"))?.slice("label:".length);
+  const preset = choice([...presets.map(([title]) => [title, title]), ["", "Other"]], presetOf(query.get("since") ?? "", query.get("until") ?? ""), {});
+  const by = [choice(groups(first), first.split(":")[0], {}), choice([["", "nothing"], ...groups(second)], second.split(":")[0], {})];
+  const key = element("input", { value: labelKey, placeholder: "project" });
+  const keyField = element("label", { hidden: !labelKey && "" }, "Label's key", key);
+  const [further, unfold] = furtherFields(query, FURTHER);
+  const choose = (event) => {
+    const { since, until } = event.currentTarget.elements;
+    if (event.type === "submit") event.preventDefault();
+    else if (event.target.tagName !== "SELECT") return;
+    if (event.target === preset && preset.value) [, since.value, until.value] = presets.find(([title]) => title === preset.value);
+    else if (event.target !== preset) preset.value = presetOf(since.value, until.value);
+    keyField.hidden = !by.some(({ value }) => value === "label");
+    if (!keyField.hidden && !key.value.trim()) return event.type === "submit" && key.focus();
+    const names = by.map(({ value }) => (value === "label" ? `label:${key.value.trim()}` : value)).filter(Boolean);
+    onchoose(changed(queryOfForm(event.currentTarget), { by: [...new Set(names)].join(","), period: preset.value === "All time" && "all" }));
+  };
+  return element("form", { class: "filters", onsubmit: choose, onchange: choose },
+    element("label", {}, "Period", preset),
+    fields(query, { since: "2026-03-01, 7d…", until: "now" }),
+    element("label", {}, "Group by", by[0]), element("label", {}, "Then by", by[1]), keyField,
+    fields(query, { user: "everyone" }), further, element("button", { class: "primary" }, "Show"), unfold);
+}
+
+// A row for each day or month of the period, whether anything ran in it or not.
+function withEmptyOnes(rows, unit, { since, until }) {
+  const cut = (text) => text.slice(0, unit === "day" ? 10 : 7), found = new Map(rows.map((row) => [row[unit], row]));
+  const last = cut(day(Math.min(until ? Date.parse(until) - 1 : Infinity, now())));
+  const names = new Set();
+  for (let at = Date.parse(since ? day(since) : (rows[0]?.[unit] ?? last)); cut(new Date(at).toISOString()) <= last; at += DAY) {
+    names.add(cut(new Date(at).toISOString()));
+  }
+  return [...new Set([...names, ...found.keys()])].sort().map((name) => found.get(name) ?? { [unit]: name });
+}
+
+function overTime() {
+  const plots = ["GPU-hours", "CPU-hours", "Outcomes", "Waiting time"].map(chart);
+  const draw = (rows, unit) => {
+    const names = rows.map((row) => row[unit]);
+    const of = (name, tone, value) => ({ name, tone, values: rows.map((row) => (row.jobs === undefined ? null : value(row))) });
+    const idle = rows.some((row) => row.idle_gpu_hours) ? [of("of which idle", "slow", (row) => row.idle_gpu_hours)] : [];
+    const outcomes = [
+      of("other", "pale", (row) => Math.max(row.jobs - row.succeeded - row.failed, 0)),
+      of("failed", "bad", (row) => row.failed),
+      of("succeeded", "good", (row) => row.succeeded),
+    ];
+    const waits = [of("95th percentile", "pale", (row) => row.p95_wait_seconds), of("median", "busy", (row) => row.median_wait_seconds)];
+    plots[0].draw({ names, series: [of("held", "busy", (row) => row.gpu_hours), ...idle], format: amount });
+    plots[1].draw({ names, series: [of("held", "busy", (row) => row.cpu_hours)], format: amount });
+    plots[2].draw({ names, series: stacked(outcomes), format: amount, steps: WHOLE_STEPS });
+    plots[3].draw({ names, series: waits, format: shortSpan, steps: TIME_STEPS, least: 1 });
+  };
+  return { element: element("div", { class: "columns", hidden: "" }, plots.map((plot) => element("section", { class: "card" }, plot.element))), draw };
+}
+
+function tiles(total) {
+  const ifKnown = (value, note) => value !== null && note;
   return [
-    used("GPU-hours", "gpu_hours"),
-    dailyChart("Outcomes", days, outcomes, { format: amount }),
-    dailyChart("Waiting time", days, waits, { format: (seconds) => span(seconds).replace(/ 0+[smh]$/, ""), overlaid: true, steps: WAIT_STEPS }),
-    used("CPU-hours", "cpu_hours"),
+    tile("Jobs", amount(total.jobs), { note: ifKnown(total.success_rate, `${share(total.success_rate)} succeeded`) }),
+    tile("GPU-hours", hours(total.gpu_hours), { note: ifKnown(total.gpu_percent, `${percent(total.gpu_percent)} used`) }),
+    tile("Idle GPU time", total.idle_gpu_hours === null ? UNKNOWN : `${hours(total.idle_gpu_hours)} h`,
+      { note: total.idle_gpu_hours === null ? "not measured" : `of ${hours(total.measured_gpu_hours)} h measured` }),
+    tile("CPU-hours", hours(total.cpu_hours), { note: ifKnown(total.cpu_efficiency, `${share(total.cpu_efficiency)} used`) }),
+    tile("Hours lost to failures", hours(total.failed_hours)),
+    total.cost !== null && tile("Cost", money(total.cost)),
   ];
 }
 
-function groups(by, rows) {
-  const name = (row) => [row[by] === null ? "(none)" : element("a", { href: `/?${new URLSearchParams({ [by]: row[by] })}` }, row[by]),
-    row.suspect && [" ", element("span", { class: "state FAILED" }, "fails often")]];
-  const columns = [
-    [by[0].toUpperCase() + by.slice(1), name],
-    hours("Jobs", "jobs"),
-    ["Success", (row) => percent(row.success_rate), "number"],
-    hours("GPU-hours", "gpu_hours"),
-    ...(rows.some((row) => row.capacity_share !== null) ? [["Share of all GPUs", (row) => share(row.capacity_share), "number"]] : []),
-    hours("CPU-hours", "cpu_hours"),
-    hours("Hours lost to failures", "failed_hours"),
-    ["Median wait", (row) => span(row.median_wait_seconds), "number"],
-    ...(rows.some((row) => row.cost !== null) ? [hours("Cost", "cost")] : []),
-  ];
-  return rows.length ? table(columns, rows) : empty("Nothing ran in this period.");
+// The jobs behind a row.
+function jobsOf(row, by, query) {
+  const narrowed = only(query, FILTERS);
+  for (const name of by.filter((name) => row[name] !== null)) {
+    if (name === "day" || name === "month") ["since", "until"].forEach((edge) => narrowed.set(edge, row[name]));
+    else if (name.startsWith("label:")) narrowed.append("label", `${name.slice("label:".length)}=${row[name]}`);
+    else narrowed.set(name, row[name]);
+  }
+  return address(narrowed, "/");
 }
 
-export async function usagePage(main, query) {
+function groups(rows, query, onsort) {
+  const by = query.get("by").split(",").map((name) => name.trim());
+  const names = by.map((name) => [titled(name), (row) => [
+    row[name] === null ? "(none)" : element("a", { href: jobsOf(row, by, query), title: row[name] }, row[name]),
+    row.suspect && [" ", element("span", { class: "state FAILED" }, "fails often")],
+  ], "lead", name]);
+  const figures = FIGURES.filter(([, key]) => rows.some((row) => row[key] !== null));
+  const columns = [...names, ...figures.map(([title, key, format]) => [title, (row) => format(row[key]), "number", key])];
+  return [
+    table(columns, rows.slice(0, MOST_ROWS), { sort: query.get("sort") ?? "", onsort }),
+    rows.length > MOST_ROWS && empty(`These are the first ${MOST_ROWS} of ${amount(rows.length)} rows. The CSV has all.`),
+  ];
+}
+
+export async function usagePage(main) {
   document.title = "Usage · jobtracker";
-  const count = PERIODS.find(([days]) => days === query.get("days"))?.[0] ?? "30";
-  const by = GROUPS.find((group) => group === query.get("by")) ?? "user";
-  const onchange = (event) => event.target.form.submit();
-  main.append(element("form", { class: "filters" },
-    element("label", {}, "Period", choice(PERIODS, count, { name: "days", onchange })),
-    element("label", {}, "Table by", choice(GROUPS.map((group) => [group, group]), by, { name: "by", onchange })),
-    element("label", {}, "User", element("input", { name: "user", placeholder: "everyone", value: query.get("user"), onchange }))));
-  const period = { since: everyDay(+count, [])[0].day, ...(query.has("user") && { user: query.get("user") }) };
-  const [daily, grouped] = await Promise.all([get("report", { ...period, by: "day" }), get("report", { ...period, by })]);
-  const { total } = daily;
-  main.append(
-    element("div", { class: "tiles" },
-      tile("Jobs", amount(total.jobs)),
-      tile("Succeeded", percent(total.success_rate)),
-      tile("GPU-hours", amount(total.gpu_hours)),
-      tile("CPU-hours", amount(total.cpu_hours)),
-      tile("Hours lost to failures", amount(total.failed_hours))),
-    element("div", { class: "columns" }, charts(everyDay(+count, daily.rows))),
-    element("section", { class: "card flush" }, groups(by, grouped.rows)),
-  );
+  const given = queryOfPage(KNOWN), ignored = noteOnIgnored(KNOWN);
+  const hasPeriod = ["since", "until", "period"].some((name) => given.has(name));
+  let query = changed(given, { by: given.get("by") ?? "user", days: null, ...(!hasPeriod && { since: `${given.get("days") ?? 30}d` }) });
+  const heading = element("div", { class: "row spread" }, muted("Loading…"));
+  const summary = element("div", { class: "tiles" }), list = element("section", { class: "card flush", hidden: "" }), plots = overTime();
+
+  async function load() {
+    const [exact, period] = await withPeriod(changed(query, { period: null }));
+    const length = Math.min(period.until ? Date.parse(period.until) : Infinity, now()) - Date.parse(period.since ?? "1970");
+    const over = async (unit) => ({ unit, rows: (await get("report", changed(exact, { by: unit, sort: null }))).rows });
+    let [report, timed] = await Promise.all([get("report", exact), over(length > MOST_DAYS * DAY ? "month" : "day")]);
+    if (!period.since && timed.rows.length && Date.parse(timed.rows[0].month) > now() - MOST_DAYS * DAY) timed = await over("day");
+    return { exact, period, report, timed };
+  }
+
+  function draw({ exact, period, report, timed }) {
+    const download = () => getBlob("page/report", exact).then(
+      (csv) => [announce(null, "csv"), save(`usage-by-${exact.get("by").replace(/\W+/g, "-")}.csv`, [csv])],
+      (error) => announce(`The CSV was not made. ${error.message}`, "csv"));
+    const hasRows = report.rows.length > 0;
+    patch(heading, muted(periodInWords(period), ignored), hasRows && button("Download CSV", download));
+    patch(summary, tiles(report.total));
+    patch(list, hasRows ? groups(report.rows, query, (sort) => show(changed(query, { sort }))) : empty("Nothing ran in this period."));
+    [summary.hidden, list.hidden, plots.element.hidden] = [false, false, !hasRows];
+    if (hasRows) plots.draw(withEmptyOnes(timed.rows, timed.unit, period), timed.unit);
+    main.removeAttribute("aria-busy");
+  }
+
+  const reload = live(load, draw, 3, (error) => {
+    patch(heading, element("span", { class: "bad" }, prose(error.message)));
+    summary.hidden = list.hidden = plots.element.hidden = true;
+    main.removeAttribute("aria-busy");
+  });
+
+  function show(wanted) {
+    history.replaceState(null, "", address((query = wanted)));
+    main.setAttribute("aria-busy", "true");
+    reload();
+  }
+
+  const onchoose = (wanted) => show(changed(wanted, { sort: wanted.get("by") === query.get("by") && query.get("sort") }));
+  main.append(element("h1", { class: "unseen" }, "Usage"), form(query, onchoose), heading, summary, plots.element, list);
+  await reload();
 }

@@ -1,0 +1,122 @@
+// What a job has used against what it asked for: figures, plots and advice. For an array, the spread over its tasks.
+
+import { get, live } from "./api.js";
+import { BYTE_STEPS, chart } from "./chart.js";
+import { choice, element, gauge, link, muted, patch, prose, table } from "./dom.js";
+import { amount, percent, plural, share, size, span, titled } from "./format.js";
+
+const TONES = ["busy", "good", "violet", "slow", "teal", "pink", "waiting", "idle"];
+const FIGURES = {
+  elapsed_seconds: ["Elapsed", span],
+  cpu_seconds: ["CPU time", span],
+  cpu_efficiency: ["CPU efficiency", share],
+  mem_peak_bytes: ["Peak memory", size],
+  mem_efficiency: ["Memory efficiency", share],
+  gpu_percent: ["GPU use", percent],
+  gpu_mem_peak_bytes: ["Peak GPU memory", size],
+  idle_gpu_seconds: ["Idle GPU time", span],
+};
+const named = (key) => FIGURES[key] ?? [titled(key), amount];
+
+function figures(used) {
+  const { cpus, mem_bytes, gpus } = used.requested;
+  const figure = (key, part, note, isTight) => {
+    const [title, format] = FIGURES[key];
+    if (used[key] === null) return element("div", { class: "figure" }, muted(title), element("b", { class: "soft" }, "not measured"));
+    return element("div", { class: "figure" }, muted(title), element("b", {}, format(used[key])),
+      part === null ? muted("no request to compare with") : gauge(part, note, isTight ? "TIMEOUT" : "RUNNING"));
+  };
+  const ofGpus = [`of ${plural(gpus, "GPU")}`, used.idle_gpu_seconds && `${span(used.idle_gpu_seconds)} idle`].filter(Boolean).join(", ");
+  return element("div", { class: "figures" },
+    figure("cpu_seconds", used.cpu_efficiency, `${share(used.cpu_efficiency)} of ${plural(cpus, "CPU")}`),
+    figure("mem_peak_bytes", used.mem_efficiency, `${share(used.mem_efficiency)} of ${size(mem_bytes)}`, used.mem_efficiency > 0.9),
+    (gpus > 0 || used.gpu_percent !== null) && figure("gpu_percent", used.gpu_percent / 100, ofGpus));
+}
+
+function spread(used) {
+  const value = (title, key) => [title, ([figure, found]) => named(figure)[1](found[key]), "number"];
+  const columns = [
+    ["Over the tasks", ([figure]) => named(figure)[0], "lead"],
+    value("Least", "min"), value("Median", "median"), value("95th percentile", "p95"), value("Most", "max"),
+    ["Most in", ([, found]) => link(`/jobs/${found.max_id}`, found.max_id), "number"],
+    ["Tasks measured", ([, found]) => amount(found.count), "number"],
+  ];
+  return Object.keys(used.spread ?? {}).length > 0 && table(columns, Object.entries(used.spread));
+}
+
+function notes({ advice, unmeasured }) {
+  const flag = ({ key, value }) => element("code", {}, `--${key.replaceAll("_", "-")}${value === null ? "" : ` ${value}`}`);
+  const keysOf = (why) => Object.keys(unmeasured).filter((key) => unmeasured[key] === why).map((key) => named(key)[0]).join(", ");
+  return [
+    advice.length > 0 && element("div", { class: "advice" }, element("h3", {}, "Next time"),
+      element("ul", {}, advice.map((one) => element("li", {}, one.value !== null && [flag(one), " "], prose(one.why))))),
+    [...new Set(Object.values(unmeasured))].map((why) => element("p", { class: "soft" }, `${keysOf(why)}: `, prose(why))),
+  ];
+}
+
+function plotsOf(run, { cpus, mem_bytes }) {
+  const limit = (value) => (value ? [{ name: "requested", tone: "muted", dashed: true, values: run.seconds.map(() => value) }] : []);
+  const one = (values, requested) => [{ name: "used", tone: "busy", values }, ...limit(requested)];
+  const each = (lists) => lists.map((values, index) => ({ name: `GPU ${index}`, tone: TONES[index % TONES.length], values }));
+  return {
+    CPUs: { series: one(run.cpus, cpus), format: (value) => amount(+value.toFixed(2)) },
+    Memory: { series: one(run.mem_bytes, mem_bytes), format: size, steps: BYTE_STEPS },
+    "GPU use": { series: each(run.gpu_percent), format: percent, least: 104, steps: [25, 50] },
+    "GPU memory": { series: each(run.gpu_mem_bytes), format: size, steps: BYTE_STEPS },
+  };
+}
+
+export function measuredView(id) {
+  const charts = Object.fromEntries(["CPUs", "Memory", "GPU use", "GPU memory"].map((title) => [title, chart(title)]));
+  const [head, top, bottom] = ["row", "stack", "stack"].map((kind) => element("div", { class: kind }));
+  const plots = element("div", { class: "plots" }, Object.values(charts).map((one) => one.element));
+  const section = element("section", { class: "card stack", "aria-label": "Use", hidden: "" }, head, top, plots, bottom);
+  let job, used, attempt = "", place = 0, standing;
+
+  function pickers(runs) {
+    const attempts = job.attempts.filter((one) => one.started_at).map((one) => [String(one.attempt), `Attempt ${one.attempt}`]);
+    const again = (run) => runs.some((other) => other !== run && other.rank === run.rank);
+    const ranks = runs.map((run, index) => [String(index), `Plots of rank ${run.rank}${again(run) ? `, run ${runs.slice(0, index + 1).filter((other) => other.rank === run.rank).length}` : ""}`]);
+    const onAttempt = (event) => {
+      attempt = event.target.value;
+      reload();
+    };
+    const onRank = (event) => {
+      place = +event.target.value;
+      draw();
+    };
+    return [
+      !attempt && attempts.length > 1 && runs.length > 0 && muted(`The plots are of attempt ${runs[0].attempt}.`),
+      attempts.length > 1 && choice([["", "All attempts"], ...attempts], attempt, { "aria-label": "Use of", "data-key": "attempt", onchange: onAttempt }),
+      ranks.length > 1 && choice(ranks, String(place), { "aria-label": "Plots of", "data-key": "rank", onchange: onRank }),
+    ];
+  }
+
+  function draw(answer = used) {
+    const runs = ((used = answer).series ?? []).filter((run) => run.seconds.length), run = runs[(place = place < runs.length ? place : 0)];
+    section.hidden = false;
+    patch(head, element("h2", {}, "Use against request"), pickers(runs));
+    patch(top, figures(used), spread(used));
+    patch(bottom, notes(used));
+    bottom.hidden = !bottom.hasChildNodes();
+    plots.hidden = !run;
+    for (const [title, plot] of Object.entries(run ? plotsOf(run, used.requested) : {})) {
+      charts[title].element.hidden = !plot.series.some(({ values, dashed }) => !dashed && values.some((value) => value !== null));
+      if (!charts[title].element.hidden) charts[title].draw({ seconds: run.seconds, ...plot });
+    }
+    return job.state === "RUNNING";
+  }
+
+  const load = () => get(`jobs/${id}/usage`, { series: !job.task_counts, ...(attempt && { attempt }) });
+  const reload = live(load, draw, 5, (error) => {
+    section.hidden = false;
+    patch(top, muted(prose(error.message)));
+  });
+  return {
+    element: section,
+    update(latest) {
+      job = latest;
+      if (job.started_at && standing !== (standing = `${job.state} ${job.task_counts ? "" : job.attempt_count}`)) reload();
+    },
+  };
+}
