@@ -29,6 +29,7 @@ def _open_local(home: Home, config: Config, wake: Wake | None) -> Backend:
         watch=wake is not None,
         most_collected=config.files.max_collect,
         usage_interval=config.usage.interval,
+        gpus=config.local.gpus,
     )
 
 
@@ -38,7 +39,9 @@ def _open_kubernetes(home: Home, config: Config, wake: Wake | None) -> Backend:
 
     # The store's pin can change while a backend is open, so the reconciler checks it on every pass instead.
     api = open_cluster(config.cluster, pinned=None)
-    return KubernetesBackend(api, home, config.logs.max_size, config.pod_settings, wake, config.files.max_collect)
+    return KubernetesBackend(
+        api, home, config.logs.max_size, config.pod_settings, wake, config.files.max_collect, config.usage
+    )
 
 
 BACKENDS = {
@@ -51,7 +54,7 @@ def must_reopen(old: Config, new: Config) -> bool:
     """Whether a setting has changed that backends read only when they are opened."""
 
     def read_on_opening(config: Config) -> object:
-        limits = config.logs.max_size, config.files.max_collect
-        return config.cluster.namespace, config.cluster.context, config.pod_settings, limits
+        limits = config.logs.max_size, config.files.max_collect, config.local.gpus
+        return config.cluster.namespace, config.cluster.context, config.pod_settings, config.usage, limits
 
     return read_on_opening(old) != read_on_opening(new)

@@ -9,6 +9,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from jobtracker.config.files import ConfigFile, read_config
+from jobtracker.config.local import Local
 from jobtracker.config.pipeline import Intake, Receiver
 from jobtracker.config.slurm import Profile, Slurm
 from jobtracker.config.team import Access, Limits, Server
@@ -44,10 +45,6 @@ class Cluster(v.Section):
     domain: Annotated[str, v.checked_by(_domain), v.A_SCALAR] = PodSettings().domain
     tools_image: v.Image | None = None
     kueue: v.Switch = False
-
-
-class Local(v.Section):
-    cpus: v.Cpus | None = None
 
 
 class Logs(v.Section):
@@ -198,6 +195,7 @@ class Config(v.Section):
         return Policy(
             max_active=self.cluster.max_active,
             local_cpus=self.local.cpus or len(os.sched_getaffinity(0)),
+            local_gpus=len(self.local.gpus),
             start_patience=self.cluster.start_patience,
             gang_patience=self.cluster.gang_patience,
             log_patience=self.logs.patience,

@@ -98,11 +98,12 @@ class _CommonOptions(TypedDict, total=False):
 
 
 class _ClusterOptions(TypedDict, total=False):
-    """The keys that a local job cannot have, in the order of `--help`."""
+    """The keys that a local job cannot have, but for `gpus` under `[local] gpus`. In the order of `--help`."""
 
     image: Annotated[str, Flag("--image", "IMAGE", "Run on the cluster, in this image.")]
     gpus: Annotated[
-        int | str, Flag("-G --gpus", "[TYPE:]N", "GPUs for each pod: 2, or a100:2 for a type in the config.")
+        int | str,
+        Flag("-G --gpus", "[TYPE:]N", "GPUs for each pod: 2, or a100:2 for a type. With no image, of [local] gpus."),
     ]
     shm: Annotated[Size, Flag("--shm", "SIZE", "The size of /dev/shm.")]
     nodes: Annotated[int, Flag("-N --nodes", "N", "Pods that run together.")]

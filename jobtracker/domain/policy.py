@@ -47,6 +47,7 @@ class Policy:
 
     max_active: int = 500
     local_cpus: float = 1
+    local_gpus: int = 0
     start_patience: Millis = 10 * MINUTE
     gang_patience: Millis = 5 * MINUTE
     log_patience: Millis = 2 * MINUTE

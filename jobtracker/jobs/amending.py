@@ -47,7 +47,8 @@ def amended(
     new = with_flags(old, no_args, options.keys, options.flags)
     new |= {"snapshot": options.snapshot} if options.snapshot else {}
     if given.get("backend") == LOCAL:
-        kept = [key for key in (*new["keys"], *new["flags"]) if key not in CLUSTER_ONLY or key in given]
+        dropped = set(CLUSTER_ONLY) - given.keys() - ({"gpus"} if config.local.gpus else set())
+        kept = [key for key in (*new["keys"], *new["flags"]) if key not in dropped]
         new |= {part: {key: new[part][key] for key in kept if key in new[part]} for part in ("keys", "flags")}
     here = options._replace(origin="the job", lines={})
     after = prepare(Draft.of_request(new, here), config, user, now)

@@ -27,6 +27,7 @@ from jobtracker.formats.keys import JobKeys, TypedGpus
 from jobtracker.jobs import batch_site
 from jobtracker.jobs.batch_request import BatchRequest, checked_request
 from jobtracker.jobs.gpu_types import with_type_resolved
+from jobtracker.jobs.local_gpus import TO_OFFER_GPUS, notes_on_replaced
 from jobtracker.jobs.resolve import ParsedDraft, Resolved, backend_of, overlay, resolve, resolve_parsed, site_keys
 
 _BAD_NODE = "Invalid node name specified"
@@ -54,7 +55,9 @@ def resolve_any(draft: Draft, config: Config, now: Millis) -> Resolved:
 
     required, excluded = _node_names(options.nodelist), _node_names(options.exclude)
     if backend_of(so_far) == LOCAL:
-        allocation, resources = _on_this_machine(options, so_far, required, excluded, config)
+        # `[defaults] gpus` is for the cluster.
+        gpus = overlay(profile.given() if profile else {}, own, flags).get("gpus") if config.local.gpus else None
+        allocation, resources = _on_this_machine(options, so_far | {"gpus": gpus}, required, excluded, config)
         required = excluded = ()
     else:
         allocation, resources = _on_the_cluster(options, so_far, required, excluded, config)
@@ -90,6 +93,7 @@ def resolve_any(draft: Draft, config: Config, now: Millis) -> Resolved:
     # The submitter's PATH and locale are among the inherited variables, which are never stored.
     resolved = resolve_parsed(ParsedDraft(own, flags, None), Draft(attached=draft.attached), config, now)
     notes += [*features.notes, *mail.notes, *allocation.notes, *resolved.notes]
+    notes += notes_on_replaced(draft.inherited or {}, "your", resolved.spec, config)
     if options.test_only:
         nodes = len(allocation.tasks)
         size = f"{batch.cpus_on_node * nodes} processors on {plural(nodes, 'node')}"
@@ -169,14 +173,22 @@ def _on_this_machine(
     host = socket.gethostname()
     if host in excluded or set(required) - {host}:
         raise RefusedError(f"The job would run on this machine, {host}, and on no other. {_ON_THE_CLUSTER}.", _BAD_NODE)
-    whole = Share(config.policy.local_cpus if options.exclusive else None)
-    allocation = allocate(options, Share(), _default_share(keys)._replace(gpus=None))
-    if allocation.gpus or len(allocation.tasks) > 1:
-        lack = "gives jobs no GPUs" if allocation.gpus else "is one node"
-        raise RefusedError(f"The job would run on this machine, which {lack}. {_ON_THE_CLUSTER}.", NO_SUCH_NODES)
-    if whole.cpus and whole.cpus > allocation.cpus:
-        allocation = allocate(options, whole, _default_share(keys)._replace(gpus=None))
-    return allocation, _sizes(allocation)
+    cpus, gpus = config.policy.local_cpus, config.policy.local_gpus
+    allocation = allocate(options, Share(), _default_share(keys))
+    lack = None
+    if allocation.gpus and not gpus:
+        lack = f"gives jobs no GPUs. {_ON_THE_CLUSTER}, or {TO_OFFER_GPUS}"
+    elif len(allocation.tasks) > 1:
+        lack = f"is one node. {_ON_THE_CLUSTER}"
+    elif allocation.gpus > gpus:
+        lack = f"gives jobs {plural(gpus, 'GPU')}. Ask for fewer, or name a partition that runs on the cluster"
+    elif allocation.gpus and (gpu_type_of(options) or isinstance(keys["gpus"], TypedGpus)):
+        lack = "has no types of GPU. Give only a number, or name a partition that runs on the cluster"
+    if lack:
+        raise RefusedError(f"The job would run on this machine, which {lack}.", NO_SUCH_NODES)
+    if options.exclusive and (cpus > allocation.cpus or gpus > allocation.gpus):
+        allocation = allocate(options, Share(max(cpus, allocation.cpus), None, gpus or None), _default_share(keys))
+    return allocation, _sizes(allocation) | ({"gpus": allocation.gpus} if gpus else {})
 
 
 def _on_the_cluster(

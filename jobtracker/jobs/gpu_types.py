@@ -7,7 +7,7 @@ from jobtracker.config.model import Config
 from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.json import Json
 from jobtracker.domain.podspec import GPU, is_gpu, required_labels
-from jobtracker.domain.spec import Spec
+from jobtracker.domain.spec import LOCAL, Spec
 from jobtracker.formats.keys import TypedGpus
 
 
@@ -38,7 +38,7 @@ def selector_of(gpu_type: str | None, pod: Json, config: Config) -> dict[str, st
 
 def with_gpus_identified(spec: Spec, config: Config) -> Spec:
     """The spec with the type that its pods ask for, however they do it, so that its GPUs are charged at that rate."""
-    if not config.gpu or not (spec.gpus or spec.pod or spec.manifest):
+    if not config.gpu or spec.backend == LOCAL or not (spec.gpus or spec.pod or spec.manifest):
         return spec
     held = {name for role in spec.roles for name in spec.requests_of(role)}
     named = tuple(sorted(name for name in held & config.named_gpus if not is_gpu(name)))

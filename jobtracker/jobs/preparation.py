@@ -22,6 +22,7 @@ from jobtracker.jobs.access import Caller, authorize
 from jobtracker.jobs.allowances import check_account, check_size, with_known_account
 from jobtracker.jobs.batch import resolve_any
 from jobtracker.jobs.batch_checks import notes_on_files, with_user_variables
+from jobtracker.jobs.local_gpus import check_local_gpus
 from jobtracker.jobs.pod_security import containers_of, walk
 from jobtracker.jobs.resolve import Resolved, site_keys
 from jobtracker.store.writer import Store
@@ -50,6 +51,7 @@ def objection_to_start(store: Store, job: Job, config: Config) -> str | None:
         submitted = store.submission(job.id.number).submitted
         # `update` may have changed its account.
         recheck.check_may_start(replace(submitted, spec=replace(submitted.spec, account=job.spec.account)), config)
+        check_local_gpus(job.spec, config)
     except (UserError, DeniedError) as error:
         return str(error)
     return None
@@ -67,6 +69,7 @@ def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
     with refused_as(BAD_TIME):
         check_time_limit(spec.time or longest, longest)
     _check_grace(spec, config)
+    check_local_gpus(spec, config)
     spec = replace(spec, time=spec.time or longest or None, idle_gpu=_idle_limit(spec, config))
     with refused_as(BAD_ACCOUNT):
         check_account(spec, caller, config)

@@ -25,6 +25,7 @@ from jobtracker.formats.masking import masked
 from jobtracker.jobs.from_manifest import for_manifest
 from jobtracker.jobs.gpu_types import selector_of, with_gpus_identified, with_type_resolved
 from jobtracker.jobs.key_rules import code_fields, with_grid_as_array, with_rules_applied
+from jobtracker.jobs.local_gpus import TO_OFFER_GPUS, local_count, notes_on_replaced, replaced_variables
 from jobtracker.jobs.placeholders import with_params
 
 _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".jl": "julia", ".pl": "perl", ".rb": "ruby", ".js": "node"}
@@ -109,7 +110,11 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
     if backend == LOCAL:
         # A job that names the local backend is not refused for the cluster keys of the site's default profile.
         chosen = own if "backend" in own and "profile" not in own else overlay(profile, own)
-        keys = _for_local(keys, chosen, asked, draft)
+        keys = _for_local(keys, chosen, asked, draft, config)
+        if config.local.gpus:
+            keys = _with_local_gpus(
+                keys, overlay(profile, own) if profile.get("backend") == LOCAL else chosen, own, config
+            )
     elif asked.imported:
         keys = for_manifest(keys, site, asked.imported, _with_script_as_command(asked.flags), config)
     else:
@@ -128,6 +133,7 @@ def resolve_parsed(asked: ParsedDraft, draft: Draft, config: Config, now: Millis
     spec = with_gpus_identified(Spec(**keys), config)
     spec, on_keys = with_rules_applied(spec, own, draft.attached, config.limits.max_time)
     notes = (asked.imported.notes if asked.imported else []) + _notes(own) + _notes_on_params(spec) + on_keys
+    notes += notes_on_replaced(site.get("env", {}), "the config's", spec, config)
     if keys.get("gpu_type") not in (None, spec.gpu_type) and spec.gpu_type:
         notes.append(f"its pods ask for GPUs of the type {spec.gpu_type}, so it is charged at that type's rate")
     return Resolved(spec, asked, notes)
@@ -218,17 +224,22 @@ def _with_one_program(keys: Json) -> Json:
     return keys
 
 
-def cluster_keys(keys: Json) -> list[str]:
+def cluster_keys(keys: Json, config: Config) -> list[str]:
     """Those of them that ask for what only a cluster has."""
-    return [key for key in CLUSTER_ONLY if keys.get(key) and (key, keys[key]) != ("nodes", 1)]
+    found = [key for key in CLUSTER_ONLY if keys.get(key) and (key, keys[key]) != ("nodes", 1)]
+    return [key for key in found if not (key == "gpus" and config.local.gpus and isinstance(keys[key], int))]
 
 
-def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft) -> Json:
+def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft, config: Config) -> Json:
     """A cluster key is an error if it is among `chosen`. One that comes from `[defaults]` is dropped."""
     if asked.imported:
         raise UserError("backend: a manifest needs the cluster. Remove `backend = local`.")
-    if found := cluster_keys(chosen):
+    if config.local.gpus:
+        local_count(chosen.get("gpus", 0))
+    if found := cluster_keys(chosen, config):
         remedy = "Remove it, or the local backend" if "backend" in keys else "Add --image, or remove it"
+        if found == ["gpus"]:
+            remedy = f"{'Remove the local backend' if 'backend' in keys else 'Add --image'}, or {TO_OFFER_GPUS}"
         raise UserError(f"{found[0]}: only a cluster job can have it, and this job is local. {remedy}.")
     if not _with_one_program(keys).get("command") and "script" not in keys:
         raise UserError("There is nothing to run. Give a command after --, or --script FILE, or -f FILE.")
@@ -240,6 +251,13 @@ def _for_local(keys: Json, chosen: Json, asked: ParsedDraft, draft: Draft) -> Js
         "env": v.map_of(v.line, v.text)(draft.environment) | keys.get("env", {}),
     }
     return {key: value for key, value in keys.items() if key not in CLUSTER_ONLY} | local
+
+
+def _with_local_gpus(keys: Json, chosen: Json, own: Json, config: Config) -> Json:
+    """`[defaults] gpus` is for the cluster. The site's variables that clash are dropped; the job's are refused."""
+    gpus = local_count(chosen.get("gpus", 0))
+    dropped = set(replaced_variables(keys["env"], gpus, config)).difference(own.get("env", ()))
+    return keys | {"gpus": gpus, "env": {name: text for name, text in keys["env"].items() if name not in dropped}}
 
 
 def _for_cluster(keys: Json, config: Config) -> Json:

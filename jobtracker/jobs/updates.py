@@ -23,6 +23,7 @@ from jobtracker.jobs.access import Caller
 from jobtracker.jobs.allowances import with_known_account
 from jobtracker.jobs.amending import with_flags
 from jobtracker.jobs.gpu_types import selector_of, with_gpus_identified, with_type_resolved
+from jobtracker.jobs.local_gpus import local_count
 from jobtracker.jobs.pipelines import Pipeline, check_targets
 from jobtracker.jobs.preparation import reauthorize
 from jobtracker.jobs.resolve import Resolved, parse
@@ -100,7 +101,7 @@ class Change:
         for key in keys:
             if spec.batch and key in _RESOURCES and key != "shm":
                 raise UserError(f"--{key}: a batch job's tasks are laid out when it is submitted. {again}")
-            if spec.backend == LOCAL and key in CLUSTER_ONLY:
+            if spec.backend == LOCAL and key in CLUSTER_ONLY and key != "gpus":
                 raise UserError(f"--{key}: only a cluster job can have it, and this job is local. Leave it out.")
             if spec.manifest and key in _RESOURCES:
                 raise UserError(f"--{key}: the pods of a manifest are fixed when it is submitted. {again}")
@@ -111,6 +112,8 @@ class Change:
 
     def _with_gpus(self, spec: Spec, gpus: int | TypedGpus) -> Spec:
         """A number alone keeps the type."""
+        if spec.backend == LOCAL:
+            return replace(spec, gpus=local_count(gpus))
         config = self._config
         old = config.gpu[spec.gpu_type].node_selector if spec.gpu_type in config.gpu else None
         if spec.gpu_type and old is not None and isinstance(gpus, int):

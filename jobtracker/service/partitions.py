@@ -60,7 +60,8 @@ class PartitionService(Service, r.PartitionRequests):
         config, caller = self.context.config, self.context.caller
         keys, allowed = site_keys(name, config), config.access.profiles.get(name)
         own = config.profile[name].given() if name in config.profile else {}
-        is_local = keys["backend"] == LOCAL if "backend" in keys else not (keys.get("image") or cluster_keys(own))
+        needs_cluster = keys.get("image") or cluster_keys(own, config)
+        is_local = keys["backend"] == LOCAL if "backend" in keys else not needs_cluster
         nodes = None if on_cluster is None else [node.name for node in on_cluster if self._selects(keys, node)]
         return {
             "name": name,
@@ -127,13 +128,15 @@ class PartitionService(Service, r.PartitionRequests):
         mem = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return {
             "name": name,
-            "total": {"cpus": config.policy.local_cpus, "mem": mem, "gpus": 0},
+            "total": {"cpus": config.policy.local_cpus, "mem": mem, "gpus": config.policy.local_gpus},
             "used": held or _NOTHING,
             "usable": True,
             "busy": held is not None,
             "failed_check": None,
             "failed_at": None,
-            "features": [name for name, keys in config.slurm.features.items() if not cluster_keys(keys.given())],
+            "features": [
+                name for name, keys in config.slurm.features.items() if not cluster_keys(keys.given(), config)
+            ],
             "gpu_type": None,
             "disk": None,
         }

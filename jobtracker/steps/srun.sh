@@ -19,7 +19,7 @@ take_step_number() {
 }
 
 is_exported() {
-  case $1 in SLURM_* | SLURMD_* | JOBTRACKER_* | NVIDIA_* | CUDA_VISIBLE_DEVICES | TMPDIR) return ;; esac
+  case $1 in SLURM_* | SLURMD_* | JOBTRACKER_* | NVIDIA_* | CUDA_VISIBLE_DEVICES | CUDA_DEVICE_ORDER | TMPDIR) return ;; esac
   case ,$exports, in *,"$1",*) ;; *) return 1 ;; esac
 }
 

@@ -51,22 +51,33 @@ redirect_task() {
   fi
 }
 
+# Sets $devices from places among the job's GPUs. They differ for a local job, which has some of the machine's.
+name_gpus() {
+  devices='' gpu=0
+  [ "$gpu_names" ] || { devices=$1 && return; }
+  for device in $gpu_names; do
+    case ,$1, in *,$gpu,*) devices=${devices:+$devices,}$device ;; esac
+    gpu=$((gpu + 1))
+  done
+}
+
 add_task_variables() {
   put "SLURM_PROCID=$rank" "SLURM_LOCALID=$local_id" "SLURM_NODEID=$step_node" "SLURM_GTIDS=$ranks"
   put "SLURMD_NODENAME=$host" "SLURM_TOPOLOGY_ADDR=$host" "SLURM_CPUS_ON_NODE=$step_cpus" "SLURM_TASK_PID=$pid"
   [ "$gpus_on_node" -gt 0 ] || return 0
+  name_gpus "$step_gpus"
   IFS=,
   # shellcheck disable=SC2086
-  set -- $step_gpus
+  set -- $devices
   unset IFS
-  put "SLURM_STEP_GPUS=$step_gpus" "SLURM_GPUS_ON_NODE=$#"
+  put "SLURM_STEP_GPUS=$devices" "SLURM_GPUS_ON_NODE=$#"
   if [ "$gpus_per_task" ]; then
     shift $((local_id * gpus_per_task % $#))
     visible=$1 left=$gpus_per_task
     while [ $((left -= 1)) -gt 0 ] && [ $# -gt 1 ]; do shift && visible=$visible,$1; done
     put "CUDA_VISIBLE_DEVICES=$visible"
   elif [ $# -lt "$gpus_on_node" ]; then
-    put "CUDA_VISIBLE_DEVICES=$step_gpus"
+    put "CUDA_VISIBLE_DEVICES=$devices"
   fi
 }
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jobtracker.domain.arrays import parse_array
 from jobtracker.domain.job import Job
+from jobtracker.domain.local_gpus import gpu_variables, gpus_of
 from jobtracker.domain.slurm.ids import raw_id
 from jobtracker.domain.states import NO_TASK
 
@@ -88,14 +89,15 @@ def restarts_of(job: Job) -> int:
 
 
 def _gpu_numbers(job: Job) -> str:
-    """A pod sees only its own GPUs, so they count from 0."""
-    return ",".join(map(str, range(job.spec.gpus)))
+    """A pod sees only its own GPUs, so they count from 0. A local job has some of the machine's."""
+    return ",".join(gpus_of(job) or map(str, range(job.spec.gpus)))
 
 
 def split_inherited(job: Job, inherited: Mapping[str, str], rsh: str) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that replace the pod's, and those that are set only where it has none. PATH is in neither."""
     is_mpi = job.spec.launcher == "mpi"
     given = {name: value for name, value in inherited.items() if name != "PATH" and not _OF_A_JOB.match(name)}
+    given |= gpu_variables(job)
     defaults = {name: given.pop(name) for name in list(given) if is_mpi and _OF_MPI.match(name)}
     # A login's own choice of launcher was made for a real Slurm.
     defaults |= _MPI_WITHOUT_SLURM | dict.fromkeys(_NAMING_SSH, rsh) if is_mpi else {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,10 +14,11 @@ from pathlib import Path
 
 import jobtracker
 from jobtracker.backends.contract import BlockedError, IsOver, describe_logs, inherited_by
-from jobtracker.backends.local import attempt_work, batch, orphans, processes
+from jobtracker.backends.local import attempt_work, batch, gpu_claims, orphans, processes
 from jobtracker.backends.local.inside import LocalEntrance
 from jobtracker.backends.local.ledger import CHECK_FILES, POD, READY, Entries, Instructions, Ledger, attempt_time
 from jobtracker.backends.local.ledger_watch import LedgerWatch
+from jobtracker.domain import local_gpus
 from jobtracker.domain.decide import timeout
 from jobtracker.domain.explanations import describe_exit
 from jobtracker.domain.facts import (
@@ -38,6 +40,7 @@ from jobtracker.domain.queue.capacity import Capacity
 from jobtracker.domain.spec import INPUT, MAIN, TERMINAL
 from jobtracker.domain.states import Reason, State
 from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.samples import NVIDIA_SMI
 from jobtracker.files import disk
 from jobtracker.files.archive import SEGMENT, Log, LogWriter
 from jobtracker.files.home import Home, clock, replace_file, sync_folder
@@ -57,8 +60,9 @@ class LocalBackend:
         watch: bool = False,
         most_collected: int = DEFAULT_MAX_COLLECT,
         usage_interval: Millis = 0,
+        gpus: Sequence[str] = (),
     ) -> None:
-        self._home, self._usage_interval = home, usage_interval
+        self._home, self._usage_interval, self._gpus = home, usage_interval, gpus
         self._log_cap, self._most_collected = log_cap, most_collected
         # By job, its attempt and the last signal.
         self._signalled: dict[str, tuple[int, Signalled]] = {}
@@ -124,8 +128,9 @@ class LocalBackend:
             outcome = _SUPERVISOR_LOST
         # Nobody saw a lost attempt end, so its time is counted up to its last sign of life.
         last_sign_at = entries.get("stopped_at") or (now if job.attempt.stop else None) or last_output_at
+        pod = Pod(POD, state, node=self._node, gpus=job.spec.gpus, containers=(run,))
         return Observed(
-            pods=(Pod(POD, state, node=self._node, containers=(run,)),) if run.started_at or run.exit_code else (),
+            pods=(pod,) if run.started_at or run.exit_code else (),
             started_at=run.started_at,
             ended_at=run.ended_at or last_sign_at or run.started_at,
             outcome=outcome,
@@ -142,13 +147,14 @@ class LocalBackend:
         # Only here can the attempt be failed for their lack.
         inherited_by(self._home, job)
         self._home.attempts.mkdir(mode=0o700, exist_ok=True)
+        gpus = gpu_claims.claim(self._home, job, self._gpus) if job.spec.gpus else []
         if job.spec.script is not None:
             replace_file(ledger.script, job.spec.script.encode(), durable=True)
         if job.spec.code or job.spec.attached or job.spec.batch:
             os.makedirs(ledger.work, 0o700, exist_ok=True)
         ledger.path.touch(0o600)
         sync_folder(self._home.attempts)
-        return {MAIN: ledger.path.name}
+        return {MAIN: ledger.path.name} | ({local_gpus.HANDLE: ",".join(gpus)} if gpus or self._gpus else {})
 
     def release(self, job: Job) -> None:
         if self._watch:
@@ -239,8 +245,8 @@ class LocalBackend:
             attempt_work.remove_work(Path(ledger.work))
         ledger.remove()
         self._signalled.pop(job.key, None)
-        if job.spec.script is not None or job.time_limit != job.spec.time:
-            # A process that was killed while it wrote the script or the limit leaves a temporary file.
+        if job.spec.script is not None or job.time_limit != job.spec.time or job.spec.gpus:
+            # A process that was killed while it wrote the script, the limit or the GPUs leaves a temporary file.
             for temporary in self._home.attempts.glob(f".{ledger.path.stem}.*"):
                 temporary.unlink(missing_ok=True)
         return True
@@ -305,6 +311,8 @@ class LocalBackend:
             "may_stall": job.spec.stall is not None,
             "usage_interval": self._usage_interval,
             "in_session": spec.attached == TERMINAL,
+            "gpus": local_gpus.gpus_of(job) or [],
+            "nvidia_smi": _find_nvidia_smi() if spec.gpus else None,
         }
 
 
@@ -322,6 +330,12 @@ def _outcome(job: Job, entries: Entries) -> Outcome:
     if entries.get("stopped_by") or code is None:
         return Outcome(State.FAILED, Reason.LOST, "its supervisor was told to stop by another program", code)
     return Outcome(State.FAILED, Reason.EXIT_CODE, describe_exit(code), code) if code else SUCCESS
+
+
+def _find_nvidia_smi() -> str | None:
+    """The job's own PATH has no say, and cron's is short."""
+    found = shutil.which(NVIDIA_SMI[0]) or shutil.which(NVIDIA_SMI[0], path=os.defpath)
+    return found and os.path.abspath(found)
 
 
 def _start_dispatcher() -> "subprocess.Popen[bytes]":

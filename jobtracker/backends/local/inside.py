@@ -16,6 +16,7 @@ from jobtracker.domain.channel import Channel, Terminal
 from jobtracker.domain.decide import session_variables
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.job import Job
+from jobtracker.domain.local_gpus import gpu_variables
 from jobtracker.domain.podspec import CODE
 from jobtracker.domain.slurm.batch import ALL
 from jobtracker.domain.spec import script_command
@@ -39,7 +40,7 @@ class LocalEntrance:
         self.within: Sequence[str] = runtime.within_command(self._place) if self._place else ()
         self.program: Sequence[str] = [*command, *spec.args]
         self.folder = os.path.normpath(f"{self.work}/{CODE}/{spec.workdir or ''}") if spec.code else spec.workdir
-        own = job.variables | {"JOBTRACKER_RESULT": str(ledger.result)}
+        own = job.variables | gpu_variables(job) | {"JOBTRACKER_RESULT": str(ledger.result)}
         self.env = _account_variables() | {"PYTHONUNBUFFERED": "1", "PWD": self.folder or "/"} | spec.env | own
         self._job = job
 
@@ -88,8 +89,7 @@ class LocalEntrance:
 
     def in_sessions(self) -> list[int]:
         """The processes that have the attempt's variables. Those of a session are not under its supervisor."""
-        mark = f"JOBTRACKER_RESULT={self._ledger.result}"
-        return processes.family(None, None, lambda pid: processes.has_variable(mark, pid))
+        return processes.with_variable(f"JOBTRACKER_RESULT={self._ledger.result}")
 
     def _processes(self) -> list[int]:
         if not (supervisor := self._supervisor()):

@@ -91,6 +91,11 @@ class Ledger:
         return Path(f"{self._stem}.limit")
 
     @property
+    def gpus(self) -> Path:
+        """See `gpu_claims.py`."""
+        return Path(f"{self._stem}.gpus")
+
+    @property
     def stop_sent(self) -> Path:
         """It exists once the supervisor has been asked to stop the work."""
         return Path(f"{self._stem}.stop")
@@ -161,7 +166,7 @@ class Ledger:
         return None
 
     def remove(self) -> None:
-        for suffix in ("ledger", "script", "result", "limit", "limit-version", "stop", "output-time"):
+        for suffix in ("ledger", "script", "result", "limit", "limit-version", "stop", "output-time", "gpus"):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self._stem}.{suffix}")
 

@@ -15,7 +15,6 @@ _PF_FORKNOEXEC = 0x40
 
 class _Stat(NamedTuple):
     parent: int
-    start: int
     # Its own, and those of the children that it has waited for.
     ticks: int
     ignores_children: bool
@@ -37,24 +36,31 @@ class Descendants:
         # By pid, the inode in /proc of each process that is none of ours. It never will be, so it is read only once.
         self._others: dict[int, int] = {}
         # The kernel adds the time of a process to nobody's if its parent ignores SIGCHLD. These are the ticks of such
-        # processes when last seen, by pid and start, and the sum for those that have gone.
-        self._unclaimed: dict[tuple[int, int], int] = {}
+        # processes when last seen, by pid, and the sum for those that have gone.
+        self._unclaimed: dict[int, int] = {}
         self._ticks_of_gone = 0
 
     def usage(self) -> Usage:
         # Parents are read first, so that a child that is waited for meanwhile is missed this once, not counted twice.
         stats = {pid: stat for pid in self._pids() if (stat := _stat(pid))}
-        living = {(pid, stat.start) for pid, stat in stats.items()}
-        self._ticks_of_gone += sum(ticks for process, ticks in self._unclaimed.items() if process not in living)
+        self._ticks_of_gone += sum(ticks for pid, ticks in self._unclaimed.copy().items() if pid not in stats)
         self._unclaimed = {
-            (pid, stat.start): stat.ticks
+            pid: stat.ticks
             for pid, stat in stats.items()
             if stat.parent in stats and stats[stat.parent].ignores_children
         }
         ticks = self._ticks_of_gone + sum(stat.ticks for stat in stats.values())
         memory = [_memory(pid) for pid, stat in stats.items() if not _is_vfork(stat, stats.get(stat.parent))]
         held, peak = sum(held for held, _ in memory), max((peak for _, peak in memory), default=0)
-        return Usage(ticks * SECOND // os.sysconf("SC_CLK_TCK"), held or None, peak or None)
+        return Usage(_as_time(ticks), held or None, peak or None)
+
+    def forget(self, pid: int) -> None:
+        """It was orphaned, and has been waited for after all."""
+        self._unclaimed.pop(pid, None)
+
+    def unclaimed_time(self) -> Millis:
+        """Once all have ended: what was seen of those that nobody waited for."""
+        return _as_time(self._ticks_of_gone + sum(self._unclaimed.values()))
 
     def _pids(self) -> list[int]:
         """With zombies, whose time is not yet their parents'. Parents come first."""
@@ -70,6 +76,10 @@ class Descendants:
         return _below([os.getpid()], children)
 
 
+def _as_time(ticks: int) -> Millis:
+    return ticks * SECOND // os.sysconf("SC_CLK_TCK")
+
+
 def _below(roots: list[int], children: Mapping[int, list[int]]) -> list[int]:
     found = list(roots)
     for parent in found:
@@ -83,7 +93,6 @@ def _stat(pid: int) -> _Stat | None:
         fields = file.read().rpartition(b")")[2].split()
         return _Stat(
             parent=int(fields[1]),
-            start=int(fields[19]),
             ticks=sum(map(int, fields[11:15])),
             ignores_children=bool(int(fields[30]) >> (signal.SIGCHLD - 1) & 1),
             is_fork=bool(int(fields[6]) & _PF_FORKNOEXEC),

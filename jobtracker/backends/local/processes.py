@@ -107,6 +107,11 @@ def has_variable(assignment: str, pid: int) -> bool:
     return False
 
 
+def with_variable(assignment: str) -> list[int]:
+    """The processes that have it, with their `family`."""
+    return family(None, None, lambda pid: has_variable(assignment, pid))
+
+
 def family(leader: int | None, start: str | None, is_member: Callable[[int], bool]) -> list[int]:
     """The leader and the members, with their descendants and all that shares a session with any of them.
 

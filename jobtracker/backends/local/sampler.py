@@ -37,7 +37,7 @@ class Sampler:
         self._lock, self._has_ended = threading.Lock(), threading.Event()
         self._gpus: GpuReader | None = None
         self._gpu_problems: dict[str, str] = {}
-        self._began = 0.0
+        self._descendants, self._began = Descendants(), 0.0
 
     def prepare(self) -> None:
         """Just before the work starts."""
@@ -54,7 +54,8 @@ class Sampler:
             with suppress(RuntimeError):
                 threading.Thread(target=self._keep_sampling, daemon=True).start()
 
-    def note_ended(self, used: resource.struct_rusage) -> None:
+    def note_ended(self, pid: int, used: resource.struct_rusage) -> None:
+        self._descendants.forget(pid)
         self._ended_seconds += used.ru_utime + used.ru_stime
         # A child's peak starts from that of the process that it was forked from.
         if used.ru_maxrss > _MARGIN * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
@@ -72,8 +73,9 @@ class Sampler:
             if self._interval and has_run:
                 if not (self._ended_peak or "mem_peak" in self._meter.reading["totals"]):
                     problems[MEM] = _TOO_SMALL
-                cpu_time, peak = round(self._ended_seconds * SECOND), self._ended_peak or None
-                self._add(Sample(self._offset(), self._interval, cpu_time, None, peak, (), problems))
+                offset, peak = self._offset(), self._ended_peak or None
+                cpu_time = round(self._ended_seconds * SECOND) + self._descendants.unclaimed_time()
+                self._add(Sample(offset, self._interval, cpu_time, None, peak, (), problems))
 
     def save(self) -> None:
         with suppress(Exception):
@@ -85,23 +87,23 @@ class Sampler:
         return max(round(elapsed * SECOND), self._meter.offset + 1, 1)
 
     def _keep_sampling(self) -> None:
-        descendants, due = Descendants(), 0
+        due = 0
         for pause, next_pause in pairwise(chain(pauses(self._interval), repeat(self._interval))):
             due = max(due + pause, self._offset())
             if self._has_ended.wait((due - self._offset()) / SECOND):
                 return
             with suppress(Exception):
-                sample = self._sample(descendants, next_pause)
+                sample = self._sample(next_pause)
                 with self._lock:
                     if not self._has_ended.is_set():
                         self._add(sample)
                         self.save()
 
-    def _sample(self, descendants: Descendants, patience: Millis) -> Sample:
+    def _sample(self, patience: Millis) -> Sample:
         gpus, problems = self._gpus.read(patience / SECOND) if self._gpus else (list[GpuSample](), self._gpu_problems)
         # This is read first, so that a child that ends meanwhile is not counted twice.
         ended, offset = round(self._ended_seconds * SECOND), self._offset()
-        cpu_time, mem, peak = descendants.usage()
+        cpu_time, mem, peak = self._descendants.usage()
         peak = max(peak or 0, self._ended_peak) or None
         return Sample(offset, self._interval, ended + cpu_time, mem, peak, gpus, problems)
 

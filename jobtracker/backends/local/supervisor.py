@@ -217,7 +217,7 @@ class Supervisor:
                 pid, status, used = os.wait4(-1, os.WNOHANG)
                 if not pid:
                     return True
-                self._sampler.note_ended(used)
+                self._sampler.note_ended(pid, used)
                 if pid == leader:
                     code = os.waitstatus_to_exitcode(status)
                     self.end_entries.setdefault("stopped_by", None)

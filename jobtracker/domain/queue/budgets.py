@@ -7,11 +7,10 @@ from jobtracker.domain.job import Job
 from jobtracker.domain.policy import Shares
 from jobtracker.domain.queue.limits import allowances_of
 from jobtracker.domain.queue.needs import Lane
-from jobtracker.domain.spec import KUBERNETES
 from jobtracker.domain.units import Millis
 
-# GPU-milliseconds, by user and account.
-Used = Counter[tuple[str, str | None]]
+# GPU-milliseconds, by backend, user and account.
+Used = Counter[tuple[str, str, str | None]]
 
 
 def committed(holders: Iterable[tuple[Job, float]], month: Millis, now: Millis) -> Used:
@@ -21,13 +20,13 @@ def committed(holders: Iterable[tuple[Job, float]], month: Millis, now: Millis) 
         if not job.attempt.outcome:
             ran = job.attempt.ran_until(now)
             time = min(ran, now - month) + max((job.time_limit or 0) - ran, 0)
-            used[job.user, job.spec.account] += round(gpus * time)
+            used[job.spec.backend, job.user, job.spec.account] += round(gpus * time)
     return used
 
 
 def by_scope(used: Used, shares: Shares) -> dict[str, float]:
     spent: Counter[str] = Counter()
-    for (user, account), time in used.items():
-        for scope, _, _ in allowances_of(Lane(KUBERNETES, user, account), shares):
+    for (backend, user, account), time in used.items():
+        for scope, _, _ in allowances_of(Lane(backend, user, account), shares):
             spent[scope] += time
     return dict(spent)

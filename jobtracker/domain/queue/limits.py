@@ -77,7 +77,9 @@ def limits_of(lane: Lane, policy: Policy, capacity: Capacity) -> list[Limit]:
         for resource, most in allowance.at_once.items()
     ]
     if lane.backend == LOCAL:
-        return [*limits, Limit("this machine", "cpus", policy.local_cpus, reason=Reason.QUEUED)]
+        # With no GPUs there is no limit to wait for: a job that still asks for some is held as it is admitted.
+        sizes = {"cpus": policy.local_cpus} | ({"gpus": policy.local_gpus} if policy.local_gpus else {})
+        return [*limits, *(Limit("this machine", name, most, reason=Reason.QUEUED) for name, most in sizes.items())]
     stated = policy.shares.cluster.at_once
     limits += [
         Limit(quota.name, quota.resource, max(quota.hard - quota.taken, 0), reason=Reason.QUOTA)

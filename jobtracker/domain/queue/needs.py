@@ -67,7 +67,7 @@ class Needs(NamedTuple):
 def needs_of(spec: Spec, replicas: Sequence[int] | None = None) -> Needs:
     """`replicas` has, for each role, the pods that have yet to end. By default that is all."""
     if spec.backend == LOCAL:
-        return Needs((("jobs", 1), ("cpus", spec.cpus or 1), ("mem", spec.mem or 0)))
+        return Needs((("jobs", 1), ("cpus", spec.cpus or 1), ("mem", spec.mem or 0), ("gpus", spec.gpus)))
     totals: dict[str, float] = Counter(jobs=1)  # type: ignore[assignment]
     pods = []
     for role, count in zip(spec.roles, replicas or [role.count for role in spec.roles], strict=True):
@@ -86,7 +86,7 @@ def lane_for(spec: Spec, user: str) -> Lane:
     if spec.pinned_nodes:
         kind = CHECKS
     elif spec.backend == LOCAL:
-        kind = "memory" if spec.mem else ""
+        kind = " ".join(name for name, amount in (("gpus", spec.gpus), ("memory", spec.mem)) if amount)
     else:
         pods = [on_chosen_nodes(spec.pod_of(role), spec.batch) for role in spec.roles]
         words = sorted({name for pod in pods for name in amounts(pod)})
