@@ -4,23 +4,34 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, cast
 
 import click
 
 from jobtracker.cli.options import connected, filtered, formatted
-from jobtracker.cli.output import Column, Row, print_rows, warn
+from jobtracker.cli.output import Column, Row, note, print_rows, warn
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import TrackerError, UserError
-from jobtracker.domain.filters import FilterTexts, refuse_empty
+from jobtracker.domain.filters import FilterTexts, refuse_empty, split_commas
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.report import ReportQuery
 
 Show = Callable[[float | None], str]
 
-_FRACTIONS = ("success_rate", "capacity_share")
+_PERCENT_SCALES = {"gpu_percent": 1} | dict.fromkeys(
+    ("success_rate", "capacity_share", "cpu_efficiency", "mem_efficiency"), 100
+)
+_OF_GPUS = ("gpu_percent", "idle_gpu_hours")
+# The time after a job's last sample is never measured, so a little is always missing.
+_NEARLY_ALL = 0.95
+# What a narrow terminal leaves out, first to last. The second part goes only to make room for what was measured.
+_LEFT_OUT = ("memory_gib_hours", "p95_wait_seconds", "failed_hours")
+_LEFT_OUT_NEXT = (
+    *("bar", "median_wait_seconds", "mem_efficiency", "capacity_share", "success_rate", "measured_gpu_hours"),
+    *("cpu_efficiency", "cpu_hours"),
+)
 _BAR = 16
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
@@ -52,24 +63,63 @@ def _bar(share: float) -> str:
     return "█" * whole + _EIGHTHS[eighths].strip() if sys.stdout.encoding.lower().startswith("utf") else "#" * whole
 
 
-def _columns(rows: Sequence[Row]) -> list[Column]:
-    def number(key: str, title: str, fewest: int = 1, drop_order: int = 0) -> Column:
+def _columns(rows: Sequence[Row], sorted_by: Collection[str]) -> list[Column]:
+    def number(key: str, title: str, fewest: int = 1) -> Column:
         values = [row.get(key) for row in rows]
-        show = _with_even_decimals(values, fewest, *((100, "%") if key in _FRACTIONS else (1, "")))
-        return Column(key, title, show, right=True, drop_order=drop_order)
+        show = _with_even_decimals(values, fewest, _PERCENT_SCALES.get(key, 1), "%" if key in _PERCENT_SCALES else "")
+        return Column(key, title, show, right=True)
 
-    if_known = [number("cost", "COST", 2), number("capacity_share", "SHARE")]
+    def percent(key: str, title: str) -> Column:
+        return Column(key, title, lambda value: "-" if value is None else f"{value * _PERCENT_SCALES[key]:,.0f}%", True)
+
+    if_known = [
+        number("cost", "COST", 2),
+        number("capacity_share", "SHARE"),
+        percent("cpu_efficiency", "CPU-EFF"),
+        percent("mem_efficiency", "MEM-EFF"),
+        percent("gpu_percent", "GPU-USE"),
+        number("idle_gpu_hours", "IDLE-H"),
+        number("measured_gpu_hours", "READ-H"),
+    ]
+    known = {column.key for column in if_known if any(row.get(column.key) is not None for row in rows)}
+    if not any(map(_is_partly_measured, rows)):
+        known.discard("measured_gpu_hours")
     return [
         Column("jobs", "JOBS", "{:,}".format, right=True),
         number("success_rate", "SUCCESS", 0),
         number("cpu_hours", "CPU-H"),
-        number("memory_gib_hours", "GIB-H", drop_order=3),
+        number("memory_gib_hours", "GIB-H"),
         number("gpu_hours", "GPU-H"),
-        number("failed_hours", "FAILED-H", drop_order=1),
+        number("failed_hours", "FAILED-H"),
         Column("median_wait_seconds", "WAIT", _wait, right=True),
-        Column("p95_wait_seconds", "WAIT-95", _wait, right=True, drop_order=2),
-        *(column for column in if_known if any(row.get(column.key) is not None for row in rows)),
+        Column("p95_wait_seconds", "WAIT-95", _wait, right=True),
+        *(column for column in if_known if column.key in known or _is_among(column, sorted_by)),
     ]
+
+
+def _is_among(column: Column, names: Collection[str]) -> bool:
+    return column.key in names or column.title.lower() in names
+
+
+def _with_drop_orders(columns: Sequence[Column], sorted_by: Collection[str]) -> list[Column]:
+    is_measured = any(column.key in ("cpu_efficiency", "mem_efficiency", "gpu_percent") for column in columns)
+    keys = [*_LEFT_OUT, *(_LEFT_OUT_NEXT if is_measured else ())]
+    orders = {key: order for order, key in enumerate(reversed(keys), 1)}
+    orders |= {column.key: 0 for column in columns if _is_among(column, sorted_by)}
+    return [column._replace(drop_order=orders.get(column.key, 0)) for column in columns]
+
+
+def _is_partly_measured(row: Row) -> bool:
+    return bool((row.get("measured_gpu_hours") or 0) < _NEARLY_ALL * row["gpu_hours"])
+
+
+def _note_what_was_measured(total: Row) -> None:
+    measured, hours = total.get("measured_gpu_hours"), total["gpu_hours"]
+    if measured is None:
+        note("no GPU was measured in these jobs. `jobtracker usage ID` says why.")
+    elif _is_partly_measured(total):
+        share = _with_even_decimals([measured / hours], 0, 100, "%")(measured / hours)
+        note(f"GPUs were read for only {share} of the GPU-hours (READ-H). GPU-USE and IDLE-H are of that part.")
 
 
 @click.command()
@@ -95,9 +145,10 @@ def report(
     no_header: bool,
     form: str,
 ) -> None:
-    """Add up usage over a period: jobs, hours, failures, waiting, cost and share of the cluster.
+    """Add up usage over a period: jobs, hours, failures, waiting, cost, share of the cluster and efficiency.
 
-    Every attempt counts, running ones too, cut to the period from --since to --until.
+    Every attempt counts, running ones too, cut to the period from --since to --until. To see who leaves GPUs idle, give
+    --sort -idle_gpu_hours.
     """
     refuse_empty("--sort", sort)
     if only_total and sort:
@@ -117,14 +168,17 @@ def report(
     footer = []
     if form == "table" and total and len(rows) > 1 and not no_header:
         footer = [{**total, **dict.fromkeys(names, ""), names[0]: "TOTAL"}]
-    columns = [*(Column(name, name.upper(), may_cut=True) for name in names), *_columns([*rows, *footer])]
+    sorted_by = {text.lstrip("-+").lower() for text in split_commas(sort)}
+    columns = [*(Column(name, name.upper(), may_cut=True) for name in names), *_columns([*rows, *footer], sorted_by)]
     if form == "table" and sys.stdout.isatty() and not only_total:
         measure = next((key for key in ("gpu_hours", "cpu_hours") if any(row[key] for row in rows)), "jobs")
         most = max((row[measure] for row in rows), default=0) or 1
         title = next(column.title for column in columns if column.key == measure)
         rows = [{**row, "bar": row[measure] / most} for row in rows]
         columns.append(Column("bar", title, lambda share: _bar(share or 0), may_cut=True))
-    print_rows([*rows, *footer], columns, form, header=not no_header)
+    print_rows([*rows, *footer], _with_drop_orders(columns, sorted_by), form, header=not no_header)
     sys.stdout.flush()
+    if form == "table" and total and total["gpu_hours"] and any(column.key in _OF_GPUS for column in columns):
+        _note_what_was_measured(total)
     for row in (row for row in rows if row.get("suspect")):
         warn(f"jobs fail unusually often on {row['node']}: {row['failed']} of {row['failed'] + row['succeeded']}")

@@ -12,9 +12,13 @@ from jobtracker.domain.errors import UserError, quote, suggest
 from jobtracker.domain.filters import JobFilter, split_commas
 from jobtracker.domain.json import Json
 from jobtracker.domain.units import GIB, HOUR, Millis
+from jobtracker.domain.usage.totals import Used
 from jobtracker.queries.capacity import Capacity
-from jobtracker.queries.usage import PERIODS, Group, Usage, added_up
+from jobtracker.queries.reporting.allocation import PERIODS, Allocation
+from jobtracker.queries.reporting.groups import Group, added_up
+from jobtracker.queries.reporting.measurements import Measurements
 from jobtracker.queries.view import StoreView
+from jobtracker.store import measured
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.report import Report
@@ -31,6 +35,11 @@ _ALIASES = {
     "wait": "median_wait_seconds",
     "wait-95": "p95_wait_seconds",
     "share": "capacity_share",
+    "cpu-eff": "cpu_efficiency",
+    "mem-eff": "mem_efficiency",
+    "gpu-use": "gpu_percent",
+    "idle-h": "idle_gpu_hours",
+    "read-h": "measured_gpu_hours",
 }
 
 
@@ -52,10 +61,12 @@ def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis,
     rows: list[Json] = []
     groups = []
     with view.snapshot():
-        usage, capacity = Usage(view, wanted, now, priced), Capacity(view, site.gpus, wanted.since, now)
-        for title, since, until in usage.periods(period):
-            available = capacity.gpu_time(since, until)
-            for key, group in usage.groups(others, since, until).items():
+        allocation, capacity = Allocation(view, wanted, now, priced), Capacity(view, site.gpus, wanted.since, now)
+        measurements = Measurements(view, wanted, others, now)
+        for title, since, until in allocation.periods(period):
+            available, found = capacity.gpu_time(since, until), allocation.groups(others, since, until)
+            measurements.add_to(found, since, until)
+            for key, group in found.items():
                 names = dict(zip(others, key, strict=True))
                 rows.append({name: names.get(name, title) for name in dimensions} | _figures(group, site, available))
                 groups.append(group)
@@ -65,7 +76,7 @@ def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis,
     for column, descending in reversed(order):
         known = sorted((row for row in rows if row[column] is not None), key=itemgetter(column), reverse=descending)
         rows = known + [row for row in rows if row[column] is None]
-    total = _figures(added_up(groups), site, capacity.gpu_time(usage.since, usage.until))
+    total = _figures(added_up(groups), site, capacity.gpu_time(allocation.since, allocation.until))
     return cast("Report", {"rows": rows, "total": total})
 
 
@@ -126,6 +137,17 @@ def _figures(group: Group, site: Site, available: float | None) -> Json:
         "p95_wait_seconds": p95,
         "cost": _rounded(cost, 6) if site.rates or site.gpu_rates else None,
         "capacity_share": _rounded(sums["gpu_time"] / available, 12) if available else None,
+        **_measured_figures(Used(**dict(zip(measured.SUMS, group.measured, strict=True)))),  # type: ignore[arg-type]
+    }
+
+
+def _measured_figures(used: Used) -> Json:
+    gpu_hours = {"idle_gpu_hours": used.gpu_idle / HOUR, "measured_gpu_hours": used.gpu_measured / HOUR}
+    ratios = {"cpu_efficiency": used.cpu_efficiency, "mem_efficiency": used.mem_efficiency}
+    return {
+        **{name: None if ratio is None else _rounded(ratio, 6) for name, ratio in ratios.items()},
+        "gpu_percent": used.gpu_percent,
+        **{name: _rounded(hours, 9) if used.gpu_measured else None for name, hours in gpu_hours.items()},
     }
 
 
@@ -141,8 +163,9 @@ def _mark_suspects(rows: list[Json]) -> None:
         usual = (all_failed - failed + 0.5) / (all_judged - judged + 1)
         often = judged < all_judged and failed >= max(3, 2 * usual * judged)
         row["suspect"] = often and _chance_of_at_least(failed, judged, usual) < _SUSPECT_BELOW
-        # A program may read the CSV by position, and the share is the newer column.
-        row["capacity_share"] = row.pop("capacity_share")
+        # A program may read the CSV by position, and these are the newer columns.
+        for key in ("capacity_share", *_measured_figures(Used())):
+            row[key] = row.pop(key)
 
 
 def _chance_of_at_least(count: int, trials: int, rate: float) -> float:

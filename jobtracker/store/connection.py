@@ -12,7 +12,7 @@ from pathlib import Path
 from jobtracker.domain.errors import TrackerError
 from jobtracker.domain.upcasts import current_format, upcast
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 APPLICATION_ID = 0x4A4F4254  # "JOBT"
 _BUSY_SECONDS = 120
 # RHEL 8 has this one, so queries use nothing newer: no iif, FILTER or RETURNING, and at most 999 bound values.

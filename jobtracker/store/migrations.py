@@ -16,13 +16,17 @@ from contextlib import suppress
 from jobtracker.domain.errors import TrackerError
 from jobtracker.files.home import Home, sync_folder
 from jobtracker.store import connection as formats
-from jobtracker.store import format_2, format_3, outdated
+from jobtracker.store import format_2, format_3, format_4, outdated
 from jobtracker.store.damage import OpenFiles, checked_format
 from jobtracker.store.tables import schema_statements
 
 # By the format that each starts from. Each call does one transaction's work, and returns the share that is now done,
 # which is 1 only at the end. Events are never rewritten (see `UPCASTS`), so a migration changes projections.
-MIGRATIONS: dict[int, Callable[[sqlite3.Connection], float]] = {1: format_2.advance, 2: format_3.advance}
+MIGRATIONS: dict[int, Callable[[sqlite3.Connection], float]] = {
+    1: format_2.advance,
+    2: format_3.advance,
+    3: format_4.advance,
+}
 # A writer that waits for SQLite's lock tries again every 0.1 s, so it needs a pause that long.
 _WORK_SECONDS, _PAUSE_SECONDS = 1, 0.11
 # Migrating a store of this size, or renewing so many jobs, takes about a second.

@@ -16,7 +16,7 @@ from sqlalchemy import Table
 
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import Home
-from jobtracker.store import rows
+from jobtracker.store import measured, rows
 from jobtracker.store.rows import Values
 from jobtracker.store.statements import Statement
 from jobtracker.store.totals import TOTALS, Totals
@@ -41,6 +41,7 @@ _AGGREGATES: dict[str, dict[str, _Aggregate]] = {
         "first_end": min,
         "last_end": max,
     },
+    "measured_totals": dict.fromkeys(measured.SUMS, sum),
 }
 # The order in which SQLite sorts values of different types.
 _TYPE_ORDER = {type(None): 0, int: 1, float: 1, str: 2, bytes: 3}

@@ -9,6 +9,7 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from sqlmodel import Field, SQLModel
 
 from jobtracker.domain.units import DAY
+from jobtracker.store.measured import MEASURED_TRIGGERS
 from jobtracker.store.triggers import TRIGGERS
 
 _CLUSTERED = {"sqlite_with_rowid": False}
@@ -228,11 +229,58 @@ class NodeAttemptRow(SQLModel, table=True):
     failed_here: bool
 
 
+class MeasuredAttemptRow(SQLModel, table=True):
+    """What the attempts that have ended were measured to use, once for each node on which anything was."""
+
+    __tablename__ = "measured_attempts"
+    __table_args__ = (_CLUSTERED,)
+
+    # The last millisecond of its time. One that took no time has that in which it started.
+    last_at: int = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    task: int = Field(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    # It is empty for none, and so is `account`.
+    node: str = Field(primary_key=True)
+    started_at: int
+    user: str
+    account: str
+    # As in `Used`.
+    cpu_used: float
+    cpu_requested: float
+    mem_used: float
+    mem_requested: float
+    gpu_measured: float
+    gpu_busy: float
+    gpu_idle: float
+
+
+class MeasuredTotalsRow(SQLModel, table=True):
+    """Totals of the rows of `measured_attempts` whose `last_at` is in one UTC day or hour: see `measured.STEPS`."""
+
+    __tablename__ = "measured_totals"
+    __table_args__ = (_CLUSTERED,)
+
+    dimension: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    start: int = Field(primary_key=True)
+    cpu_used: float
+    cpu_requested: float
+    mem_used: float
+    mem_requested: float
+    gpu_measured: float
+    gpu_busy: float
+    gpu_idle: float
+
+
 EVENTS, SUBMISSIONS, JOBS, ATTEMPTS, DAILY_USAGE = (
     SQLModel.metadata.tables[name] for name in ("events", "submissions", "jobs", "attempts", "daily_usage")
 )
 DAILY_SUBMISSIONS, TASK_TOTALS, ACCOUNT_ATTEMPTS, NODE_ATTEMPTS = (
     SQLModel.metadata.tables[name] for name in ("daily_submissions", "task_totals", "account_attempts", "node_attempts")
+)
+MEASURED_ATTEMPTS, MEASURED_TOTALS = (
+    SQLModel.metadata.tables[name] for name in ("measured_attempts", "measured_totals")
 )
 PROJECTIONS = (
     SUBMISSIONS,
@@ -243,6 +291,8 @@ PROJECTIONS = (
     TASK_TOTALS,
     ACCOUNT_ATTEMPTS,
     NODE_ATTEMPTS,
+    MEASURED_ATTEMPTS,
+    MEASURED_TOTALS,
 )
 
 
@@ -261,4 +311,4 @@ def table_statements(table: Table) -> list[str]:
 def schema_statements() -> list[str]:
     """The SQL that creates an empty store."""
     tables = [statement for table in (EVENTS, *PROJECTIONS) for statement in table_statements(table)]
-    return tables + TRIGGERS
+    return tables + TRIGGERS + MEASURED_TRIGGERS

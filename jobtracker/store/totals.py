@@ -1,6 +1,6 @@
 """The tables that triggers keep from `jobs` and `attempts`, and the rows that each of them should hold.
 
-Those of format 2 are plain SQL, because they share it with the triggers and the migration.
+Those of format 2 and later are plain SQL, because they share it with the triggers and the migration.
 """
 
 from typing import Any, NamedTuple
@@ -11,11 +11,14 @@ from sqlmodel import col
 
 from jobtracker.domain.states import State
 from jobtracker.domain.units import DAY
+from jobtracker.store import measured
 from jobtracker.store.statements import Query, Statement
 from jobtracker.store.tables import (
     ACCOUNT_ATTEMPTS,
     DAILY_SUBMISSIONS,
     DAILY_USAGE,
+    MEASURED_ATTEMPTS,
+    MEASURED_TOTALS,
     NODE_ATTEMPTS,
     TASK_TOTALS,
     AttemptRow,
@@ -88,9 +91,14 @@ ROWS_BY_NUMBER = {
 }
 
 
-def _all_rows(table: Table) -> Statement:
+def _in_order(table: Table, rows: str) -> Totals:
     key = ", ".join(str(position + 1) for position in range(len(table.primary_key)))
-    return Statement(lambda: sa.text(f"{ROWS_BY_NUMBER[table].format('1')} ORDER BY {key}"))
+    return Totals(table, Statement(lambda: sa.text(f"{rows} ORDER BY {key}")))
 
 
-TOTALS = (Totals(DAILY_USAGE, _derived_usage), *(Totals(table, _all_rows(table)) for table in ROWS_BY_NUMBER))
+TOTALS = (
+    Totals(DAILY_USAGE, _derived_usage),
+    *(_in_order(table, rows.format("1")) for table, rows in ROWS_BY_NUMBER.items()),
+    _in_order(MEASURED_ATTEMPTS, measured.ATTEMPT_ROWS),
+    _in_order(MEASURED_TOTALS, measured.TOTAL_ROWS),
+)

@@ -10,7 +10,10 @@ from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome, Pod, PodStat
 from jobtracker.domain.job import Job
 from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import Reason, State
-from jobtracker.domain.units import DAY, GIB, HOUR, MINUTE, Millis
+from jobtracker.domain.units import DAY, GIB, HOUR, MIB, MINUTE, Millis
+from jobtracker.domain.usage.meter import GpuTotals
+from jobtracker.domain.usage.runs import requests_by_role
+from jobtracker.domain.usage.totals import RunUsage
 from jobtracker.files.home import Home, clock
 from jobtracker.store.writer import Store, Transaction
 
@@ -69,4 +72,19 @@ def life(job: Job, dice: random.Random, at: Millis) -> Iterator[tuple[Millis, li
         at += min(round(dice.expovariate(1 / HOUR)), 20 * HOUR)
         pod = replace(pod, state=PodState.ENDED, containers=(replace(run, ended_at=at, exit_code=outcome.exit_code),))
         ending = ev.Finished(at, outcome) if is_last else ev.Requeued()
-        yield at, [ev.PodsChanged((pod,)), ev.WorkEnded(at, outcome), ev.LogsArchived(), ending, ev.Reaped(is_last)]
+        ended = ev.PodsChanged((pod,)), ev.WorkEnded(at, outcome), ev.UsageMeasured((_usage(job, pod),))
+        yield at, [*ended, ev.LogsArchived(), ending, ev.Reaped(is_last)]
+
+
+def _usage(job: Job, pod: Pod) -> RunUsage:
+    """Most jobs use a part of what they ask for, and one in ten leaves its GPUs idle."""
+    # Dice of its own, so that the jobs are the same whatever is measured of them.
+    dice, span = random.Random(pod.started_at), max(pod.ended_at - pod.started_at, 1)
+    usage = RunUsage(rank=0, node=pod.node, **requests_by_role(job)[pod.role], source="cgroup", cpu_span=span)
+    usage["cpu_time"] = round(span * usage.get("cpus_requested", 1) * dice.uniform(0.1, 1))
+    usage["mem_peak"] = round(usage.get("mem_requested", GIB) * dice.uniform(0.05, 0.95))
+    idle = span if dice.random() < 0.1 else round(span * dice.uniform(0, 0.2))
+    for _ in range(job.spec.gpus):
+        busy, mem_peak = round((span - idle) * dice.uniform(0.3, 1)), dice.randrange(80_000) * MIB
+        usage.setdefault("gpus", []).append(GpuTotals(measured=span, busy=busy, idle=idle, mem_peak=mem_peak))
+    return usage

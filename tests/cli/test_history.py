@@ -1,8 +1,6 @@
 import csv
 import io
 import json
-import os
-import pty
 import re
 import subprocess
 import sys
@@ -11,6 +9,7 @@ import pytest
 
 from tests.support.lab import eventually
 from tests.support.past import record
+from tests.support.terminal import on_a_terminal
 
 KEYS = (
     "id name user account backend labels state reason message exit_code result submitted_at started_at ended_at "
@@ -57,18 +56,6 @@ def three(lab):
     return lab
 
 
-def on_a_terminal(lab, *words, columns=80):
-    ours, theirs = pty.openpty()
-    process = lab.start(*words, stdout=theirs, stderr=theirs, env={"COLUMNS": str(columns)})
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
-        while True:
-            shown += terminal.read(4096)
-    process.wait()
-    return shown.decode()
-
-
 def test_filters(three):
     found = {
         words: " ".join(three.run("history", *words.split(), "-n", "-o", "jobid").out.split()) for words in FILTERS
@@ -80,7 +67,7 @@ def test_a_job_in_json_has_the_keys_of_the_contract(three):
     job = three.json("history")[-1]
     assert list(job) == KEYS
     assert (job["started_at"], job["elapsed_seconds"], job["cpus"]) == ("2026-03-01T00:00:00.000Z", 3600.0, 4)
-    assert list(three.json("show", "1")) == [*KEYS, "spec", "attempts", "expected_start_at", "rerun_of"]
+    assert list(three.json("show", "1")) == [*KEYS, "spec", "attempts", "expected_start_at", "rerun_of", "usage"]
     assert list(three.json("events", "1")[0]) == ["seq", "stream", "version", "at", "type", "actor", "data"]
     assert list(map(json.loads, three.run("history", "--format", "jsonl").out.splitlines())) == three.json("history")
 

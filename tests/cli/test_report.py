@@ -19,7 +19,9 @@ from jobtracker.queries.report import Site, report
 from jobtracker.queries.view import StoreView
 from jobtracker.store.worklist import CAPACITY_STREAM
 from jobtracker.store.writer import Store
+from tests.support.busy_site import MEASURED_KEYS
 from tests.support.past import record
+from tests.support.terminal import on_a_terminal
 
 RELEASED_KEYS = (
     "jobs succeeded failed success_rate cpu_hours memory_gib_hours gpu_hours run_hours failed_hours "
@@ -103,9 +105,11 @@ def test_a_little_use_is_not_shown_as_none(lab):
 
 
 def test_json_and_csv_keep_their_rows_and_give_the_total_on_request(spring):
-    assert [list(row) for row in spring.json("report")] == [["user", *RELEASED_KEYS, "capacity_share"]] * 3
+    assert [list(row) for row in spring.json("report")] == [
+        ["user", *RELEASED_KEYS, "capacity_share", *MEASURED_KEYS]
+    ] * 3
     rows = list(csv.reader(io.StringIO(spring.run("report", "--by", "node", "--format", "csv").out)))
-    assert (rows[0], len(rows)) == (["node", *RELEASED_KEYS, "suspect", "capacity_share"], 3)
+    assert (rows[0], len(rows)) == (["node", *RELEASED_KEYS, "suspect", "capacity_share", *MEASURED_KEYS], 3)
     (total,) = spring.json("report", "--total")
     assert [total[key] for key in ("jobs", "gpu_hours", "median_wait_seconds")] == [3, 1212, 60]
     assert total["success_rate"] == pytest.approx(2 / 3, abs=1e-6)
@@ -188,3 +192,51 @@ def test_a_daemon_gives_the_same_report(head_node):
     remote = head_node.run(*words, env={"JOBTRACKER_URL": head_node.url, "JOBTRACKER_TOKEN": token}).out
     assert remote == head_node.run(*words).out
     assert [line.split()[1] for line in remote.splitlines()] == ["USER", "bob", "ann", "2"] and "SHARE" in remote
+
+
+def gpu(hours, busy=0.0, idle=0.0):
+    return {"measured": hours * HOUR, "busy": busy * HOUR, "idle": idle * HOUR, "mem_peak": None}
+
+
+@pytest.fixture
+def measured(lab):
+    """ann is busy, bob leaves his GPUs idle and half of his hours were not measured, and none of cy's were."""
+    cpu = {"cpus_requested": 2, "cpu_time": 30 * HOUR, "cpu_span": 10 * HOUR, "mem_requested": 8, "mem_peak": 2}
+    record(
+        lab,
+        {"gpus": 4, "cpus": 2, "hours": 10, "usage": cpu | {"gpus": [gpu(10, busy=9)] * 4}},
+        {"user": "bob", "gpus": 1, "hours": 10, "usage": {"gpus": [gpu(10, busy=1, idle=8)]}},
+        {"user": "bob", "gpus": 1, "hours": 10},
+        {"user": "cy", "gpus": 8, "hours": 10, "usage": {"gpus_requested": 8, "problems": {"gpu": "no"}}},
+    )
+    return lab
+
+
+def test_who_wastes_gpus_is_one_command_and_what_was_not_measured_is_null(measured):
+    rows = measured.json("report", "--sort", "-idle_gpu_hours")
+    assert [[row[key] for key in ("user", *MEASURED_KEYS)] for row in rows] == [
+        ["bob", None, None, 10, 8, 10],
+        ["ann", 1.5, 0.25, 90, 0, 40],
+        ["cy", None, None, None, None, None],
+    ]
+    assert column(measured, "user", "--sort", "-GPU-USE") == ["ann", "bob", "cy"]
+    (total,) = measured.json("report", "--total", "-E", "2026-03-01T05:00")
+    assert [total[key] for key in MEASURED_KEYS] == [1.5, 0.25, 74, 4, 25]
+
+
+def test_the_table_says_when_only_a_part_of_the_gpu_hours_was_measured(measured):
+    done = measured.run("report")
+    heading, *lines = map(str.split, done.out.splitlines())
+    assert heading[-5:] == ["CPU-EFF", "MEM-EFF", "GPU-USE", "IDLE-H", "READ-H"]
+    assert [line[-5:] for line in lines[:2]] == [["-"] * 5, ["150%", "25%", "90%", "0.0", "40.0"]]
+    assert "only 36% of the GPU-hours" in done.err and not measured.run("report", "--json").err
+    whole = measured.run("report", "-u", "ann")
+    assert "IDLE-H" in whole.out and "READ-H" not in whole.out and not whole.err
+    assert "IDLE-H" not in measured.run("report", "-u", "cy").out
+    assert "no GPU was measured" in measured.run("report", "-u", "cy", "--sort", "-idle_gpu_hours").err
+
+
+def test_a_narrow_terminal_keeps_the_gpus_figures_and_the_column_that_is_sorted_by(measured):
+    *lines, _ = re.sub(r"\x1b\[\d+m", "", on_a_terminal(measured, "report", "--sort", "-gib-h")).splitlines()
+    assert {"GIB-H", "GPU-H", "GPU-USE", "IDLE-H"} < set(lines[0].split()) and max(map(len, lines)) <= 80
+    assert "…" not in "".join(lines)

@@ -124,7 +124,7 @@ def figures(rows):
 @given(st.lists(JOBS, min_size=1, max_size=8), st.tuples(MOMENTS, MOMENTS).map(sorted))
 @pytest.mark.slow
 def test_report_and_as_of(monkeypatch, few, jobs, period):
-    monkeypatch.setattr("jobtracker.queries.usage._FEW_ATTEMPTS", few)
+    monkeypatch.setattr("jobtracker.queries.reporting.by_user._FEW_ATTEMPTS", few)
     since, until = period
     with tempfile.TemporaryDirectory() as folder, closing(StoreView(Home(folder))) as source:
         write(source.home, jobs)
@@ -152,7 +152,7 @@ def test_report_and_as_of(monkeypatch, few, jobs, period):
 
 
 def test_a_long_report_by_user_reads_attempts_from_indexes_alone(lab, monkeypatch):
-    monkeypatch.setattr("jobtracker.queries.usage._FEW_ATTEMPTS", 0)
+    monkeypatch.setattr("jobtracker.queries.reporting.by_user._FEW_ATTEMPTS", 0)
     lab.run("run", "true")
     statements = []
     with closing(StoreView(lab.home)) as view:

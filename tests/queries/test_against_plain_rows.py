@@ -26,7 +26,7 @@ from jobtracker.queries.top import usage_now
 from jobtracker.queries.view import StoreView
 from jobtracker.store import replay
 from jobtracker.store.writer import Store
-from tests.support.busy_site import START, BusySite
+from tests.support.busy_site import MEASURED_KEYS, START, BusySite
 
 PRECEDENCE = "RUNNING PENDING SUSPENDED FAILED TIMEOUT CANCELLED SUCCEEDED".split()
 TABLES = ("jobs", "attempts")
@@ -216,7 +216,7 @@ def test_report(moments, half_hour_zone, by):
                 expected |= {(day.date().isoformat(), key): value for (_, key), value in found.items()}
                 day += timedelta(1)
             shown = report(view, by, JobFilter(users=users, since=since, until=until), Site(), now)["rows"]
-            left_out = (by, "success_rate", "suspect")
+            left_out = (by, "success_rate", "suspect", *MEASURED_KEYS)
             figures = {(row[by], key): row[key] for row in shown for key in row if row[key] and key not in left_out}
             assert figures == pytest.approx(expected)
 

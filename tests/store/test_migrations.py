@@ -20,7 +20,7 @@ from jobtracker.files.home import Home
 from jobtracker.store import connection, format_2, format_3, migrations, outdated, spans
 from jobtracker.store.tables import schema_statements
 from jobtracker.store.writer import Store
-from tests.support.busy_site import wrong_totals
+from tests.support.busy_site import BusySite, wrong_totals
 from tests.support.earlier_release import EarlierSite, open_released, without_later_keys
 from tests.support.lab import PROGRAM, PROJECT
 
@@ -117,7 +117,24 @@ def test_the_release_can_write_during_and_after_it(lab, released, monkeypatch, s
     assert wrong_totals(released.db) == [] and outdated.count(released.db)
     Store(lab.home).close()
     assert_migrated(released.db)
-    assert len(versions) > 8 and set(versions[:-1]) == set(range(number, 3))
+    assert len(versions) > 8 and set(versions[:-1]) == set(range(number, connection.FORMAT_VERSION))
+
+
+@pytest.mark.parametrize("number", [3])
+def test_format_3_keeps_its_rows_and_its_daemon_goes_on_until_jobs_are_measured(lab, released):
+    site = BusySite(0, uneven=True, measuring=False)
+    site.work(released, 300)
+    before = facts(released.db)
+    Store(lab.home).close()
+    assert facts(released.db) == before and site.unfinished
+    # The same connection goes on, with the statements that it had prepared, and with its jobs under way.
+    site.work(released, 100)
+    assert not released.db.execute("SELECT * FROM measured_totals").fetchall()
+    with closing(Store(lab.home)) as store:
+        site.measuring = True
+        site.work(store, 200)
+    assert released.db.execute("SELECT * FROM measured_totals").fetchall()
+    assert_migrated(released.db)
 
 
 @from_each_format
@@ -144,7 +161,7 @@ def test_the_queue_stays_as_an_earlier_daemon_wrote_it_for_as_long_as_that_runs(
     assert_migrated(released.db)
 
 
-@pytest.mark.parametrize("after", [0.25, format_2._SHARE_OF_FILLING / 2])
+@pytest.mark.parametrize("after", [0.5 / 3, format_2._SHARE_OF_FILLING / 3])
 def test_the_release_can_rebuild_a_store_whose_migration_was_cut_off(lab, released, monkeypatch, after):
     def interrupt(done):
         if done >= after:
@@ -187,7 +204,7 @@ def test_a_large_store_shows_its_progress(lab, released, monkeypatch, capsys):
     monkeypatch.setattr(migrations, "_LARGE_BYTES", 1)
     Store(lab.home).close()
     out, err = capsys.readouterr()
-    shown = [int(line.rpartition("to format 3: ")[2].rstrip("%")) for line in err.splitlines()]
+    shown = [int(line.rpartition("to format 4: ")[2].rstrip("%")) for line in err.splitlines()]
     assert not out and len(shown) > 5 and shown == sorted(set(shown)) and (shown[0], shown[-1]) == (0, 100)
 
 

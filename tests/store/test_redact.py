@@ -19,8 +19,8 @@ from jobtracker.domain.spec import KUBERNETES, Spec
 from jobtracker.domain.states import JobId
 from jobtracker.files import disk
 from jobtracker.files.home import clock
+from jobtracker.store import recount, scrub
 from jobtracker.store import redact as redacting
-from jobtracker.store import scrub
 from jobtracker.store.verify import verify
 from jobtracker.store.writer import Store
 from tests.support.busy_site import START, BusySite
@@ -323,7 +323,7 @@ def ended_numbers(store):
 def counted(store):
     """Every table that reports read, but for the columns that hold a job's own text, or count its events."""
     tables = {}
-    for name in ("jobs", "attempts", "daily_usage", "task_totals", "account_attempts", "node_attempts"):
+    for name in ("jobs", "attempts", *recount.BY_NAME):
         columns = {row[1] for row in store.db.execute(f"PRAGMA table_info({name})")}
         columns = sorted(columns - {"message", "result", "detail", "version", "changed_at"})
         tables[name] = store.db.execute(f"SELECT {', '.join(columns)} FROM {name}").fetchall()
@@ -340,7 +340,7 @@ def test_no_figure_changes_whatever_befell_the_jobs(lab, seed):
         assert [problem for problem in verify(store) if "logs of job" not in problem] == []
 
 
-@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_jobs_that_earlier_releases_recorded_can_be_redacted(lab, number):
     open_released(lab.home, number).close()
     with closing(Store(lab.home)) as store:

@@ -6,6 +6,7 @@ from jobtracker.store.tables import ATTEMPTS, EVENTS, JOBS, PROJECTIONS, SUBMISS
 from jobtracker.store.totals import TOTALS
 from jobtracker.store.writer import Store
 from tests.support.busy_site import BusySite, wrong_totals
+from tests.support.past import record
 
 
 def test_every_table_that_triggers_keep_is_one_that_verify_checks():
@@ -49,3 +50,20 @@ def test_rebuild_leaves_the_totals_right_after_rows_were_deleted(lab, table):
         store.db.execute(f"DELETE FROM {table} WHERE number % 2")
         lab.run("store", "rebuild")
         assert wrong_totals(store.db) == []
+
+
+def test_measured_totals_follow_an_attempt_whose_usage_or_times_are_written_differently(lab):
+    used = {"mem_peak": 10**10 + 1, "mem_requested": 3 * 10**10 + 7, "cpu_time": 5, "cpu_span": 10**8 + 3}
+    record(lab, {"usage": used}, {"usage": used | {"mem_peak": 7}}, {"usage": {"cpus_requested": 1} | used})
+    with closing(Store(lab.home)) as store:
+        for number, ended_at, detail in (
+            (1, "ended_at + 86400000", "detail"),
+            (2, "ended_at", "json_set(detail, '$.usage[0].node', 'n2', '$.usage[0].mem_peak', 9)"),
+            (3, "ended_at", "json_remove(detail, '$.usage')"),
+        ):
+            before = store.db.execute("SELECT * FROM measured_totals").fetchall()
+            changed = {"ended_at": ended_at, "detail": detail}
+            columns = ", ".join(changed.get(column.name, column.name) for column in ATTEMPTS.columns)
+            store.db.execute(f"INSERT OR REPLACE INTO attempts SELECT {columns} FROM attempts WHERE number = {number}")
+            assert store.db.execute("SELECT * FROM measured_totals").fetchall() != before
+            assert not {"measured_attempts", "measured_totals"} & set(wrong_totals(store.db))

@@ -34,6 +34,7 @@ from tests.support.past import record
 NOW = 1_772_323_200_000
 TABLES = {table.name: table for table in PROJECTIONS}
 JOBS = 16
+USED = {"node": "n1", "cpus_requested": 2, "cpu_time": HOUR, "cpu_span": HOUR}
 
 
 @pytest.fixture
@@ -42,8 +43,8 @@ def store(lab, monkeypatch):
     monkeypatch.setattr(spans, "_JOBS_IN_A_SPAN", 3)
     monkeypatch.setattr(rebuilding, "_SPANS_IN_A_TRANSACTION", 2)
     monkeypatch.setattr(recount, "_BATCH", 4)
-    failed = {"user": "bob", "reason": "ExitCode", "node": "n2", "start": "2026-03-02", "gpus": 2}
-    record(lab, {"key": "k", "account": "a"}, {"array": "1-7", "cpus": 0.5}, failed, {"array": "0,9"})
+    failed = {"user": "bob", "reason": "ExitCode", "node": "n2", "start": "2026-03-02", "gpus": 2, "usage": USED}
+    record(lab, {"key": "k", "account": "a"}, {"array": "1-7", "cpus": 0.5, "usage": USED}, failed, {"array": "0,9"})
     with closing(Store(lab.home)) as store:
         store.db.execute("PRAGMA synchronous = OFF")
         submit(store, array="1-4")
@@ -70,7 +71,7 @@ def advance(store, job_id):
         job = store.load(job_id, version=sys.maxsize)
         pods, end = (Pod("pod", PodState.ENDED, node="n1"),), NOW + HOUR * (job_id.number + job_id.task)
         begins = [ev.AttemptPlanned(), ev.AttemptCreated({}), ev.PodsChanged(pods), ev.Started(NOW)]
-        ends = [ev.WorkEnded(end, SUCCESS), ev.LogsArchived(), ev.Finished(end, SUCCESS)]
+        ends = [ev.WorkEnded(end, SUCCESS), ev.UsageMeasured((USED,)), ev.LogsArchived(), ev.Finished(end, SUCCESS)]
         transaction.append(job, ends if job.live else begins)
 
 
@@ -306,6 +307,8 @@ def test_jobs_that_are_submitted_and_end_during_a_rebuild_are_kept_and_counted_o
         ("daily_submissions", "first_number = 99, last_number = 0"),
         ("daily_submissions", "last_number = 99"),
         ("task_totals", "tasks = tasks + 9, elapsed = 5, first_task = -7, last_end = 1"),
+        ("measured_totals", "cpu_used = cpu_used + 5, gpu_idle = 'junk'"),
+        ("measured_attempts", "cpu_requested = 1, user = 'cy'"),
         *((name, None) for name in recount.BY_NAME),
     ],
 )

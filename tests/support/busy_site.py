@@ -10,13 +10,16 @@ from jobtracker.domain.states import Phase, Reason, State
 from jobtracker.domain.units import DAY, GIB, HOUR
 from jobtracker.store import recount
 
+MEASURED_KEYS = "cpu_efficiency mem_efficiency gpu_percent idle_gpu_hours measured_gpu_hours".split()
 START = 20_000 * DAY
 TIMEOUT = Outcome(State.TIMEOUT, Reason.TIME_LIMIT)
 
 
 class BusySite:
-    def __init__(self, seed, uneven=False):
+    def __init__(self, seed, uneven=False, measuring=True):
         """If `uneven`, some pods end before the others, and some jobs ask for GPUs under `pod`."""
+        # Dice of its own, so that the rest of a site's life is the same with measuring and without.
+        self.measuring, self.usage_dice = measuring, random.Random(seed)
         self.dice, self.now, self.unfinished, self.uneven = random.Random(seed), START, [], uneven
 
     def work(self, store, steps):
@@ -65,7 +68,7 @@ class BusySite:
         if attempt.outcome:
             amended = [ev.LogsArchived(result=Result({"status": "bad"}, failed=True))]
             amended += [ev.LogsArchived(own_outcome=SUCCESS)] * (attempt.outcome == TIMEOUT)
-            return [choose([ev.LogsArchived(), ev.LogsArchived(size=5), *amended])]
+            return [*self._measured(job), choose([ev.LogsArchived(), ev.LogsArchived(size=5), *amended])]
         if not attempt.pods:
             nodes = [choose(["n1", "n1", "n2", "n3", None]) for _ in range(job.spec.nodes)]
             return [ev.PodsChanged(tuple(Pod(f"p{i}", PodState.RUNNING, node=node) for i, node in enumerate(nodes)))]
@@ -77,6 +80,27 @@ class BusySite:
             return [ev.PodsChanged((replace(choose(attempt.pods), state=PodState.ENDED, containers=(run,)),))]
         pause = ev.ResumedInCluster(now) if attempt.is_suspended else ev.SuspendedInCluster(now)
         return [choose([pause, *(ev.WorkEnded(now, outcome) for outcome in (SUCCESS, SUCCESS, broke, TIMEOUT))])]
+
+    def _measured(self, job):
+        """Some attempts are not measured, and some pods have run twice."""
+        dice, pods = self.usage_dice, job.attempt.pods
+        runs = (some_usage(dice, pod.node) for pod in pods for _ in range(dice.choice([1, 1, 2])))
+        return [ev.UsageMeasured(tuple(runs))] if self.measuring and dice.random() < 0.8 else []
+
+
+def some_usage(dice, node):
+    """What a run has asked for and used. Any part may be missing."""
+    span = dice.randrange(9 * HOUR)
+    gpus = [(time, dice.randint(0, time // 2), dice.choice([0, time // 2])) for time in dice.choices([0, span], k=2)]
+    parts = [
+        {"cpus_requested": dice.choice([0.5, 2])},
+        {"mem_requested": dice.choice([1, 900]) * GIB},
+        {"cpu_time": dice.randint(0, 3 * span), "cpu_span": span},
+        {"mem_peak": dice.randrange(1, 2 * GIB)},
+        {"gpus": [{"measured": time, "busy": busy, "idle": idle, "mem_peak": None} for time, busy, idle in gpus]},
+    ]
+    found = {key: value for part in parts if dice.random() < 0.7 for key, value in part.items()}
+    return found | ({"node": node} if node else {})
 
 
 def wrong_totals(db):

@@ -46,7 +46,7 @@ def as_earlier_release():
 
 class EarlierSite(BusySite):
     def __init__(self, seed):
-        super().__init__(seed, uneven=True)
+        super().__init__(seed, uneven=True, measuring=False)
 
     def work(self, store, steps):
         with as_earlier_release():

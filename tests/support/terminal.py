@@ -1,10 +1,13 @@
 """A command on a real pseudo-terminal, typed at and read as a person would."""
 
 import os
+import pty
 import select
 import subprocess
 import termios
 from contextlib import suppress
+
+import pytest
 
 from tests.support.lab import PATIENCE, PROGRAM, eventually
 
@@ -64,3 +67,15 @@ class OnTerminal:
         for descriptor in (self._master, self._slave):
             with suppress(OSError):
                 os.close(descriptor)
+
+
+def on_a_terminal(lab, *words, columns=80):
+    ours, theirs = pty.openpty()
+    process = lab.start(*words, stdout=theirs, stderr=theirs, env={"COLUMNS": str(columns)})
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
+        while True:
+            shown += terminal.read(4096)
+    process.wait()
+    return shown.decode()
