@@ -70,7 +70,7 @@ def paint(text: str, word: str) -> str:
     """`text` in the colour that goes with `word`, if a terminal is there to show it."""
     code = _BOLD if word == "title" else _COLOURS.get(word)
     wanted = code and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return f"\x1b[{code}m{text}\x1b[0m" if wanted else text
+    return f"\x1b[{code}m{text}\x1b[0m" if wanted and text else text
 
 
 def terminal_width() -> int | None:

@@ -56,6 +56,8 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
     for one in advice:
         if one["key"] == "gpus" and one["value"] not in (None, "0") and spec.get("gpu_type"):
             one["value"] = f"{spec['gpu_type']}:{one['value']}"
+    batch = spec.get("batch")
+    flags = submit_flags(advice) if batch is None else sbatch_flags(advice, asked, batch.get("variables", ()))
     has_ended = job["state"] in FINAL_STATES
     unmeasured = tally.unmeasured(asked.gpus, has_ended=has_ended)
     series = None
@@ -87,7 +89,7 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
         "reason": job["reason"],
         "pods": job["nodes"],
         "attempts": [attempt.number for attempt in chosen],
-        "flags": (sbatch_flags(advice, asked) if "batch" in spec else submit_flags(advice)) or None,
+        "flags": flags or None,
         "doubt": doubt,
     }
 

@@ -94,6 +94,9 @@ class Tally:
         for kind, keys in _KEYS.items():
             if why := "it has no GPUs" if kind == GPU and not gpus and not self._gpus else self._lack(kind, has_ended):
                 found |= dict.fromkeys(keys, why)
+        # A MIG slice gives its memory, but not its use.
+        if figures["gpu_percent"] is None and figures["gpu_mem_peak_bytes"] is not None:
+            found.pop("gpu_mem_peak_bytes", None)
         otherwise = {"cpu_efficiency": "it asked for no CPUs", "mem_efficiency": "it asked for no amount of memory"}
         for key in (key for key, value in figures.items() if value is None):
             found.setdefault(key, otherwise.get(key, "its samples had no such figure"))

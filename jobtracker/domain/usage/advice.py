@@ -25,7 +25,9 @@ from jobtracker.domain.usage.meter import GpuTotals, Point
 if TYPE_CHECKING:
     from jobtracker.domain.requests.usage import Advice
 
-_MEM_HEADROOM, _TIME_HEADROOM, _CPU_HEADROOM = 1.3, 1.5, 1.5
+_MEM_HEADROOM, _TIME_HEADROOM = 1.3, 1.5
+# For CPUs: over the busiest sample, or over the mean where that is all there is.
+_BURST_HEADROOM, _MEAN_HEADROOM = 1.2, 1.5
 # What is used beyond this share of a limit was a near miss. A request is lowered only to this share of it, or less.
 _NEAR_MISS, _WORTH_LOWERING = 0.9, 0.75
 # Helper threads put a program a little over its whole CPUs.
@@ -121,14 +123,16 @@ def _cpus(asked: Asked, jobs: Sequence[Evidence], points: Sequence[Point], *, ma
         return {"key": "cpus", "value": str(ceil(most.cpus - _CPU_SLACK)), "why": f"{why}, more than it asked for"}
     # A mean hides bursts, which only the series shows.
     bursts = [point.cpus for point in points if point.cpus is not None and point.span >= SECOND / 2]
-    needed = max(most.cpus, *bursts) - _CPU_SLACK if bursts else _CPU_HEADROOM * most.cpus
+    busiest = max([most.cpus, *bursts])
+    is_serial = bool(bursts) and busiest <= 1 + _CPU_SLACK
+    needed = 1 if is_serial else busiest * (_BURST_HEADROOM if bursts else _MEAN_HEADROOM)
     cpus = asked.tasks * ceil(max(needed, asked.gpus, 1) / asked.tasks)
     if not may_lower or (asked.cpus and cpus > _WORTH_LOWERING * asked.cpus):
         return None
     # A pod with no request can use what its node has spare, and a request would also be its limit.
     if not asked.cpus or (asked.time_limit and _longest(jobs, cpus) > asked.time_limit):
         return None
-    return {"key": "cpus", "value": str(cpus), "why": why + (f", and {max(bursts):.2f} at most" if bursts else "")}
+    return {"key": "cpus", "value": str(cpus), "why": why + (f", and {busiest:.2f} at most" if bursts else "")}
 
 
 def _mem(asked: Asked, jobs: Sequence[Evidence], *, may_lower: bool) -> Advice | None:
