@@ -7,7 +7,7 @@ Methods that may wait for the network are called from several threads, though fo
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
@@ -130,6 +130,17 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Let go of connections and threads. The work goes on running."""
+
+
+@runtime_checkable
+class FetchesUsage(Protocol):
+    """A backend that writes to meters on threads of its own, for the jobs that it has synced. Neither method raises."""
+
+    def stop_measuring(self, job: Job) -> None:
+        """The attempt's totals are about to be recorded, so write no more to its meters. It does not wait."""
+
+    def finish_measuring(self) -> None:
+        """A command is about to give up the lock. Fetch what is due, for a few seconds at most, and write no more."""
 
 
 def describe_logs(home: Home, job: Job) -> LogReport:

@@ -58,17 +58,19 @@ def _states(value: object) -> frozenset[str]:
 
 
 _SETTING: Json = {"type": ["string", "object"]}
+Secret = Annotated[Setting, v.checked_by(_setting), WithJsonSchema(_SETTING)]
+Headers = Annotated[
+    dict[str, Setting],
+    v.checked_by(v.map_of(v.matching("[-A-Za-z0-9_]+", "a header's name"), _setting)),
+    WithJsonSchema({"type": "object", "additionalProperties": _SETTING}),
+]
 
 
 class Receiver(v.Section):
-    url: Annotated[Setting, v.checked_by(_setting), WithJsonSchema(_SETTING)]
+    url: Secret
     on: Annotated[frozenset[str], v.checked_by(_states), v.A_LIST] = frozenset(FINAL_STATES)
     method: Annotated[str, v.checked_by(v.one_of("POST", "PUT", "PATCH")), v.A_SCALAR] = "POST"
-    headers: Annotated[
-        dict[str, Setting],
-        v.checked_by(v.map_of(v.matching("[-A-Za-z0-9_]+", "a header's name"), _setting)),
-        WithJsonSchema({"type": "object", "additionalProperties": _SETTING}),
-    ] = Field(default_factory=dict)
+    headers: Headers = Field(default_factory=dict)
     body: Annotated[
         object, v.checked_by(lambda body: check_message_template(as_kubernetes(body))), WithJsonSchema({})
     ] = None
@@ -88,7 +90,7 @@ class Receiver(v.Section):
 
 
 class Intake(v.Section):
-    url: Annotated[Setting, v.checked_by(_setting), WithJsonSchema(_SETTING)]
+    url: Secret
     queue: v.Line
     dead_letter_queue: v.Line | None = None
     profiles: v.Names

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from jobtracker.backends.contract import Backend, BlockedError, IsOver, Traits
+from jobtracker.backends.contract import Backend, BlockedError, FetchesUsage, IsOver, Traits
 from jobtracker.backends.kubernetes.connection.pinning import WrongClusterError, check_pinned
 from jobtracker.domain.facts import Wait
 from jobtracker.domain.job import Job
@@ -106,6 +106,15 @@ class BackendHandle:
         """Another reconciler may now act, so errands that have not begun and a refresh that has are out of date."""
         self.errands.withdraw_all()
         self._refresh_is_outdated = True
+
+    def stop_measuring(self, job: Job) -> None:
+        """Unlike an errand, this is done in an outage too."""
+        if isinstance(self._backend, FetchesUsage):
+            self._backend.stop_measuring(job)
+
+    def finish_measuring(self) -> None:
+        if isinstance(self._backend, FetchesUsage):
+            self._backend.finish_measuring()
 
     def reopen(self) -> None:
         """Have it closed and opened before it is next used."""

@@ -130,11 +130,12 @@ class Passes:
         self._answered.clear()
 
     def end_turn(self) -> None:
-        """Drop the errands that have not begun, and wait for the rest, which may be writing to logs."""
+        """Drop the errands that have not begun, and wait for the rest, which may be writing to logs or meters."""
         for handle in self._backends.values():
             handle.end_turn()
             while handle.errands.unanswered:
                 self.wait_for_answer(1)
+            handle.finish_measuring()
 
     def expire(self) -> None:
         for handle in self._backends.values():

@@ -164,6 +164,8 @@ class Reconciler:
             job = self.store.load(job_id)
             self.agenda.follow(job)
             decision = self._decide(job, pace, pace.take_reply(job), now)
+            if any(isinstance(event, ev.LogsArchived) for event in decision.events):
+                self._backends[job.spec.backend].stop_measuring(job)
             return decision._replace(events=measuring.with_totals(self.store.home, job, decision.events, now))
         except Exception as error:
             wait = self._report_error(job_id, error)

@@ -21,6 +21,8 @@ from jobtracker.backends.kubernetes.rendering import names
 from jobtracker.backends.kubernetes.rendering.placement import avoided_nodes, label_of
 from jobtracker.backends.kubernetes.stop_events import StopEvents
 from jobtracker.backends.kubernetes.survey import read_capacity
+from jobtracker.backends.kubernetes.usage.sources import open_collector
+from jobtracker.config.usage import Usage
 from jobtracker.domain.decide import is_due_to_stop
 from jobtracker.domain.facts import LogReport, Observed, Outlook, Wait
 from jobtracker.domain.job import Job
@@ -60,7 +62,7 @@ def _refusals_as_waits(*, may_fail_job: bool = False) -> Iterator[None]:
 
 
 class KubernetesBackend:
-    """`Backend` documents the methods.
+    """`Backend` and `FetchesUsage` document the methods.
 
     With `wake`, as in the daemon, it watches the cluster, follows logs, and calls that on each change. Without, each
     `refresh` lists the cluster and each `sync_running` polls the logs.
@@ -74,6 +76,7 @@ class KubernetesBackend:
         settings: PodSettings,
         wake: Callable[[], None] | None,
         most_collected: int = DEFAULT_MAX_COLLECT,
+        usage: Usage | None = None,
     ) -> None:
         self.api = api
         self._settings, self._wake = settings, wake
@@ -86,6 +89,7 @@ class KubernetesBackend:
         self._renewing_lookups = InstantLookups(self._lookups, renew=True)
         self._output = AttemptOutput(api, home, log_cap, self._note_appeal)
         self._home, self._errands = home, PodErrands(api, home, settings, most_collected)
+        self._usage = usage and open_collector(api, home, usage, continuous=wake is not None)
         # The jobs whose logs have said, since `changed` was last called, that they need the tracker: to collect their
         # files, or to requeue them.
         self._appealing: set[str] = set()
@@ -123,6 +127,8 @@ class KubernetesBackend:
         for cache in filter(None, (self._managed, self._adopted)):
             cache.close()
         self._output.close()
+        if self._usage:
+            self._usage.close()
         self.api.close()
 
     def survey(self, *, with_nodes: bool) -> Capacity:
@@ -232,14 +238,27 @@ class KubernetesBackend:
 
     def sync_running(self, job: Job) -> None:
         with _refusals_as_waits():
-            self._output.keep_up(job, self._pods_by_name(job), follow=self._wake is not None)
+            present = self._pods_by_name(job)
+            if self._usage:
+                self._usage.track(job, present)
+            self._output.keep_up(job, present, follow=self._wake is not None)
+
+    def stop_measuring(self, job: Job) -> None:
+        if self._usage:
+            self._usage.forget(job)
+
+    def finish_measuring(self) -> None:
+        if self._usage:
+            self._usage.finish_turn()
 
     def logs_are_ready(self, job: Job) -> bool:
         return False
 
     def read_logs(self, job: Job) -> LogReport:
         with _refusals_as_waits():
-            report = self._output.read(job, self._pods_by_name(job))
+            report = self._output.read(job, present := self._pods_by_name(job))
+        if self._usage:
+            self._usage.catch_up(job, present)
         if not (job.spec.collect and job.attempt.outcome):
             return report
         lacks_wrapper = job.attempt.no_shell and not self._settings.tools_image

@@ -28,6 +28,7 @@ from jobtracker.service.doctor.cluster import examine_cluster
 from jobtracker.service.doctor.finding import FAIL, OK, WARN, Finding, failure
 from jobtracker.service.doctor.queue import examine_pause
 from jobtracker.service.doctor.settings import examine_settings
+from jobtracker.service.doctor.usage import examine_prometheus
 from jobtracker.store import lookups, replay
 from jobtracker.store.connection import explain
 from jobtracker.store.filesystem import filesystem_under, nearest_folder, network_warning
@@ -48,6 +49,7 @@ def examine_site(home: Home, config_name: str | None) -> Iterator[Finding]:
     yield from _secrets(config)
     yield from _open_receivers(config)
     yield from examine_brokers(config, home)
+    yield from examine_prometheus(config.usage)
     yield from _filesystem(home)
     yield _disk_space(home, config.store.reserve or 0)
     pin, is_needed = None, needs_cluster(config) or bool(config.intake)
@@ -66,6 +68,8 @@ def examine_site(home: Home, config_name: str | None) -> Iterator[Finding]:
 
 def _secrets(config: Config) -> Iterator[Finding]:
     settings = {f"notify.{name}": [one.url, *one.headers.values()] for name, one in config.notify.items()}
+    if config.usage.prometheus:
+        settings["usage.prometheus"] = [config.usage.prometheus, *config.usage.prometheus_headers.values()]
     for name, values in (settings | ({"intake": [config.intake.url]} if config.intake else {})).items():
         try:
             for value in values:

@@ -106,12 +106,17 @@ class Completed(NamedTuple):
     failure: str | None
 
 
-def run(api: Api, pod: str, container: str, command: list[str]) -> Completed:
-    """Wait for the command to end. A refusal is an ApiError, and a broken connection a BlockedError."""
-    output = b""
+def run(
+    api: Api, pod: str, container: str, command: list[str], *, seconds: float = math.inf, most: float = math.inf
+) -> Completed:
+    """Wait for the command to end. A refusal is an ApiError, and a broken connection a BlockedError.
+
+    The connection is broken off once the command has gone on for `seconds`, or has printed more than `most` bytes.
+    """
+    output, deadline = b"", time.monotonic() + seconds
     try:
         with closing(PodChannel(api, pod, container, command)) as channel:
-            while frame := channel.receive(_SILENCE_SECONDS):
+            while len(output) <= most and time.monotonic() < deadline and (frame := channel.receive(_SILENCE_SECONDS)):
                 if frame.kind == STATUS:
                     status: Status = json.loads(frame.data)
                     code = status.get("exit_code")
