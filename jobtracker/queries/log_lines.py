@@ -85,9 +85,10 @@ def search(log: Log, text: str, offset: int, most: int) -> Matches:
         if len(found) >= most:
             return Matches(found, offset, True)
         found += _matches(block, wanted)
-        offset = block.next_offset
         if block.is_last_allowed:
-            return Matches(found, offset, True)
+            return Matches(found, block.next_offset, True)
+        # If an unfinished line matches again, it does so at the same offset.
+        offset = block.offset if block.unfinished else block.next_offset
     return Matches(found, offset, False)
 
 

@@ -120,7 +120,8 @@ def test_one_call_reads_only_so_much_and_the_next_goes_on(log_of, monkeypatch):
 
 def test_an_unfinished_line_is_read_again_from_its_last_frame(lab):
     job = record_run(lab, outcome=None)
-    window = lines_before(print_to(lab, job, b"a\n\r1%\r2% \xe2\x82"), None, 10, ended=False)
+    window = lines_before(log := print_to(lab, job, b"a\n\r1%\r2% \xe2\x82"), None, 10, ended=False)
+    assert search(log, "2%", 0, 10) == ([2], 2, False)
     assert (texts(window.lines), window.unfinished, window.next_offset) == (["a", "2% "], True, 6)
     window = lines_after(print_to(lab, job, b"\xac\nb\n"), 6, 10, ended=False)
     assert (texts(window.lines), window.unfinished) == (["2% €", "b"], False)

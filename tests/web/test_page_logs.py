@@ -11,6 +11,7 @@ from jobtracker.domain.facts import ContainerRun, PodState, failure
 from jobtracker.files.archive import SEGMENT
 from jobtracker.service.tokens import TokenService
 from tests.support.browser import MARKUP, visit
+from tests.support.lab import eventually
 from tests.support.logs import ended_pod, print_to, record_run
 from tests.support.serving import on_port
 
@@ -44,17 +45,17 @@ def open_job(page, lab, url, job):
     page.goto(f"{url}/jobs/{job}")
 
 
-def show(page, lab, url, job):
-    open_job(page, lab, url, job)
-    page.locator(".log").scroll_into_view_if_needed()
-
-
 def scroll(page, to):
     page.locator(".log").evaluate("(box, to) => { box.scrollTop = to }", to)
 
 
 def place_of(row):
-    return row.evaluate("row => row.getBoundingClientRect().top - row.parentNode.getBoundingClientRect().top")
+    return row.evaluate("row => row.getBoundingClientRect().top - row.parentNode?.getBoundingClientRect().top")
+
+
+def expect_in_view(row):
+    """Within the log's own box, wherever the page is scrolled to."""
+    eventually(lambda: 0 <= place_of(row) < row.page.locator(".log").bounding_box()["height"], "the line to be in view")
 
 
 def downloaded(page):
@@ -67,8 +68,8 @@ def test_of_a_large_log_only_what_is_shown_is_fetched_and_all_of_it_can_be_searc
     job, replies = record_run(lab), []
     print_to(lab, job, numbered(1, 200_000) + b"\x1b[31mCUDA\x1b[0m error \xe9\n" + numbered(200_001, 400_000))
     page.on("response", lambda reply: replies.append(reply) if "/logs" in reply.url else None)
-    show(page, lab, url, job)
-    expect(line(page, 400_000)).to_be_in_viewport()
+    open_job(page, lab, url, job)
+    expect_in_view(line(page, 400_000))
     first = numbers_held(page)[0]
     scroll(page, 0)
     expect(line(page, first - 1)).to_be_attached()
@@ -79,7 +80,7 @@ def test_of_a_large_log_only_what_is_shown_is_fetched_and_all_of_it_can_be_searc
     page.keyboard.press("Enter")
     expect(page.locator(".log-current")).to_have_text("CUDA error \ufffd")
     for row in (line(page, 200_000), line(page, 200_001)):
-        expect(row).to_be_in_viewport()
+        expect_in_view(row)
     page.get_by_label("Search the log").fill("line 39999")
     page.keyboard.press("Enter")
     expect(page.locator(".log-found")).to_have_text("1 of 11")
@@ -89,7 +90,7 @@ def test_of_a_large_log_only_what_is_shown_is_fetched_and_all_of_it_can_be_searc
     page.keyboard.press("Enter")
     expect(page.locator(".log-found")).to_have_text("No match")
     page.locator(".log").press("Home")
-    expect(line(page, 1)).to_be_in_viewport()
+    expect_in_view(line(page, 1))
     assert sum(int(reply.headers["content-length"]) for reply in replies) < 300_000
 
     assert downloaded(page) == lab.run("logs", job).raw
@@ -100,8 +101,8 @@ def test_of_a_large_log_only_what_is_shown_is_fetched_and_all_of_it_can_be_searc
 def test_scrolling_far_either_way_holds_few_lines_and_skips_none(lab, url, page):
     job = record_run(lab)
     print_to(lab, job, numbered(1, 4000))
-    show(page, lab, url, job)
-    expect(line(page, 4000)).to_be_in_viewport()
+    open_job(page, lab, url, job)
+    expect_in_view(line(page, 4000))
     for end, step, goal in ((0, -1, 1), (-1, 1, 4000)):
         while (edge := numbers_held(page)[end]) != goal:
             scroll(page, max(step, 0) * 10**6)
@@ -115,7 +116,7 @@ def test_bars_colours_gaps_and_markup_are_shown_as_a_person_would_want(lab, url,
     text = b"before the bar\n" + bar + b"\r100%|##########|\n\n\x1b[1;31mred\x1b[0m " + MARKUP.encode()
     log = print_to(lab, job, b"dropped\n".rjust(SEGMENT) * 4 + text, cap=2 * SEGMENT)
     log.path("3.log.gz").unlink()
-    show(page, lab, url, job)
+    open_job(page, lab, url, job)
     rows = page.locator(".log > div")
     expect(rows.last).to_have_text(f"red {MARKUP}")
     gap = "[jobtracker: 3,145,728 bytes left out: the log is over its cap]"
@@ -132,13 +133,13 @@ def test_bars_colours_gaps_and_markup_are_shown_as_a_person_would_want(lab, url,
 def test_a_live_log_stays_still_when_scrolled_up_keeps_a_selection_and_holds_only_so_much(lab, url, page):
     job = record_run(lab, RUNNING, outcome=None)
     print_to(lab, job, numbered(1, 200) + b"\r10%")
-    show(page, lab, url, job)
+    open_job(page, lab, url, job)
     expect(page.locator(".log > div").last).to_have_text("10%")
     page.locator(".log > div").last.select_text()
     print_to(lab, job, b"\r100%\n" + numbered(201, 300))
     expect(line(page, 300)).to_be_attached()
     assert page.evaluate("getSelection().toString()").strip() == "10%"
-    expect(line(page, 200)).to_be_in_viewport()
+    expect_in_view(line(page, 200))
     page.evaluate("getSelection().removeAllRanges()")
     expect(page.locator(".log")).to_contain_text("100%")
 
@@ -149,14 +150,26 @@ def test_a_live_log_stays_still_when_scrolled_up_keeps_a_selection_and_holds_onl
     assert place_of(line(page, 60)) == place
     page.get_by_role("button", name="Follow").click()
     expect(page.locator(".log-live")).to_have_text("Live")
-    page.locator(".log").scroll_into_view_if_needed()
     for last in (1600, 2800, 4000):
         print_to(lab, job, numbered(last - 1199, last))
-        expect(line(page, last)).to_be_in_viewport()
+        expect_in_view(line(page, last))
     assert numbers_held(page) == list(range(1001, 4001))
     print_to(lab, job, numbered(4001, 100_000))
-    expect(line(page, 100_000)).to_be_in_viewport()
+    expect_in_view(line(page, 100_000))
     assert len(numbers_held(page)) <= 3000
+
+
+def test_the_last_lines_arrive_though_the_job_is_first_seen_to_have_ended_while_scrolling_back(lab, url, page):
+    job, held = record_run(lab, RUNNING, outcome=None), []
+    print_to(lab, job, numbered(1, 400))
+    page.route(re.compile("before="), lambda route: held.append(route))
+    open_job(page, lab, url, job)
+    expect_in_view(line(page, 400))
+    scroll(page, 0)
+    eventually(lambda: page.title() and held)
+    print_to(lab, job, numbered(401, 401))
+    held[0].fulfill(json=held[0].fetch().json() | {"ended": True})
+    expect(line(page, 401)).to_be_attached()
 
 
 def test_the_log_recovers_from_a_failed_first_request_and_from_a_proxy(lab, url, page):
@@ -184,7 +197,7 @@ def test_the_culprits_log_comes_first_and_each_container_and_run_can_be_chosen_a
     for pod in pods:
         for run in pod.containers:
             print_to(lab, job, f"{pod.name} {run.name} {run.run}\n".encode(), pod.name, run.name, run.run)
-    show(page, lab, url, job)
+    open_job(page, lab, url, job)
     log, card = page.locator(".log"), page.locator("#log")
     expect(log).to_have_text("pod-2 setup 0")
     assert page.url.endswith("?rank=2")
@@ -206,7 +219,7 @@ def test_the_culprits_log_comes_first_and_each_container_and_run_can_be_chosen_a
 def test_a_retry_takes_the_place_of_a_log_unless_it_is_being_read(lab, url, page):
     lab.daemon()
     script = "echo try $JOBTRACKER_ATTEMPT; until [ -e $JOBTRACKER_ATTEMPT ]; do sleep 0.1; done; exit 1"
-    show(page, lab, url, lab.sh(script, "--retries", "2"))
+    open_job(page, lab, url, lab.sh(script, "--retries", "2"))
     log = page.locator(".log")
     expect(log).to_have_text("try 1")
     lab.write("1", "")

@@ -101,7 +101,7 @@ export class LogPane {
     if (this.#destination !== null) await this.#jump(this.#destination);
     else if (this.#wantsEarlier) await this.#loadEarlier();
     else if (this.#wantsLater) await this.#loadLater();
-    else if (this.state.ended) this.#rows.append([], false);
+    else if (this.state.ended) this.#rows.redraw();
     else if (this.#rows.isNearBottom || this.#follows || !(this.#more || this.#rows.isFull)) await this.#loadLater();
     else this.#more = (await this.#window({ after: this.#next, lines: 0 })).more;
   }
@@ -126,8 +126,10 @@ export class LogPane {
   }
 
   async #loadEarlier() {
-    const { lines } = await this.#window({ before: this.#rows.first.offset });
+    // Its `ended` is not taken, since the last lines may not have been fetched.
+    const { lines, note } = await this.read({ before: this.#rows.first.offset });
     if (this.#isClosed) return;
+    this.state.note = note;
     // As when the log has been pruned meanwhile.
     this.#hasStart = !lines.length;
     const droppedFrom = this.#rows.prepend(lines);

@@ -57,10 +57,9 @@ export class Rows {
     const last = this.#rows.at(-1);
     if (replacesLast && lines.length) Object.assign(last, { text: lines[0].text, marker: lines[0].marker });
     const fresh = lines.slice(replacesLast ? 1 : 0).map((line) => this.#row(line));
-    const stale = this.#rows.filter((row) => row.drawn !== row.text && !this.isSelected(row.node));
-    if (!fresh.length && !stale.length) return;
     const mayDrop = this.isNearBottom;
-    stale.forEach((row) => this.#draw(row));
+    this.redraw();
+    if (!fresh.length) return;
     this.#rows.push(...fresh);
     this.box.append(...fresh.map((row) => row.node));
     if (mayDrop) {
@@ -68,6 +67,13 @@ export class Rows {
       this.#keepingStill(this.#rows[surplus], () => this.#rows.splice(0, surplus).forEach((row) => row.node.remove()));
     }
     this.#mark();
+  }
+
+  // A row whose text has changed keeps the old one for as long as it is selected.
+  redraw() {
+    const stale = this.#rows.filter((row) => row.drawn !== row.text && !this.isSelected(row.node));
+    stale.forEach((row) => this.#draw(row));
+    if (stale.length) this.#mark();
   }
 
   // Returns the offset from which rows were dropped to make room, if any were.
@@ -94,7 +100,10 @@ export class Rows {
     this.box.querySelector(".log-current")?.classList.remove("log-current");
     node.classList.add("log-current");
     const range = new Range(), [match] = this.#pattern ? rangesIn(node, this.#pattern) : [];
-    if (match) range.setStart(match.startContainer, match.startOffset), range.setEnd(match.endContainer, match.endOffset);
+    if (match) {
+      range.setStart(match.startContainer, match.startOffset);
+      range.setEnd(match.endContainer, match.endOffset);
+    }
     const top = (match ? range : node).getBoundingClientRect().top - this.box.getBoundingClientRect().top;
     this.box.scrollTop += top - this.box.clientHeight / 2;
   }
