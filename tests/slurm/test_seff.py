@@ -72,3 +72,15 @@ def test_sacct_has_cpu_time_on_every_row_and_memory_on_the_steps(ask, past, two_
 
 def test_cpu_time_has_milliseconds_only_below_an_hour():
     assert list(map(format_cpu_time, (0, 24, HOUR + 5, DAY))) == ["00:00:00", "00:00.024", "01:00:00", "1-00:00:00"]
+
+
+@pytest.mark.heavy
+def test_a_real_batch_job_is_measured_against_its_request_and_can_ask_itself(slurm):
+    slurm.lab.configure(usage={"interval": "1s"})
+    job = slurm.sbatch('until seff $SLURM_JOB_ID | grep "CPU Utilized: 0"; do sleep 0.2; done', "-c2", "--mem=1G")
+    assert slurm.lab.ended(job)["state"] == "SUCCEEDED"
+    used = slurm.lab.json("usage", job)
+    assert used["cpu_efficiency"] > 0 and used["mem_efficiency"] > 0
+    assert (
+        slurm("sacct", "-nP", "-j", f"{job}.batch", "-o", "maxrss", "--noconvert").out == f"{used['mem_peak_bytes']}\n"
+    )
