@@ -32,7 +32,8 @@ def test_every_line_of_the_table_has_been_recorded_from_real_slurm():
     assert list(recorded()["answers"]) == LINES
     assert DIFFERENCES.keys() <= set(LINES)
     assert len(LINES) >= 100
-    assert all(any(command in line for line in LINES) for command in COMMANDS)
+    # `seff` prints only measured figures, which differ from run to run.
+    assert all(any(command in line for line in LINES) for command in COMMANDS.keys() - {"seff"})
 
 
 @pytest.mark.heavy

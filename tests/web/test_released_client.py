@@ -91,5 +91,6 @@ def test_a_released_client_works_with_this_daemon(head_node, release, way):
             rows = zip(theirs.splitlines(), ours.splitlines(), strict=True)
             assert all(f"{row},".startswith(f"{released},") for released, row in rows), line
         else:
-            assert theirs == ours, line
+            # Today's `show` has a line more, for what was measured.
+            assert theirs == "".join(row for row in ours.splitlines(True) if not row.startswith("  used ")), line
     assert python("-c", PROGRAM) == f"SUCCEEDED b'hi\\n' CANCELLED True\n{release}/jobtracker/__init__.py\n"
