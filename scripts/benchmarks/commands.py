@@ -1,5 +1,6 @@
 """Rows that need no cluster."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -34,11 +35,15 @@ def reading(scratch: Path, large: Path) -> Iterator[Row]:
     failed = site.run("history", "-s", "FAILED", "--limit", "1", "-n", "-o", "id").strip()
     month_end = date.today().replace(day=1)
     month = f"-S {(month_end - timedelta(1)).replace(day=1)} -E {month_end}"
+    (total,) = json.loads(site.run("report", "--total", "--json"))
+    require(total["idle_gpu_hours"], "the large store has no usage: remove the one that was kept")
+    require(json.loads(site.run("usage", failed, "--json"))["cpu_seconds"], "`usage` found nothing")
     for name, words, target in (
         ("history", "history", 1.5),
         ("history -u U -s FAILED -S 30d", "history -u user7 -s FAILED -S 30d", 1.5),
         ("show", f"show {failed}", 1.5),
         ("why", f"why {failed}", 1.5),
+        ("usage", f"usage {failed}", 1.5),
         ("report --by user, a month", f"report --by user {month}", 3),
         ("report --by user, the year", "report --by user -S 365d", 10),
     ):

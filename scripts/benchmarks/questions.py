@@ -1,5 +1,6 @@
 """Questions whose plain answer would read much of a large store, and the migration that makes them quick."""
 
+import csv
 import json
 import random
 import shutil
@@ -43,12 +44,13 @@ def questions(scratch: Path, large: Path) -> Iterator[Row]:
     start = (end - timedelta(1)).replace(day=1)
     since, until = (datetime.combine(day, time(), UTC).timestamp() * 1000 for day in (start, end))
     # A report by user comes from other tables.
-    hours = sum(row["cpu_hours"] for row in json.loads(site.run(*f"report --json -S {start} -E {end}".split())))
+    (total,) = json.loads(site.run(*f"report --by user --total --json -S {start} -E {end}".split()))
     jobs = site.count(f"ended_at >= {since} AND ended_at < {until}")
     for by in ("account", "day", "node"):
         words = f"report --by {by} -S {start} -E {end}"
         rows = json.loads(site.run(*words.split(), "--json"))
-        _expect(words, round(sum(row["cpu_hours"] for row in rows) / hours, 6), 1)
+        for key in ("cpu_hours", "idle_gpu_hours"):
+            _expect(words, round(sum(row[key] or 0 for row in rows) / total[key], 6), 1)
         if by != "node":
             _expect(words, sum(row["jobs"] for row in rows), jobs)
         yield _against_floor(site, f"report --by {by}, a month", words, 3)
@@ -99,8 +101,14 @@ def _run_tasks(site: Site, number: int, ending: range, starting: range) -> None:
 def migration(scratch: Path, large: Path) -> Iterator[Row]:
     """A copy of the large store is first stripped of all that format 1 lacks."""
     site = Site(scratch, home=shutil.copytree(large, scratch / "large"))
-    words = ("report", "--by", "node", "--json", "-S", f"{date.today() - timedelta(400)}")
-    before = site.run(*words)
+
+    def report() -> list[list[str]]:
+        """Without what was measured, which no store of format 1 has, so that the migration does not look for it."""
+        lines = site.run("report", "--by", "node", "--format", "csv", "-S", f"{date.today() - timedelta(400)}")
+        heading, *rows = csv.reader(lines.splitlines())
+        return [row[: heading.index("cpu_efficiency")] for row in rows]
+
+    before = report()
     with closing(sqlite3.connect(":memory:")) as released, closing(sqlite3.connect(site.home.database)) as db:
         released.executescript(_FORMAT_1.read_text())
         added = set(db.execute(query := "SELECT type, name FROM sqlite_master")) - set(released.execute(query))
@@ -109,5 +117,5 @@ def migration(scratch: Path, large: Path) -> Iterator[Row]:
             "ALTER TABLE jobs DROP total_gpus; ALTER TABLE attempts DROP gpu_type; PRAGMA user_version = 1"
         )
     seconds = timed(lambda: site.run("history"))()
-    _expect("The migrated store's report", site.run(*words), before)
+    _expect("The migrated store's report", report(), before)
     yield Row(f"migration from format 1 to {FORMAT_VERSION}", seconds, None)

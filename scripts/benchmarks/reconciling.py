@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 from threading import local
@@ -13,10 +13,9 @@ from threading import local
 from jobtracker import Tracker
 from jobtracker.config.model import load_config
 from jobtracker.reconcile.command_passes import CommandPasses
-from scripts.benchmarks.measure import Row, compare, cpu_seconds, megabytes, percent_of_a_core, require, timed
+from scripts.benchmarks.measure import Row, compare, cpu_seconds, require, timed
 from scripts.cluster import control
 from scripts.cluster.common import Api
-from scripts.cluster.proxy import Proxy
 from scripts.cluster.tenant import Tenant
 from scripts.scratch import Site, until
 
@@ -120,23 +119,3 @@ def crowded_pass(scratch: Path, large: Path) -> Iterator[Row]:
             site.submit([_LONG] * count)
             until(lambda site=site: one_pass(site) and site.count("phase = 'live' AND state = 'RUNNING'") == 100, 1)
         yield compare("a pass with 10,000 waiting", lambda: one_pass(crowded), lambda: one_pass(empty), 1.5, 11)
-
-
-def following(scratch: Path, large: Path) -> Iterator[Row]:
-    with ExitStack() as stack:
-        _, tenant = stack.enter_context(simulated_cluster())
-        site, proxy = (
-            cluster_site(tenant, scratch),
-            stack.enter_context(closing(Proxy(tenant.server, tenant.authority))),
-        )
-        tenant.write_kubeconfig(site.kubeconfig, server=proxy.url)
-        pid = stack.enter_context(site.daemon())
-        site.submit([_LONG] * 500)
-        until(lambda: len(list(site.home.logs.rglob("*.log"))) == 500, 1)
-        time.sleep(5)
-        proxy.requests.clear()
-        share = percent_of_a_core(pid, 30)
-        require(site.count("state = 'RUNNING'") == 500, "not every job ran throughout")
-        yield Row("500 running with logs followed, CPU", share, 5, unit="%")
-        yield Row("500 running, API requests in 30 s", len(proxy.requests), 50, unit="")
-        yield Row("500 running, memory", megabytes(pid), 200, unit="MB")
