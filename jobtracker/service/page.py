@@ -3,16 +3,16 @@
 import io
 import re
 from contextlib import suppress
-from datetime import datetime, time, timedelta
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
-from jobtracker.domain.errors import UserError
+from jobtracker.domain.errors import UserError, quote
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.limits import DEFAULT_PAGE
 from jobtracker.domain.requests import page as r
 from jobtracker.domain.requests.report import ReportQuery
 from jobtracker.domain.states import JobId
-from jobtracker.domain.times import format_utc, parse_time, to_datetime, to_millis
+from jobtracker.domain.times import format_utc, parse_time, to_datetime
 from jobtracker.domain.units import Millis
 from jobtracker.files.home import clock
 from jobtracker.formats.csv_rows import write_csv
@@ -21,8 +21,10 @@ from jobtracker.queries.history import SortKey
 from jobtracker.service.context import Service
 from jobtracker.service.report import report_usage
 
-_MONTH = re.compile(r"[0-9]{4}-[0-9]{2}")
-_DAY = re.compile(r"[0-9][-/.0-9]*|yesterday|today|tomorrow", re.IGNORECASE)
+# A date with no time of day, and perhaps a zone.
+_DATE = re.compile(
+    r"(?i:(?P<month>[0-9]{4}-[0-9]{2})|[0-9][-/.0-9]*|yesterday|today|tomorrow)(?P<zone> UTC| GMT| \w+/\S+)?"
+)
 
 
 class PageService(Service, r.PageRequests):
@@ -56,10 +58,14 @@ class PageService(Service, r.PageRequests):
 def _end_of(text: str, now: Millis) -> Millis:
     """Whoever fills in "until 1 March" on a form means that day too."""
     at = parse_time(text, now)
-    if not _DAY.fullmatch(text) or (start := to_datetime(at).astimezone()).year == datetime.max.year:
+    if not (date := _DATE.fullmatch(text)):
         return at
-    following = (start.date() + timedelta(31)).replace(day=1) if _MONTH.fullmatch(text) else start.date() + timedelta(1)
-    return to_millis(datetime.combine(following, time()))
+    start = to_datetime(at).astimezone(ZoneInfo(date["zone"].strip()) if date["zone"] else None).date()
+    try:
+        following = (start + timedelta(31)).replace(day=1) if date["month"] else start + timedelta(1)
+    except OverflowError:
+        raise UserError(f"{quote(text)} is not a time that can end a period. Leave out Until.") from None
+    return parse_time(f"{following}{date['zone'] or ''}", now)
 
 
 def _time_zone(now: Millis) -> str:

@@ -26,3 +26,19 @@ def visit(page, lab, path, *options, env=None):
     url = serve(lab, *options, env=env)
     sign_in(page, url + path, token)
     return url
+
+
+def confirm(page, verb, question):
+    """Press a button, and agree to its question. Returns the dialog, which goes on to say what came of it."""
+    page.get_by_role("button", name=verb, exact=True).click()
+    dialog = page.get_by_role("dialog", name=f"{question}?")
+    dialog.get_by_role("button", name=question).click()
+    expect(page.get_by_role("button", name="Close")).to_be_focused()
+    return page.get_by_role("dialog")
+
+
+def downloaded(page, name):
+    """The name and the content of what a button saves."""
+    with page.expect_download() as download:
+        page.get_by_role("button", name=name).click()
+    return download.value.suggested_filename, download.value.path().read_bytes()

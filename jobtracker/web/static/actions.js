@@ -18,17 +18,17 @@ const ACTIONS = [
   { verb: "Rerun failed", route: "rerun", states: UNSUCCESSFUL, done: "Submitted", isForArrays: true, body: { failed: true },
     effect: "The tasks that failed, timed out or were cancelled are submitted again, under a new id." },
 ];
-const MOST_LISTED = 10;
+const MOST_LINKS = 10;
 
 const countsOf = (job) => job.task_counts ?? { [job.state]: 1 };
 const countIn = (job, states) => states.reduce((sum, state) => sum + (countsOf(job)[state] ?? 0), 0);
 
 function objection(action, job) {
-  if (!mayChange(job)) return `it belongs to ${job.user}`;
-  if (job.spec?.managed === false) return "it was adopted";
-  if (action.isForArrays && !job.task_counts) return "it is not an array";
+  if (!mayChange(job)) return `owned by ${job.user}`;
+  if (job.spec?.managed === false) return "adopted";
+  if (action.isForArrays && !job.task_counts) return "not an array";
   if (countIn(job, action.states) && !(action.isWhole && !job.ended_at)) return null;
-  return job.task_counts ? (action.isWhole ? "it has not ended" : "none of its tasks needs that") : `it is ${job.state}`;
+  return job.task_counts ? (action.isWhole ? "not ended" : "no task to which it applies") : job.state;
 }
 
 // Buttons for what can be done to at least one of the jobs. `after` is called with those that were dealt with.
@@ -40,7 +40,8 @@ export function actionButtons(jobs, after) {
 
 function confirmAndAct(action, jobs, after) {
   const fitting = jobs.filter((job) => !objection(action, job));
-  const leftOut = jobs.filter((job) => objection(action, job)).map((job) => `Left out job ${job.id}: ${objection(action, job)}.`);
+  const idsWith = (why) => someOf(jobs.filter((job) => objection(action, job) === why).map((job) => job.id));
+  const leftOut = [...new Set(jobs.map((job) => objection(action, job)))].filter(Boolean).map((why) => `Left out, ${why}: ${idsWith(why)}.`);
   const what = fitting.length === 1 ? `job ${fitting[0].id}` : plural(fitting.length, "job");
   const deed = action.isForArrays ? `Rerun the failed tasks of ${what}` : `${action.verb} ${what}`;
   const dialog = element("dialog", { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() });
@@ -63,8 +64,7 @@ function confirmAndAct(action, jobs, after) {
 }
 
 function lines(items, kind) {
-  const more = items.length > 10 * MOST_LISTED && element("li", {}, `and ${amount(items.length - 10 * MOST_LISTED)} more`);
-  return items.length > 0 && element("ul", { class: kind }, items.slice(0, 10 * MOST_LISTED).map((item) => element("li", {}, item)), more);
+  return items.length > 0 && element("ul", { class: kind }, items.map((item) => element("li", {}, item)));
 }
 
 async function send(action, jobs) {
@@ -89,8 +89,8 @@ async function send(action, jobs) {
 }
 
 function resultOf(action, { ids, notes, refused }) {
-  const links = ids.slice(0, MOST_LISTED).map((id, place) => [place > 0 && ", ", link(`/jobs/${id}`, id)]);
-  const done = [element("b", { class: "good" }, `${action.done}: `), links, ids.length > MOST_LISTED && ` and ${amount(ids.length - MOST_LISTED)} more`];
+  const links = ids.slice(0, MOST_LINKS).map((id, place) => [place > 0 && ", ", link(`/jobs/${id}`, id)]);
+  const done = [element("b", { class: "good" }, `${action.done}: `), links, ids.length > MOST_LINKS && ` and ${amount(ids.length - MOST_LINKS)} more`];
   const failures = refused.map(([jobs, error]) => [
     element("b", { class: "bad" }, `${mayPass(error) ? "Not confirmed" : "Refused"}: ${someOf(jobs.map((job) => job.id))}. `),
     prose(error.message),

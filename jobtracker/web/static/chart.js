@@ -16,6 +16,9 @@ function axis(more) {
   return { stroke: () => colour("muted"), font: FONT, ticks: { show: false }, grid: { stroke: () => colour("line"), width: 1 }, ...more };
 }
 
+// The places of the values between two gaps, which a line would not show.
+const alone = (values) => values.flatMap((value, at) => (value !== null && (values[at - 1] ?? values[at + 1] ?? null) === null ? [at] : []));
+
 // Returns {element, draw}. `draw` takes:
 //   series: each {name, tone, values}. With `dashed` it is a limit, and with `drawn` those are drawn in place of its values.
 //   seconds, for lines over time; or names, for a bar for each.
@@ -49,9 +52,9 @@ export function chart(title) {
   function create(data) {
     const { series, format, steps, names } = shown;
     const line = ({ tone, dashed }) => ({
-      stroke: () => colour(tone), width: dashed ? 1.25 : 1.75, dash: dashed ? [6, 5] : undefined,
+      stroke: () => colour(tone), width: dashed || series.length > 2 ? 1.25 : 1.75, dash: dashed ? [6, 5] : undefined,
       fill: !dashed && series.filter((one) => !one.dashed).length === 1 ? () => `${colour(tone)}22` : undefined,
-      points: { show: (own) => !dashed && own.data[0].length < 3, fill: () => colour(tone) },
+      points: { show: false, fill: () => colour(tone), filter: (own, index) => alone(own.data[index]) },
     });
     const bars = ({ tone }) => ({ fill: () => colour(tone), width: 0, points: { show: false }, paths: uPlot.paths.bars({ size: [0.78, 48] }) });
     const along = names

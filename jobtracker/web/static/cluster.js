@@ -1,7 +1,7 @@
 // Now: who holds which GPUs and how busy they are, and what waits, why, and until when.
 
 import { get, live, repeat } from "./api.js";
-import { badge, element, empty, gauge, link, muted, patch, prose, table, tile } from "./dom.js";
+import { badge, button, element, empty, gauge, link, muted, patch, prose, table, tile } from "./dom.js";
 import { UNKNOWN, amount, minute, percent, plural, size, someOf, soon, span } from "./format.js";
 import { ID, NAME } from "./jobs.js";
 import { now, reader } from "./reader.js";
@@ -9,7 +9,7 @@ import { selection } from "./selection.js";
 
 // As in domain/usage/meter.py.
 const IDLE_BELOW = 1;
-const MOST_ROWS = 200, MOST_SQUARES = 16;
+const FEW_NODES = 24, FEW_ROWS = 15, MOST_ROWS = 500, MOST_SQUARES = 16;
 
 const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
 const isIdle = (gpu) => gpu.percent !== null && gpu.percent < IDLE_BELOW;
@@ -55,8 +55,11 @@ function nodeBox(node, held) {
   const others = Math.min(node.others ?? 0, Math.max(node.gpus - held.length, 0)), trouble = troubleOf(node);
   const free = Math.max(node.gpus - held.length - others, 0);
   const blank = (count, kind, title) => Array.from({ length: Math.min(count, MOST_SQUARES) }, () => element("span", { class: `gpu ${kind}`, title }));
-  const holders = [...grouped(held, (gpu) => gpu.job)].map(([job, gpus]) =>
-    element("li", { "data-key": job.id }, link(`/jobs/${job.id}`, `${job.id} ${job.name}`), muted(`${job.user} × ${gpus.length}`)));
+  // An array's tasks share a line.
+  const holders = [...grouped(held, (gpu) => gpu.job.id.split("_")[0])].map(([number, gpus]) => {
+    const { job } = gpus[0], id = gpus.every((gpu) => gpu.job === job) ? job.id : number;
+    return element("li", { "data-key": number }, link(`/jobs/${id}`, `${id} ${job.name}`), muted(`${job.user} × ${gpus.length}`));
+  });
   return element("div", { class: "node", "data-key": node.node },
     element("div", { class: "row spread" }, element("b", {}, node.node),
       trouble ? element("span", { class: "state FAILED" }, trouble) : node.gpus > 0 && muted(`${free} of ${node.gpus} free`)),
@@ -65,7 +68,8 @@ function nodeBox(node, held) {
     element("ul", {}, holders, others > 0 && element("li", {}, muted(`other pods × ${others}`))));
 }
 
-function nodeMap(nodes, held, isWhole) {
+// `unfold` is given while only the first few are to be shown.
+function nodeMap(nodes, held, isWhole, unfold) {
   const byNode = grouped(held.filter((gpu) => gpu.node), (gpu) => gpu.node), listed = new Set(nodes.map((node) => node.node));
   const all = [...nodes, ...[...byNode.keys()].filter((name) => !listed.has(name)).map((name) => ({ node: name, gpus: 0 }))];
   all.sort((one, other) => one.node.localeCompare(other.node, "en", { numeric: true }));
@@ -73,7 +77,8 @@ function nodeMap(nodes, held, isWhole) {
   return all.length > 0 && [
     element("div", { class: "row" }, element("h2", {}, "GPUs by node"),
       key.map(([kind, text]) => element("span", { class: "key" }, element("span", { class: `gpu ${kind}` }), text))),
-    element("div", { class: "nodes" }, all.map((node) => nodeBox(node, byNode.get(node.node) ?? []))),
+    element("div", { class: "nodes" }, (unfold ? all.slice(0, FEW_NODES) : all).map((node) => nodeBox(node, byNode.get(node.node) ?? []))),
+    unfold && all.length > FEW_NODES && button(`Show ${amount(all.length - FEW_NODES)} more`, unfold, { class: "plain more" }),
     !isWhole && element("p", { class: "soft" }, prose("The cluster's nodes cannot be listed, so its free GPUs are not known. `jobtracker doctor` says why.")),
   ];
 }
@@ -85,7 +90,7 @@ function tiles({ users }, nodes, held, isWhole) {
     tile("Running", amount(sum(users, "running")), { tone: "RUNNING" }),
     tile("Waiting", amount(sum(users, "pending")), { tone: "PENDING", note: waitedFor > 0 && `for ${plural(waitedFor, "GPU")}` }),
     tile("GPUs held", amount(held.length), { note: isWhole && nodes.length > 0 && `of ${amount(sum(nodes, "gpus"))}` }),
-    tile("GPU use", percent(meanUse(held)), { note: held.length > 0 && `mean of the ${amount(read)} read` }),
+    tile("GPU use", percent(meanUse(held)), { note: read < held.length && `${amount(held.length - read)} not read` }),
     tile("Held but idle", read ? amount(idle) : UNKNOWN, { tone: idle ? "TIMEOUT" : "" }),
   ];
 }
@@ -136,17 +141,24 @@ function pauseInWords(pause) {
 export async function clusterPage(main) {
   document.title = "Cluster · jobtracker";
   const view = element("div", { class: "stack" }, empty("Loading…"));
-  let top, nodes = [], isWhole = true;
+  let top, nodes = [], isWhole = true, isUnfolded = false;
+
+  function unfold() {
+    isUnfolded = true;
+    draw();
+  }
 
   function draw(answer = top) {
-    const { jobs, users, pause } = (top = answer), held = heldGpus(jobs), map = nodeMap(nodes, held, isWhole);
+    const { jobs, users, pause } = (top = answer), held = heldGpus(jobs), map = nodeMap(nodes, held, isWhole, !isUnfolded && unfold);
     const [running, waiting] = [true, false].map((runs) => jobs.filter((job) => (job.state === "RUNNING") === runs).map(asJob));
     running.sort((one, other) => other.gpus_allocated - one.gpus_allocated);
-    const tick = ticks.columns([running, waiting].flatMap((part) => part.slice(0, MOST_ROWS)));
-    const part = (title, columns, rows, nothing, all) => element("section", { class: "card flush", "data-key": title, "aria-label": title },
+    const shown = (rows) => rows.slice(0, isUnfolded ? MOST_ROWS : FEW_ROWS), tick = ticks.columns([running, waiting].flatMap(shown));
+    const part = (title, columns, rows, nothing, states) => element("section", { class: "card flush", "data-key": title, "aria-label": title },
       element("h2", {}, title),
-      rows.length ? table([...tick(rows.slice(0, MOST_ROWS)), ...columns], rows.slice(0, MOST_ROWS), { key: ticks.keyOf }) : empty(nothing),
-      rows.length > MOST_ROWS && empty([`These are the first ${MOST_ROWS} of ${amount(rows.length)}. `, link(`/?state=${all}`, "See all")]));
+      rows.length ? table([...tick(shown(rows)), ...columns], shown(rows), { key: ticks.keyOf }) : empty(nothing),
+      rows.length > shown(rows).length && (isUnfolded
+        ? empty([`These are the first ${MOST_ROWS} of ${amount(rows.length)}. `, link(`/?state=${states}`, "See all")])
+        : button(`Show ${amount(Math.min(rows.length, MOST_ROWS) - FEW_ROWS)} more`, unfold, { class: "plain more" })));
     patch(view,
       pause && element("p", { class: "card why PENDING", "data-key": "pause" }, pauseInWords(pause)),
       element("div", { class: "tiles", "data-key": "tiles" }, tiles(top, nodes, held, isWhole)),

@@ -77,10 +77,10 @@ export function timeline(job) {
     const track = element("div", { class: "track" }, bar("waited", free, began), attempt.started_at && bar(attempt.state, began, until));
     free = until;
     const told = [attempt.reason, attempt.started_at && span(attempt.elapsed_seconds), someOf(attempt.node_names, 3)];
-    return [element("span", {}, `Attempt ${attempt.attempt}`), track, muted(badge(attempt.state), " ", told.filter(Boolean).join(" · "))];
+    return [element("div", { class: "row" }, `Attempt ${attempt.attempt}`, badge(attempt.state), muted(told.filter(Boolean).join(" · "))), track];
   });
   const axis = element("div", { class: "axis" }, element("span", {}, moment(start)), element("span", {}, job.ended_at ? moment(end) : "now"));
-  return card("Timeline", element("div", { class: "timeline" }, rows, axis));
+  return card("Timeline", element("div", { class: "timeline" }, rows), axis);
 }
 
 function exitCodes({ containers }) {

@@ -24,7 +24,7 @@ const ifKnown = (show) => (value) => (value === null || value === undefined ? UN
 export function span(seconds) {
   if (seconds === null) return null;
   const whole = Math.round(seconds);
-  if (whole < 60) return `${seconds < 10 ? +seconds.toFixed(1) : whole}s`;
+  if (whole < 60) return `${seconds < 10 ? +seconds.toFixed(seconds < 0.1 ? 3 : 1) : whole}s`;
   if (whole < 3600) return `${Math.floor(whole / 60)}m ${two(whole % 60)}s`;
   const hours = Math.floor(whole / 3600);
   return hours < 48 ? `${hours}h ${two(Math.floor(whole / 60) % 60)}m` : `${Math.floor(hours / 24)}d ${hours % 24}h`;
@@ -32,11 +32,16 @@ export function span(seconds) {
 
 export const shortSpan = (seconds) => span(seconds).replace(/ 0+[smh]$/, "");
 
-const decimals = (number, least, most) => number.toLocaleString("en", { minimumFractionDigits: least, maximumFractionDigits: most });
+// From the exact value and half to even, as Python rounds. Otherwise a cost could be a cent off `report`'s.
+const formats = {};
+const decimals = (number, least, most) =>
+  (formats[[least, most]] ??= new Intl.NumberFormat("en", { minimumFractionDigits: least, maximumFractionDigits: most, roundingMode: "halfEven" }))
+    .format(number.toFixed(40));
 const small = (number, least, most) => (number > 0 && number < 0.5 / 10 ** most ? `<${1 / 10 ** most}` : decimals(number, least, most));
 
 export const amount = ifKnown((number) => small(number, 0, number < 1 ? 3 : 1));
-export const hours = ifKnown((number) => small(number, 1, number < 1 ? 3 : 1));
+// Figures that stand in a column have as many decimals as its `largest` needs.
+export const hours = (number, largest = number) => ifKnown(() => (largest > 0 && largest < 10 ? small(number, 2, 2) : small(number, 1, 1)))(number);
 export const money = ifKnown((number) => small(number, 2, 2));
 export const percent = ifKnown((number) => `${small(number, 0, 0)}%`);
 export const share = ifKnown((part) => percent(100 * part));

@@ -3,8 +3,10 @@
 import { colour, darkMode } from "./chart.js";
 import { badge, element, muted, patch } from "./dom.js";
 
-const TONES = { RUNNING: "busy", PENDING: "pale", SUSPENDED: "waiting", SUCCEEDED: "good", FAILED: "bad", TIMEOUT: "slow", CANCELLED: "idle" };
-const LARGEST = 22, SMALLEST = 2, HEIGHT = 240;
+// In the order in which they are painted. A few alarming ones are drawn large enough to be seen among 100,000 others.
+const TONES = { PENDING: "pale", SUSPENDED: "amber", SUCCEEDED: "good", CANCELLED: "idle", RUNNING: "busy", TIMEOUT: "slow", FAILED: "bad" };
+const ALARMING = ["TIMEOUT", "FAILED"];
+const LARGEST = 22, SMALLEST = 2, SMALLEST_ALARMING = 5, HEIGHT = 240;
 
 export function taskGrid(id) {
   const canvas = element("canvas", {
@@ -56,18 +58,20 @@ export function taskGrid(id) {
     const height = Math.ceil(states.length / across) * cell, ratio = Math.ceil(devicePixelRatio);
     Object.assign(canvas, { width: width * ratio, height: height * ratio });
     canvas.style.height = `${height}px`;
-    const pen = canvas.getContext("2d"), side = cell - gap();
+    const pen = canvas.getContext("2d");
     pen.scale(ratio, ratio);
-    names.forEach((name, mark) => {
-      pen.fillStyle = colour(TONES[name]);
+    for (const [name, tone] of Object.entries(TONES)) {
+      const mark = names.indexOf(name), isAlarming = ALARMING.includes(name), isRare = states.split(mark).length < states.length / 100;
+      const side = Math.max(cell - gap(), isAlarming && isRare ? SMALLEST_ALARMING : 0), shift = (cell - gap() - side) / 2;
+      pen.fillStyle = colour(tone);
       pen.globalAlpha = chosenState && chosenState !== name ? 0.2 : 1;
       for (let place = states.indexOf(mark); place >= 0; place = states.indexOf(mark, place + 1)) {
-        const [x, y] = [(place % across) * cell, Math.floor(place / across) * cell];
+        const [x, y] = [(place % across) * cell + shift, Math.floor(place / across) * cell + shift];
         pen.fillRect(x, y, side, side);
         // Not everyone can tell red from green.
-        if (cell > 7 && ["FAILED", "TIMEOUT"].includes(name)) pen.clearRect(x + 0.35 * side, y + 0.35 * side, 0.3 * side, 0.3 * side);
+        if (isAlarming && side > 7) pen.clearRect(x + 0.35 * side, y + 0.35 * side, 0.3 * side, 0.3 * side);
       }
-    });
+    }
     point(current);
   }
 

@@ -4,7 +4,7 @@ import { actionButtons } from "./actions.js";
 import { get, live } from "./api.js";
 import { arrayView } from "./array.js";
 import { explanation, facts, pods, timeline } from "./details.js";
-import { badge, element, empty, link, muted, patch } from "./dom.js";
+import { badge, element, empty, link, muted, patch, prose } from "./dom.js";
 import { filesView } from "./files.js";
 import { logView } from "./log.js";
 import { measuredView } from "./measured.js";
@@ -23,43 +23,49 @@ function heading(job, after) {
   ];
 }
 
-function fill(slot, content) {
-  slot.hidden = !content;
-  patch(slot, content);
-}
+const privacyNote = (job) =>
+  element("section", { class: "card" }, empty(`Only ${job.user} and the site's admins may see this job's command, log and files.`));
 
 export async function jobPage(main, id) {
   const head = element("div", { class: "row" }), overview = element("div", { class: "columns" });
-  const [attempts, ranks] = [0, 1].map(() => element("div", { hidden: "" }));
-  const measured = measuredView(id), files = filesView(id);
-  let tasks, log;
+  const ranks = element("div", { hidden: "" });
+  const files = filesView(id);
+  let tasks, measured, log;
+
+  function showLog(job) {
+    log = logView(job, new URLSearchParams(location.search));
+    main.append(log.element);
+    // The page is too short to scroll that far until its parts have arrived.
+    if (location.hash !== "#log") return;
+    const keepInView = new ResizeObserver(() => log.element.scrollIntoView());
+    keepInView.observe(main);
+    for (const type of ["wheel", "keydown", "pointerdown"]) addEventListener(type, () => keepInView.disconnect(), { once: true });
+  }
 
   function draw([job, why]) {
     document.title = `${job.id} ${job.name} · jobtracker`;
     if (!head.isConnected) {
       tasks = job.task_counts && arrayView(job.id, reload);
-      main.replaceChildren(head, overview, ...(tasks ? [tasks.element, measured.element] : [measured.element, attempts, ranks, files.element]));
+      // An array's use is worked out from all its tasks.
+      measured = measuredView(id, tasks ? 30 : 5);
+      main.replaceChildren(head, overview, ...(tasks ? [tasks.element, measured.element] : [measured.element, ranks, files.element]));
+      if (!maySee(job)) main.append(privacyNote(job));
     }
     patch(head, heading(job, reload));
-    patch(overview, explanation(why), facts(job));
+    patch(overview, element("div", { class: "stack course" }, explanation(why), !tasks && job.attempts.length > 0 && timeline(job)), facts(job));
     measured.update(job);
     if (tasks) tasks.update(job);
     else {
-      fill(attempts, job.attempts.length > 0 && timeline(job));
-      fill(ranks, pods(job));
+      patch(ranks, pods(job));
+      ranks.hidden = !ranks.hasChildNodes();
       files.update(job);
       if (log) log.update(job);
-      else if (job.attempts.length && maySee(job)) main.append((log = logView(job, new URLSearchParams(location.search))).element);
-      else if (job.attempts.length && !main.querySelector(".private")) main.append(privacyNote(job));
+      else if (job.attempts.length && maySee(job)) showLog(job);
     }
     return !job.ended_at;
   }
 
-  const reload = live(() => Promise.all([get(`jobs/${id}`), get(`jobs/${id}/why`)]), draw, 2, (error) => {
-    throw error;
-  });
+  const refused = (error) => main.replaceChildren(element("section", { class: "card" }, empty(prose(error.message))));
+  const reload = live(() => Promise.all([get(`jobs/${id}`), get(`jobs/${id}/why`)]), draw, 2, refused);
   await reload();
 }
-
-const privacyNote = (job) =>
-  element("section", { class: "card private" }, empty(`Only ${job.user} and the site's admins may see this job's command, log and files.`));

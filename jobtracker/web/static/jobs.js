@@ -12,7 +12,7 @@ const FURTHER = { id: "12, 13_4", reason: "OutOfMemory", account: "", label: "ke
 
 export const ID = ["ID", (job) => link(`/jobs/${job.id}`, job.id), "number lead"];
 export const NAME = ["Name", (job) => element("a", { href: `/jobs/${job.id}`, title: job.name, class: "name" }, job.name), "lead"];
-const ifGiven = (key, show) => (job) => (job[key] === null ? null : show(job[key]));
+const ifGiven = (key, show) => (job) => (Number.isFinite(job[key]) ? show(job[key]) : null);
 const COLUMNS = [
   ID,
   NAME,
@@ -63,11 +63,14 @@ export async function jobsPage(main) {
 
   async function load() {
     const [exact, period] = await withPeriod(query);
-    const { jobs } = await get("summaries", [...exact, ["limit", PAGE + 1], ["columns", "gpu_percent,mem_peak_bytes"]]);
+    const { jobs } = await get("summaries", [...exact, ["limit", PAGE + 1]]);
+    // Adding up an array's use means reading every task, which is left to its own page.
+    const id = jobs.filter((job) => job.started_at && !job.task_counts).map((job) => job.id).join(",");
+    const used = id ? (await get("summaries", [...only(exact, ["as_of"]), ["id", id], ["columns", "gpu_percent,mem_peak_bytes"]])).jobs : [];
     const names = [...only(exact, FILTERS).keys()];
     // An array's row stands only for those of its tasks that match.
     const part = names.length ? Object.fromEntries(names.map((name) => [name, exact.getAll(name)])) : null;
-    return { jobs: jobs.map((job) => (job.task_counts ? { ...job, part } : job)), period };
+    return { jobs: jobs.map((job) => (job.task_counts ? { ...job, part } : { ...used.find((one) => one.id === job.id), ...job })), period };
   }
 
   function draw(answer = shown) {

@@ -9,6 +9,7 @@ const TONES = ["busy", "good", "violet", "slow", "teal", "pink", "waiting", "idl
 const FIGURES = {
   elapsed_seconds: ["Elapsed", span],
   cpu_seconds: ["CPU time", span],
+  cpus_mean: ["CPUs busy", amount],
   cpu_efficiency: ["CPU efficiency", share],
   mem_peak_bytes: ["Peak memory", size],
   mem_efficiency: ["Memory efficiency", share],
@@ -20,16 +21,17 @@ const named = (key) => FIGURES[key] ?? [titled(key), amount];
 
 function figures(used) {
   const { cpus, mem_bytes, gpus } = used.requested;
+  const each = used.pods > 1 ? " a pod" : used.tasks ? " a task" : "";
   const figure = (key, part, note, isTight) => {
     const [title, format] = FIGURES[key];
     if (used[key] === null) return element("div", { class: "figure" }, muted(title), element("b", { class: "soft" }, "not measured"));
     return element("div", { class: "figure" }, muted(title), element("b", {}, format(used[key])),
       part === null ? muted("no request to compare with") : gauge(part, note, isTight ? "TIMEOUT" : "RUNNING"));
   };
-  const ofGpus = [`of ${plural(gpus, "GPU")}`, used.idle_gpu_seconds && `${span(used.idle_gpu_seconds)} idle`].filter(Boolean).join(", ");
+  const ofGpus = [`of ${plural(gpus, "GPU")}${each}`, used.idle_gpu_seconds && `${span(used.idle_gpu_seconds)} idle`].filter(Boolean).join(", ");
   return element("div", { class: "figures" },
-    figure("cpu_seconds", used.cpu_efficiency, `${share(used.cpu_efficiency)} of ${plural(cpus, "CPU")}`),
-    figure("mem_peak_bytes", used.mem_efficiency, `${share(used.mem_efficiency)} of ${size(mem_bytes)}`, used.mem_efficiency > 0.9),
+    figure("cpu_seconds", used.cpu_efficiency, `${share(used.cpu_efficiency)} of ${plural(cpus, "CPU")}${each}`),
+    figure("mem_peak_bytes", used.mem_efficiency, `${share(used.mem_efficiency)} of ${size(mem_bytes)}${each}`, used.mem_efficiency > 0.9),
     (gpus > 0 || used.gpu_percent !== null) && figure("gpu_percent", used.gpu_percent / 100, ofGpus));
 }
 
@@ -44,14 +46,24 @@ function spread(used) {
   return Object.keys(used.spread ?? {}).length > 0 && table(columns, Object.entries(used.spread));
 }
 
-function notes({ advice, unmeasured }) {
-  const flag = ({ key, value }) => element("code", {}, `--${key.replaceAll("_", "-")}${value === null ? "" : ` ${value}`}`);
-  const keysOf = (why) => Object.keys(unmeasured).filter((key) => unmeasured[key] === why).map((key) => named(key)[0]).join(", ");
+function notes({ advice, flags, unmeasured, requested }) {
+  const lacking = Object.keys(unmeasured).filter((key) => requested.gpus || !key.includes("gpu"));
+  const keysOf = (why) => lacking.filter((key) => unmeasured[key] === why).map((key) => named(key)[0]).join(", ");
   return [
-    advice.length > 0 && element("div", { class: "advice" }, element("h3", {}, "Next time"),
-      element("ul", {}, advice.map((one) => element("li", {}, one.value !== null && [flag(one), " "], prose(one.why))))),
-    [...new Set(Object.values(unmeasured))].map((why) => element("p", { class: "soft" }, `${keysOf(why)}: `, prose(why))),
+    advice.length > 0 && element("div", { class: "advice" },
+      element("div", { class: "row" }, element("h3", {}, "Next time"), flags && element("code", {}, flags)),
+      element("ul", {}, advice.map(({ key, why }) => element("li", {}, `${key}: `, prose(why))))),
+    [...new Set(lacking.map((key) => unmeasured[key]))].map((why) => element("p", { class: "soft" }, `${keysOf(why)}: `, prose(why))),
   ];
+}
+
+// A value is of the stretch that ends at its second, so the first one holds from the start.
+function fromStart(run) {
+  const longer = (values) => [values[0], ...values];
+  const { seconds, cpus, mem_bytes, gpu_percent, gpu_mem_bytes } = run;
+  return !seconds[0] ? run : {
+    seconds: [0, ...seconds], cpus: longer(cpus), mem_bytes: longer(mem_bytes), gpu_percent: gpu_percent.map(longer), gpu_mem_bytes: gpu_mem_bytes.map(longer),
+  };
 }
 
 function plotsOf(run, { cpus, mem_bytes }) {
@@ -66,7 +78,7 @@ function plotsOf(run, { cpus, mem_bytes }) {
   };
 }
 
-export function measuredView(id) {
+export function measuredView(id, seconds) {
   const charts = Object.fromEntries(["CPUs", "Memory", "GPU use", "GPU memory"].map((title) => [title, chart(title)]));
   const [head, top, bottom] = ["row", "stack", "stack"].map((kind) => element("div", { class: kind }));
   const plots = element("div", { class: "plots" }, Object.values(charts).map((one) => one.element));
@@ -93,7 +105,9 @@ export function measuredView(id) {
   }
 
   function draw(answer = used) {
-    const runs = ((used = answer).series ?? []).filter((run) => run.seconds.length), run = runs[(place = place < runs.length ? place : 0)];
+    const runs = ((used = answer).series ?? []).filter((run) => run.seconds.length);
+    place = place < runs.length ? place : 0;
+    const run = runs.length > 0 && fromStart(runs[place]);
     section.hidden = false;
     patch(head, element("h2", {}, "Use against request"), pickers(runs));
     patch(top, figures(used), spread(used));
@@ -108,7 +122,7 @@ export function measuredView(id) {
   }
 
   const load = () => get(`jobs/${id}/usage`, { series: !job.task_counts, ...(attempt && { attempt }) });
-  const reload = live(load, draw, 5, (error) => {
+  const reload = live(load, draw, seconds, (error) => {
     section.hidden = false;
     patch(top, muted(prose(error.message)));
   });

@@ -80,11 +80,7 @@ function overTime() {
     const names = rows.map((row) => row[unit]);
     const of = (name, tone, value) => ({ name, tone, values: rows.map((row) => (row.jobs === undefined ? null : value(row))) });
     const idle = rows.some((row) => row.idle_gpu_hours) ? [of("of which idle", "slow", (row) => row.idle_gpu_hours)] : [];
-    const outcomes = [
-      of("other", "pale", (row) => Math.max(row.jobs - row.succeeded - row.failed, 0)),
-      of("failed", "bad", (row) => row.failed),
-      of("succeeded", "good", (row) => row.succeeded),
-    ];
+    const outcomes = [of("failed", "bad", (row) => row.failed), of("succeeded", "good", (row) => row.succeeded)];
     const waits = [of("95th percentile", "pale", (row) => row.p95_wait_seconds), of("median", "busy", (row) => row.median_wait_seconds)];
     plots[0].draw({ names, series: [of("held", "busy", (row) => row.gpu_hours), ...idle], format: amount });
     plots[1].draw({ names, series: [of("held", "busy", (row) => row.cpu_hours)], format: amount });
@@ -125,7 +121,11 @@ function groups(rows, query, onsort) {
     row.suspect && [" ", element("span", { class: "state FAILED" }, "fails often")],
   ], "lead", name]);
   const figures = FIGURES.filter(([, key]) => rows.some((row) => row[key] !== null));
-  const columns = [...names, ...figures.map(([title, key, format]) => [title, (row) => format(row[key]), "number", key])];
+  const column = ([title, key, format]) => {
+    const largest = rows.reduce((most, row) => Math.max(most, row[key]), 0);
+    return [title, (row) => format(row[key], largest), "number", key];
+  };
+  const columns = [...names, ...figures.map(column)];
   return [
     table(columns, rows.slice(0, MOST_ROWS), { sort: query.get("sort") ?? "", onsort }),
     rows.length > MOST_ROWS && empty(`These are the first ${MOST_ROWS} of ${amount(rows.length)} rows. The CSV has all.`),
