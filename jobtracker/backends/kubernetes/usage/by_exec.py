@@ -1,7 +1,6 @@
 """Sample containers that have no wrapper, with an exec each time and at a bounded rate for all of them together."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 
 from jobtracker.backends.contract import BlockedError
@@ -17,8 +16,8 @@ NO_PERMISSION = "it has no wrapper, and the tracker lacks the permission pods/ex
 TOO_SHORT = "it has no wrapper, and ended before a reconciler could take a sample"
 FAILED = "it has no wrapper, and an exec into it gave no sample"
 
-# Execs a second in the long run, and within how many seconds that is kept to. GPU pods may have most of them.
-RATE, _RATE_SECONDS, _GPU_SHARE = 4, 15, 0.75
+# Execs a second, of which GPU pods may have most; and how many can be saved up, as for a pass from cron.
+RATE, _GPU_SHARE, _BURST = 4, 0.75, 60
 LONGEST_INTERVAL = 5 * MINUTE
 _REFUSAL_SECONDS = 300
 _EXEC_SECONDS, _MOST_BYTES = 20, 2**16
@@ -36,8 +35,7 @@ class ExecSource:
         self._api, self._interval, self._continuous = api, interval, continuous
         # By whether a pod has GPUs: the time between two of its samples.
         self._intervals = {True: interval, False: interval}
-        # When the latest execs began.
-        self._begun: deque[float] = deque()
+        self._tokens, self._counted_at = float(_BURST), time.monotonic()
         self._refused_until = 0.0
 
     def reason_to_skip(self, target: Target) -> str | None:
@@ -48,9 +46,9 @@ class ExecSource:
         return NO_PERMISSION if time.monotonic() < self._refused_until else None
 
     def choose(self, targets: Sequence[Target], now: Millis, *, only_wanted: bool) -> list[list[Target]]:
-        while self._begun and self._begun[0] < time.monotonic() - _RATE_SECONDS:
-            self._begun.popleft()
-        room = min(round(RATE * _RATE_SECONDS) - len(self._begun), self.at_once - sum(one.is_busy for one in targets))
+        before, self._counted_at = self._counted_at, time.monotonic()
+        self._tokens = min(self._tokens + RATE * (self._counted_at - before), _BURST)
+        room = min(int(self._tokens), self.at_once - sum(one.is_busy for one in targets))
         if room <= 0:
             return []
         with_gpus = sum(1 for target in targets if target.run.gpus)
@@ -58,7 +56,7 @@ class ExecSource:
         due = [one for one in targets if one.is_wanted or (not only_wanted and self._is_due(one, now))]
         due = [target for target in due if not target.is_busy]
         due.sort(key=lambda one: (not one.is_wanted, not one.run.gpus, one.progress.get("tried_at", 0)))
-        self._begun += [time.monotonic()] * len(due[:room])
+        self._tokens -= len(due[:room])
         return [[target] for target in due[:room]]
 
     def fetch(self, batch: Sequence[Target], now: Millis) -> bool:

@@ -57,7 +57,9 @@ class Prometheus:
 
     def samples(self, selector: str, start: Millis, end: Millis) -> list[Series]:
         """As they are stored. Any other kind of query repeats a series's last value for five minutes after it ends."""
-        return self.query(f"{selector}[{-((start - end) // SECOND)}s]", end)
+        found = self.query(f"{selector}[{-((start - end) // SECOND)}s]", end)
+        # A meter takes no sample that is earlier than its last, so one from the future would be the end of it.
+        return [Series(labels, [one for one in samples if one[0] <= end]) for labels, samples in found]
 
     def query(self, expression: str, at: Millis | None = None) -> list[Series]:
         form = {"query": expression} | ({} if at is None else {"time": f"{at / SECOND:.3f}"})
