@@ -96,9 +96,11 @@ def test_history_as_of_replays_only_one_of_the_tasks_that_had_not_begun(lab, mon
 def test_a_report_reads_little_of_each_job_in_its_period_and_nothing_of_others(lab, by):
     def ask(service):
         (row,) = service.report_usage({"by": by, "since": ["2026-03-01"], "until": ["2026-03-02"]})["rows"]
-        assert row["jobs"] == jobs
+        assert (row["jobs"], row["cpu_efficiency"]) == (jobs, 0.5)
 
-    inside, outside = {"account": "x", "start": "2026-03-01T12:00"}, [{"start": "2026-02-01"}, {"start": "2026-04-01"}]
+    used = {"usage": {"cpus_requested": 1, "cpu_time": 1, "cpu_span": 2}}
+    inside = {"account": "x", "start": "2026-03-01T12:00"} | used
+    outside = [{"start": "2026-02-01"} | used, {"start": "2026-04-01"} | used]
     record(lab, inside, *outside)
     jobs = 1
     few = steps(lab, ask)

@@ -223,7 +223,7 @@ def test_root_is_warned_when_it_reconciles_the_accounts_store(site):
     for words in (["wait", job], ["reconcile"]):
         warning = site.run(*words).err
         assert "sudo -u games" in warning and f"`chown -R games {site.home.root}`" in warning
-    subprocess.run(["chown", "-R", "games", site.home.root], check=True)
+        subprocess.run(["chown", "-R", "games", site.home.root], check=True)
     assert_the_account_can_go_on(site)
 
 

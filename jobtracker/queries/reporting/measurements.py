@@ -21,15 +21,17 @@ _OWN_COLUMNS = {"user": "m.user", "account": "nullif(m.account, '')", "node": "m
 _ENDING = "last_at >= :start AND last_at < :end"
 _RUNNING_AT = "last_at >= :at AND last_at < :at + :longest AND m.started_at < :at"
 _SUMMED_UNTIL = ", ".join(f"total({name} * (:at - m.started_at) / (last_at + 1 - m.started_at))" for name in SUMS)
-# Stepping from name to name lets SQLite search for each one's period, and leaves it nothing to sort.
 _TOTALS = f"""
-    SELECT nullif(name, ''), {SUMMED} FROM measured_totals WHERE dimension = :dimension AND name IN (
-        WITH RECURSIVE names(value) AS (
-            SELECT min(name) FROM measured_totals WHERE dimension = :dimension
-            UNION ALL SELECT (SELECT min(name) FROM measured_totals WHERE dimension = :dimension AND name > value)
-            FROM names WHERE value NOT NULL
-        ) SELECT value FROM names
-    ) AND start >= :start AND start < :end GROUP BY name
+    SELECT nullif(name, ''), {SUMMED} FROM measured_totals
+    WHERE dimension = :dimension AND name IN ({{names}}) AND start >= :start AND start < :end GROUP BY name
+"""
+# Stepping from name to name lets SQLite search for each one's period, and leaves it nothing to sort.
+_NAMES = """
+    WITH RECURSIVE names(value) AS (
+        SELECT min(name) FROM measured_totals WHERE dimension = :dimension
+        UNION ALL SELECT (SELECT min(name) FROM measured_totals WHERE dimension = :dimension AND name > value)
+        FROM names WHERE value NOT NULL
+    ) SELECT value FROM names
 """
 
 _Sums = tuple[Names, Sequence[float]]
@@ -74,7 +76,8 @@ class Measurements:
         step = STEPS[self._dimension] if self._dimension else 0
         if not step or (first := -(-since // step) * step) >= (last := until // step * step):
             return self._summed(SUMMED, _ENDING, start=since, end=until)
-        totals = self._view.rows(_TOTALS, {"dimension": self._dimension, "start": first, "end": last})
+        select = _TOTALS.format(names=_NAMES if self._by else "''")
+        totals = self._view.rows(select, {"dimension": self._dimension, "start": first, "end": last})
         return [
             *((row[: len(self._by)], row[1:]) for row in totals),
             *self._summed(SUMMED, _ENDING, start=since, end=first),
