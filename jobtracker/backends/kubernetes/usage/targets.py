@@ -109,13 +109,14 @@ class Target:
             self.progress, self.offset = progress_of(meter.reading), meter.offset
 
     def note(self, problem: str, now: Millis, *, for_good: bool = False) -> None:
-        """Record a try that gave no sample. What a sample or a try has found says more than that the run is over."""
+        """Record a try that gave no sample. Earlier samples stand, and so does an earlier failure at its end."""
         with self.changing() as meter:
-            earlier, progress = meter.reading["totals"].get("problems", {}), progress_of(meter.reading)
-            meter.note_problem(problem)
-            if meter.offset >= 0 or (for_good and self.run.ended_at is not None):
-                meter.note_problems(earlier)
-            progress.update({"tried_at": now, "is_done": for_good or self.is_done, "is_behind": False})
+            is_over = for_good and self.run.ended_at is not None
+            if meter.offset < 0 and not (is_over and "problems" in meter.reading["totals"]):
+                meter.note_problem(problem)
+            progress_of(meter.reading).update(
+                {"tried_at": now, "is_done": for_good or self.is_done, "is_behind": False}
+            )
 
     def release(self) -> None:
         """When this returns, nothing more is written to its meter, whatever fetch is still under way."""

@@ -85,7 +85,7 @@ def test_reading_the_logs_takes_a_fresh_sample_and_the_end_keeps_its_findings(tm
     for seconds in (60, 60.5, 62):
         site.read(job, seconds)
     assert (len(execs.pods), site.meter(job).offset) == (2, 62 * SECOND)
-    assert site.read(job_with("pod", gpus=1, runs=[(0, 70)]), 71)["problems"]["gpu"] == "nvidia-smi was not found"
+    assert site.read(job_with("pod", gpus=1, runs=[(0, 70)]), 71)["problems"] == {"gpu": "nvidia-smi was not found"}
 
 
 def test_a_run_that_ended_before_any_exec_says_so(tmp_path, execs):

@@ -19,10 +19,12 @@ from tests.support.prometheus import RealPrometheus, Server, line
 
 pytestmark = [pytest.mark.own_nodes, pytest.mark.heavy]
 CPU_TIME, MEM = 2 * SECOND, 150 * MIB
-# dd holds its block for as long as nothing reads it, and the loop goes on until it has had just so many ticks.
+# dd holds its block for as long as nothing reads it, and the loop goes on until the two have had just so many ticks.
 KNOWN_USE = f"""
-dd if=/dev/zero bs={MEM} count=1 | sleep 600 &
-while read stat </proc/self/stat; set -- ${{stat##*) }}; [ $((${{12}} + ${{13}})) -lt {CPU_TIME // 10} ]; do :; done
+mkfifo /dev/shm/pipe; sleep 600 </dev/shm/pipe &
+dd if=/dev/zero of=/dev/shm/pipe bs={MEM} count=1 &
+add() {{ read stat </proc/$1/stat; set -- ${{stat##*) }}; ticks=$((ticks + ${{12}} + ${{13}})); }}
+while ticks=0; add self; add $!; [ $ticks -lt {CPU_TIME // 10} ]; do :; done
 echo burnt; exec sleep 600
 """
 
