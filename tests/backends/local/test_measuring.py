@@ -155,7 +155,7 @@ def gpu_lab(tmp_path):
         yield lab
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_each_job_is_measured_on_its_own_gpus(gpu_lab):
     lab = gpu_lab
     lab.gpus.set(90, 4096, gpu=2)
