@@ -12,7 +12,7 @@ def sign_in(page, url, token):
     page.goto(url)
     page.get_by_label("Token").fill(token)
     with page.expect_navigation():
-        page.get_by_role("button", name="Sign in").click()
+        page.keyboard.press("Enter")
 
 
 def serve(lab, *options, env=None):

@@ -66,7 +66,9 @@ def test_an_arrays_row_stands_only_for_the_tasks_that_match_and_a_lost_answer_is
     lab.submit("--array", "0-3", "--begin", "now+1d", "true")
     lab.run("suspend", "1_0", "1_1")
     url = visit(page, lab, "/?state=SUSPENDED", "--allow-changes")
-    page.get_by_label("Select 1").check()
+    page.get_by_label("Select 1").press("Space")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("toolbar").get_by_role("button", name="Resume")).to_be_focused()
     expect(confirm(page, "Cancel", "Cancel job 1")).to_contain_text("Asked to cancel: 1_0, 1_1")
     assert lab.job("1")["task_counts"] == {"PENDING": 2, "CANCELLED": 2}
     page.goto(f"{url}/jobs/1")

@@ -106,11 +106,11 @@ const RUNNING = [
   ["Nodes", (job) => someOf([...new Set(job.pods.map((pod) => pod.node).filter(Boolean))], 2), "soft"],
   ["Time left", (job) => span(job.time_left_seconds) ?? muted("no limit"), "number"],
 ];
-const WAITING = [
+const waitingColumns = (why) => [
   ID, NAME, USER,
   ["Tasks", (job) => (job.tasks > 1 ? amount(job.tasks) : null), "number"],
   ["GPUs", (job) => (job.gpus_requested ? amount(job.gpus_requested) : null), "number"],
-  ["Why", (job) => [job.state === "SUSPENDED" ? badge(job.state) : element("b", {}, job.reason), " ", job.message && muted(prose(job.message))], "wrap long"],
+  ["Why", why, "wrap long"],
   ["Submitted", (job) => `${span(job.age_seconds)} ago`, "number"],
   ["Starts by", (job) => (job.expected_start_at ? soon(job.expected_start_at) : job.state === "PENDING" ? muted("not known") : null), "number"],
 ];
@@ -133,6 +133,17 @@ function byUser(users, held) {
 // An entry can stand for those of an array's tasks that are in one state, and an action on it must reach no others.
 const asJob = (entry) => (entry.tasks > 1 ? { ...entry, task_counts: { [entry.state]: entry.tasks }, part: { state: [entry.state] } } : entry);
 
+// What `why` says of an entry, or of the first of its tasks.
+async function evidenceFor({ id, tasks, state }) {
+  try {
+    const first = tasks > 1 && (await get(`page/arrays/${id}/tasks`, { state, limit: 1 })).tasks[0]?.job.id;
+    const { summary, evidence } = await get(`jobs/${first || id}/why`);
+    return [summary, ...evidence];
+  } catch (error) {
+    return [error.message];
+  }
+}
+
 function pauseInWords(pause) {
   const verb = Date.parse(pause.at) > now() ? "will be paused from" : "has been paused since";
   return `The queue ${verb} ${minute(pause.at)}, by ${pause.by}${pause.reason ? `: ${pause.reason}` : "."}`;
@@ -142,6 +153,21 @@ export async function clusterPage(main) {
   document.title = "Cluster · jobtracker";
   const view = element("div", { class: "stack" }, empty("Loading…"));
   let top, nodes = [], isWhole = true, isUnfolded = false;
+
+  // It is too much work to ask of every job in the queue, so it is asked as each is opened.
+  const evidence = new Map();
+
+  function why(job) {
+    const ontoggle = async (event) => {
+      if (!event.target.open) return;
+      evidence.set(ticks.keyOf(job), await evidenceFor(job));
+      draw();
+    };
+    const reason = job.state === "SUSPENDED" ? badge(job.state) : element("b", {}, job.reason);
+    return element("details", { ontoggle },
+      element("summary", {}, reason, " ", job.message && muted(prose(job.message))),
+      element("ul", {}, (evidence.get(ticks.keyOf(job)) ?? ["Loading…"]).map((fact) => element("li", {}, prose(fact)))));
+  }
 
   function unfold() {
     isUnfolded = true;
@@ -164,7 +190,7 @@ export async function clusterPage(main) {
       element("div", { class: "tiles", "data-key": "tiles" }, tiles(top, nodes, held, isWhole)),
       map && element("section", { class: "card", "data-key": "map" }, map),
       part("Running", RUNNING, running, "Nothing is running.", "RUNNING"),
-      part("Waiting, in order", WAITING, waiting, "Nothing is waiting.", "PENDING,SUSPENDED"),
+      part("Waiting, in order", waitingColumns(why), waiting, "Nothing is waiting.", "PENDING,SUSPENDED"),
       users.length > 0 && element("section", { class: "card flush", "data-key": "users" }, element("h2", {}, "By user"), byUser(users, held)));
     return true;
   }

@@ -8,10 +8,12 @@ const block = (text) => text && element("pre", { class: "text", tabindex: text.s
 const pairs = (map) => Object.entries(map ?? {}).map(([key, value]) => `${key}=${value}`).join(", ");
 const words = ({ command, args }) => [command ?? [], args ?? []].flat().map(String).map(quoted).join(" ");
 
-export function explanation(why) {
+export function explanation(why, job) {
+  // The message of a job that has ended can be the last words of its program.
+  const told = (fact) => (job.ended_at && fact === job.message ? fact : prose(fact));
   return element("section", { class: `card why ${why.state}` },
     element("h2", {}, why.summary),
-    element("ul", {}, why.evidence.map((fact) => element("li", {}, prose(fact)))),
+    element("ul", {}, why.evidence.map((fact) => element("li", {}, told(fact)))),
     block(why.log.join("\n")),
     element("p", {}, element("b", {}, "Next: "), prose(why.remedy)));
 }

@@ -1,6 +1,6 @@
 // Everything on the page is built here. Text only ever becomes text nodes, so a job's name cannot become markup.
 
-export { amount, day, moment, span } from "./format.js";
+import { withLocalTimes } from "./format.js";
 
 // Looked up at each event, so that `patch` can give an old node the handlers of a new one.
 const handlers = new WeakMap();
@@ -78,8 +78,8 @@ export const muted = (...children) => element("span", { class: "soft" }, childre
 export const link = (href, ...children) => element("a", { href }, children);
 export const button = (text, onclick, attributes = {}) => element("button", { type: "button", onclick, ...attributes }, text);
 
-// The tracker's messages put commands between backticks.
-export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+// The tracker's messages put commands between backticks, and give times in UTC.
+export const prose = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : withLocalTimes(part)));
 
 export function tile(label, value, { tone = "", href, note } = {}) {
   return element(href ? "a" : "div", { class: `card tile ${tone}`, href }, label, element("b", {}, value), note && element("small", {}, note));

@@ -14,6 +14,9 @@ export function moment(stamp) {
   return `${part.year}-${part.month}-${part.day} ${part.hour}:${part.minute}:${part.second}`;
 }
 
+export const withLocalTimes = (text) =>
+  text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g, (stamp) => (clock && Date.parse(stamp) ? moment(stamp) : stamp));
+
 export const day = (stamp) => moment(stamp).slice(0, 10);
 export const minute = (stamp) => moment(stamp)?.slice(0, 16);
 export const soon = (stamp) => (day(stamp) === day(Date.now()) ? minute(stamp).slice(11) : minute(stamp));

@@ -52,7 +52,7 @@ export async function jobPage(main, id) {
       if (!maySee(job)) main.append(privacyNote(job));
     }
     patch(head, heading(job, reload));
-    patch(overview, element("div", { class: "stack course" }, explanation(why), !tasks && job.attempts.length > 0 && timeline(job)), facts(job));
+    patch(overview, element("div", { class: "stack course" }, explanation(why, job), !tasks && job.attempts.length > 0 && timeline(job)), facts(job));
     measured.update(job);
     if (tasks) tasks.update(job);
     else {

@@ -11,7 +11,7 @@ const USUAL = { user: "", name: "fit*", since: "2h, yesterday…", until: "2026-
 const FURTHER = { id: "12, 13_4", reason: "OutOfMemory", account: "", label: "key=value", node: "", image: "", exit_code: "" };
 
 export const ID = ["ID", (job) => link(`/jobs/${job.id}`, job.id), "number lead"];
-export const NAME = ["Name", (job) => element("a", { href: `/jobs/${job.id}`, title: job.name, class: "name" }, job.name), "lead"];
+export const NAME = ["Name", (job) => element("a", { href: `/jobs/${job.id}`, title: job.name, class: "name", tabindex: -1 }, job.name), "lead"];
 const ifGiven = (key, show) => (job) => (Number.isFinite(job[key]) ? show(job[key]) : null);
 const COLUMNS = [
   ID,

@@ -15,9 +15,16 @@ export function selection(redraw, reload) {
     jobs.forEach((job) => (on ? ticked.add(keyOf(job)) : ticked.delete(keyOf(job))));
     redraw();
   };
+  const onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    bar.querySelector("button").focus();
+  };
   const box = (label, jobs) => element("input", {
     type: "checkbox", "aria-label": label, checked: jobs.every((job) => ticked.has(keyOf(job))) && "",
+    title: "Space selects, and Enter goes to the actions",
     onchange: (event) => tick(jobs, event.target.checked),
+    onkeydown,
   });
   const after = (jobs) => {
     tick(jobs, false);
