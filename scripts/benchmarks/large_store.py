@@ -80,7 +80,8 @@ def _usage(job: Job, pod: Pod) -> RunUsage:
     """Most jobs use a part of what they ask for, and one in ten leaves its GPUs idle."""
     # Dice of its own, so that the jobs are the same whatever is measured of them.
     dice, span = random.Random(pod.started_at), max(pod.ended_at - pod.started_at, 1)
-    usage = RunUsage(rank=0, node=pod.node, **requests_by_role(job)[pod.role], source="cgroup", cpu_span=span)
+    requests, *_ = requests_by_role(job).values()
+    usage = RunUsage(rank=0, node=pod.node, **requests, source="cgroup", cpu_span=span)
     usage["cpu_time"] = round(span * usage.get("cpus_requested", 1) * dice.uniform(0.1, 1))
     usage["mem_peak"] = round(usage.get("mem_requested", GIB) * dice.uniform(0.05, 0.95))
     idle = span if dice.random() < 0.1 else round(span * dice.uniform(0, 0.2))
