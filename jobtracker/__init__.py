@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from jobtracker.api import Job, Tracker
     from jobtracker.domain.errors import TrackerError
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = ["Job", "Tracker", "TrackerError", "__version__"]
 
 _HOMES = {"Job": "api", "Tracker": "api", "TrackerError": "domain.errors"}
