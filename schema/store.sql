@@ -1,4 +1,4 @@
--- Store format 3. Written by scripts/write-schema.
+-- Store format 4. Written by scripts/write-schema.
 
 CREATE TABLE events (
     seq INTEGER NOT NULL,
@@ -181,6 +181,41 @@ CREATE TABLE node_attempts (
 )
  WITHOUT ROWID;
 
+CREATE TABLE measured_attempts (
+    last_at INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    task INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    node VARCHAR NOT NULL,
+    started_at INTEGER NOT NULL,
+    user VARCHAR NOT NULL,
+    account VARCHAR NOT NULL,
+    cpu_used FLOAT NOT NULL,
+    cpu_requested FLOAT NOT NULL,
+    mem_used FLOAT NOT NULL,
+    mem_requested FLOAT NOT NULL,
+    gpu_measured FLOAT NOT NULL,
+    gpu_busy FLOAT NOT NULL,
+    gpu_idle FLOAT NOT NULL,
+    PRIMARY KEY (last_at, number, task, attempt, node)
+)
+ WITHOUT ROWID;
+
+CREATE TABLE measured_totals (
+    dimension VARCHAR NOT NULL,
+    name VARCHAR NOT NULL,
+    start INTEGER NOT NULL,
+    cpu_used FLOAT NOT NULL,
+    cpu_requested FLOAT NOT NULL,
+    mem_used FLOAT NOT NULL,
+    mem_requested FLOAT NOT NULL,
+    gpu_measured FLOAT NOT NULL,
+    gpu_busy FLOAT NOT NULL,
+    gpu_idle FLOAT NOT NULL,
+    PRIMARY KEY (dimension, name, start)
+)
+ WITHOUT ROWID;
+
 CREATE TRIGGER events_no_update BEFORE UPDATE ON events
 BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END;
 
@@ -345,4 +380,70 @@ BEGIN
         NEW.failed AND coalesce(max(json_extract(pod.value, '$.name') = json_extract(NEW.detail, '$.pod')), 1)
     FROM json_each(NEW.detail, '$.pods') pod
     WHERE NEW.ended_at IS NOT NULL AND node_name IS NOT NULL GROUP BY node_name;
+END;
+
+CREATE TRIGGER attempts_measured_changed BEFORE INSERT ON attempts
+WHEN EXISTS (
+    SELECT 1 FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+        AND instr(a.detail, '"usage":[') AND (a.started_at, a.ended_at, json_extract(a.detail, '$.usage'))
+        IS NOT (NEW.started_at, NEW.ended_at, json_extract(NEW.detail, '$.usage'))
+)
+BEGIN
+    DELETE FROM measured_attempts WHERE last_at = (
+        SELECT max(a.ended_at - 1, a.started_at)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ) AND number = NEW.number AND task = NEW.task AND attempt = NEW.attempt;
+    DELETE FROM measured_totals WHERE start / 86400000 * 86400000 = (
+        SELECT max(a.ended_at - 1, a.started_at)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ) / 86400000 * 86400000;
+    INSERT INTO measured_totals SELECT
+        dimension, CASE dimension WHEN 'user' THEN user WHEN 'account' THEN account WHEN 'node' THEN node ELSE '' END,
+        last_at / step * step, total(cpu_used), total(cpu_requested), total(mem_used), total(mem_requested), total(gpu_measured), total(gpu_busy), total(gpu_idle)
+    FROM measured_attempts CROSS JOIN (
+        SELECT 'user' AS dimension, 86400000 AS step UNION ALL SELECT 'account' AS dimension, 86400000 AS step UNION ALL SELECT 'node' AS dimension, 86400000 AS step UNION ALL SELECT 'all' AS dimension, 3600000 AS step
+    ) WHERE last_at >= (
+        SELECT max(a.ended_at - 1, a.started_at)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ) / 86400000 * 86400000 AND last_at < 86400000 + (
+        SELECT max(a.ended_at - 1, a.started_at)
+        FROM attempts a WHERE a.number = NEW.number AND a.task = NEW.task AND a.attempt = NEW.attempt
+    ) / 86400000 * 86400000 GROUP BY 1, 2, 3;
+END;
+
+CREATE TRIGGER attempts_measured AFTER INSERT ON attempts
+WHEN max(NEW.ended_at - 1, NEW.started_at) IS NOT NULL AND instr(NEW.detail, '"usage":[') AND NOT EXISTS (
+    SELECT 1 FROM measured_attempts
+    WHERE last_at = max(NEW.ended_at - 1, NEW.started_at) AND number = NEW.number AND task = NEW.task AND attempt = NEW.attempt
+)
+BEGIN
+    INSERT INTO measured_attempts SELECT
+        max(NEW.ended_at - 1, NEW.started_at) AS last_at, NEW.number, NEW.task, NEW.attempt,
+        coalesce(json_extract(run.value, '$.node'), '') AS node, NEW.started_at, NEW.user AS user,
+        coalesce((SELECT account FROM jobs WHERE number = NEW.number LIMIT 1), '') AS account,
+        total(json_extract(run.value, '$.cpu_time') * (json_extract(run.value, '$.cpus_requested') > 0)) AS cpu_used,
+        total(1.0 * json_extract(run.value, '$.cpus_requested') * json_extract(run.value, '$.cpu_span')) AS cpu_requested,
+        total(1.0 * json_extract(run.value, '$.mem_peak') * (json_extract(run.value, '$.mem_requested') > 0)
+            * max(coalesce(json_extract(run.value, '$.cpu_span'), 1), 1.0)) AS mem_used,
+        total(1.0 * json_extract(run.value, '$.mem_requested') * (json_extract(run.value, '$.mem_peak') >= 0)
+            * max(coalesce(json_extract(run.value, '$.cpu_span'), 1), 1.0)) AS mem_requested,
+        total((SELECT total(json_extract(gpu.value, '$.measured')) FROM json_each(run.value, '$.gpus') gpu)) AS gpu_measured,
+        total((SELECT total(json_extract(gpu.value, '$.busy')) FROM json_each(run.value, '$.gpus') gpu)) AS gpu_busy,
+        total((SELECT total(json_extract(gpu.value, '$.idle')) FROM json_each(run.value, '$.gpus') gpu)) AS gpu_idle
+    FROM json_each(NEW.detail, '$.usage') run WHERE 1
+    GROUP BY 2, 3, 4, 5 HAVING cpu_requested + mem_requested + gpu_measured > 0;
+    INSERT INTO measured_totals SELECT
+        dimension, CASE dimension WHEN 'user' THEN user WHEN 'account' THEN account WHEN 'node' THEN node ELSE '' END,
+        last_at / step * step, total(cpu_used), total(cpu_requested), total(mem_used), total(mem_requested), total(gpu_measured), total(gpu_busy), total(gpu_idle)
+    FROM measured_attempts CROSS JOIN (
+        SELECT 'user' AS dimension, 86400000 AS step UNION ALL SELECT 'account' AS dimension, 86400000 AS step UNION ALL SELECT 'node' AS dimension, 86400000 AS step UNION ALL SELECT 'all' AS dimension, 3600000 AS step
+    ) WHERE last_at = max(NEW.ended_at - 1, NEW.started_at) AND number = NEW.number AND task = NEW.task AND attempt = NEW.attempt GROUP BY 1, 2, 3
+    ON CONFLICT (dimension, name, start) DO UPDATE SET
+        cpu_used = cpu_used + excluded.cpu_used,
+        cpu_requested = cpu_requested + excluded.cpu_requested,
+        mem_used = mem_used + excluded.mem_used,
+        mem_requested = mem_requested + excluded.mem_requested,
+        gpu_measured = gpu_measured + excluded.gpu_measured,
+        gpu_busy = gpu_busy + excluded.gpu_busy,
+        gpu_idle = gpu_idle + excluded.gpu_idle;
 END;
