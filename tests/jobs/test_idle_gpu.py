@@ -1,0 +1,52 @@
+"""`idle_gpu` as users and sites give it, with local jobs and a stand-in for nvidia-smi."""
+
+import pytest
+
+from tests.support.gpus import FakeGpus
+from tests.support.lab import eventually
+
+
+@pytest.fixture
+def gpus(lab):
+    gpus = FakeGpus(lab.folder / "bin")
+    lab.env = gpus.env(lab.env)
+    lab.configure(local={"gpus": 1}, usage={"interval": "1s"})
+    return gpus
+
+
+def test_the_sites_limit_binds_every_job_and_can_only_be_shortened(lab, gpus):
+    lab.configure(limits={"idle_gpu": "1h"})
+    jobs = [lab.submit(*flags, "--", "true") for flags in ([], ["--gpus", "1"], ["--gpus", "1", "--idle-gpu", "5m"])]
+    assert [lab.job(job)["spec"]["idle_gpu"] for job in jobs] == ["1h", "1h", "5m"]
+    for longer in ("2h", "0"):
+        assert "the most that this site allows is 1h" in lab.run("submit", "--idle-gpu", longer, "true", code=2).err
+
+
+def test_a_limit_that_could_do_nothing_is_noted_or_refused(lab):
+    assert "the job has no GPUs" in lab.run("submit", "--idle-gpu", "5m", "true").err
+    lab.configure(usage={"interval": 0})
+    assert "usage.interval is 0" in lab.run("submit", "--idle-gpu", "5m", "true", code=2).err
+    lab.configure(limits={"idle_gpu": "1h"})
+    assert "limits.idle_gpu" in lab.run("submit", "true", code=2).err
+
+
+@pytest.mark.heavy
+def test_run_and_receivers_hear_the_warning_and_work_withdraws_it(lab, gpus, portal):
+    lab.configure(notify={"owner": {"url": portal.url, "on": ["IDLE"]}})
+    lab.daemon()
+    with open(told := lab.folder / "told", "wb") as file:
+        lab.start("run", "--gpus", "1", "--idle-gpu", "40s", "--notify", "owner", "sleep", "600", stderr=file)
+    eventually(lambda: portal.calls and "unless it uses them" in told.read_text())
+    gpus.set(50)
+    assert portal.calls[0].body["state"] == "RUNNING" and "unless it uses them" in portal.calls[0].body["message"]
+    lab.until("1", state="RUNNING", message=None)
+    assert lab.events("1")[-2:] == ["IdleWarned", "IdleOver"]
+
+
+@pytest.mark.heavy
+def test_an_idle_job_gets_its_grace_and_fails_whatever_it_exits_with(lab, gpus):
+    script = "trap 'echo saved; exit 0' TERM; while :; do sleep 0.1; done"
+    job = lab.sh(script, "--gpus", "1", "--idle-gpu", "2s", "--retries", "2")
+    lab.until(job, state="FAILED", reason="Idle", attempt_count=1, passes=True)
+    assert "saved" in lab.log(job)
+    lab.run("store", "verify")
