@@ -23,9 +23,13 @@ _FIRST_JOB = """
 
 
 class Capacity:
-    """`configured` stands in wherever no size is on record. Time counts from the store's first job at the earliest."""
+    """`configured` stands in wherever no size is on record. Time counts from the store's first job at the earliest.
 
-    def __init__(self, view: StoreView, configured: float | None, since: Millis | None, now: Millis) -> None:
+    `local` GPUs are counted throughout, since their jobs' hours are.
+    """
+
+    def __init__(self, view: StoreView, configured: float | None, since: Millis | None, now: Millis, local: int = 0) -> None:
+        self._local = local
         self._since, self._now = max(view.value(_FIRST_JOB) or now, since or 0), now
         self._starts: list[Millis] = [0]
         self._gpus = [configured]
@@ -45,6 +49,6 @@ class Capacity:
             end = min([until, *self._starts[place + 1 : place + 2]])
             if (gpus := self._gpus[place]) is None and end > since:
                 return None
-            total += (gpus or 0) * (end - since)
+            total += ((gpus or 0) + self._local) * (end - since)
             since, place = end, place + 1
         return total

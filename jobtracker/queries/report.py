@@ -44,11 +44,12 @@ _ALIASES = {
 
 
 class Site(NamedTuple):
-    """From the config: `[rates]`, the rate of each GPU type that has one, and the cluster's GPUs."""
+    """From the config: `[rates]`, the rate of each GPU type that has one, and the cluster's and this machine's GPUs."""
 
     rates: Mapping[str, float] = {}
     gpu_rates: Mapping[str, float] = {}
     gpus: float | None = None
+    local_gpus: int = 0
 
 
 def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis, sort: Sequence[str] = ()) -> Report:
@@ -61,7 +62,8 @@ def report(view: StoreView, by: str, wanted: JobFilter, site: Site, now: Millis,
     rows: list[Json] = []
     groups = []
     with view.snapshot():
-        allocation, capacity = Allocation(view, wanted, now, priced), Capacity(view, site.gpus, wanted.since, now)
+        allocation = Allocation(view, wanted, now, priced)
+        capacity = Capacity(view, site.gpus, wanted.since, now, site.local_gpus)
         measurements = Measurements(view, wanted, others, now)
         for title, since, until in allocation.periods(period):
             available, found = capacity.gpu_time(since, until), allocation.groups(others, since, until)

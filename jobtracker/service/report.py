@@ -27,7 +27,9 @@ def _site(config: ConfigFile) -> Site:
         raise UserError(f"{config.path}: {quote(unknown[0])} is not a rate. Give numbers for {', '.join(_RATES)}.")
     rates = {name: _amount(config, "rates", name) for name in config.section("rates")}
     gpu_rates = {name: _amount(config, "gpu", name, "rate") for name in config.section("gpu")}
-    return Site(_given(rates), _given(gpu_rates), _amount(config, "limits", "cluster", "gpus"))
+    listed = config.section("local").get("gpus")
+    local_gpus = len(listed) if isinstance(listed, list) else int(_amount(config, "local", "gpus") or 0)
+    return Site(_given(rates), _given(gpu_rates), _amount(config, "limits", "cluster", "gpus"), local_gpus)
 
 
 def _given(amounts: dict[str, float | None]) -> dict[str, float]:

@@ -144,6 +144,12 @@ def test_the_share_is_unknown_until_the_clusters_size_is(spring):
     assert "16.13%" in spring.run("report", *MARCH).out
 
 
+@pytest.mark.parametrize("gpus", [2, [0, 3]])
+def test_the_share_counts_this_machines_gpus_as_it_does_their_hours(spring, gpus):
+    spring.configure(limits={"cluster": {"gpus": 8}}, local={"gpus": gpus})
+    assert column(spring, "capacity_share", *MARCH)[0] == pytest.approx(1200 / 7440)
+
+
 @pytest.mark.parametrize(
     ("changes", "gpu_days"),
     [
