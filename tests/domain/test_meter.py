@@ -41,6 +41,17 @@ def test_a_long_series_stays_bounded_and_keeps_its_peak_and_its_mean(seed):
     assert busy == pytest.approx(totals["gpus"][0]["busy"], rel=0.01)
 
 
+def test_a_file_that_gets_its_samples_a_few_at_a_time_equals_one_that_got_them_at_once(tmp_path):
+    chance, logs = random.Random(0), [Log(Home(tmp_path), "1-abc", 1, pod, "main") for pod in "ab"]
+    samples = [Sample(turn * EVERY, EVERY, turn * 999, chance.randrange(GIB)) for turn in range(1, 3 * MOST_POINTS)]
+    meters.record(logs[0], "cgroup", samples)
+    while samples:
+        meters.record(logs[1], "cgroup", samples[: (count := chance.randint(1, 3))])
+        del samples[:count]
+    assert logs[0].path("usage").read_bytes() == logs[1].path("usage").read_bytes()
+    assert MOST_POINTS // 3 < len(meters.load(logs[1]).points) <= MOST_POINTS
+
+
 def test_a_sample_that_is_read_again_counts_once():
     meter = meter_of([50], [50])
     before = json.dumps(meter.reading)

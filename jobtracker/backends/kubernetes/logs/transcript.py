@@ -195,11 +195,9 @@ class Transcript:
             self._record_samples()
 
     def _record_samples(self) -> None:
-        if self._samples:
-            with meters.changing(self._log) as meter:
-                for source, sample in self._samples:
-                    meter.add(source, sample)
-            self._samples.clear()
+        found, self._samples = self._samples, []
+        if found:
+            meters.record(self._log, found[-1][0], (sample for _, sample in found))
 
     def _append_in_bulk(self, data: bytes, position: int) -> int:
         """A fast path for many lines with no notes. Returns the position after those that it took.
