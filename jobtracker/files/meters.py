@@ -1,7 +1,7 @@
 """What a container's run has used so far, in a file `NAME.usage` beside its log.
 
-The first line is its `Reading` and each other a point, in JSON, so that little needs parsing to read the totals or add a
-sample. Measuring must never get in a job's way, so nothing here raises: a missing or damaged file counts as empty.
+The first line is its `Reading` and each other a point, in JSON, so that little needs parsing to read the totals or add
+a sample. Measuring must never get in a job's way, so nothing here raises: a missing or damaged file counts as empty.
 """
 
 import json

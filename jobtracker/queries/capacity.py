@@ -28,7 +28,9 @@ class Capacity:
     `local` GPUs are counted throughout, since their jobs' hours are.
     """
 
-    def __init__(self, view: StoreView, configured: float | None, since: Millis | None, now: Millis, local: int = 0) -> None:
+    def __init__(
+        self, view: StoreView, configured: float | None, since: Millis | None, now: Millis, local: int = 0
+    ) -> None:
         self._local = local
         self._since, self._now = max(view.value(_FIRST_JOB) or now, since or 0), now
         self._starts: list[Millis] = [0]
