@@ -155,5 +155,5 @@ def _follow(
 def _warn_if_idle(connection: Connection, job: JobSummary) -> None:
     """A running job's message is of use only then. Any other is about its end, which is told anyway."""
     with suppress(TrackerError):
-        if any(one.get("gpu_idle_seconds") for one in connection.history.usage_now({"jobs": [job["id"]]})["jobs"]):
+        if any(one.get("gpu_idle_seconds") for one in connection.history.usage_now({"id": [job["id"]]})["jobs"]):
             warn(f"job {job['id']}: {job['message']}")

@@ -82,6 +82,9 @@ def top(connection: Connection, filters: FilterTexts, by: str | None, watching: 
             rows: dict[str, Sequence[Row]] = {"job": usage["jobs"], "user": usage["users"], "node": nodes or []}
             print_rows(rows[by or "job"], _VIEWS[by or "job"], form)
         sys.stdout.flush()
+        for job in usage["jobs"] if form == "table" and by in (None, "job") else ():
+            if job.get("gpu_idle_seconds") and job.get("message"):
+                warn(f"job {job['id']}: {job['message']}")
         if pause := usage["pause"]:
             reason = f": {pause['reason']}" if pause["reason"] else ""
             note(f"{pause['by']} has paused the queue from {local_time(pause['at'])}{reason}")

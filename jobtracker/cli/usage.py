@@ -157,7 +157,8 @@ def _print_plots(job: MeasuredUsage, series: list[Series], width: int) -> None:
     runs = series[:_MOST_RUNS]
     shown = [plot for plot in _plots_of(job, runs) if any(value is not None for value in plot.values)]
     length = max(run["seconds"][-1] for run in runs)
-    if not shown or not length:
+    # The one sample of a job that ends at once would fill the plot.
+    if not shown or length < 1:
         return
     titles, tops = max(len(plot.title) for plot in shown), max(len(plot.show(plot.top)) for plot in shown)
     margin = titles + tops + 4

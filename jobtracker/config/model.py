@@ -201,6 +201,7 @@ class Config(v.Section):
             log_patience=self.logs.patience,
             node_patience=self.cluster.node_patience,
             max_extension=self.cluster.max_extension,
+            idle_gpu=self.limits.idle_gpu or None,
             retry_delay=self.retry.delay,
             max_retry_delay=self.retry.max_delay,
             max_requeues=self.cluster.max_requeues,

@@ -157,6 +157,11 @@ def warning_due_at(job: Job) -> Millis | None:
     return None if warned_of[-1:] == [job.time_limit] else expiry - START_ROUNDING - job.spec.signal.before
 
 
+def idle_limit(job: Job, policy: Policy) -> Millis | None:
+    """For how long all its GPUs may be idle: by its own limit or the site's, whichever is shorter."""
+    return min(filter(None, (job.spec.idle_gpu, policy.idle_gpu)), default=None)
+
+
 def is_due_to_stop(job: Job, now: Millis) -> bool:
     """Whether a request or its time limit calls for a stop that is not on record yet. `now` is the backend's."""
     expiry, requested = limit_expires_at(job), _requested_stop(job, may_be_at_work=job.state is State.RUNNING)
@@ -237,7 +242,7 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
         return Release()
     if attempt.withdrawing and attempt.placed_at is None and len(seen.pods) >= job.spec.pod_count:
         return Withdraw()
-    step = _send_signals(job, seen, now) or _check_stall(job, seen, now) or _check_idle(job, seen, now)
+    step = _send_signals(job, seen, now) or _check_stall(job, seen, now) or _check_idle(job, seen, now, policy)
     return step or _note_wait(job, seen.wait, now)
 
 
@@ -371,10 +376,10 @@ def _check_stall(job: Job, seen: Observed, now: Millis) -> Step:
     return ev.StopRequested(failure(Reason.STALLED, message))
 
 
-def _check_idle(job: Job, seen: Observed, now: Millis) -> Step:
+def _check_idle(job: Job, seen: Observed, now: Millis, policy: Policy) -> Step:
     """Warn at half of `idle_gpu`. However late that is, at least a quarter of it is left to heed the warning."""
-    limit, warning, idle = job.spec.idle_gpu, job.attempt.idle_warning, seen.idle
-    if warning and (idle is None or idle.since != warning.since):
+    limit, warning, idle = idle_limit(job, policy), job.attempt.idle_warning, seen.idle
+    if warning and not (limit and idle and idle.since == warning.since and idle.since + limit <= warning.ends_at):
         return ev.IdleOver()
     if not limit or idle is None or (idle.until < warning.ends_at if warning else idle.lasted < limit // 2):
         return None

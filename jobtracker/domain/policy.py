@@ -53,6 +53,7 @@ class Policy:
     log_patience: Millis = 2 * MINUTE
     node_patience: Millis | None = None
     max_extension: Millis = 12 * HOUR
+    idle_gpu: Millis | None = None
     retry_delay: Millis = 5 * SECOND
     max_retry_delay: Millis = 10 * MINUTE
     max_requeues: int = 3

@@ -37,7 +37,10 @@ def prepare(draft: Draft, config: Config, caller: Caller, now: Millis) -> Resolv
         # Only a message reaches a daemon's client, so Slurm's own lines go before the tracker's.
         slurm_lines = () if draft.batch is None else map(printable, refusal.slurm_lines)
         raise UserError("\n".join((*slurm_lines, str(refusal)))) from None
-    return resolved._replace(spec=with_user_variables(spec), notes=[*resolved.notes, *notes_on_files(spec)])
+    notes = [*resolved.notes, *notes_on_files(spec)]
+    if spec.idle_gpu and spec.idle_gpu < 2 * config.usage.interval:
+        notes.append(f"idle_gpu may be kept late, as GPUs are sampled every {format_duration(config.usage.interval)}")
+    return resolved._replace(spec=with_user_variables(spec), notes=notes)
 
 
 def reauthorize(spec: Spec, request: Json, config: Config, caller: Caller) -> Spec:
@@ -69,8 +72,9 @@ def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
     with refused_as(BAD_TIME):
         check_time_limit(spec.time or longest, longest)
     _check_grace(spec, config)
+    _check_idle_limit(spec, config)
     check_local_gpus(spec, config)
-    spec = replace(spec, time=spec.time or longest or None, idle_gpu=_idle_limit(spec, config))
+    spec = replace(spec, time=spec.time or longest or None, idle_gpu=spec.idle_gpu or None)
     with refused_as(BAD_ACCOUNT):
         check_account(spec, caller, config)
     with refused_as(OVER_LIMIT):
@@ -84,14 +88,13 @@ def check_time_limit(limit: Millis, longest: Millis) -> None:
         raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
 
 
-def _idle_limit(spec: Spec, config: Config) -> Millis | None:
-    """A job with no GPUs gets the site's too, since `update` can give it some."""
+def _check_idle_limit(spec: Spec, config: Config) -> None:
+    """The site's own is not stored, so that it always holds as it stands."""
     longest = config.limits.idle_gpu
     if longest and spec.idle_gpu is not None and not 0 < spec.idle_gpu <= longest:
         raise UserError(f"idle_gpu: the most that this site allows is {format_duration(longest)}. Ask for less.")
     if spec.idle_gpu and not config.usage.interval:
         raise UserError("idle_gpu: this site measures nothing, as its usage.interval is 0. Leave it out, or give 0.")
-    return spec.idle_gpu or longest or None
 
 
 def _check_grace(spec: Spec, config: Config) -> None:

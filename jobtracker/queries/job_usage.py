@@ -99,7 +99,7 @@ def _asked(view: StoreView, job_id: JobId, spec: Json, *, is_array: bool) -> Ask
     select = "SELECT max(cpus), min(mem), max(gpus), max(time_limit) FROM jobs WHERE number = :number"
     cpus, mem, gpus, limit = view.rows(select + ("" if is_array else " AND task = :task"), job_id._asdict())[0]
     processes = max(spec.get("batch", {}).get("tasks") or [spec.get("procs_per_node") or 1])
-    return Asked(cpus, mem, gpus, limit, processes)
+    return Asked(cpus, mem, gpus, limit, processes, spec.get("shm") or 0)
 
 
 def _busiest_series(view: StoreView, number: int, evidence: Sequence[Evidence], now: Millis) -> list[Point]:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from jobtracker.domain.errors import plural
-from jobtracker.domain.units import SECOND
-from jobtracker.domain.usage.evidence import MeasuredAttempt
+from jobtracker.domain.units import MINUTE, SECOND, Millis
+from jobtracker.domain.usage.evidence import ENOUGH_COVERAGE, MeasuredAttempt
 from jobtracker.domain.usage.meter import GpuTotals
 from jobtracker.domain.usage.samples import CPU, GPU, MEM
 from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up, unmeasured
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jobtracker.domain.requests.usage_figures import Figures
 
 _RUNS_AT_ONCE = 1000
+# So much of an attempt goes unread in the ordinary way.
+_STARTING_AND_ENDING, _AFTER_THE_LAST_SAMPLE = 10 * SECOND, 2 * MINUTE
 _PEAKS = ("mem_peak", "gpu_mem_peak")
 _NO_SAMPLE_YET = "no sample has been taken so far"
 # The keys that are null where each kind of reading is missing.
@@ -34,6 +36,8 @@ class Tally:
     def __init__(self) -> None:
         self.elapsed = 0
         self._attempts = self._unrecorded = self._runs = self._cpu_span = 0
+        # By CPU, MEM and GPU: the part of `elapsed` for which they were not read.
+        self._unread = dict.fromkeys(_KEYS, 0)
         self._batch: list[RunUsage] = []
         self._used, self._sources = Used(), set[str]()
         self._gpus: dict[tuple[int, int], GpuTotals] = {}
@@ -49,6 +53,7 @@ class Tally:
                 self._unrecorded += 1
             else:
                 self._batch += attempt.runs
+                self._add_unread(attempt.elapsed, attempt.runs)
         if len(self._batch) >= _RUNS_AT_ONCE:
             self._sum_batch()
         return self
@@ -113,7 +118,18 @@ class Tally:
             return NOT_RECORDED
         if self._unrecorded:
             return f"for {self._unrecorded:,} of {plural(self._attempts, 'attempt')}, {NOT_RECORDED}"
+        if has_ended and self._unread[kind] > (1 - ENOUGH_COVERAGE) * self.elapsed:
+            return f"its samples cover only {1 - self._unread[kind] / self.elapsed:.0%} of its running time"
         return None if self._runs else _NO_SAMPLE_YET
+
+    def _add_unread(self, elapsed: Millis, runs: Sequence[RunUsage]) -> None:
+        """A manifest's pods may follow one another, so their spans add up."""
+        if (unread := elapsed - sum([run.get("cpu_span", 0) for run in runs])) > _STARTING_AND_ENDING:
+            self._unread[CPU] = self._unread[MEM] = self._unread[CPU] + unread
+        if read := [gpu["measured"] for run in runs for gpu in run.get("gpus", ())[:1]]:
+            has_failed = any(GPU in run.get("problems", ()) for run in runs)
+            if (unread := elapsed - sum(read)) > (0 if has_failed else _AFTER_THE_LAST_SAMPLE):
+                self._unread[GPU] += unread
 
     def _sum_batch(self) -> None:
         runs, self._batch = self._batch, []

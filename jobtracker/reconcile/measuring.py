@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.decide import idle_limit
 from jobtracker.domain.facts import ContainerRun, Observed, Pod, PodState
 from jobtracker.domain.job import Job, apply_all
+from jobtracker.domain.policy import Policy
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.idle import idleness
 from jobtracker.domain.usage.meter import Reading
@@ -29,9 +31,9 @@ def with_totals(home: Home, job: Job, events: list[ev.JobEvent], now: Millis) ->
     return [*events[:place], ev.UsageMeasured(tuple(runs)), *events[place:]] if runs else events
 
 
-def with_idleness(home: Home, job: Job, seen: Observed) -> Observed:
-    """For a job with `idle_gpu`. A pod that has not started, or has no reading, keeps the job from being idle."""
-    if not job.spec.idle_gpu or job.attempt.stop:
+def with_idleness(home: Home, job: Job, seen: Observed, policy: Policy) -> Observed:
+    """For a job under `idle_gpu`. A pod that has not started, or has no reading, keeps the job from being idle."""
+    if not idle_limit(job, policy) or job.attempt.stop or not job.spec.demand.gpus:
         return seen
     roles = {role for role, requests in requests_by_role(job).items() if "gpus_requested" in requests}
     runs = []

@@ -27,6 +27,7 @@ class Pace:
     check_at: Millis = 0
     # When its time limit expires, by our clock.
     limit_at: Millis | None = None
+    idle_limit: Millis | None = None
     # The last errand, the job as that saw it, and the reply until it has been used.
     errand: Errand | None = None
     errand_job: Job | None = None
@@ -73,7 +74,7 @@ class Pace:
         expiry = limit_expires_at(job)
         self.job, self.limit_at = job, None if expiry is None else expiry - self.clock_offset
         steady = job.state is State.RUNNING and not (job.spec.stall or job.attempt.stop or job.attempt.outcome)
-        steady &= not job.spec.idle_gpu or job.spec.idle_gpu >= _LONG_IDLE_LIMIT
+        steady &= not self.idle_limit or self.idle_limit >= _LONG_IDLE_LIMIT
         steady &= self.limit_at is None or now < self.limit_at
         unsteady_interval = min(max(jobs_under_way * _INTERVAL_PER_JOB, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         self.check_at = now + (LONGEST_INTERVAL if steady else unsteady_interval)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.contract import Backend, BlockedError, NeedsCallError
 from jobtracker.domain import events as ev
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, SendCode, plan
+from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, SendCode, idle_limit, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
@@ -187,6 +187,7 @@ class Reconciler:
             return Decision(job, [], Observe(reply.logs))
         if seen and seen.now is not None and reply.seen is None:
             pace.clock_offset = seen.now - self._clock()
+        pace.idle_limit = idle_limit(job, self.policy)
         events, action = plan(job, seen, now, self.policy)
         if action is None or (backend := self._backend(job.spec.backend, now)) is None:
             return Decision(job, events, None)
@@ -222,7 +223,8 @@ class Reconciler:
             # A read that began before the work ended must not pass for the last one.
             if reply.logs and not seen.stopped:
                 seen = replace(seen, logs=reply.logs)
-            return _unless_launched_elsewhere(job, measuring.with_idleness(self.store.home, job, seen), backend)
+            seen = measuring.with_idleness(self.store.home, job, seen, self.policy)
+            return _unless_launched_elsewhere(job, seen, backend)
         outage = self._backends[job.spec.backend].outage
         # Work that runs goes on running, so an outage is no news about it.
         return Observed(blocked=outage) if outage and job.state is not State.RUNNING else None

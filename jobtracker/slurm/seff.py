@@ -64,10 +64,12 @@ def _lines(job: SlurmJob, cluster: str) -> Iterator[str]:
         yield "Efficiency not available for jobs in the PENDING state."
         return
     seconds, pods = job["elapsed"] // SECOND, job.get("usage", [])
-    cpu_time, core_time = jobs.cpu_time(job), format_span(seconds * cpus * SECOND)
+    # Slurm has only whole cores, and rounding a fraction up would understate the efficiency.
+    core_seconds = round(seconds * (job["cpus"] * job["nodes"] if job["cpus"] else cpus))
+    cpu_time, core_time = jobs.cpu_time(job), format_span(core_seconds * SECOND)
     used = None if cpu_time is None else (cpu_time + SECOND // 2) // SECOND
     yield f"CPU Utilized: {_NOT_MEASURED if used is None else format_span(used * SECOND)}"
-    yield f"CPU Efficiency: {_efficiency(used, seconds * cpus)} of {core_time} core-walltime"
+    yield f"CPU Efficiency: {_efficiency(used, core_seconds)} of {core_time} core-walltime"
     yield f"Job Wall-clock time: {format_span(seconds * SECOND)}"
     peaks = [pod["mem_peak"] for pod in pods if pod["mem_peak"] is not None]
     peak = sum(peaks) if peaks and len(peaks) == len(pods) else None

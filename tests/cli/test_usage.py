@@ -66,7 +66,7 @@ def test_a_job_is_shown_against_its_request_with_plots_and_flags(lab, past):
     assert (figures(job), job["cpu_efficiency"], job["mem_efficiency"]) == ((7200, GIB, 40), 0.5, 0.125)
     assert ([gpu["percent"] for gpu in job["gpus"]], job["series"], job["unmeasured"]) == ([80, 0], None, {})
     text = lab.run("usage", "1").out
-    assert "Next time: --cpus 3 --mem 1536Mi --gpus 1 --time 3h\n" in text and "GPU 1 was never seen in use" in text
+    assert "Next time: --cpus 3 --mem 1536Mi --gpus 1 --time 3h\n" in text and "GPU 1 was never seen busy" in text
     assert max(map(len, text.splitlines())) <= 80 and "▆    ▆" in text and "_    _" in text
     assert lab.run("show", "1").out.count("2.00 of 4 CPUs, 1.0 GiB of 8.0 GiB at its peak, GPUs 40% busy") == 1
     with Tracker(home=lab.home.root, config=lab.config) as tracker:
@@ -198,3 +198,10 @@ def test_top_marks_idle_gpus_and_keeps_messages_to_their_owner(lab, past):
         with closing(StoreView(lab.home, viewer)) as view:
             assert usage_now(view, clock())["jobs"][1]["message"] == message
             assert usage(view, 1)["cpu_seconds"] == 600
+
+
+def test_samples_that_stop_early_are_said_to_cover_only_a_part(past, view):
+    metered.start(past, job := submit(past, gpus=1), T0, steady(15, gpus=(50,)))
+    metered.end(past, job, T0 + HOUR)
+    lacks = usage(view, job)["unmeasured"]
+    assert {lacks[key] for key in FIGURES} == {"its samples cover only 25% of its running time"}

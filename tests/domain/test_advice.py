@@ -17,10 +17,10 @@ ASKED = Asked(cpus=8, mem=16 * GIB, gpus=0, time_limit=10 * HOUR)
 TWO_GPUS = ASKED._replace(cpus=2, mem=2 * GIB, gpus=2, time_limit=2 * HOUR)
 
 
-def attempt(samples, reason=None, asked=ASKED, elapsed=None):
+def attempt(samples, reason=None, asked=ASKED, elapsed=None, source="cgroup"):
     meter = Meter()
     for sample in samples:
-        meter.add("cgroup", sample)
+        meter.add(source, sample)
     run = meter.reading["totals"] | ({"gpus_requested": asked.gpus} if asked.gpus else {})
     return MeasuredAttempt(1, reason, elapsed or samples[-1].offset, asked.mem, reason == "OutOfMemory", [run]), meter
 
@@ -134,3 +134,11 @@ def test_a_value_always_covers_what_was_used(minutes, cpus, mem, state):
     assert parse_size(values.get("mem", "16G")) > 1.1 * mem
     assert parse_duration(values.get("time", "10h")) >= 1.5 * minutes * MINUTE
     assert int(values.get("cpus", 8)) >= cpus - 0.11
+
+
+@pytest.mark.parametrize(("source", "size"), [("cgroup", "1536Mi"), ("processes", "6Gi"), ("prometheus", "6Gi")])
+def test_room_is_left_for_shared_memory_that_the_source_cannot_see(source, size):
+    one, meter = attempt(steady(60), source=source)
+    jobs = [evidence_of(NO_TASK, State.SUCCEEDED, None, [one])]
+    (mem,) = (one for one in advise(ASKED._replace(shm=4 * GIB), jobs, {}, meter.points).advice if one["key"] == "mem")
+    assert (mem["value"], "would not show" in mem["why"]) == (size, source != "cgroup")

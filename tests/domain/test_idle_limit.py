@@ -45,6 +45,16 @@ def test_idle_gpus(before, observed, events, action):
     assert plan(job_after(*RUNNING, *before, idle_gpu=LIMIT), observed, NOW, Policy()) == (events, action)
 
 
+@pytest.mark.parametrize(("own", "sites"), [(None, LIMIT), (HOUR, LIMIT), (LIMIT, HOUR)])
+def test_the_shorter_of_its_own_limit_and_the_sites_holds(own, sites):
+    assert plan(job_after(*RUNNING, idle_gpu=own), seen(20), NOW, Policy(idle_gpu=sites))[0] == [warning(20, 20)]
+
+
+@pytest.mark.parametrize("sites", [None, 2 * HOUR])
+def test_a_warning_is_withdrawn_when_the_site_lifts_its_limit(sites):
+    assert plan(job_after(*RUNNING, warning(40, 0)), seen(40), NOW, Policy(idle_gpu=sites)) == ([ev.IdleOver()], None)
+
+
 @pytest.mark.parametrize(("keys", "is_retried"), [({"retries": 3}, False), ({"retry_on": ("Idle",)}, True)])
 def test_an_idle_job_is_retried_only_if_that_is_asked_for_by_name(keys, is_retried):
     job = job_after(*RUNNING, ev.WorkEnded(NOW, IDLE), **keys)

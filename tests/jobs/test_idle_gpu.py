@@ -14,16 +14,20 @@ def gpus(lab):
     return gpus
 
 
-def test_the_sites_limit_binds_every_job_and_can_only_be_shortened(lab, gpus):
+def test_the_sites_limit_can_only_be_shortened_and_lowering_it_refuses_no_rerun(lab, gpus):
+    lab.configure(limits={"idle_gpu": "2h"})
+    jobs = [lab.submit("--gpus", "1", *flags, "--", "true") for flags in ([], ["--idle-gpu", "5m"])]
+    assert [lab.job(job)["spec"].get("idle_gpu") for job in jobs] == [None, "5m"]
+    lab.run("cancel", *jobs)
     lab.configure(limits={"idle_gpu": "1h"})
-    jobs = [lab.submit(*flags, "--", "true") for flags in ([], ["--gpus", "1"], ["--gpus", "1", "--idle-gpu", "5m"])]
-    assert [lab.job(job)["spec"]["idle_gpu"] for job in jobs] == ["1h", "1h", "5m"]
+    assert lab.run("rerun", *jobs).out.split() == ["3", "4"]
     for longer in ("2h", "0"):
         assert "the most that this site allows is 1h" in lab.run("submit", "--idle-gpu", longer, "true", code=2).err
 
 
 def test_a_limit_that_could_do_nothing_is_noted_or_refused(lab):
     assert "the job has no GPUs" in lab.run("submit", "--idle-gpu", "5m", "true").err
+    assert "sampled every 30s" in lab.run("submit", "--idle-gpu", "20s", "true").err
     lab.configure(usage={"interval": 0})
     assert "usage.interval is 0" in lab.run("submit", "--idle-gpu", "5m", "true", code=2).err
     lab.configure(limits={"idle_gpu": "1h"})
@@ -37,6 +41,7 @@ def test_run_and_receivers_hear_the_warning_and_work_withdraws_it(lab, gpus, por
     with open(told := lab.folder / "told", "wb") as file:
         lab.start("run", "--gpus", "1", "--idle-gpu", "40s", "--notify", "owner", "sleep", "600", stderr=file)
     eventually(lambda: portal.calls and "unless it uses them" in told.read_text())
+    assert "unless it uses them" in lab.run("top").err
     gpus.set(50)
     assert portal.calls[0].body["state"] == "RUNNING" and "unless it uses them" in portal.calls[0].body["message"]
     lab.until("1", state="RUNNING", message=None)
@@ -44,9 +49,11 @@ def test_run_and_receivers_hear_the_warning_and_work_withdraws_it(lab, gpus, por
 
 
 @pytest.mark.heavy
-def test_an_idle_job_gets_its_grace_and_fails_whatever_it_exits_with(lab, gpus):
+def test_a_new_limit_of_the_sites_ends_a_running_job_with_its_grace_and_for_good(lab, gpus):
     script = "trap 'echo saved; exit 0' TERM; while :; do sleep 0.1; done"
-    job = lab.sh(script, "--gpus", "1", "--idle-gpu", "2s", "--retries", "2")
+    job = lab.sh(script, "--gpus", "1", "--retries", "2")
+    lab.until(job, state="RUNNING", passes=True)
+    lab.configure(limits={"idle_gpu": "2s"})
     lab.until(job, state="FAILED", reason="Idle", attempt_count=1, passes=True)
     assert "saved" in lab.log(job)
     lab.run("store", "verify")

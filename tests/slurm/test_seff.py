@@ -84,3 +84,8 @@ def test_a_real_batch_job_is_measured_against_its_request_and_can_ask_itself(slu
     assert (
         slurm("sacct", "-nP", "-j", f"{job}.batch", "-o", "maxrss", "--noconvert").out == f"{used['mem_peak_bytes']}\n"
     )
+
+
+def test_seff_does_not_round_a_fraction_of_a_cpu_up(ask, past):
+    metered.run(past, past.submit(cpus=0.2), T0, steady(10, 0.1))
+    assert "CPU Efficiency: 50.00% of 00:02:00 core-walltime" in ask.rows("seff 1")

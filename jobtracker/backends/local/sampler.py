@@ -16,11 +16,20 @@ from jobtracker.backends.local.process_usage import Descendants
 from jobtracker.domain.limits import KIB
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.domain.usage.meter import Meter
-from jobtracker.domain.usage.samples import CPU, GPU, MEM, NO_NVIDIA_SMI, NVIDIA_SMI_FAILED, GpuSample, Sample, pauses
+from jobtracker.domain.usage.samples import (
+    CPU,
+    GPU,
+    MEM,
+    NO_NVIDIA_SMI,
+    NVIDIA_SMI_FAILED,
+    PROCESSES,
+    GpuSample,
+    Sample,
+    pauses,
+)
 from jobtracker.files import disk, meters
 from jobtracker.files.archive import Log
 
-SOURCE = "processes"
 _TOO_SMALL = "it ended before the first sample, and held too little to tell from the process that started it"
 _IN_SESSION = "an interactive local job runs outside its supervisor"
 # The kernel counts resident pages only roughly.
@@ -111,4 +120,4 @@ class Sampler:
         if self._instructions.get("in_session"):
             problems = {**sample.problems, CPU: _IN_SESSION, MEM: _IN_SESSION}
             sample = Sample(sample.offset, sample.interval, gpus=sample.gpus, problems=problems)
-        self._meter.add(SOURCE, sample)
+        self._meter.add(PROCESSES, sample)

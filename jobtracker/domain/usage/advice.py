@@ -50,6 +50,8 @@ class Asked(NamedTuple):
     time_limit: Millis | None
     # The processes that share a pod's CPUs, if the job says.
     tasks: int = 1
+    # The size of /dev/shm, if the job says.
+    shm: int = 0
 
 
 class Advised(NamedTuple):
@@ -107,7 +109,8 @@ def _doubt(jobs: Sequence[Evidence], points: Sequence[Point], unstarted: int) ->
     if sum(job.is_covered for job in succeeded) < _ENOUGH_TASKS * len(jobs):
         return "too little of it was measured"
     if not points:
-        return None if max(job.elapsed for job in succeeded) >= _LONG_ENOUGH else "it was too short to tell"
+        is_long = max(job.elapsed for job in succeeded) >= _LONG_ENOUGH
+        return None if is_long else "its samples are gone, and it was too short to tell without them"
     sampled = [point.span for point in points if point.mem is not None]
     if len(sampled) < _FEWEST_SAMPLES:
         return f"it was too short to tell, with {plural(len(sampled), 'sample')}"
@@ -151,6 +154,9 @@ def _mem(asked: Asked, jobs: Sequence[Evidence], *, may_lower: bool) -> Advice |
     why = f"{_subject(most, jobs)} peaked at {approximate_size(most.mem_peak)}"
     if asked.mem and most.mem_peak > _NEAR_MISS * asked.mem:
         return {"key": "mem", "value": format_size(size), "why": f"{why}, which leaves no room to spare"}
+    if not all(job.by_cgroup for job in jobs):
+        size = round_size(_MEM_HEADROOM * most.mem_peak + asked.shm)
+        why += "; a short spike, or files in /dev/shm, would not show"
     if may_lower and (not asked.mem or size <= _WORTH_LOWERING * asked.mem):
         return {"key": "mem", "value": format_size(size), "why": why}
     return None
@@ -174,7 +180,7 @@ def _gpus(
     if unused := [place for place, gpu in read.items() if gpu["idle"] >= gpu["measured"]]:
         has_ranks = any(rank for rank, _ in gpus)
         names = some_of([f"{index} of rank {rank}" if has_ranks else str(index) for rank, index in unused], 8)
-        why = f"GPU {names} was never seen in use" if len(unused) == 1 else f"GPUs {names} were never seen in use"
+        why = f"GPU {names} was never seen busy" if len(unused) == 1 else f"GPUs {names} were never seen busy"
         needed = max(job.gpus_needed for job in jobs)
         is_sure = may_lower and needed < asked.gpus and all(job.is_covered for job in jobs)
         return {"key": "gpus", "value": str(needed) if is_sure else None, "why": why}

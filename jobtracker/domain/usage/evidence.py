@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import MIB, Millis
+from jobtracker.domain.usage.samples import CGROUP
 from jobtracker.domain.usage.totals import RunUsage
 
 # The share of a run for which it must have been measured, to stand for the whole.
@@ -46,12 +47,14 @@ class Evidence(NamedTuple):
     mem: int | None
     out_of_memory_at: int | None
     hit_time_limit: bool
+    # Only a cgroup sees every peak, and the files in /dev/shm.
+    by_cgroup: bool
 
 
 def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[MeasuredAttempt]) -> Evidence:
     """In one plain loop, since it runs for each of 100,000 tasks."""
     elapsed = cpu_time = mem_peak = gpus_needed = busy = measured = 0
-    cpus, is_covered, hit_time_limit = -1.0, True, False
+    cpus, is_covered, hit_time_limit, by_cgroup = -1.0, True, False, True
     mem = out_of_memory_at = None
     for _, ended_as, ran, mem, out_of_memory, runs in attempts:
         elapsed, longest = elapsed + ran, 0
@@ -65,6 +68,7 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
                 cpus = max(cpus, run["cpu_time"] / span if span else 0)
             mem_peak, longest = max(mem_peak, peak), max(longest, span)
             is_covered = is_covered and span > 0 and peak > 0
+            by_cgroup = by_cgroup and run.get("source", CGROUP) == CGROUP
             if "gpus_requested" in run:
                 gpus_needed = max(gpus_needed, _gpus_needed(run))
                 for gpu in run.get("gpus", ()):
@@ -84,6 +88,7 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
         mem,
         out_of_memory_at,
         hit_time_limit,
+        by_cgroup,
     )
 
 

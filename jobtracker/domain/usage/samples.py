@@ -7,6 +7,8 @@ from jobtracker.domain.units import MIB, SECOND, Millis
 
 # The keys of `problems`.
 CPU, MEM, GPU = "cpu", "mem", "gpu"
+# Where samples come from.
+CGROUP, PROCESSES, PROMETHEUS = "cgroup", "processes", "prometheus"
 NVIDIA_SMI = ("nvidia-smi", "--query-gpu=utilization.gpu,memory.used", "--format=csv,noheader,nounits")
 NO_NVIDIA_SMI = "nvidia-smi was not found"
 NVIDIA_SMI_FAILED = "nvidia-smi failed"

@@ -13,9 +13,8 @@ from jobtracker.backends.kubernetes.rendering.scanning import GROUP_SIGNALS, SCA
 from jobtracker.domain.limits import KIB
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.domain.usage import samples
-from jobtracker.domain.usage.samples import GPU, MEM, Sample
+from jobtracker.domain.usage.samples import CGROUP, GPU, MEM, PROCESSES, Sample
 
-CGROUP, PROCESSES = "cgroup", "processes"
 # Linux counts 100 ticks to the second on every architecture that Kubernetes runs on.
 _TICK: Millis = 10
 _FIELD = re.compile(r"\b([a-z_]+)=([0-9]{1,19}(?:\.[0-9]{1,2})?)(?= |$)")

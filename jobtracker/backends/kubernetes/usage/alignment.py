@@ -12,9 +12,8 @@ from jobtracker.backends.kubernetes.usage.series import Gpu, Picked, Samples
 from jobtracker.backends.kubernetes.usage.targets import Progress, Run
 from jobtracker.domain.units import MIB, MINUTE, Millis
 from jobtracker.domain.usage.meter import IDLE_BELOW_PERCENT, LONGEST_GAP, Meter
-from jobtracker.domain.usage.samples import CPU, GPU, MEM, GpuSample, Sample
+from jobtracker.domain.usage.samples import CPU, GPU, MEM, PROMETHEUS, GpuSample, Sample
 
-SOURCE = "prometheus"
 _NO_SERIES = "Prometheus has no sample of it from {}: it ran between two scrapes, or is not scraped"
 NO_CADVISOR, NO_DCGM = _NO_SERIES.format("cAdvisor"), _NO_SERIES.format("dcgm-exporter")
 NO_FIGURE = "dcgm-exporter gives no figure for its use, as for a MIG slice"
@@ -45,7 +44,7 @@ def add_samples(meter: Meter, run: Run, picked: Picked, progress: Progress, inte
             sample = _with_gpus(sample, picked.gpus, gpus_at, at, at - gpu_patience)
             if news := _between(of_gpus, gpus_at, at):
                 progress["gpus_at"] = news[-1][0]
-        meter.add(SOURCE, sample)
+        meter.add(PROMETHEUS, sample)
         previous = at
     _explain_what_lacks(meter, run)
 
