@@ -80,7 +80,9 @@ def test_a_broker_that_is_down_is_no_refusal(lab):
     with_intake(lab, f"amqp://guest:{WRONG}@127.0.0.1:{free_port()}/", "down")
     monitor = Monitor(lab)
     monitor.until(intake_up=0)
-    assert monitor.health()[0] == 503 and ("fail", "cannot connect to the broker") in findings(lab, "intake")
+    # The gauge is 0 before the first try too.
+    eventually(lambda: monitor.health()[0] == 503)
+    assert ("fail", "cannot connect to the broker") in findings(lab, "intake")
 
 
 @pytest.mark.slow
