@@ -92,6 +92,7 @@ class Heartbeat(TypedDict, total=False):
     uptime: Millis
     problem: str | None
     parts: Parts
+    by_daemon: bool
 
 
 class Home:
@@ -167,11 +168,15 @@ class Home:
             return False
         return True
 
-    def write_heartbeat(self, at: Millis, problem: str | None, parts: Parts | None = None) -> None:
+    def write_heartbeat(
+        self, at: Millis, problem: str | None, parts: Parts | None = None, *, by_daemon: bool = False
+    ) -> None:
         """Record that a pass ran `at` this time, and why it could not work on cluster jobs, if it could not."""
         heartbeat = Heartbeat(at=at, problem=problem, uptime=uptime() - (clock() - at))
         if parts:
             heartbeat["parts"] = parts
+        if by_daemon:
+            heartbeat["by_daemon"] = True
         data = json.dumps(heartbeat).encode()
         try:
             replace_file(self._heartbeat, data)

@@ -36,7 +36,7 @@ def idle_warning(view: StoreView, now: Millis) -> str | None:
     beat = view.home.last_heartbeat()
     if beat and not beat["problem"] and now - beat["at"] <= QUIET_TOO_LONG:
         return None
-    if not view.rows("SELECT 1 FROM jobs WHERE phase IN ('queued', 'live', 'blocked', 'delayed', 'clearing') LIMIT 1"):
+    if not _has_work(view):
         return None
     if not beat:
         return None if view.home.daemon_is_listening() else f"Jobs wait, and no reconciler has run yet. {START_ONE}"
@@ -44,6 +44,18 @@ def idle_warning(view: StoreView, now: Millis) -> str | None:
     if quiet > QUIET_TOO_LONG:
         return f"Jobs wait, and no reconciler has run for {format_duration(quiet // MINUTE * MINUTE)}. {START_ONE}"
     return f"The reconciler cannot work on cluster jobs: {beat['problem']}."
+
+
+def stopped_daemon_warning(view: StoreView) -> str | None:
+    """For a live view, which should not take minutes to notice. A pass from cron or a command clears it."""
+    if view.home.last_heartbeat().get("by_daemon") and not view.home.daemon_is_listening() and _has_work(view):
+        return f"The daemon has stopped, so no job starts and none is seen to end. {START_ONE}"
+    return None
+
+
+def _has_work(view: StoreView) -> bool:
+    phases = "'queued', 'live', 'blocked', 'delayed', 'clearing'"
+    return bool(view.rows(f"SELECT 1 FROM jobs WHERE phase IN ({phases}) LIMIT 1"))
 
 
 def standing_faults(beat: Heartbeat) -> list[str]:

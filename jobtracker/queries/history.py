@@ -58,12 +58,19 @@ class History:
     """The jobs that match a filter: now, or as they stood at `as_of`. With `after`, only those with lower ids."""
 
     def __init__(
-        self, view: StoreView, wanted: JobFilter, now: Millis, as_of: Millis | None = None, after: JobId | None = None
+        self,
+        view: StoreView,
+        wanted: JobFilter,
+        now: Millis,
+        as_of: Millis | None = None,
+        after: JobId | None = None,
+        *,
+        looks_back: bool = True,
     ) -> None:
         self._view, self._wanted = view, wanted
         self._now = now if as_of is None else min(now, as_of)
         self._is_past, self._measured = self._now < now, list[str]()
-        conditions = Conditions(wanted, self._now, looks_back=True)
+        conditions = Conditions(wanted, self._now, looks_back=looks_back)
         self._in_states_now = conditions.in_states_now or "1"
         self._where, self._values = conditions.where, conditions.values
         self._values["viewer"] = view.viewer

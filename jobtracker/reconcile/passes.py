@@ -199,4 +199,4 @@ class Passes:
         if not is_recent or (problem, parts) != self._heartbeat_news:
             self._heartbeat_at, self._heartbeat_news = now, (problem, parts)
             with suppress(OSError):
-                self.store.home.write_heartbeat(now, problem, parts)
+                self.store.home.write_heartbeat(now, problem, parts, by_daemon=self._wake is not None)

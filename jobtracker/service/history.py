@@ -12,7 +12,7 @@ from jobtracker.domain.limits import DEFAULT_PAGE
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import parse_time
 from jobtracker.files.home import clock
-from jobtracker.queries.health import reconciler_warning
+from jobtracker.queries.health import reconciler_warning, stopped_daemon_warning
 from jobtracker.queries.history import History, SortKey
 from jobtracker.service.context import Service
 
@@ -89,7 +89,7 @@ class HistoryService(Service):
             "user": self.context.caller_name,
             "admin": self.context.restricted_to_user is None,
             "version": __version__,
-            "warning": reconciler_warning(self.context.view, clock()),
+            "warning": reconciler_warning(self.context.view, clock()) or stopped_daemon_warning(self.context.view),
             "uses_cluster": uses_cluster(self.context.view),
             "read_only": self.context.read_only,
         }
@@ -103,7 +103,8 @@ class HistoryService(Service):
         now = clock()
         as_of = parse_time(query["as_of"], now) if "as_of" in query else None
         after = JobId.parse(query["after"]) if "after" in query else None
-        return History(self.context.view, self.context.filters(query, now), now, as_of, after)
+        wanted = self.context.filters(query, now)
+        return History(self.context.view, wanted, now, as_of, after, looks_back=not query.get("state_now"))
 
 
 def _sort_keys(query: r.Listing) -> list[SortKey]:

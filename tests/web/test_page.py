@@ -100,8 +100,18 @@ def test_the_banner_follows_the_daemon_and_a_proxys_error_passes_in_plain_words(
     expect(banner).to_be_hidden()
     lab.until("1", state="RUNNING")
     stop(daemon)
-    lab.home.write_heartbeat(0, None)
-    expect(banner).to_contain_text("no reconciler has run for")
+    expect(banner).to_contain_text("The daemon has stopped")
+    lab.run("reconcile")
+    expect(banner).to_be_hidden()
+
+
+@pytest.mark.heavy
+def test_a_state_means_the_state_now_also_in_a_period(lab, page):
+    lab.sh("true", "--name", "done")
+    lab.settle()
+    lab.sh("true", "--name", "later", "--begin", "now+1h")
+    visit(page, lab, "/?state=PENDING&since=1h")
+    expect(page.locator("a.name")).to_have_text(["later"])
 
 
 @pytest.mark.heavy

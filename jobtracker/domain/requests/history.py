@@ -95,6 +95,7 @@ class Listing(FilterTexts, total=False):
     as_of: str
     after: str
     sort: list[str]
+    state_now: Annotated[Switch, Schema(description="Internal. With a period, `state` must also hold now.")]
     columns: Annotated[list[str], Schema(description="Keys to add, such as params.lr, result.loss or cpu_seconds.")]
     limit: Annotated[WholeNumber, Schema(description="Default: 0, which is all.")]
 

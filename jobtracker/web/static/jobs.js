@@ -63,7 +63,8 @@ export async function jobsPage(main) {
 
   async function load() {
     const [exact, period] = await withPeriod(query);
-    const { jobs } = await get("summaries", [...exact, ["limit", PAGE + 1]]);
+    // The list has the very jobs that an action with these filters would take.
+    const { jobs } = await get("summaries", [...exact, ["state_now", true], ["limit", PAGE + 1]]);
     // Adding up an array's use means reading every task, which is left to its own page.
     const id = jobs.filter((job) => job.started_at && !job.task_counts).map((job) => job.id).join(",");
     const used = id ? (await get("summaries", [...only(exact, ["as_of"]), ["id", id], ["columns", "gpu_percent,mem_peak_bytes"]])).jobs : [];
