@@ -83,6 +83,12 @@ def cancelled_by(view: StoreView, job_id: JobId) -> str | None:
     return requests[0].actor if requests else None
 
 
+def suspended_by(view: StoreView, job_id: JobId) -> str | None:
+    """Who last asked for the job to be suspended."""
+    found = _select(view, "stream = ? AND type = 'SuspendRequested' ORDER BY version DESC LIMIT 1", [job_id.stream])
+    return found[0].actor if found else None
+
+
 def uses_cluster(view: StoreView) -> bool:
     """Whether the store is tied to a cluster, as it is from its first cluster job on."""
     return bool(_select(view, "stream = 'store' AND type = 'ClusterPinned' LIMIT 1"))

@@ -10,7 +10,7 @@ from jobtracker.domain.last_words import last_traceback, log_lines
 from jobtracker.domain.states import JobId, Reason, State
 from jobtracker.domain.units import GIB, SECOND, Millis, approximate_size, format_duration, format_size
 from jobtracker.queries.detail import attempts_of, figures_of, summary_of
-from jobtracker.queries.events import cancelled_by
+from jobtracker.queries.events import cancelled_by, suspended_by
 from jobtracker.queries.health import reconciler_warning
 from jobtracker.queries.logs import key_of, logs_of
 from jobtracker.queries.queue_order import QueueOrder
@@ -41,13 +41,13 @@ _REMEDIES = {
 }
 
 
-def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
-    """An array is explained by the first of its tasks that is in the array's own state."""
+def explain(view: StoreView, job_id: JobId, now: Millis, *, for_array: bool = False) -> Why:
+    """An array is explained by the first of its tasks that is in the array's own state, with a remedy for them all."""
     job = summary_of(view, job_id, now)
     if counts := job.get("task_counts"):
         first_in_state = "SELECT min(task) FROM jobs WHERE number = ? AND state = ?"
         task = view.value(first_in_state, [job_id.number, job["state"]])
-        sample = explain(view, JobId(job_id.number, task or 0), now)
+        sample = explain(view, JobId(job_id.number, task or 0), now, for_array=True)
         tally = ", ".join(f"{count} {state}" for state, count in counts.items())
         if job["state"] != State.PENDING and State.PENDING in counts:
             waiting = JobId(job_id.number, view.value(first_in_state, [job_id.number, State.PENDING]) or 0)
@@ -80,12 +80,18 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
     last = attempts[-1] if attempts else {}
     if state == State.SUSPENDED and last and "state" not in last:
         remedy = "Wait for Kueue, or resume its Job with kubectl. `jobtracker cancel {id}` ends it."
+    # The tracker's own holds have a message, and no user but an admin can suspend another's job.
+    is_plain_hold = state == State.SUSPENDED and not job["message"] and view.may_see(job["user"])
+    if is_plain_hold and (admin := suspended_by(view, job_id)) not in (None, job["user"]):
+        evidence.append(f"suspended by {admin}, so only the site's admins may resume it")
     if reason == Reason.UNSCHEDULABLE and job_id in QueueOrder(view, now).offers:
         remedy = "Wait. It has its turn, and starts when running jobs leave it room or a node is added."
     if canceller and not job["ended_at"] and reason in (None, Reason.STARTING):
         remedy = "Wait for it to stop. `jobtracker cancel --force {id}` ends it without waiting."
     if last.get("awaits_node"):
         remedy = "Bring the node back or delete it; if it is gone for good, `jobtracker cancel --force {id}`."
+    if for_array:
+        remedy = remedy.replace("resume {id}", "resume {array}").replace("rerun {id}", "rerun {array} --failed")
     return {
         "id": job["id"],
         "state": state,
@@ -96,6 +102,7 @@ def explain(view: StoreView, job_id: JobId, now: Millis) -> Why:
         "log": log,
         "remedy": remedy.format(
             id=job_id,
+            array=job_id.number,
             logs=f"jobtracker logs {job_id}{_rank_option(last)}",
             more_mem=format_size(2 * least_mem) if least_mem else "SIZE",
         ),

@@ -60,6 +60,14 @@ def test_why_names_what_leaves_the_start_unknown(lab):
     assert "of its name that have not ended: 1" in lab.run("why", singleton).out
 
 
+def test_why_of_an_array_gives_the_remedy_for_all_its_tasks(lab):
+    lab.sh("exit $JOBTRACKER_ARRAY_INDEX", "--array", "0-2")
+    lab.sh("true", "--array", "0-2", "--hold")
+    lab.settle()
+    assert "`jobtracker logs 1_1`, then `jobtracker rerun 1 --failed`" in lab.json("why", "1")["remedy"]
+    assert "`jobtracker resume 2`" in lab.json("why", "2")["remedy"]
+
+
 def test_why_of_a_running_array_points_to_a_task_that_waits(lab):
     lab.configure(local={"cpus": 1})
     lab.daemon()

@@ -18,6 +18,8 @@ from jobtracker.domain.units import HOUR
 from jobtracker.files.home import Home, clock, user_name
 from jobtracker.jobs.access import Caller
 from jobtracker.jobs.preparation import objection_to_start
+from jobtracker.queries.view import StoreView
+from jobtracker.queries.why import explain
 from jobtracker.reconcile.admission import Admitter, Conditions
 from jobtracker.schedules.ticker import Ticker
 from jobtracker.service import tokens
@@ -257,3 +259,11 @@ def test_only_the_facilitys_queue_reaches_its_portal_and_it_cannot_loosen_a_pod(
     assert take()["ids"] == take()["ids"] == ["1"]
     site.admit()
     assert site.job("1").live
+
+
+@pytest.mark.parametrize("user", [ANN, ADMIN])
+def test_why_tells_of_a_hold_that_only_an_admin_can_lift(site, user):
+    site.by(user).suspend_jobs({"ids": [job := site.submit(ANN)]})
+    with closing(StoreView(site.store.home, ANN)) as view:
+        evidence = explain(view, JobId.parse(job), clock())["evidence"]
+    assert evidence == [f"suspended by {ADMIN}, so only the site's admins may resume it"] * (user == ADMIN)

@@ -106,6 +106,16 @@ def test_the_banner_follows_the_daemon_and_a_proxys_error_passes_in_plain_words(
 
 
 @pytest.mark.heavy
+def test_going_back_keeps_the_place_in_a_list(lab, page):
+    lab.submit_keys(*[{"command": ["true"], "hold": True}] * 50)
+    visit(page, lab, "/")
+    page.get_by_role("link", name="3", exact=True).click()
+    expect(page.locator("h1")).to_contain_text("Job 3")
+    page.go_back()
+    expect(page.get_by_role("link", name="3", exact=True)).to_be_in_viewport()
+
+
+@pytest.mark.heavy
 def test_a_state_means_the_state_now_also_in_a_period(lab, page):
     lab.sh("true", "--name", "done")
     lab.settle()

@@ -14,7 +14,7 @@ const ACTIONS = [
   { verb: "Cancel", route: "cancel", states: ["RUNNING", "PENDING", "SUSPENDED"], done: "Asked to cancel", tone: "danger",
     effect: "Running work is stopped. This cannot be undone." },
   { verb: "Rerun", route: "rerun", states: [...UNSUCCESSFUL, "SUCCEEDED"], done: "Submitted", isWhole: true,
-    effect: "The same work is submitted again, under a new id." },
+    effect: "The same work is submitted again, under a new id. It waits only for those jobs that are rerun with it." },
   { verb: "Rerun failed", route: "rerun", states: UNSUCCESSFUL, done: "Submitted", isForArrays: true, body: { failed: true },
     effect: "The tasks that failed, timed out or were cancelled are submitted again, under a new id." },
 ];
@@ -43,6 +43,7 @@ function confirmAndAct(action, jobs, after) {
   const idsWith = (why) => someOf(jobs.filter((job) => objection(action, job) === why).map((job) => job.id));
   const leftOut = [...new Set(jobs.map((job) => objection(action, job)))].filter(Boolean).map((why) => `Left out, ${why}: ${idsWith(why)}.`);
   const what = fitting.length === 1 ? `job ${fitting[0].id}` : plural(fitting.length, "job");
+  const tasks = (job) => `, ${job.part ? "only its " : ""}${plural(countIn(job, action.states), "task")}${job.part ? " in this list" : ""}`;
   const deed = action.isForArrays ? `Rerun the failed tasks of ${what}` : `${action.verb} ${what}`;
   const dialog = element("dialog", { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() });
   const show = (title, content, buttons) => {
@@ -57,7 +58,7 @@ function confirmAndAct(action, jobs, after) {
     show(deed, element("div", { role: "status" }, lines(resultOf(action, outcome)), lines(leftOut, "soft")), button("Close", () => dialog.close()));
   };
   const named = fitting.map((job) => [`${job.id} ${job.name} `,
-    muted(job.user, job.task_counts && `, ${plural(countIn(job, action.states), "task")}`)]);
+    muted(job.user, job.task_counts && tasks(job))]);
   document.body.appendChild(dialog).showModal();
   show(`${deed}?`, [lines(named), element("p", {}, action.effect), lines(leftOut, "soft")],
     [button("Go back", () => dialog.close()), button(deed, act, { class: `primary ${action.tone ?? ""}` })]);

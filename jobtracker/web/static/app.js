@@ -43,7 +43,22 @@ async function readStatus() {
   return true;
 }
 
+// Going back, the browser gives up on the old place before the page has been filled.
+function keepPlace() {
+  const key = () => `place ${location.href}`;
+  addEventListener("pagehide", () => sessionStorage.setItem(key(), scrollY));
+  const place = performance.getEntriesByType("navigation")[0]?.type === "back_forward" && +sessionStorage.getItem(key());
+  if (!place) return;
+  const growth = new ResizeObserver(() => {
+    scrollTo(0, place);
+    if (scrollY >= place - 1) growth.disconnect();
+  });
+  growth.observe(main);
+  for (const type of ["wheel", "keydown", "pointerdown"]) addEventListener(type, () => growth.disconnect(), { once: true });
+}
+
 async function start() {
+  keepPlace();
   await repeat(async () => {
     const { time_zone, now } = await get("page/period");
     Object.assign(reader, { time_zone, ahead: Date.now() - Date.parse(now) });

@@ -15,7 +15,7 @@ export function explanation(why, job) {
     element("h2", {}, why.summary),
     element("ul", {}, why.evidence.map((fact) => element("li", {}, told(fact)))),
     block(why.log.join("\n")),
-    element("p", {}, element("b", {}, "Next: "), prose(why.remedy)));
+    maySee(job) && element("p", {}, element("b", {}, "Next: "), prose(why.remedy)));
 }
 
 // A manifest has a command in each of its containers.
@@ -33,8 +33,13 @@ function resources(job) {
   const each = [job.cpus && plural(job.cpus, "CPU"), job.spec.mem, job.gpus && plural(job.gpus, "GPU")].filter(Boolean).join(", ");
   if (job.nodes <= 1) return each;
   // Where roles differ, the job's figures are those of its largest pod.
-  return job.total_gpus === job.gpus * job.nodes ? `${job.nodes} pods${each && `, each with ${each}`}`
+  return job.total_gpus === job.gpus * job.nodes ? `${job.nodes} pods${job.spec.manifest?.job_spec ? " at a time" : ""}${each && `, each with ${each}`}`
     : `${job.nodes} pods with ${job.total_gpus} GPUs in all; the largest has ${each}`;
+}
+
+function dependency(text, place) {
+  const [kind, id] = text.split(":");
+  return [place > 0 && ", ", kind, id && [":", link(`/jobs/${id}`, id)]];
 }
 
 export function facts(job) {
@@ -51,7 +56,7 @@ export function facts(job) {
     Volumes: spec.volumes?.map((volume) => `${volume.name} at ${volume.mount}`).join(", "),
     Labels: pairs(job.labels),
     Params: pairs(spec.params),
-    "Depends on": spec.dependency?.join(", "),
+    "Depends on": spec.dependency?.map(dependency),
     "Rerun of": job.rerun_of && link(`/jobs/${job.rerun_of}`, job.rerun_of),
     Submitted: moment(job.submitted_at),
     "Starts by": moment(job.expected_start_at),

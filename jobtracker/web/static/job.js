@@ -65,7 +65,8 @@ export async function jobPage(main, id) {
     return !job.ended_at;
   }
 
-  const refused = (error) => main.replaceChildren(element("section", { class: "card" }, empty(prose(error.message))));
+  const [array, task] = id.split("_"), back = task ? link(`/jobs/${array}`, `← All tasks of array ${array}`) : link("/", "← All jobs");
+  const refused = (error) => main.replaceChildren(back, element("section", { class: "card" }, empty(prose(error.message))));
   const reload = live(() => Promise.all([get(`jobs/${id}`), get(`jobs/${id}/why`)]), draw, 2, refused);
   await reload();
 }

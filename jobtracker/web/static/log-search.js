@@ -29,6 +29,7 @@ export function searchForm(find, pane) {
 
   function show(own, at) {
     pane().goToLine(own.offsets[(own.at = at)]);
+    pane().element.scrollIntoView({ block: "nearest" });
     tell(own);
   }
 

@@ -46,9 +46,11 @@ function spread(used) {
   return Object.keys(used.spread ?? {}).length > 0 && table(columns, Object.entries(used.spread));
 }
 
-function notes({ advice, flags, unmeasured, requested }) {
-  const lacking = Object.keys(unmeasured).filter((key) => requested.gpus || !key.includes("gpu"));
-  const keysOf = (why) => lacking.filter((key) => unmeasured[key] === why).map((key) => named(key)[0]).join(", ");
+function notes({ advice, flags, unmeasured, requested, sources }) {
+  // The other figures are worked out from these, and lack what they lack.
+  const told = ["cpu_seconds", "mem_peak_bytes", requested.gpus && "gpu_percent", sources.length && "series"];
+  const lacking = told.filter((key) => key in unmeasured);
+  const keysOf = (why) => lacking.filter((key) => unmeasured[key] === why).map((key) => (key === "series" ? "Plots" : named(key)[0])).join(", ");
   return [
     advice.length > 0 && element("div", { class: "advice" },
       element("div", { class: "row" }, element("h3", {}, "Next time"), flags && element("code", {}, flags)),
@@ -66,13 +68,15 @@ function fromStart(run) {
   };
 }
 
-function plotsOf(run, { cpus, mem_bytes }) {
-  const limit = (value) => (value ? [{ name: "requested", tone: "muted", dashed: true, values: run.seconds.map(() => value) }] : []);
+function plotsOf(run, { requested: { cpus, mem_bytes }, mem_peak_bytes: peak }) {
+  const limit = (value, name = "requested", tone = "muted") => (value ? [{ name, tone, dashed: true, values: run.seconds.map(() => value) }] : []);
+  // It may have come between two samples, or in another pod or attempt.
+  const unseenPeak = limit(peak > 1.1 * Math.max(...run.mem_bytes) && peak, "peak", "slow");
   const one = (values, requested) => [{ name: "used", tone: "busy", values }, ...limit(requested)];
   const each = (lists) => lists.map((values, index) => ({ name: `GPU ${index}`, tone: TONES[index % TONES.length], values }));
   return {
     CPUs: { series: one(run.cpus, cpus), format: (value) => amount(+value.toFixed(2)) },
-    Memory: { series: one(run.mem_bytes, mem_bytes), format: size, steps: BYTE_STEPS },
+    Memory: { series: [...one(run.mem_bytes, mem_bytes), ...unseenPeak], format: size, steps: BYTE_STEPS },
     "GPU use": { series: each(run.gpu_percent), format: percent, least: 104, steps: [25, 50] },
     "GPU memory": { series: each(run.gpu_mem_bytes), format: size, steps: BYTE_STEPS },
   };
@@ -83,7 +87,7 @@ export function measuredView(id, seconds) {
   const [head, top, bottom] = ["row", "stack", "stack"].map((kind) => element("div", { class: kind }));
   const plots = element("div", { class: "plots" }, Object.values(charts).map((one) => one.element));
   const section = element("section", { class: "card stack", "aria-label": "Use", hidden: "" }, head, top, plots, bottom);
-  let job, used, attempt = "", place = 0, standing;
+  let job, used, attempt = "", place = null, standing;
 
   function pickers(runs) {
     const attempts = job.attempts.filter((one) => one.started_at).map((one) => [String(one.attempt), `Attempt ${one.attempt}`]);
@@ -106,7 +110,8 @@ export function measuredView(id, seconds) {
 
   function draw(answer = used) {
     const runs = ((used = answer).series ?? []).filter((run) => run.seconds.length);
-    place = place < runs.length ? place : 0;
+    const last = job.attempts.at(-1), culprit = last?.pods.find((pod) => pod.name === last.deciding_pod);
+    if (runs.length && (place === null || place >= runs.length)) place = Math.max(runs.findLastIndex((run) => run.rank === culprit?.rank), 0);
     const run = runs.length > 0 && fromStart(runs[place]);
     section.hidden = false;
     patch(head, element("h2", {}, "Use against request"), pickers(runs));
@@ -114,7 +119,7 @@ export function measuredView(id, seconds) {
     patch(bottom, notes(used));
     bottom.hidden = !bottom.hasChildNodes();
     plots.hidden = !run;
-    for (const [title, plot] of Object.entries(run ? plotsOf(run, used.requested) : {})) {
+    for (const [title, plot] of Object.entries(run ? plotsOf(run, used) : {})) {
       charts[title].element.hidden = !plot.series.some(({ values, dashed }) => !dashed && values.some((value) => value !== null));
       if (!charts[title].element.hidden) charts[title].draw({ seconds: run.seconds, ...plot });
     }

@@ -94,10 +94,10 @@ function tiles(total) {
   const ifKnown = (value, note) => value !== null && note;
   return [
     tile("Jobs", amount(total.jobs), { note: ifKnown(total.success_rate, `${share(total.success_rate)} succeeded`) }),
-    tile("GPU-hours", hours(total.gpu_hours), { note: ifKnown(total.gpu_percent, `${percent(total.gpu_percent)} used`) }),
+    tile("GPU-hours", hours(total.gpu_hours), { note: ifKnown(total.gpu_percent, `${percent(total.gpu_percent)} used, where measured`) }),
     tile("Idle GPU time", total.idle_gpu_hours === null ? UNKNOWN : `${hours(total.idle_gpu_hours)} h`,
       { note: total.idle_gpu_hours === null ? "not measured" : `of ${hours(total.measured_gpu_hours)} h measured` }),
-    tile("CPU-hours", hours(total.cpu_hours), { note: ifKnown(total.cpu_efficiency, `${share(total.cpu_efficiency)} used`) }),
+    tile("CPU-hours", hours(total.cpu_hours), { note: ifKnown(total.cpu_efficiency, `${share(total.cpu_efficiency)} used, where measured`) }),
     tile("Hours lost to failures", hours(total.failed_hours)),
     total.cost !== null && tile("Cost", money(total.cost)),
   ];
