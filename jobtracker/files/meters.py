@@ -2,11 +2,12 @@
 
 The first line is its `Reading` and each other a point, in JSON, so that little needs parsing to read the totals or add
 a sample. Measuring must never get in a job's way, so nothing here raises: a missing or damaged file counts as empty.
+A file has one writer at a time.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import cast
 
 from jobtracker.domain.usage.meter import MOST_POINTS, Meter, Point, Reading
@@ -35,13 +36,6 @@ def save(log: Log, meter: Meter, earlier: Sequence[bytes] = ()) -> None:
     with suppress(OSError):
         log.folder.mkdir(parents=True, exist_ok=True)
         replace_file(log.path(_SUFFIX), b"\n".join(lines))
-
-
-@contextmanager
-def changing(log: Log) -> Iterator[Meter]:
-    """A file has one writer at a time."""
-    yield (meter := load(log))
-    save(log, meter)
 
 
 def record(log: Log, source: str, samples: Iterable[Sample]) -> None:

@@ -12,7 +12,7 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.evidence import MeasuredAttempt
-from jobtracker.domain.usage.totals import RunUsage, added_up
+from jobtracker.domain.usage.totals import RunUsage, added_up, requested
 from jobtracker.files.home import Home
 from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
@@ -52,7 +52,7 @@ def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[Measu
                 continue
             if runs is None and live:
                 key = JobId(job_id.number, task).key(uid)
-                runs = live_runs(view.home, key, number, json.loads(live), requests_of(cpus, mem or job_mem, gpus))
+                runs = live_runs(view.home, key, number, json.loads(live), requested(cpus, mem or job_mem, gpus))
             was_killed = bool(was_killed) or ended_as == _OUT_OF_MEMORY
             attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem or job_mem, was_killed, runs))
         if attempts:
@@ -73,18 +73,6 @@ def usage_by_pod(view: StoreView, job_id: JobId, attempt: int, detail: Json) -> 
 
 def _uid_of(view: StoreView, job_id: JobId) -> str:
     return str(view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number]))
-
-
-def requests_of(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:
-    """From a job's row, which has those of its largest role."""
-    requests = RunUsage()
-    if cpus:
-        requests["cpus_requested"] = cpus
-    if mem:
-        requests["mem_requested"] = mem
-    if gpus:
-        requests["gpus_requested"] = gpus
-    return requests
 
 
 def live_runs(home: Home, key: str, attempt: int, detail: Json, requests: RunUsage) -> list[RunUsage]:

@@ -28,10 +28,10 @@ def pruning_advice(home: Home) -> str:
 
 def reconciler_warning(view: StoreView, now: Millis) -> str | None:
     """What is wrong, if the disk is short, or if jobs wait and nothing is likely to move them."""
-    return disk_warning(view.home) or idle_warning(view, now)
+    return disk_warning(view.home) or unattended_warning(view, now)
 
 
-def idle_warning(view: StoreView, now: Millis) -> str | None:
+def unattended_warning(view: StoreView, now: Millis) -> str | None:
     """What is wrong, if jobs wait and no reconciler is at work on them."""
     beat = view.home.last_heartbeat()
     if beat and not beat["problem"] and now - beat["at"] <= QUIET_TOO_LONG:

@@ -10,7 +10,7 @@ from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.domain.usage.evidence import ENOUGH_COVERAGE, MeasuredAttempt
 from jobtracker.domain.usage.meter import GpuTotals
 from jobtracker.domain.usage.samples import CPU, GPU, MEM
-from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up, unmeasured
+from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up
 from jobtracker.queries.attempt_usage import NOT_RECORDED
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Tally:
             return "it never started" if has_ended else "it has not started"
         if kind in self._lacking:
             count, run = self._lacking[kind]
-            why = unmeasured([run], NO_SAMPLE if has_ended else _NO_SAMPLE_YET)[kind]
+            why = run.get("problems", {}).get(kind, NO_SAMPLE if has_ended else _NO_SAMPLE_YET)
             return why if count == self._runs else f"in {count:,} of {plural(self._runs, 'run')} of its pods, {why}"
         if self._unrecorded == self._attempts:
             return NOT_RECORDED

@@ -32,20 +32,24 @@ def with_totals(home: Home, job: Job, events: list[ev.JobEvent], now: Millis) ->
 
 
 def with_idleness(home: Home, job: Job, seen: Observed, policy: Policy) -> Observed:
-    """For a job under `idle_gpu`. A pod that has not started, or has no reading, keeps the job from being idle."""
-    if not idle_limit(job, policy) or job.attempt.stop or not job.spec.demand.gpus:
+    """For a job under `idle_gpu`. Any GPU with no reading keeps it from being idle, such as a sidecar's."""
+    spec = job.spec
+    if not idle_limit(job, policy) or job.attempt.stop or not spec.demand.gpus:
+        return seen
+    if any(role.gpus > spec.main_container_of(role)[2] for role in spec.roles):
         return seen
     roles = {role for role, requests in requests_by_role(job).items() if "gpus_requested" in requests}
-    runs = []
-    for pod in seen.pods:
-        if pod.role in roles and pod.state is not PodState.ENDED:
-            if (
-                not (pod.is_at_work and (run := pod.main_run) and run.started_at)
-                or pod.name in seen.awaiting_collection
-            ):
-                return seen
+    runs, last_end = [], 0
+    for pod in (pod for pod in seen.pods if pod.role in roles):
+        if pod.state is PodState.ENDED:
+            last_end = max(last_end, pod.ended_at or pod.gone_at or 0)
+        elif pod.is_at_work and (run := pod.main_run) and run.started_at and pod.name not in seen.awaiting_collection:
             runs.append((run.started_at + pod.skew, _reading(home, job, pod, run)))
-    return replace(seen, idle=idleness(runs))
+        else:
+            return seen
+    idle = idleness(runs)
+    # A pod that has ended may have been at work until then.
+    return replace(seen, idle=idle and idle._replace(since=max(idle.since, last_end)))
 
 
 def _reading(home: Home, job: Job, pod: Pod, run: ContainerRun) -> Reading | None:

@@ -7,7 +7,7 @@ from jobtracker.domain.units import DAY, GIB, MIB, SECOND
 from jobtracker.domain.usage.idle import idle_for
 from jobtracker.domain.usage.meter import MOST_POINTS, Meter
 from jobtracker.domain.usage.samples import GpuSample, Sample, read_gpus
-from jobtracker.domain.usage.totals import added_up, unmeasured
+from jobtracker.domain.usage.totals import added_up
 from jobtracker.files import meters
 from jobtracker.files.archive import Log
 from jobtracker.files.home import Home
@@ -86,15 +86,19 @@ def test_time_that_was_not_sampled_is_neither_busy_nor_idle():
     assert (used.gpu_measured, used.gpu_idle, used.gpu_percent) == (2 * EVERY, EVERY, 50)
 
 
-def test_what_was_not_measured_is_none_with_its_cause():
+def test_what_was_not_measured_is_none():
     runs = [meter_of(None).reading["totals"] | {"gpus_requested": 1}, {"cpu_time": 5, "cpu_span": 10}]
     used = added_up(runs)
     assert (used.mem_peak, used.gpu_percent, used.cpu_efficiency, used.cpu_time) == (None, None, None, 5)
-    assert unmeasured(runs, "unknown") == {
-        "cpu": "in 1 of 2 runs of its pods, unknown",
-        "mem": "unknown",
-        "gpu": "in 1 of 2 runs of its pods, it failed",
-    }
+
+
+@pytest.mark.parametrize(
+    "figures",
+    [{"offset": 10**18}, {"interval": 10**12}, {"cpu_time": 10**15}, {"mem": 10**19}, {"gpus": [GpuSample(0, 10**15)]}],
+)
+def test_an_impossible_sample_is_left_out(figures):
+    meter = Meter()
+    assert not meter.add("cgroup", Sample(EVERY, EVERY)._replace(**figures)) and meter.reading == {"totals": {}}
 
 
 def test_the_page_cache_is_taken_off_a_peak_even_after_it_has_shrunk():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from jobtracker.domain.units import Millis
+from jobtracker.domain.units import DAY, MINUTE, Millis
 from jobtracker.domain.usage.samples import CPU, GPU, MEM, Sample
 
 MOST_POINTS = 240
@@ -12,6 +12,7 @@ MOST_POINTS = 240
 IDLE_BELOW_PERCENT = 1
 # What happened between two samples that are more intervals apart than this is unknown.
 LONGEST_GAP = 3
+_LONGEST_RUN, _MOST_CPUS, _MOST_BYTES = 3650 * DAY, 4096, 2**46
 
 
 class GpuTotals(TypedDict):
@@ -75,8 +76,8 @@ class Meter:
         return int(self.reading["latest"][0]) if "latest" in self.reading else -1
 
     def add(self, source: str, sample: Sample) -> bool:
-        """Returns False for a sample that is no later than the last, as when a log is read again."""
-        if sample.offset <= self.offset:
+        """Returns False for a sample that is no later than the last, as when a log is read again; or impossible."""
+        if sample.offset <= self.offset or not _is_possible(sample):
             return False
         totals, span = self.reading["totals"], sample.offset - max(self.offset, 0)
         totals["source"] = source
@@ -144,6 +145,17 @@ class Meter:
         self.reading["stride"] = max(2 * self.reading.get("stride", 0), 2 * points[-1].offset // MOST_POINTS, 2)
         for point in points:
             self._append(point)
+
+
+def _is_possible(sample: Sample) -> bool:
+    """A job can print samples of its own making. They must not overflow a time, or swamp the site's totals."""
+    sizes = (sample.mem, sample.mem_peak, sample.cache, *(gpu.mem for gpu in sample.gpus))
+    return (
+        sample.offset <= _LONGEST_RUN
+        and sample.interval <= DAY
+        and (sample.cpu_time or 0) <= _MOST_CPUS * (sample.offset + MINUTE)
+        and all((size or 0) <= _MOST_BYTES for size in sizes)
+    )
 
 
 def _merged(first: Point, second: Point) -> Point:

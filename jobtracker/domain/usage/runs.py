@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jobtracker.domain.facts import ContainerRun, Pod
 from jobtracker.domain.job import Job
 from jobtracker.domain.spec import LOCAL, MAIN
-from jobtracker.domain.usage.totals import RunUsage
+from jobtracker.domain.usage.totals import RunUsage, requested
 
 
 def measured_runs(job: Job) -> Iterator[tuple[Pod, ContainerRun]]:
@@ -20,11 +20,5 @@ def requests_by_role(job: Job) -> dict[str, RunUsage]:
         is_local = spec.backend == LOCAL
         cpus, mem, gpus = (spec.cpus or 1, spec.mem, spec.gpus) if is_local else spec.main_container_of(role)
         # A local job's one pod has the main role, even where its spec calls that a launcher.
-        found[MAIN if is_local else role.name] = requests = RunUsage()
-        if cpus:
-            requests["cpus_requested"] = cpus
-        if mem:
-            requests["mem_requested"] = mem
-        if gpus:
-            requests["gpus_requested"] = gpus
+        found[MAIN if is_local else role.name] = requested(cpus, mem, gpus)
     return found

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.meter import Totals
-from jobtracker.domain.usage.samples import CPU, GPU, MEM
 
 NO_SAMPLE = "no sample was taken: it was too short or was killed, or `usage.interval` was 0"
 
@@ -69,23 +68,15 @@ def added_up(runs: Sequence[RunUsage]) -> Used:
     )
 
 
-def unmeasured(runs: Sequence[RunUsage], otherwise: str = NO_SAMPLE) -> dict[str, str]:
-    """By CPU, MEM and GPU: why it was not measured in some of the runs, or in all. A run with no GPU lacks none."""
-    lacking = {
-        CPU: [run for run in runs if "cpu_time" not in run],
-        MEM: [run for run in runs if "mem_peak" not in run],
-        GPU: [run for run in runs if sum(1 for gpu in run.get("gpus", ()) if gpu["measured"]) < _gpus_of(run)],
-    }
-    return {
-        name: ("" if len(found) == len(runs) else f"in {len(found)} of {len(runs)} runs of its pods, ")
-        + found[0].get("problems", {}).get(name, otherwise)
-        for name, found in lacking.items()
-        if found
-    }
-
-
-def _gpus_of(run: RunUsage) -> int:
-    return run.get("gpus_requested", 0)
+def requested(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:
+    requests = RunUsage()
+    if cpus:
+        requests["cpus_requested"] = cpus
+    if mem:
+        requests["mem_requested"] = mem
+    if gpus:
+        requests["gpus_requested"] = gpus
+    return requests
 
 
 def _most(values: Iterable[int | None]) -> int | None:

@@ -17,9 +17,9 @@ from jobtracker.queries.health import (
     QUIET_TOO_LONG,
     START_ONE,
     has_queued_cluster_jobs,
-    idle_warning,
     pruning_advice,
     standing_faults,
+    unattended_warning,
 )
 from jobtracker.queries.view import StoreView
 from jobtracker.reconcile.cluster_health import needs_cluster
@@ -142,4 +142,4 @@ def _reconciler(view: StoreView) -> Finding:
         return Finding("reconciler", FAIL, f"it reports: {problems}", "Mend that where the reconciler runs.")
     if quiet is not None and quiet <= QUIET_TOO_LONG:
         return Finding("reconciler", OK, f"a daemon is running; {last}" if home.daemon_is_listening() else last)
-    return Finding("reconciler", FAIL if idle_warning(view, now) else WARN, last, START_ONE)
+    return Finding("reconciler", FAIL if unattended_warning(view, now) else WARN, last, START_ONE)
