@@ -30,7 +30,7 @@ def own(label="VmHWM:"):
 
 def points():
     paths = glob.glob(f"{os.environ['HOME_OF_STORE']}/logs/0/{os.environ['JOBTRACKER_JOB_ID']}-*/*.usage")
-    return json.loads(open(paths[0]).readlines()[1]) if paths else []
+    return open(paths[0]).readlines()[1:] if paths else []
 
 def await_sample():
     # One may have been under way already.
@@ -98,7 +98,8 @@ def usage_of(lab, job):
 def meter_of(lab, job):
     """Its reading and its points so far."""
     paths = list(lab.home.logs.glob(f"0/{job}-*/*.usage"))
-    return list(map(json.loads, paths[0].read_text().splitlines())) if paths else [{"totals": {}}, []]
+    reading, *points = map(json.loads, paths[0].read_text().splitlines()) if paths else [{"totals": {}}]
+    return reading, points
 
 
 def assert_measured_as_reported(lab, job):
