@@ -7,17 +7,13 @@ from jobtracker.domain.states import JobId
 from jobtracker.domain.usage.totals import RunUsage
 from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
-
-
-def _of_gpus(key: str) -> str:
-    return f"total((SELECT total(json_extract(gpu.value, '$.{key}')) FROM json_each(run.value, '$.gpus') gpu))"
-
+from jobtracker.store.measured import of_gpus
 
 # As `added_up` has them.
 _SUMS = {
     "cpu_seconds": "sum(json_extract(run.value, '$.cpu_time')) / 1000.0",
     "mem_peak_bytes": "max(json_extract(run.value, '$.mem_peak'))",
-    "gpu_percent": f"round(100 * {_of_gpus('busy')} / {_of_gpus('measured')}, 1)",
+    "gpu_percent": f"round(100 * total({of_gpus('busy')}) / total({of_gpus('measured')}), 1)",
 }
 # What an array is sorted by: as near as may be, the figure on its line.
 _OVER_TASKS = {"cpu_seconds": "sum", "mem_peak_bytes": "max", "gpu_percent": "avg"}

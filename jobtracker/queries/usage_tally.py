@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from jobtracker.domain.errors import plural
 from jobtracker.domain.units import MINUTE, SECOND, Millis
 from jobtracker.domain.usage.evidence import ENOUGH_COVERAGE, MeasuredAttempt
-from jobtracker.domain.usage.meter import GpuTotals
+from jobtracker.domain.usage.meter import GpuTotals, most
 from jobtracker.domain.usage.samples import CPU, GPU, MEM
 from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up
 from jobtracker.queries.attempt_usage import NOT_RECORDED
@@ -153,12 +153,11 @@ class Tally:
         for index, gpu in enumerate(run.get("gpus", ())):
             read += gpu["measured"] > 0
             if (total := self._gpus.setdefault((rank, index), gpu)) is not gpu:
-                peaks = [peak for peak in (total["mem_peak"], gpu["mem_peak"]) if peak is not None]
                 self._gpus[rank, index] = {
                     "measured": total["measured"] + gpu["measured"],
                     "busy": total["busy"] + gpu["busy"],
                     "idle": total["idle"] + gpu["idle"],
-                    "mem_peak": max(peaks) if peaks else None,
+                    "mem_peak": most(total["mem_peak"], gpu["mem_peak"]),
                 }
         return read >= run.get("gpus_requested", 0)
 

@@ -14,7 +14,8 @@ def _of_run(key: str) -> str:
     return f"json_extract(run.value, '$.{key}')"
 
 
-def _of_gpus(key: str) -> str:
+def of_gpus(key: str) -> str:
+    """The sum over the GPUs of `run`, which is an entry of an attempt's usage."""
     return f"(SELECT total(json_extract(gpu.value, '$.{key}')) FROM json_each(run.value, '$.gpus') gpu)"
 
 
@@ -25,9 +26,9 @@ _OF_A_RUN = {
     "cpu_requested": f"1.0 * {_of_run('cpus_requested')} * {_of_run('cpu_span')}",
     "mem_used": f"1.0 * {_of_run('mem_peak')} * ({_of_run('mem_requested')} > 0)\n            * {_MEM_SPAN}",
     "mem_requested": f"1.0 * {_of_run('mem_requested')} * ({_of_run('mem_peak')} >= 0)\n            * {_MEM_SPAN}",
-    "gpu_measured": _of_gpus("measured"),
-    "gpu_busy": _of_gpus("busy"),
-    "gpu_idle": _of_gpus("idle"),
+    "gpu_measured": of_gpus("measured"),
+    "gpu_busy": of_gpus("busy"),
+    "gpu_idle": of_gpus("idle"),
 }
 SUMS = tuple(_OF_A_RUN)
 SUMMED = ", ".join(f"total({name})" for name in SUMS)

@@ -123,7 +123,7 @@ class Meter:
         gpus = reading["totals"].setdefault("gpus", []) if sample.gpus else []
         gpus += [GpuTotals(measured=0, busy=0, idle=0, mem_peak=None) for _ in sample.gpus[len(gpus) :]]
         for totals, (percent, mem) in zip(gpus, sample.gpus, strict=False):
-            totals["mem_peak"] = _most(totals["mem_peak"], mem)
+            totals["mem_peak"] = most(totals["mem_peak"], mem)
             if percent is not None:
                 totals["measured"] += span
                 totals["busy"] += round(span * percent / 100)
@@ -168,10 +168,11 @@ def _merged(first: Point, second: Point) -> Point:
         return [join(*pair) for pair in zip_longest(ones, others)]
 
     return Point(
-        *(second.offset, first.span + second.span, mean(first.cpus, second.cpus), _most(first.mem, second.mem)),
-        *(each(mean, first.gpu_percent, second.gpu_percent), each(_most, first.gpu_mem, second.gpu_mem)),
+        *(second.offset, first.span + second.span, mean(first.cpus, second.cpus), most(first.mem, second.mem)),
+        *(each(mean, first.gpu_percent, second.gpu_percent), each(most, first.gpu_mem, second.gpu_mem)),
     )
 
 
-def _most(one: int | None, other: int | None) -> int | None:
-    return other if one is None else one if other is None else max(one, other)
+def most(*peaks: int | None) -> int | None:
+    """Of those that were measured."""
+    return max((peak for peak in peaks if peak is not None), default=None)

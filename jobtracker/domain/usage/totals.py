@@ -1,10 +1,10 @@
 """What the runs of an attempt, or of several, have used together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobtracker.domain.units import Millis
-from jobtracker.domain.usage.meter import Totals
+from jobtracker.domain.usage.meter import Totals, most
 
 NO_SAMPLE = "no sample was taken: it was too short or was killed, or `usage.interval` was 0"
 
@@ -56,8 +56,8 @@ def added_up(runs: Sequence[RunUsage]) -> Used:
     gpus = [gpu for run in runs for gpu in run.get("gpus", ())]
     return Used(
         sum(run["cpu_time"] for run in timed) if timed else None,
-        _most(run.get("mem_peak") for run in runs),
-        _most(gpu["mem_peak"] for gpu in gpus),
+        most(*(run.get("mem_peak") for run in runs)),
+        most(*(gpu["mem_peak"] for gpu in gpus)),
         sum(run["cpu_time"] for run in with_cpus),
         sum(run["cpus_requested"] * run["cpu_span"] for run in with_cpus),
         sum(float(run["mem_peak"]) * span for run, span in with_mem),
@@ -77,7 +77,3 @@ def requested(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:
     if gpus:
         requests["gpus_requested"] = gpus
     return requests
-
-
-def _most(values: Iterable[int | None]) -> int | None:
-    return max((value for value in values if value is not None), default=None)
