@@ -70,5 +70,6 @@ def _detach() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(nowhere, standard)
+    os.close(nowhere)
     # Whatever the work leaves behind becomes this process's child, and so can be found and stopped.
     processes.adopt_orphans(True)

@@ -17,6 +17,7 @@ import fcntl
 import json
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -33,6 +34,7 @@ CHECK_FILES = signal.SIGUSR1
 READY = b"ready\n"
 # A ledger's lines, merged.
 Entries = dict[str, Any]
+_LOCK_POLL_SECONDS = 0.005
 
 
 class Instructions(TypedDict):
@@ -117,15 +119,20 @@ class Ledger:
             return entries, held
 
     def claim(self, *, wait: bool, **entries: object) -> int | None:
-        """Write the first `entries`, and return the locked ledger's descriptor. None if it is claimed or removed."""
+        """Write the first `entries`, and return the locked ledger's descriptor. None if it is claimed or removed.
+
+        With `wait`, it waits for a reader of the ledger, but never for the end of someone else's claim.
+        """
         try:
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         except FileNotFoundError:
             return None
         # On a full disk it stays unclaimed, so the reconciler tries again.
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if not os.fstat(descriptor).st_size:
+            # A blocking lock would keep the supervisor of a repeated release for as long as the work runs.
+            while not (is_locked := _try_lock(descriptor)) and wait and not os.fstat(descriptor).st_size:
+                time.sleep(_LOCK_POLL_SECONDS)
+            if is_locked and not os.fstat(descriptor).st_size:
                 append(descriptor, **entries)
                 os.fdatasync(descriptor)
                 return descriptor
@@ -169,6 +176,14 @@ class Ledger:
         for suffix in ("ledger", "script", "result", "limit", "limit-version", "stop", "output-time", "gpus"):
             with suppress(FileNotFoundError):
                 os.unlink(f"{self._stem}.{suffix}")
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def attempt_time(entries: Entries) -> int | None:

@@ -1,9 +1,10 @@
 """What is particular to jobs on this machine."""
 
+import fcntl
 import os
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -118,16 +119,61 @@ def test_the_work_of_a_supervisor_that_set_no_tag_is_found_and_timed(lab):
     eventually(lambda: not (left := orphans.find(ledger, entries)) or processes.signal_all(left, signal.SIGKILL))
 
 
+def is_idle(supervisor):
+    """It then has one thread, and nothing open but the standard three and its channel to the dispatcher."""
+    return [len(os.listdir(f"/proc/{supervisor}/{part}")) for part in ("task", "fd")] == [1, 4]
+
+
 @pytest.mark.slow
 def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_daemon(lab):
-    daemon, script = lab.daemon(), "echo $PPID $(ls /proc/self/fd /proc/$PPID/fd | wc -l)"
-    stopped = lab.sh(f"sleep 0.1; {script}; sleep 600")
-    first = eventually(lambda: lab.log(stopped))
+    def start():
+        job = lab.sh("echo $PPID $(ls /proc/self/fd); until [ -e go ]; do sleep 0.1; done")
+        return job, eventually(lambda: lab.log(job))
+
+    daemon = lab.daemon()
+    stopped, first = start()
+    supervisor = int(first.split()[0])
     lab.run("cancel", stopped)
     lab.ended(stopped)
-    assert lab.run("run", "--", "sh", "-c", f"sleep 0.1; {script}; sleep 1").out == first
+    eventually(lambda: is_idle(supervisor))
+    # A release that was repeated has left others idle too. Each of these jobs keeps one of them busy.
+    again = next(job for job, printed in (start() for _ in range(8)) if printed == first)
+    lab.write("go", "")
+    assert lab.outcome(again) == ("SUCCEEDED", None, 0)
+    eventually(lambda: is_idle(supervisor))
     stop(daemon)
-    eventually(lambda: not is_running(int(first.split()[0])))
+    eventually(lambda: not is_running(supervisor))
+
+
+@pytest.fixture
+def unclaimed(lab):
+    lab.home.attempts.mkdir(parents=True)
+    ledger = Ledger(lab.home, "1-key", 1)
+    ledger.path.touch()
+    return ledger
+
+
+def test_supervisors_that_lose_an_attempt_do_not_wait_for_its_end(unclaimed):
+    with ThreadPoolExecutor(8) as pool:
+        claims = [pool.submit(unclaimed.claim, wait=True, supervisor=number) for number in range(8)]
+        waiting = wait(claims, PATIENCE).not_done
+        ((winner, descriptor),) = [
+            (number, claim.result()) for number, claim in enumerate(claims) if claim.done() and claim.result()
+        ]
+        found = unclaimed.read()
+        os.close(descriptor)
+    assert not waiting
+    assert found == ({"claimed": True, "supervisor": winner}, True)
+
+
+def test_a_supervisor_waits_for_a_reader_of_the_ledger_and_a_stop_does_not(unclaimed):
+    with ThreadPoolExecutor(1) as pool, open(unclaimed.path) as reader:
+        fcntl.flock(reader, fcntl.LOCK_SH)
+        assert unclaimed.claim(wait=False, stopped_by="request") is None
+        claim = pool.submit(unclaimed.claim, wait=True, supervisor=1)
+        assert wait([claim], 0.1).not_done
+    os.close(claim.result())
+    assert unclaimed.read() == ({"claimed": True, "supervisor": 1}, False)
 
 
 def test_a_running_job_does_not_inherit_the_lock(lab):
@@ -138,10 +184,8 @@ def test_a_running_job_does_not_inherit_the_lock(lab):
         assert taken
 
 
-def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab):
-    lab.home.attempts.mkdir(parents=True)
-    ledger = Ledger(lab.home, "1-key", 1)
-    ledger.path.touch()
+def test_a_limit_that_is_passed_on_late_does_not_undo_a_newer_one(lab, unclaimed):
+    ledger = unclaimed
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda version: ledger.set_limit(version * 1000, version), range(40, 0, -1)))
     assert ledger.changed_limit(None) == 40_000
