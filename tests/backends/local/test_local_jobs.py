@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from jobtracker.backends.local import orphans, processes
+from jobtracker.backends.local.dispatcher import MOST_IDLE
 from jobtracker.backends.local.ledger import Ledger, attempt_time
 from tests.support.lab import PATIENCE, eventually, stop
 
@@ -137,12 +139,30 @@ def test_a_supervisor_that_is_used_again_carries_nothing_over_and_ends_with_the_
     lab.ended(stopped)
     eventually(lambda: is_idle(supervisor))
     # A release that was repeated has left others idle too. Each of these jobs keeps one of them busy.
-    again = next(job for job, printed in (start() for _ in range(8)) if printed == first)
+    again = next(job for job, printed in (start() for _ in range(2 * MOST_IDLE)) if printed == first)
     lab.write("go", "")
     assert lab.outcome(again) == ("SUCCEEDED", None, 0)
     eventually(lambda: is_idle(supervisor))
     stop(daemon)
     eventually(lambda: not is_running(supervisor))
+
+
+@pytest.mark.slow
+def test_only_a_few_supervisors_outlast_a_burst_of_jobs_though_no_other_job_comes(lab):
+    daemon = lab.daemon()
+    jobs = lab.submit_keys(*[{"command": ["sh", "-c", "echo $PPID; until [ -e go ]; do sleep 0.1; done"]}] * 8)
+    assert len({eventually(partial(lab.log, job)) for job in jobs}) == 8 > MOST_IDLE
+    lab.write("go", "")
+    assert {lab.outcome(job)[0] for job in jobs} == {"SUCCEEDED"}
+    # The dispatcher is the one more.
+    eventually(lambda: len(processes.descendants(daemon.pid)) == MOST_IDLE + 1)
+
+
+def test_instructions_that_are_longer_than_a_pipe_holds_arrive_whole(lab):
+    words = [letter * 50_000 for letter in "abc"]
+    jobs = lab.submit_keys(*({"command": ["echo", word, word]} for word in words))
+    lab.settle()
+    assert [lab.log(job) for job in jobs] == [f"{word} {word}\n" for word in words]
 
 
 @pytest.fixture
