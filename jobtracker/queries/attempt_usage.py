@@ -12,8 +12,9 @@ from jobtracker.domain.json import Json
 from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.evidence import MeasuredAttempt
-from jobtracker.domain.usage.totals import RunUsage, added_up, requested
-from jobtracker.files.home import Home
+from jobtracker.domain.usage.meter import most
+from jobtracker.domain.usage.totals import added_up, requested
+from jobtracker.queries.main_containers import MainContainers
 from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
 
@@ -42,7 +43,8 @@ class MeasuredJob(NamedTuple):
 
 def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[MeasuredJob]:
     """The job, or each task of the array, if an attempt of it has started."""
-    uid = _uid_of(view, job_id)
+    uid, containers = _uid_of(view, job_id), MainContainers(view)
+    may_differ = containers.may_differ_from_row(job_id.number)
     select = _ATTEMPTS.format("" if job_id.task == NO_TASK else "AND j.task = :task")
     for task, rows in groupby(view.stream(select, job_id._asdict() | {"now": now}), itemgetter(0)):
         attempts = []
@@ -50,11 +52,14 @@ def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[Measu
             runs, ended_as, mem, ran = _decode(picked)[0]
             if elapsed is None and (elapsed := ran) is None:
                 continue
+            mem = mem or job_mem
             if runs is None and live:
-                key = JobId(job_id.number, task).key(uid)
-                runs = live_runs(view.home, key, number, json.loads(live), requested(cpus, mem or job_mem, gpus))
+                of_row = requested(cpus, mem, gpus)
+                runs = containers.runs_so_far(JobId(job_id.number, task), uid, number, json.loads(live), of_row)
+            if runs and may_differ:
+                mem = most(*(run.get("mem_requested") for run in runs))
             was_killed = bool(was_killed) or ended_as == _OUT_OF_MEMORY
-            attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem or job_mem, was_killed, runs))
+            attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem, was_killed, runs))
         if attempts:
             yield MeasuredJob(task, state, reason, attempts)
 
@@ -63,7 +68,7 @@ def usage_by_pod(view: StoreView, job_id: JobId, attempt: int, detail: Json) -> 
     """In order of rank, each with all its runs."""
     runs = detail.get("usage")
     if runs is None and "state" not in detail:
-        runs = runs_so_far(view.home, job_id.key(_uid_of(view, job_id)), attempt, detail, RunUsage())
+        runs = runs_so_far(view.home, job_id.key(_uid_of(view, job_id)), attempt, detail)
     pods = [list(own) for _, own in groupby(runs or (), lambda run: run.get("rank", 0))]
     return [
         {"node": own[0].get("node") or None, "cpu_time": used.cpu_time, "mem_peak": used.mem_peak}
@@ -73,13 +78,3 @@ def usage_by_pod(view: StoreView, job_id: JobId, attempt: int, detail: Json) -> 
 
 def _uid_of(view: StoreView, job_id: JobId) -> str:
     return str(view.value("SELECT uid FROM submissions WHERE number = ?", [job_id.number]))
-
-
-def live_runs(home: Home, key: str, attempt: int, detail: Json, requests: RunUsage) -> list[RunUsage]:
-    """As `runs_so_far`, but a pod with no GPU of its own, such as an MPI launcher, is not taken to lack a reading."""
-    runs = runs_so_far(home, key, attempt, detail, requests)
-    with_gpus = {pod.get("rank", 0) for pod in detail["pods"] if pod.get("gpus")}
-    for run in runs:
-        if with_gpus and run["rank"] not in with_gpus:
-            run.pop("gpus_requested", None)
-    return runs

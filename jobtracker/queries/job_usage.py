@@ -12,11 +12,12 @@ from jobtracker.domain.units import SECOND, Millis, plain_number
 from jobtracker.domain.usage.advice import Asked, advise
 from jobtracker.domain.usage.advice_flags import sbatch_flags, submit_flags
 from jobtracker.domain.usage.evidence import Evidence, MeasuredAttempt, evidence_of
-from jobtracker.domain.usage.meter import Point
+from jobtracker.domain.usage.meter import Point, most
 from jobtracker.files import meters
 from jobtracker.queries.attempt_usage import measured_jobs
 from jobtracker.queries.detail import summary_of
 from jobtracker.queries.events import current_spec, redaction_of
+from jobtracker.queries.main_containers import MainContainers
 from jobtracker.queries.usage_series import MOST_SERIES, runs_of_attempt, series_of
 from jobtracker.queries.usage_tally import Tally
 from jobtracker.queries.view import StoreView
@@ -96,8 +97,13 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
 
 def _asked(view: StoreView, job_id: JobId, spec: Json, *, is_array: bool) -> Asked:
     """Of an array, the least memory, since a retry may have raised that of some tasks."""
-    select = "SELECT max(cpus), min(mem), max(gpus), max(time_limit) FROM jobs WHERE number = :number"
-    cpus, mem, gpus, limit = view.rows(select + ("" if is_array else " AND task = :task"), job_id._asdict())[0]
+    rows, values = "FROM jobs WHERE number = :number" + ("" if is_array else " AND task = :task"), job_id._asdict()
+    cpus, mem, gpus, limit = view.rows(f"SELECT max(cpus), min(mem), max(gpus), max(time_limit) {rows}", values)[0]
+    if (containers := MainContainers(view)).may_differ_from_row(job_id.number):
+        task = view.value(f"SELECT task {rows} ORDER BY mem, cpus DESC LIMIT 1", values)
+        roles = containers.by_role(JobId(job_id.number, task)).values()
+        cpus = max((role["cpus_requested"] for role in roles if "cpus_requested" in role), default=None)
+        mem = most(*(role.get("mem_requested") for role in roles))
     processes = max(spec.get("batch", {}).get("tasks") or [spec.get("procs_per_node") or 1])
     return Asked(cpus, mem, gpus, limit, processes, spec.get("shm") or 0)
 

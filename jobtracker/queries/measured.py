@@ -17,10 +17,10 @@ def logs_of_runs(home: Home, key: str, attempt: int, detail: Json) -> Iterator[t
                 yield pod, run, Log(home, key, attempt, pod["name"], name, run.get("run", 0))
 
 
-def runs_so_far(home: Home, key: str, attempt: int, detail: Json, requests: RunUsage) -> list[RunUsage]:
-    """For an attempt whose `detail` has no `usage` yet. `requests` are each pod's."""
+def runs_so_far(home: Home, key: str, attempt: int, detail: Json) -> list[RunUsage]:
+    """For an attempt whose `detail` has no `usage` yet. They lack their requests."""
     runs = []
     for pod, _, log in logs_of_runs(home, key, attempt, detail):
         own, reading = RunUsage(rank=pod.get("rank", 0), node=pod.get("node", "")), meters.read(log)
-        runs.append(RunUsage(**own, **requests, **(reading["totals"] if reading else {})))
+        runs.append(RunUsage(**own, **(reading["totals"] if reading else {})))
     return runs

@@ -4,7 +4,6 @@ import json
 from functools import lru_cache
 
 from jobtracker.domain.states import JobId
-from jobtracker.domain.usage.totals import RunUsage
 from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
 from jobtracker.store.measured import of_gpus
@@ -43,7 +42,7 @@ class UsageColumns:
         # Each column of a row asks for the same runs.
         @lru_cache(maxsize=1)
         def live_runs(number: int, task: int, uid: str, attempt: int, detail: str) -> str:
-            return json.dumps(runs_so_far(home, JobId(number, task).key(uid), attempt, json.loads(detail), RunUsage()))
+            return json.dumps(runs_so_far(home, JobId(number, task).key(uid), attempt, json.loads(detail)))
 
         if view.db:
             view.db.create_function("runs_so_far", 5, live_runs)

@@ -1,16 +1,15 @@
 """What the attempts whose usage is not on record yet have used so far, as their meters stand."""
 
 import json
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobtracker.domain.states import JobId
 from jobtracker.domain.units import Millis
-from jobtracker.domain.usage.totals import RunUsage, added_up
+from jobtracker.domain.usage.totals import RunUsage, added_up, requested
 from jobtracker.queries.conditions import Conditions
-from jobtracker.queries.measured import runs_so_far
+from jobtracker.queries.main_containers import MainContainers
 from jobtracker.queries.reporting import sql
 from jobtracker.queries.reporting.groups import Names
 from jobtracker.queries.view import StoreView
@@ -20,11 +19,7 @@ from jobtracker.store.measured import SUMS, has_usage
 _LIVE = f"""
     SELECT j.number, j.task, a.attempt, a.detail, a.started_at AS start,
         max(coalesce(a.ended_at, :now), a.started_at + 1) AS stop, j.cpus, j.mem,
-        (SELECT uid FROM submissions s WHERE s.number = j.number),
-        (
-            SELECT instr(data, '"containers"') OR instr(data, '"initContainers"') OR instr(data, '"manifest"')
-            FROM events WHERE stream = 'job/' || j.number AND version = 1
-        ), {{names}}
+        (SELECT uid FROM submissions s WHERE s.number = j.number), {{names}}
     FROM (SELECT * FROM jobs j INDEXED BY jobs_by_phase WHERE phase = 'live' AND {{where}}) j
     CROSS JOIN attempts a ON a.number = j.number AND a.task = j.task AND a.attempt = j.attempt_count
     WHERE start < coalesce(:until, stop) AND stop > coalesce(:since, 0) AND NOT {has_usage("a")}
@@ -46,23 +41,11 @@ def attempts_under_way(
     """Those of the jobs that match, if any of their time is in the period."""
     columns = ", ".join("NULL" if name == "node" else sql.of_job(query, name) for name in by or ["node"])
     rows = view.rows(_LIVE.format(names=columns, where=query.where), query.values | {"since": since, "until": until})
-    for number, task, attempt, detail, start, end, cpus, mem, uid, has_own_containers, *of_job in rows:
-        job_id, runs = JobId(number, task), defaultdict[Names, list[RunUsage]](list)
-        # A job's row has what a whole pod of its largest role asks for, which is usually what is measured.
-        usual = RunUsage(cpus_requested=cpus or 0, mem_requested=mem or 0)
-        own = _requests_by_rank(view.db, job_id) if has_own_containers and view.db else {}
-        for run in runs_so_far(view.home, job_id.key(uid), attempt, json.loads(detail), RunUsage()):
+    containers = MainContainers(view)
+    for number, task, attempt, detail, start, end, cpus, mem, uid, *of_job in rows:
+        runs, of_row = defaultdict[Names, list[RunUsage]](list), requested(cpus, mem, 0)
+        for run in containers.runs_so_far(JobId(number, task), uid, attempt, json.loads(detail), of_row):
             names = tuple(run.get("node") if name == "node" else found for name, found in zip(by, of_job, strict=False))
-            runs[names].append(run | own.get(run["rank"], usual))
+            runs[names].append(run)
         for names, used in zip(runs, map(added_up, runs.values()), strict=True):
             yield UnderWay(names, [getattr(used, name) for name in SUMS], start, end)
-
-
-def _requests_by_rank(db: sqlite3.Connection, job_id: JobId) -> dict[int, RunUsage]:
-    # These take as long to import as a whole report takes.
-    from jobtracker.domain.usage.runs import requests_by_role
-    from jobtracker.store import replay
-
-    job = replay.catch_up(db, replay.read_submission(db, job_id.number).job(job_id.task))
-    requests = requests_by_role(job)
-    return {pod.rank: requests.get(pod.role, RunUsage()) for pod in job.attempt.pods}
