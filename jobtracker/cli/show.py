@@ -118,13 +118,14 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
 
 
 def _use(job: JobDetail) -> Iterator[str]:
-    """Against the request, for each pod. An older daemon sends none."""
+    """Against the request, for each pod's main container. An older daemon sends none."""
     if not (used := job.get("usage")):
         return
     if used["cpus_mean"] is not None:
-        yield f"{figures.cpus(used['cpus_mean'])}{f' of {plain(cpus)}' if (cpus := job['cpus']) else ''} CPUs"
+        cpus = used["cpus_requested"]
+        yield f"{figures.cpus(used['cpus_mean'])}{f' of {plain(cpus)}' if cpus else ''} CPUs"
     if used["mem_peak_bytes"] is not None:
-        asked = job["attempts"][-1]["mem_bytes"]
+        asked = used["mem_requested_bytes"]
         yield f"{figures.size(used['mem_peak_bytes'])}{f' of {figures.size(asked)}' if asked else ''} at its peak"
     if used["gpu_percent"] is not None:
         yield f"GPUs {figures.percent(used['gpu_percent'])} busy"

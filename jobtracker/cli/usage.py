@@ -15,10 +15,11 @@ from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
 from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.states import JobId
+from jobtracker.domain.usage.ranks import name_ranks
 from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.usage import MeasuredUsage, Series, UsageQuery
+    from jobtracker.domain.requests.usage import MeasuredUsage, RoleUsage, Series, UsageQuery
 
 _USUAL_WIDTH, _WIDEST, _NARROWEST_PLOT = 80, 110, 10
 _HEIGHT, _MOST_GPUS, _MOST_RUNS = 3, 16, 8
@@ -92,22 +93,27 @@ def usage(connection: Connection, job_id: str, attempt: int | None, series: bool
 
 def _scope(job: MeasuredUsage, attempt: int | None) -> str:
     parts = [plural(job["tasks"], "task")] if job["tasks"] else []
-    parts += [f"attempt {attempt}"] if attempt else []
+    parts += [f"only attempt {attempt}"] if attempt else []
     parts += [f"{len(job['attempts'])} attempts"] if len(job["attempts"]) > 1 else []
     parts += [f"for each of {job['pods']} pods"] if job["pods"] > 1 else []
     return f"  {', '.join(parts)}" if parts else ""
 
 
 def _totals(job: MeasuredUsage) -> Iterator[Row]:
-    asked, peak = job["requested"], job["mem_peak_bytes"]
+    asked = job["requested"]
 
     def row(what: str, used: str, requested: str, share: float | None, more: str = "") -> Row:
         return {"what": what, "used": used, "requested": requested, "share": share, "more": more}
 
-    cpu_time = "" if job["cpu_seconds"] is None else f"on average; {clock_time(job['cpu_seconds'])} of CPU time"
-    yield row("CPUs", figures.cpus(job["cpus_mean"]), plain(asked["cpus"]), job["cpu_efficiency"], cpu_time)
-    share = peak / asked["mem_bytes"] if peak and asked["mem_bytes"] else None
-    yield row("Memory", figures.size(peak), figures.size(asked["mem_bytes"]), share, "at its peak" if peak else "")
+    roles: list[tuple[str, RoleUsage | MeasuredUsage]] = [
+        (f", {name_ranks(role['ranks'])}", role) for role in job["roles"] or ()
+    ]
+    for whose, pods in roles or [("", job)]:
+        cpus, mem, peak = pods["requested"]["cpus"], pods["requested"]["mem_bytes"], pods["mem_peak_bytes"]
+        cpu_time = "" if pods["cpu_seconds"] is None else f"on average; {clock_time(pods['cpu_seconds'])} of CPU time"
+        yield row(f"CPUs{whose}", figures.cpus(pods["cpus_mean"]), plain(cpus), pods["cpu_efficiency"], cpu_time)
+        share = peak / mem if peak and mem else None
+        yield row(f"Memory{whose}", figures.size(peak), figures.size(mem), share, "at its peak" if peak else "")
     if asked["gpus"] or job["gpus"]:
         busy, idle = job["gpu_percent"], job["idle_gpu_seconds"]
         used = figures.cpus(None if busy is None else asked["gpus"] * busy / 100)
@@ -122,7 +128,8 @@ def _totals(job: MeasuredUsage) -> Iterator[Row]:
     # The limit is for each attempt of each task.
     longest, limit = (job["spread"] or {}).get("elapsed_seconds"), asked["time_limit_seconds"]
     ran = longest["max"] if longest else job["elapsed_seconds"] if job["attempts"] else None
-    more = "in the longest task" if longest else "in all; the limit is for each attempt" * (len(job["attempts"]) > 1)
+    more = "in all; the limit is for each attempt" * (len(job["attempts"]) > 1)
+    more = "in the longest task, with any retries" if longest else more
     share = ran / limit if ran is not None and limit and len(job["attempts"]) <= 1 else None
     yield row("Time", clock_time(ran), clock_time(limit), share, more)
 
@@ -183,6 +190,8 @@ def _lacks(job: MeasuredUsage, *, with_series: bool) -> Iterator[str]:
         if key in lacks and (name != "GPU" or job["requested"]["gpus"]):
             by_reason.setdefault(lacks[key], []).append(name)
     yield from (f"Not measured ({', '.join(names)}): {why}." for why, names in by_reason.items())
+    if "containers" in lacks:
+        yield f"Containers: {lacks['containers']}."
     if "series" in lacks and (with_series or (job["sources"] and not job["tasks"])):
         yield f"Series: {lacks['series']}."
 
@@ -190,6 +199,8 @@ def _lacks(job: MeasuredUsage, *, with_series: bool) -> Iterator[str]:
 def _advice(job: MeasuredUsage) -> Iterator[str]:
     if job["flags"]:
         yield f"Next time: {paint(printable(job['flags']), 'title')}"
+    elif job["roles"] and job["advice"]:
+        yield "Next time:"
     elif not job["doubt"]:
         yield "Next time: ask for the same."
     yield from (f"  - {one['key']}: {one['why']}" for one in job["advice"])

@@ -13,9 +13,9 @@ from jobtracker.domain.states import NO_TASK, JobId, Reason
 from jobtracker.domain.units import Millis
 from jobtracker.domain.usage.evidence import MeasuredAttempt
 from jobtracker.domain.usage.meter import most
-from jobtracker.domain.usage.totals import added_up, requested
+from jobtracker.domain.usage.totals import RunUsage, added_up, request_of, requested
+from jobtracker.queries.courses import courses_of
 from jobtracker.queries.main_containers import MainContainers
-from jobtracker.queries.measured import runs_so_far
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -27,7 +27,9 @@ _OUT_OF_MEMORY = str(Reason.OUT_OF_MEMORY)
 _ATTEMPTS = """
     SELECT j.task, state, reason, j.mem, attempt, max(coalesce(a.ended_at, :now) - a.started_at, 0),
         json_extract(detail, '$.usage', '$.reason', '$.mem', '$.suspended.ran'), instr(detail, '"out_of_memory":true'),
-        CASE WHEN phase = 'live' AND attempt = attempt_count THEN detail END, j.cpus, j.gpus
+        phase = 'live' AND attempt = attempt_count,
+        CASE WHEN :may_differ OR (phase = 'live' AND attempt = attempt_count) THEN detail END,
+        coalesce(a.ended_at, :now), j.cpus, j.gpus
     FROM jobs j CROSS JOIN attempts a ON a.number = j.number AND a.task = j.task
     WHERE j.number = :number {} ORDER BY j.task, attempt
 """
@@ -46,34 +48,47 @@ def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[Measu
     uid, containers = _uid_of(view, job_id), MainContainers(view)
     may_differ = containers.may_differ_from_row(job_id.number)
     select = _ATTEMPTS.format("" if job_id.task == NO_TASK else "AND j.task = :task")
-    for task, rows in groupby(view.stream(select, job_id._asdict() | {"now": now}), itemgetter(0)):
+    values = job_id._asdict() | {"now": now, "may_differ": may_differ}
+    for task, rows in groupby(view.stream(select, values), itemgetter(0)):
         attempts = []
-        for _, state, reason, job_mem, number, elapsed, picked, was_killed, live, cpus, gpus in rows:  # noqa: B007
+        for _, state, reason, job_mem, number, elapsed, picked, was_killed, is_live, text, end, cpus, gpus in rows:  # noqa: B007
             runs, ended_as, mem, ran = _decode(picked)[0]
             if elapsed is None and (elapsed := ran) is None:
                 continue
-            mem = mem or job_mem
-            if runs is None and live:
+            mem, detail = mem or job_mem, text and json.loads(text)
+            if runs is None and is_live:
                 of_row = requested(cpus, mem, gpus)
-                runs = containers.runs_so_far(JobId(job_id.number, task), uid, number, json.loads(live), of_row)
-            if runs and may_differ:
-                mem = most(*(run.get("mem_requested") for run in runs))
+                runs = containers.runs_so_far(JobId(job_id.number, task), uid, number, detail, of_row)
             was_killed = bool(was_killed) or ended_as == _OUT_OF_MEMORY
-            attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem, was_killed, runs))
+            if courses := courses_of(detail, end) if may_differ and runs is not None else []:
+                mem = most(*(run.get("mem_requested") for run in runs))
+                was_killed = any(course.out_of_memory for course in courses)
+            attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem, was_killed, runs, courses))
         if attempts:
             yield MeasuredJob(task, state, reason, attempts)
 
 
-def usage_by_pod(view: StoreView, job_id: JobId, attempt: int, detail: Json) -> list[SlurmPodUsage]:
-    """In order of rank, each with all its runs."""
-    runs = detail.get("usage")
-    if runs is None and "state" not in detail:
-        runs = runs_so_far(view.home, job_id.key(_uid_of(view, job_id)), attempt, detail)
-    pods = [list(own) for _, own in groupby(runs or (), lambda run: run.get("rank", 0))]
-    return [
-        {"node": own[0].get("node") or None, "cpu_time": used.cpu_time, "mem_peak": used.mem_peak}
-        for own, used in zip(pods, map(added_up, pods), strict=True)
-    ]
+class UsageByPod:
+    """For a listing, in which the tasks of an array share what is read of their submission."""
+
+    def __init__(self, view: StoreView) -> None:
+        self._view, self._containers = view, MainContainers(view)
+
+    def of(self, job_id: JobId, attempt: int, detail: Json, ended_at: Millis) -> list[SlurmPodUsage]:
+        """In order of rank, each with all its runs."""
+        runs = detail.get("usage")
+        if runs is None and "state" not in detail:
+            runs = self._containers.runs_so_far(job_id, _uid_of(self._view, job_id), attempt, detail, RunUsage())
+        courses = courses_of(detail, ended_at) if runs and self._containers.may_differ_from_row(job_id.number) else []
+        pods: list[SlurmPodUsage] = []
+        for _, group in groupby(enumerate(runs or ()), lambda run: run[1].get("rank", 0)):
+            places, own = zip(*group, strict=True)
+            used, request = added_up(own), request_of(own[0])
+            pods.append({"node": own[0].get("node") or None, "cpu_time": used.cpu_time, "mem_peak": used.mem_peak})
+            if courses:
+                elapsed = sum(course.length for course in courses[places[0] : places[-1] + 1])
+                pods[-1]["main"] = {"cpus": request.cpus, "mem": request.mem, "elapsed": elapsed}
+        return pods
 
 
 def _uid_of(view: StoreView, job_id: JobId) -> str:

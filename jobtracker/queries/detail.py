@@ -17,7 +17,7 @@ from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import AttemptJson, CollectedJson, JobDetail, JobSummary, PodJson
-    from jobtracker.domain.requests.usage_figures import Figures
+    from jobtracker.domain.requests.usage_figures import FiguresAndRequests
 
 # Listed here, and checked by a test, because loading `domain/options.py` would slow `show`.
 DURATION_KEYS, SIZE_KEYS = ("time", "grace", "stall", "idle_gpu", "keep"), ("mem", "shm")
@@ -50,13 +50,21 @@ def job_in_full(view: StoreView, job_id: JobId, now: Millis) -> JobDetail:
     return cast("JobDetail", {**job, **more, "usage": figures_of(view, job_id, now) if attempts else None})
 
 
-def figures_of(view: StoreView, job_id: JobId, now: Millis, *, last_only: bool = False) -> Figures | None:
+def figures_of(view: StoreView, job_id: JobId, now: Millis, *, last_only: bool = False) -> FiguresAndRequests | None:
     """What a job or a task has used, in all its attempts or the last that started. None if none has."""
     from jobtracker.queries.attempt_usage import measured_jobs
     from jobtracker.queries.usage_tally import Tally
 
     found = [job.attempts[-1:] if last_only else job.attempts for job in measured_jobs(view, job_id, now)]
-    return Tally().add(found[0]).figures() if found else None
+    if not found:
+        return None
+    runs = found[0][-1].runs or ()
+    cpus, mem = {run.get("cpus_requested") for run in runs}, {run.get("mem_requested") for run in runs}
+    return {
+        **Tally().add(found[0]).figures(),
+        "cpus_requested": cpus.pop() if len(cpus) == 1 else None,
+        "mem_requested_bytes": mem.pop() if len(mem) == 1 else None,
+    }
 
 
 def present_spec(spec: Json) -> Json:

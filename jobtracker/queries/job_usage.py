@@ -13,11 +13,13 @@ from jobtracker.domain.usage.advice import Asked, advise
 from jobtracker.domain.usage.advice_flags import sbatch_flags, submit_flags
 from jobtracker.domain.usage.evidence import Evidence, MeasuredAttempt, evidence_of
 from jobtracker.domain.usage.meter import Point, most
+from jobtracker.domain.usage.totals import Request, request_of
 from jobtracker.files import meters
 from jobtracker.queries.attempt_usage import measured_jobs
 from jobtracker.queries.detail import summary_of
 from jobtracker.queries.events import current_spec, redaction_of
 from jobtracker.queries.main_containers import MainContainers
+from jobtracker.queries.role_tally import RoleTally
 from jobtracker.queries.usage_series import MOST_SERIES, runs_of_attempt, series_of
 from jobtracker.queries.usage_tally import Tally
 from jobtracker.queries.view import StoreView
@@ -45,15 +47,20 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
         has = plural(job["attempt_count"], "attempt")
         raise NotFoundError(f"Job {job_id} has no attempt {wanted}; it has had {has}. Leave out --attempt.")
     whole, evidence, attempts = Tally(), [], list[MeasuredAttempt]()
-    for task, state, reason, attempts in measured_jobs(view, job_id, now):
-        whole.add(attempts)
-        evidence.append(evidence_of(task, state, reason, attempts))
+    spec = current_spec(view, job_id)
+    asked, requests = _asked(view, job_id, spec, is_array=bool(tasks))
+    roles = [RoleTally(request, wanted) for request in requests] if len(requests) > 1 else []
+    for measured in measured_jobs(view, job_id, now):
+        whole.add(attempts := measured.attempts)
+        evidence.append(evidence_of(*measured))
+        for role in roles:
+            role.add(measured)
+    roles = sorted((role for role in roles if role.ranks), key=lambda role: min(role.ranks))
     chosen = [] if tasks else [attempt for attempt in attempts if wanted in (None, attempt.number)]
     tally = whole if wanted is None else Tally().add(chosen)
-    spec = current_spec(view, job_id)
-    asked = _asked(view, job_id, spec, is_array=bool(tasks))
     points = _busiest_series(view, job_id.number, evidence, now)
-    advice, doubt = advise(asked, evidence, whole.gpus(), points, unstarted=(tasks or 1) - len(evidence))
+    alike = [role.alike(asked, _busiest_series(view, job_id.number, role.jobs, now, role.request)) for role in roles]
+    advice, doubt = advise(asked, evidence, whole.gpus(), points, unstarted=(tasks or 1) - len(evidence), roles=alike)
     for one in advice:
         if one["key"] == "gpus" and one["value"] not in (None, "0") and spec.get("gpu_type"):
             one["value"] = f"{spec['gpu_type']}:{one['value']}"
@@ -79,6 +86,7 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
             "time_limit_seconds": asked.time_limit and asked.time_limit / SECOND,
         },
         **tally.figures(),
+        "roles": [role.usage(asked.time_limit) for role in roles] or None,
         "gpus": tally.gpu_figures(),
         "sources": tally.sources(),
         "unmeasured": unmeasured,
@@ -95,21 +103,27 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
     }
 
 
-def _asked(view: StoreView, job_id: JobId, spec: Json, *, is_array: bool) -> Asked:
-    """Of an array, the least memory, since a retry may have raised that of some tasks."""
+def _asked(view: StoreView, job_id: JobId, spec: Json, *, is_array: bool) -> tuple[Asked, set[Request]]:
+    """Of an array, the least memory, since a retry may have raised that of some tasks.
+
+    With the requests of its roles, if it has containers of its own.
+    """
+    requests = set[Request]()
     rows, values = "FROM jobs WHERE number = :number" + ("" if is_array else " AND task = :task"), job_id._asdict()
     cpus, mem, gpus, limit = view.rows(f"SELECT max(cpus), min(mem), max(gpus), max(time_limit) {rows}", values)[0]
     if (containers := MainContainers(view)).may_differ_from_row(job_id.number):
         task = view.value(f"SELECT task {rows} ORDER BY mem, cpus DESC LIMIT 1", values)
-        roles = containers.by_role(JobId(job_id.number, task)).values()
-        cpus = max((role["cpus_requested"] for role in roles if "cpus_requested" in role), default=None)
-        mem = most(*(role.get("mem_requested") for role in roles))
+        requests = set(map(request_of, containers.by_role(JobId(job_id.number, task)).values()))
+        cpus = max((request.cpus for request in requests if request.cpus), default=None)
+        mem = most(*(request.mem for request in requests))
     processes = max(spec.get("batch", {}).get("tasks") or [spec.get("procs_per_node") or 1])
-    return Asked(cpus, mem, gpus, limit, processes, spec.get("shm") or 0)
+    return Asked(cpus, mem, gpus, limit, processes, spec.get("shm") or 0), requests
 
 
-def _busiest_series(view: StoreView, number: int, evidence: Sequence[Evidence], now: Millis) -> list[Point]:
-    """Of the run that used most CPU time, in the task that kept most CPUs busy."""
+def _busiest_series(
+    view: StoreView, number: int, evidence: Sequence[Evidence], now: Millis, request: Request | None = None
+) -> list[Point]:
+    """Of the run that used most CPU time, in the task that kept most CPUs busy; with `request`, among its runs."""
     if not evidence:
         return []
     job_id = JobId(number, max(evidence, key=lambda job: job.cpus or 0).task)
@@ -118,6 +132,7 @@ def _busiest_series(view: StoreView, number: int, evidence: Sequence[Evidence], 
         for job in measured_jobs(view, job_id, now)
         for attempt in job.attempts
         for place, run in enumerate(attempt.runs or ())
+        if request in (None, request_of(run))
     ]
     if not runs:
         return []

@@ -9,12 +9,18 @@ from jobtracker.files.archive import Log
 from jobtracker.files.home import Home
 
 
-def logs_of_runs(home: Home, key: str, attempt: int, detail: Json) -> Iterator[tuple[Json, Json, Log]]:
-    """Each run that is measured: its pod and itself as in the attempt's `detail`, and the log that its meter is by."""
+def main_runs(detail: Json) -> Iterator[tuple[Json, Json]]:
+    """Each run that is measured: its pod and itself, as in the attempt's `detail`."""
     for pod in detail["pods"]:
         for run in pod.get("containers", ()):
-            if (name := run.get("name", "main")) == pod.get("main", "main") and run.get("started_at"):
-                yield pod, run, Log(home, key, attempt, pod["name"], name, run.get("run", 0))
+            if run.get("name", "main") == pod.get("main", "main") and run.get("started_at"):
+                yield pod, run
+
+
+def logs_of_runs(home: Home, key: str, attempt: int, detail: Json) -> Iterator[tuple[Json, Json, Log]]:
+    """The `main_runs`, each with the log that its meter is by."""
+    for pod, run in main_runs(detail):
+        yield pod, run, Log(home, key, attempt, pod["name"], pod.get("main", "main"), run.get("run", 0))
 
 
 def runs_so_far(home: Home, key: str, attempt: int, detail: Json) -> list[RunUsage]:

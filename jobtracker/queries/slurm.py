@@ -21,6 +21,7 @@ from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.slurm import SlurmJob, SlurmPodUsage, SlurmQuery, SlurmSpec
+    from jobtracker.queries.attempt_usage import UsageByPod
     from jobtracker.queries.queue_order import QueueOrder
 
 _AT_ONCE = 1000
@@ -194,10 +195,8 @@ class SlurmListing:
         return record
 
     def _usage(self, job: SlurmJob, attempt: _Attempt) -> list[SlurmPodUsage]:
-        from jobtracker.queries.attempt_usage import usage_by_pod
-
         job_id = JobId(job["number"], NO_TASK if job["task"] is None else job["task"])
-        return usage_by_pod(self._view, job_id, attempt.number, attempt.detail)
+        return self._usage_by_pod.of(job_id, attempt.number, attempt.detail, attempt.ended_at or self._now)
 
     def _matches(self, job: SlurmJob) -> bool:
         query, spec = self._query, job["spec"]
@@ -210,6 +209,12 @@ class SlurmListing:
             and (not query.get("qos") or spec.get("qos", states.DEFAULT_QOS) in query["qos"])
             and (not query.get("wckey") or spec.get("wckey") in query["wckey"])
         )
+
+    @cached_property
+    def _usage_by_pod(self) -> UsageByPod:
+        from jobtracker.queries.attempt_usage import UsageByPod
+
+        return UsageByPod(self._view)
 
     @cached_property
     def _order(self) -> QueueOrder:

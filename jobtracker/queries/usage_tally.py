@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
-from jobtracker.domain.errors import plural
+from jobtracker.domain.errors import plural, some_of
 from jobtracker.domain.units import MINUTE, SECOND, Millis
-from jobtracker.domain.usage.evidence import ENOUGH_COVERAGE, MeasuredAttempt
+from jobtracker.domain.usage.evidence import ENOUGH_COVERAGE, Course, MeasuredAttempt
 from jobtracker.domain.usage.meter import GpuTotals, most
 from jobtracker.domain.usage.samples import CPU, GPU, MEM
 from jobtracker.domain.usage.totals import NO_SAMPLE, RunUsage, Used, added_up
@@ -36,8 +36,10 @@ class Tally:
     def __init__(self) -> None:
         self.elapsed = 0
         self._attempts = self._unrecorded = self._runs = self._cpu_span = 0
-        # By CPU, MEM and GPU: the part of `elapsed` for which they were not read.
-        self._unread = dict.fromkeys(_KEYS, 0)
+        # By CPU, MEM and GPU: the time for which they should have been read, and the part for which they were not.
+        self._due, self._unread = dict.fromkeys(_KEYS, 0), dict.fromkeys(_KEYS, 0)
+        # The names of the containers that are measured, and of those beside them.
+        self._main, self._beside = set[str](), set[str]()
         self._batch: list[RunUsage] = []
         self._used, self._sources = Used(), set[str]()
         self._gpus: dict[tuple[int, int], GpuTotals] = {}
@@ -53,7 +55,10 @@ class Tally:
                 self._unrecorded += 1
             else:
                 self._batch += attempt.runs
-                self._add_unread(attempt.elapsed, attempt.runs)
+                self._add_unread(attempt.elapsed, attempt.runs, attempt.courses)
+            for course in attempt.courses:
+                self._main.add(course.container)
+                self._beside.update(course.beside)
         if len(self._batch) >= _RUNS_AT_ONCE:
             self._sum_batch()
         return self
@@ -105,6 +110,9 @@ class Tally:
         otherwise = {"cpu_efficiency": "it asked for no CPUs", "mem_efficiency": "it asked for no amount of memory"}
         for key in (key for key, value in figures.items() if value is None):
             found.setdefault(key, otherwise.get(key, "its samples had no such figure"))
+        if self._beside:
+            main, others = (some_of([f"`{name}`" for name in sorted(names)], 8) for names in (self._main, self._beside))
+            found["containers"] = f"only {main} is measured, as the main container, and not {others}"
         return found
 
     def _lack(self, kind: str, has_ended: bool) -> str | None:
@@ -113,22 +121,26 @@ class Tally:
         if kind in self._lacking:
             count, run = self._lacking[kind]
             why = run.get("problems", {}).get(kind, NO_SAMPLE if has_ended else _NO_SAMPLE_YET)
-            return why if count == self._runs else f"in {count:,} of {plural(self._runs, 'run')} of its pods, {why}"
+            return why if count == self._runs else f"in {count:,} of {plural(self._runs, 'run')}, {why}"
         if self._unrecorded == self._attempts:
             return NOT_RECORDED
         if self._unrecorded:
             return f"for {self._unrecorded:,} of {plural(self._attempts, 'attempt')}, {NOT_RECORDED}"
-        if has_ended and self._unread[kind] > (1 - ENOUGH_COVERAGE) * self.elapsed:
-            return f"its samples cover only {1 - self._unread[kind] / self.elapsed:.0%} of its running time"
+        if has_ended and self._unread[kind] > (1 - ENOUGH_COVERAGE) * self._due[kind]:
+            return f"its samples cover only {1 - self._unread[kind] / self._due[kind]:.0%} of its running time"
         return None if self._runs else _NO_SAMPLE_YET
 
-    def _add_unread(self, elapsed: Millis, runs: Sequence[RunUsage]) -> None:
-        """A manifest's pods may follow one another, so their spans add up."""
-        if (unread := elapsed - sum([run.get("cpu_span", 0) for run in runs])) > _STARTING_AND_ENDING:
+    def _add_unread(self, elapsed: Millis, runs: Sequence[RunUsage], courses: Sequence[Course]) -> None:
+        due, ends = (sum([course.length for course in courses]), len(courses)) if courses else (elapsed, 1)
+        self._due[CPU] = self._due[MEM] = self._due[CPU] + due
+        if (unread := due - sum([run.get("cpu_span", 0) for run in runs])) > ends * _STARTING_AND_ENDING:
             self._unread[CPU] = self._unread[MEM] = self._unread[CPU] + unread
         if read := [gpu["measured"] for run in runs for gpu in run.get("gpus", ())[:1]]:
+            if courses:
+                due = sum([course.length for run, course in zip(runs, courses, strict=False) if run.get("gpus")])
+            self._due[GPU] += due
             has_failed = any(GPU in run.get("problems", ()) for run in runs)
-            if (unread := elapsed - sum(read)) > (0 if has_failed else _AFTER_THE_LAST_SAMPLE):
+            if (unread := due - sum(read)) > (0 if has_failed else ends * _AFTER_THE_LAST_SAMPLE):
                 self._unread[GPU] += unread
 
     def _sum_batch(self) -> None:

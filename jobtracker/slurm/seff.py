@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jobtracker.client.connection import Connection
 from jobtracker.domain.slurm import states
 from jobtracker.domain.states import NO_TASK
-from jobtracker.domain.units import MIB, SECOND
+from jobtracker.domain.units import MIB, SECOND, Millis
 from jobtracker.formats.terminal import printable
 from jobtracker.slurm import jobs
 from jobtracker.slurm.errors import SlurmError, error
@@ -64,22 +64,29 @@ def _lines(job: SlurmJob, cluster: str) -> Iterator[str]:
         yield "Efficiency not available for jobs in the PENDING state."
         return
     seconds, pods = job["elapsed"] // SECOND, job.get("usage", [])
-    # Slurm has only whole cores, and rounding a fraction up would understate the efficiency.
-    core_seconds = round(seconds * (job["cpus"] * job["nodes"] if job["cpus"] else cpus))
-    cpu_time, core_time = jobs.cpu_time(job), format_span(core_seconds * SECOND)
-    used = None if cpu_time is None else (cpu_time + SECOND // 2) // SECOND
-    yield f"CPU Utilized: {_NOT_MEASURED if used is None else format_span(used * SECOND)}"
-    yield f"CPU Efficiency: {_efficiency(used, core_seconds)} of {core_time} core-walltime"
+    mains = [pod["main"] for pod in pods if "main" in pod]
+    had = [(main["cpus"] or 1, main["elapsed"]) for main in mains]
+    had = had or [((job["cpus"] or 1) * job["nodes"], seconds * SECOND)]
+    cpu_time, core_time = jobs.cpu_time(job), round(sum(cores * span for cores, span in had))
+    used = None if cpu_time is None else _in_whole_seconds(cpu_time)
+    # Slurm has only whole cores and seconds. With a fraction of a core, rounding would distort the efficiency.
+    efficiency = _efficiency(cpu_time if any(cores % 1 for cores, _ in had) else used, core_time)
+    yield f"CPU Utilized: {_NOT_MEASURED if used is None else format_span(used)}"
+    yield f"CPU Efficiency: {efficiency} of {format_span(_in_whole_seconds(core_time))} core-walltime"
     yield f"Job Wall-clock time: {format_span(seconds * SECOND)}"
     peaks = [pod["mem_peak"] for pod in pods if pod["mem_peak"] is not None]
     peak = sum(peaks) if peaks and len(peaks) == len(pods) else None
     yield f"Memory Utilized: {_NOT_MEASURED if peak is None else _size(peak)}"
-    if job["mem"]:
-        asked = whole_mib(job["mem"]) * MIB * job["nodes"]
-        each = f"{_size(asked / cpus)}/core" if "mem_per_cpu" in job["spec"] else f"{_size(asked / job['nodes'])}/node"
+    sizes = [whole_mib(size or 0) * MIB for size in [main["mem"] for main in mains] or [job["mem"]] * job["nodes"]]
+    if all(sizes):
+        asked = sum(sizes)
+        each = f"{_size(asked / cpus)}/core" if "mem_per_cpu" in job["spec"] else f"{_size(asked / len(sizes))}/node"
         yield f"Memory Efficiency: {_efficiency(peak, asked)} of {_size(asked)} ({each})"
     else:
         yield "Memory Efficiency: unknown, as it asked for no amount"
+    if mains and [(main["cpus"], main["mem"]) for main in mains] != [(job["cpus"], job["mem"])] * job["nodes"]:
+        whose = f"the main containers of its {len(mains):,} pods" if len(mains) > 1 else "its main container"
+        yield f"NOTE: Use and requests are those of {whose}."
     if used is None or peak is None:
         yield f"NOTE: `jobtracker usage {_task_id(job)}` says why it was not measured."
     if state == states.RUNNING:
@@ -88,6 +95,10 @@ def _lines(job: SlurmJob, cluster: str) -> Iterator[str]:
 
 def _task_id(job: SlurmJob) -> str:
     return str(job["number"]) if job["task"] is None else f"{job['number']}_{job['task']}"
+
+
+def _in_whole_seconds(span: Millis) -> Millis:
+    return (span + SECOND // 2) // SECOND * SECOND
 
 
 def _efficiency(used: int | None, had: int) -> str:

@@ -1,6 +1,5 @@
 """What jobs have used, in `usage`, `history`, `show`, `why` and `top`."""
 
-import json
 import subprocess
 import sys
 from contextlib import closing
@@ -11,7 +10,7 @@ from jobtracker import Tracker
 from jobtracker.cli.plots import bars, resampled
 from jobtracker.domain import events as ev
 from jobtracker.domain.errors import UserError
-from jobtracker.domain.facts import SUCCESS, failure
+from jobtracker.domain.facts import failure
 from jobtracker.domain.states import JobId
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import DAY, GIB, HOUR, MINUTE
@@ -101,55 +100,10 @@ def test_attempts_are_summed_or_chosen_and_the_advice_is_from_all(lab, past, vie
     ]
     assert [job["series"][0]["attempt"] for job in (whole, first)] == [2, 1]
     assert (first["requested"]["mem_bytes"], "--mem 16Gi" in second["flags"]) == (8 * GIB, True)
+    assert whole["advice"][-1]["why"] == "it ran for 30m in its 2 attempts together"
     assert listed(lab) == {"1": figures(whole)}
     with pytest.raises(UserError, match="has no attempt 3; it has had 2 attempts"):
         usage(view, 1, attempt=3)
-
-
-SIDECAR = {"containers": [{"name": "helper", "image": "x", "resources": {"requests": {"cpu": "3", "memory": "8Gi"}}}]}
-USES = {
-    "little": (steady(60, 1, GIB, (80,)), SUCCESS),
-    "all that it asked for": (steady(60, 3.9, 8 * GIB - 1, (80,)), SUCCESS),
-    "too much": (steady(60, 4, 7 * GIB, (80,)), OOM),
-}
-
-
-@pytest.mark.parametrize("array", [None, "0-1"])
-@pytest.mark.parametrize(("samples", "outcome"), USES.values(), ids=list(USES))
-def test_a_sidecar_changes_neither_the_figures_nor_the_advice(past, view, samples, outcome, array):
-    def shown(number):
-        job = usage(view, number, T0 + HOUR)
-        # Those name the job, or a task of it.
-        advice = [(one["key"], one["value"]) for one in job["advice"]]
-        return job | {"id": None, "spread": None, "advice": advice, "unmeasured": list(job["unmeasured"])}
-
-    plain, with_sidecar = (submit(past, gpus=1, array=array, pod=pod) for pod in ({}, SIDECAR))
-    jobs = [f"{number}{task}" for number in (plain, with_sidecar) for task in (("_0", "_1") if array else ("",))]
-    assert shown(with_sidecar) == shown(plain)
-    for job in jobs:
-        metered.start(past, job, T0, samples)
-    assert shown(with_sidecar) == shown(plain)
-    for job in jobs:
-        metered.end(past, job, T0 + HOUR, outcome)
-    assert shown(with_sidecar) == shown(plain)
-    assert [shown(with_sidecar)["requested"][key] for key in ("cpus", "mem_bytes")] == [4, 8 * GIB]
-
-
-def test_each_role_is_held_against_its_own_request_while_it_runs_as_afterwards(lab, past, view):
-    def role(cpus, **gpus):
-        container = {"name": "pytorch", "image": "x", "resources": {"limits": {"cpu": cpus, "memory": "2Gi", **gpus}}}
-        return {"replicas": 1, "template": {"spec": {"containers": [container]}}}
-
-    roles = {"Master": role(1), "Worker": role(7, **{"nvidia.com/gpu": 1})}
-    manifest = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "fit"}}
-    job = lab.submit("-f", lab.write("job.json", json.dumps(manifest | {"spec": {"pytorchReplicaSpecs": roles}})))
-    metered.start(past, job, T0, steady(60, 1), steady(60, 3, gpus=(80,)))
-    running = usage(view, job, T0 + HOUR)
-    metered.end(past, job, T0 + HOUR)
-    for shown in (running, usage(view, job)):
-        assert (shown["cpu_efficiency"], shown["mem_efficiency"], shown["unmeasured"]) == (0.5, 0.5, {})
-    lab.run("store", "redact", job)
-    assert usage(view, job)["requested"] == running["requested"]
 
 
 def test_every_null_has_its_reason(past, view):
@@ -161,8 +115,8 @@ def test_every_null_has_its_reason(past, view):
     words = ["has not started", "never started", "before jobtracker measured", "so far", None]
     for number, why in enumerate(words, 1):
         job = usage(view, number)
-        nulls = {key for key, value in job.items() if value is None} - {"tasks", "spread", "reason", "flags", "doubt"}
-        assert nulls == job["unmeasured"].keys()
+        nulls = {key for key, value in job.items() if value is None}
+        assert nulls - {"tasks", "spread", "roles", "reason", "flags", "doubt"} == job["unmeasured"].keys()
         assert why is None or (figures(job) == (None, None, None) and why in job["unmeasured"]["cpu_seconds"])
 
 

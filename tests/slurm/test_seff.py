@@ -89,3 +89,8 @@ def test_a_real_batch_job_is_measured_against_its_request_and_can_ask_itself(slu
 def test_seff_does_not_round_a_fraction_of_a_cpu_up(ask, past):
     metered.run(past, past.submit(cpus=0.2), T0, steady(10, 0.1))
     assert "CPU Efficiency: 50.00% of 00:02:00 core-walltime" in ask.rows("seff 1")
+
+
+def test_seff_does_not_round_the_seconds_of_a_fraction_of_a_cpu(ask, past):
+    metered.run(past, past.submit(cpus=0.05), T0, steady(0.5, 0.02))
+    assert "CPU Efficiency: 40.00% of 00:00:02 core-walltime" in ask.rows("seff 1")

@@ -1,5 +1,6 @@
 """Jobs with chosen samples, written as a backend and the reconciler would write them."""
 
+import json
 from dataclasses import replace
 
 from jobtracker.domain import events as ev
@@ -51,3 +52,29 @@ def run(past, job_id, at, *samples, outcome=SUCCESS, then=None):
     start(past, job_id, at, *samples)
     end(past, job_id, ended_at := at + max(own[-1].offset for own in samples if own), outcome, then=then)
     return ended_at
+
+
+def run_pods(past, job_id, *pods, outcome=SUCCESS):
+    """Each of `pods` is its role, the runs of its containers, and the samples of the one named main."""
+    job = past.store.load(JobId.parse(str(job_id)))
+    runs = [run for _, own, _ in pods for run in own]
+    began, ended = min(run.started_at for run in runs), max(run.ended_at for run in runs)
+    seen = [Pod(f"pod{n}", PodState.ENDED, role, n, containers=tuple(own)) for n, (role, own, _) in enumerate(pods)]
+    start = ev.AttemptPlanned(), ev.AttemptCreated({}), ev.PodsChanged(tuple(seen)), ev.Started(began)
+    past.add(job_id, *start, at=began)
+    for pod, (*_, samples) in zip(seen, pods, strict=True):
+        meters.record(Log(past.store.home, job.key, 1, pod.name, "main"), "cgroup", samples)
+    events = [ev.WorkEnded(ended, outcome), ev.LogsArchived(), ev.Finished(ended, outcome)]
+    past.add(job_id, *with_totals(past.store.home, past.store.load(job.id), events, ended), ev.Reaped(True), at=ended)
+
+
+def pytorch_job(master, worker, workers=2):
+    """A manifest whose roles have those limits."""
+
+    def role(limits, replicas):
+        container = {"name": "pytorch", "image": "x", "resources": {"limits": limits}}
+        return {"replicas": replicas, "template": {"spec": {"containers": [container]}}}
+
+    roles = {"Master": role(master, 1), "Worker": role(worker, workers)}
+    head = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": {"name": "fit"}}
+    return json.dumps(head | {"spec": {"pytorchReplicaSpecs": roles}})

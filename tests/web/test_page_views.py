@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -13,6 +14,8 @@ from jobtracker.domain.usage.samples import GpuSample, Sample
 from jobtracker.files import meters
 from jobtracker.files.archive import Log
 from jobtracker.files.home import clock
+from tests.slurm.listed import Past
+from tests.support import metered
 from tests.support.browser import downloaded, visit
 from tests.support.gpus import FakeGpus
 from tests.support.logs import ended_pod, record_run
@@ -164,3 +167,17 @@ def test_in_another_zone_times_days_totals_and_the_csv_are_those_of_report(lab, 
     ended = {"UTC": "2026-03-02 00:30:00", "Pacific/Auckland": "2026-03-02 13:30:00"}[server]
     expect(page.locator("dl")).to_contain_text(f"Ended{ended}")
     expect(page.locator("footer")).to_contain_text(f"Times are in {server}")
+
+
+def test_roles_that_differ_are_each_shown_against_their_own_request(lab, page):
+    manifest = metered.pytorch_job({"cpu": 1, "memory": "2Gi"}, {"cpu": 4, "memory": "8Gi"}, workers=3)
+    job = lab.submit("-f", lab.write("job.json", manifest))
+    with closing(Past(lab.home)) as past:
+        metered.run(past, job, clock() - 120_000, *[metered.steady(1)] * 4)
+    visit(page, lab, "/jobs/1")
+    use = page.get_by_role("region", name="Use")
+    expect(use.locator('[data-label="Peak memory"]')).to_have_text(["1 GiB of 2 GiB", "1 GiB of 8 GiB"])
+    expect(use.locator('[data-label="Ranks"]')).to_have_text(["0", "1–3"])  # noqa: RUF001
+    plot = page.get_by_role("img", name="Memory", exact=True)
+    plot.press("End")
+    expect(page.locator("figure", has=plot)).to_contain_text("requested2 GiB")

@@ -11,7 +11,7 @@ from jobtracker.domain.requests.events import EventJson
 from jobtracker.domain.requests.job_json import JobJson, StateName
 from jobtracker.domain.requests.queue import PauseJson
 from jobtracker.domain.requests.report import Report, ReportQuery
-from jobtracker.domain.requests.usage_figures import Figures
+from jobtracker.domain.requests.usage_figures import FiguresAndRequests
 from jobtracker.domain.states import JobId
 
 PageSize = Annotated[int, Schema(ge=1, le=LARGEST_PAGE, json_schema_extra={"default": DEFAULT_PAGE})]
@@ -81,7 +81,7 @@ class JobDetail(JobSummary):
     attempts: list[AttemptJson]
     expected_start_at: Time | None
     rerun_of: str | None
-    usage: Annotated[Figures | None, Schema(description="Null for an array, and for a job that has not started.")]
+    usage: Annotated[FiguresAndRequests | None, Schema(description="Null for an array, and until it has started.")]
     links: NotRequired[dict[str, str]]
 
 

@@ -69,12 +69,22 @@ class SlurmSpec(TypedDict, total=False):
     input: str
 
 
+class SlurmMainContainer(TypedDict):
+    """What it asked for, and how long it ran."""
+
+    cpus: float | None
+    mem: int | None
+    elapsed: int
+
+
 class SlurmPodUsage(TypedDict):
     """What one pod has used, in milliseconds and bytes. None is not measured."""
 
     node: str | None
     cpu_time: int | None
     mem_peak: int | None
+    # The part of the pod that is measured, if the job has containers of its own.
+    main: NotRequired[SlurmMainContainer]
 
 
 class SlurmJob(TypedDict):

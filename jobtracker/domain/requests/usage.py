@@ -15,12 +15,19 @@ class UsageQuery(TypedDict, total=False):
 
 
 class Requested(TypedDict):
-    """For each pod."""
+    """For each pod's main container. Where they differ, the most."""
 
     cpus: float | None
     mem_bytes: int | None
     gpus: int
     time_limit_seconds: float | None
+
+
+class RoleUsage(Figures):
+    """The pods that asked for the same."""
+
+    ranks: list[int]
+    requested: Requested
 
 
 class GpuUsage(TypedDict):
@@ -71,9 +78,10 @@ class MeasuredUsage(Figures):
     state: StateName
     elapsed_seconds: float
     requested: Requested
+    roles: Annotated[list[RoleUsage] | None, Schema(description="For a manifest whose pods ask for different amounts.")]
     gpus: list[GpuUsage]
     sources: list[str]
-    unmeasured: Annotated[dict[str, str], Schema(description="Why, for each key that is null or incomplete.")]
+    unmeasured: Annotated[dict[str, str], Schema(description="Why, by null or incomplete key; and `containers`.")]
     advice: list[Advice]
     tasks: Annotated[int | None, Schema(description="For an array.")]
     spread: Annotated[dict[str, Spread] | None, Schema(description="For an array, by the key of a figure.")]

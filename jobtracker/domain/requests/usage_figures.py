@@ -16,3 +16,10 @@ class Figures(TypedDict):
     cpu_efficiency: Share
     mem_efficiency: Share
     cpus_mean: Annotated[float | None, Schema(description="How many CPUs a pod kept busy, on average.")]
+
+
+class FiguresAndRequests(Figures):
+    """The requests are those of a main container in the last attempt. They are also null if its pods' differ."""
+
+    cpus_requested: float | None
+    mem_requested_bytes: int | None

@@ -37,6 +37,7 @@ _FEWEST_SAMPLES = 8
 _LONG_ENOUGH = 10 * MINUTE
 _SHORTEST_IDLENESS, _LOW_GPU_PERCENT = MINUTE, 15
 _ENOUGH_TASKS = 0.9
+_RESOURCES = {"cpus": "cpu", "mem": "memory"}
 _SIZES = [size * MIB for size in (256, 384, 512, 768, 1024, 1536, 2048, 3072)]
 _LIMITS = [span * MINUTE for span in (10, 15, 20, 30, 45, 60, 90, 120, 180, 240, 360, 480, 720, 1080)]
 
@@ -54,6 +55,15 @@ class Asked(NamedTuple):
     shm: int = 0
 
 
+class Alike(NamedTuple):
+    """Those of a job's pods that asked for the same, as in "ranks 1-3". The rest is as for `advise`."""
+
+    name: str
+    asked: Asked
+    jobs: Sequence[Evidence]
+    points: Sequence[Point]
+
+
 class Advised(NamedTuple):
     advice: list[Advice]
     # Why nothing is lowered, if the runs do not allow it.
@@ -67,23 +77,33 @@ def advise(
     points: Sequence[Point] = (),
     *,
     unstarted: int = 0,
+    roles: Sequence[Alike] = (),
 ) -> Advised:
     """For a job, or for the tasks of an array that have started, of which `unstarted` more may yet.
 
     `gpus` are by rank and index. `points` are the series of the pod that used most CPUs, if it is still kept.
+    `roles` are for a manifest whose pods ask for different amounts.
     """
     if not jobs:
         return Advised([], "it has not run")
     doubt = _doubt(jobs, points, unstarted)
-    cpus = _cpus(asked, jobs, points, may_lower=not doubt)
-    fewer_cpus = int(cpus["value"] or 0) if cpus and int(cpus["value"] or 0) < (asked.cpus or 0) else None
-    found = (
-        cpus,
-        _mem(asked, jobs, may_lower=not doubt),
-        _gpus(asked, jobs, gpus, may_lower=not doubt),
-        _time(asked, jobs, fewer_cpus, may_lower=not doubt),
-    )
+    found, longest = list["Advice | None"](), _longest(jobs, None)
+    for pods in roles or [Alike("", asked, jobs, points)]:
+        cpus = _cpus(pods.asked, pods.jobs, pods.points, may_lower=not doubt)
+        if cpus and (fewer := int(cpus["value"] or 0)) < (pods.asked.cpus or 0):
+            longest = max(longest, _longest(pods.jobs, fewer))
+        own = cpus, _mem(pods.asked, pods.jobs, may_lower=not doubt)
+        found += [_for_role(advice, pods.name) for advice in own if advice] if roles else own
+    if (of_gpus := _gpus(asked, jobs, gpus, may_lower=not doubt)) and len({pods.asked.gpus for pods in roles}) > 1:
+        of_gpus["value"] = None
+    found += of_gpus, _time(asked, jobs, longest, may_lower=not doubt)
     return Advised([advice for advice in found if advice], doubt)
+
+
+def _for_role(advice: Advice, name: str) -> Advice:
+    """With no value, since a flag would change every role."""
+    remedy = f"; in the manifest, set its {_RESOURCES[advice['key']]} to {advice['value']}" if advice["value"] else ""
+    return {"key": advice["key"], "value": None, "why": f"in {name}, {advice['why']}{remedy}"}
 
 
 def round_size(size: float) -> int:
@@ -195,7 +215,8 @@ def _gpus(
     return None
 
 
-def _time(asked: Asked, jobs: Sequence[Evidence], fewer_cpus: int | None, *, may_lower: bool) -> Advice | None:
+def _time(asked: Asked, jobs: Sequence[Evidence], longest: float, *, may_lower: bool) -> Advice | None:
+    """Attempts add up, since each may have gone on from the last one's checkpoint."""
     limit, most = asked.time_limit, max(jobs, key=lambda job: job.elapsed)
     if stopped := [job for job in jobs if job.state == State.TIMEOUT and job.reason == Reason.TIME_LIMIT]:
         why = f"{_subject(stopped[0], jobs)} ran out of time, so how long it needs is unknown"
@@ -203,8 +224,9 @@ def _time(asked: Asked, jobs: Sequence[Evidence], fewer_cpus: int | None, *, may
     # A job that goes on from a checkpoint at each limit has the limit that it means to have.
     if any(job.hit_time_limit for job in jobs):
         return None
-    span = round_limit(_TIME_HEADROOM * _longest(jobs, fewer_cpus))
+    span = round_limit(_TIME_HEADROOM * longest)
     why = f"{_subject(most, jobs)} ran for {format_duration(max(most.elapsed // SECOND, 1) * SECOND)}"
+    why += f" in its {most.attempts} attempts together" if most.attempts > 1 else ""
     if limit and _NEAR_MISS * limit < most.elapsed <= limit:
         return {"key": "time", "value": format_duration(span), "why": f"{why}, close to its limit"}
     if may_lower and (not limit or span <= _WORTH_LOWERING * limit):

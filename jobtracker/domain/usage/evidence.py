@@ -6,13 +6,23 @@ from typing import NamedTuple
 from jobtracker.domain.states import Reason
 from jobtracker.domain.units import MIB, Millis
 from jobtracker.domain.usage.samples import CGROUP
-from jobtracker.domain.usage.totals import RunUsage
+from jobtracker.domain.usage.totals import Request, RunUsage, request_of
 
 # The share of a run for which it must have been measured, to stand for the whole.
 ENOUGH_COVERAGE = 0.8
 # A program that has so much as opened a GPU holds more of its memory than this.
 _UNOPENED_GPU_MEM = 128 * MIB
 _TIME_LIMIT = str(Reason.TIME_LIMIT)
+
+
+class Course(NamedTuple):
+    """How one run of a main container went."""
+
+    length: Millis
+    out_of_memory: bool
+    container: str
+    # The containers that ran at the same time, which are not measured.
+    beside: tuple[str, ...]
 
 
 class MeasuredAttempt(NamedTuple):
@@ -25,6 +35,15 @@ class MeasuredAttempt(NamedTuple):
     mem: int | None
     out_of_memory: bool
     runs: Sequence[RunUsage] | None
+    # One for each run, if the job has containers of its own. Otherwise every run goes as the attempt does.
+    courses: Sequence[Course] = ()
+
+    def only(self, request: Request) -> "MeasuredAttempt":
+        """The runs that asked for that, as an attempt of their own."""
+        own = [one for one in zip(self.runs or (), self.courses, strict=False) if request_of(one[0]) == request]
+        runs, courses = [run for run, _ in own], [course for _, course in own]
+        was_killed = any(course.out_of_memory for course in courses)
+        return self._replace(mem=request.mem, out_of_memory=was_killed, runs=runs, courses=courses)
 
 
 class Evidence(NamedTuple):
@@ -33,6 +52,7 @@ class Evidence(NamedTuple):
     task: int
     state: str
     reason: str | None
+    attempts: int
     elapsed: Millis
     # Of all its pods together.
     cpu_time: Millis | None
@@ -56,8 +76,8 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
     elapsed = cpu_time = mem_peak = gpus_needed = busy = measured = 0
     cpus, is_covered, hit_time_limit, by_cgroup = -1.0, True, False, True
     mem = out_of_memory_at = None
-    for _, ended_as, ran, mem, out_of_memory, runs in attempts:
-        elapsed, longest = elapsed + ran, 0
+    for _, ended_as, ran, mem, out_of_memory, runs, courses in attempts:
+        elapsed, sampled = elapsed + ran, 0
         hit_time_limit = hit_time_limit or ended_as == _TIME_LIMIT
         if out_of_memory:
             out_of_memory_at = max(out_of_memory_at or 0, mem or 0)
@@ -66,18 +86,20 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
             if "cpu_time" in run:
                 cpu_time += run["cpu_time"]
                 cpus = max(cpus, run["cpu_time"] / span if span else 0)
-            mem_peak, longest = max(mem_peak, peak), max(longest, span)
+            mem_peak, sampled = max(mem_peak, peak), sampled + span if courses else max(sampled, span)
             is_covered = is_covered and span > 0 and peak > 0
             by_cgroup = by_cgroup and run.get("source", CGROUP) == CGROUP
             if "gpus_requested" in run:
                 gpus_needed = max(gpus_needed, _gpus_needed(run))
                 for gpu in run.get("gpus", ()):
                     busy, measured = busy + gpu["busy"], measured + gpu["measured"]
-        is_covered = is_covered and longest > 0 and longest >= ENOUGH_COVERAGE * ran
+        due = sum([course.length for course in courses]) if courses else ran
+        is_covered = is_covered and sampled > 0 and sampled >= ENOUGH_COVERAGE * due
     return Evidence(
         task,
         state,
         reason,
+        len(attempts),
         elapsed,
         None if cpus < 0 else cpu_time,
         100 * busy / measured if measured else None,

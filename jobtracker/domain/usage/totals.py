@@ -19,6 +19,14 @@ class RunUsage(Totals, total=False):
     gpus_requested: int
 
 
+class Request(NamedTuple):
+    """What a main container has asked for."""
+
+    cpus: float | None
+    mem: int | None
+    gpus: int
+
+
 class Used(NamedTuple):
     """Sums over what was measured. Times are in milliseconds of a CPU or a GPU, and None is not measured."""
 
@@ -66,6 +74,10 @@ def added_up(runs: Sequence[RunUsage]) -> Used:
         sum(gpu["busy"] for gpu in gpus),
         sum(gpu["idle"] for gpu in gpus),
     )
+
+
+def request_of(run: RunUsage) -> Request:
+    return Request(run.get("cpus_requested"), run.get("mem_requested"), run.get("gpus_requested", 0))
 
 
 def requested(cpus: float | None, mem: int | None, gpus: int) -> RunUsage:

@@ -22,6 +22,7 @@ const named = (key) => FIGURES[key] ?? [titled(key), amount];
 function figures(used) {
   const { cpus, mem_bytes, gpus } = used.requested;
   const each = used.pods > 1 ? " a pod" : used.tasks ? " a task" : "";
+  const ofRequest = (part, request) => `${share(part)} of ${used.roles ? "what its roles asked for" : request + each}`;
   const figure = (key, part, note, isTight) => {
     const [title, format] = FIGURES[key];
     if (used[key] === null) return element("div", { class: "figure" }, muted(title), element("b", { class: "soft" }, "not measured"));
@@ -30,9 +31,19 @@ function figures(used) {
   };
   const ofGpus = [`of ${plural(gpus, "GPU")}${each}`, used.idle_gpu_seconds && `${span(used.idle_gpu_seconds)} idle`].filter(Boolean).join(", ");
   return element("div", { class: "figures" },
-    figure("cpu_seconds", used.cpu_efficiency, `${share(used.cpu_efficiency)} of ${plural(cpus, "CPU")}${each}`),
-    figure("mem_peak_bytes", used.mem_efficiency, `${share(used.mem_efficiency)} of ${size(mem_bytes)}${each}`, used.mem_efficiency > 0.9),
+    figure("cpu_seconds", used.cpu_efficiency, ofRequest(used.cpu_efficiency, plural(cpus, "CPU"))),
+    figure("mem_peak_bytes", used.mem_efficiency, ofRequest(used.mem_efficiency, size(mem_bytes)), used.mem_efficiency > 0.9),
     (gpus > 0 || used.gpu_percent !== null) && figure("gpu_percent", used.gpu_percent / 100, ofGpus));
+}
+
+function roles(used) {
+  const against = (format, value, request) => (value === null ? "not measured" : format(value) + (request ? ` of ${format(request)}` : ""));
+  const ranks = (all) => (all.length > 2 && all.at(-1) - all[0] === all.length - 1 ? `${all[0]}–${all.at(-1)}` : all.join(", "));
+  return used.roles && table([
+    ["Ranks", (role) => ranks(role.ranks), "lead"],
+    ["CPUs busy", (role) => against(amount, role.cpus_mean, role.requested.cpus), "number"],
+    ["Peak memory", (role) => against(size, role.mem_peak_bytes, role.requested.mem_bytes), "number"],
+  ], used.roles);
 }
 
 function spread(used) {
@@ -48,7 +59,7 @@ function spread(used) {
 
 function notes({ advice, flags, unmeasured, requested, sources }) {
   // The other figures are worked out from these, and lack what they lack.
-  const told = ["cpu_seconds", "mem_peak_bytes", requested.gpus && "gpu_percent", sources.length && "series"];
+  const told = ["cpu_seconds", "mem_peak_bytes", requested.gpus && "gpu_percent", "containers", sources.length && "series"];
   const lacking = told.filter((key) => key in unmeasured);
   const keysOf = (why) => lacking.filter((key) => unmeasured[key] === why).map((key) => (key === "series" ? "Plots" : named(key)[0])).join(", ");
   return [
@@ -115,11 +126,11 @@ export function measuredView(id, seconds) {
     const run = runs.length > 0 && fromStart(runs[place]);
     section.hidden = false;
     patch(head, element("h2", {}, "Use against request"), pickers(runs));
-    patch(top, figures(used), spread(used));
+    patch(top, figures(used), roles(used), spread(used));
     patch(bottom, notes(used));
     bottom.hidden = !bottom.hasChildNodes();
     plots.hidden = !run;
-    for (const [title, plot] of Object.entries(run ? plotsOf(run, used) : {})) {
+    for (const [title, plot] of Object.entries(run ? plotsOf(run, used.roles?.find(({ ranks }) => ranks.includes(runs[place].rank)) ?? used) : {})) {
       charts[title].element.hidden = !plot.series.some(({ values, dashed }) => !dashed && values.some((value) => value !== null));
       if (!charts[title].element.hidden) charts[title].draw({ seconds: run.seconds, ...plot });
     }
