@@ -59,10 +59,13 @@ def measured_jobs(view: StoreView, job_id: JobId, now: Millis) -> Iterator[Measu
             if runs is None and is_live:
                 of_row = requested(cpus, mem, gpus)
                 runs = containers.runs_so_far(JobId(job_id.number, task), uid, number, detail, of_row)
-            was_killed = bool(was_killed) or ended_as == _OUT_OF_MEMORY
-            if courses := courses_of(detail, end) if may_differ and runs is not None else []:
-                mem = most(*(run.get("mem_requested") for run in runs))
+            if may_differ:
+                courses = courses_of(detail, end)
                 was_killed = any(course.out_of_memory for course in courses)
+                requests = runs or containers.by_role(JobId(job_id.number, task)).values()
+                mem = most(*(one.get("mem_requested") for one in requests))
+            else:
+                courses, was_killed = [], bool(was_killed) or ended_as == _OUT_OF_MEMORY
             attempts.append(MeasuredAttempt(number, ended_as, elapsed, mem, was_killed, runs, courses))
         if attempts:
             yield MeasuredJob(task, state, reason, attempts)

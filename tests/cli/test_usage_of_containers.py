@@ -104,6 +104,14 @@ def test_another_containers_time_and_fate_are_not_the_main_ones(lab, past, view,
     ]
 
 
+def test_an_init_container_that_runs_out_of_memory_does_not_raise_the_main_ones(past, view):
+    job = submit(past, pod={"initContainers": [SIDECAR["containers"][0] | {"name": "stage"}]}, mem=GIB)
+    killed = Outcome(State.FAILED, "OutOfMemory", pod="pod0", container="stage")
+    metered.run_pods(past, job, ("main", [ran(0, 5, "stage", init=True, out_of_memory=True)], []), outcome=killed)
+    used = usage(view, job)
+    assert (used["requested"]["mem_bytes"], used["advice"]) == (GIB, [])
+
+
 @pytest.mark.parametrize(("sampled", "doubt"), [(30, None), (10, "too little of it was measured")])
 def test_pods_that_follow_one_another_are_each_held_to_their_own_time(lab, past, view, sampled, doubt):
     container = {"name": "main", "image": "x", "resources": {"limits": {"cpu": 2, "memory": "4Gi"}}}
