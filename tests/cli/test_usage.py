@@ -21,25 +21,12 @@ from jobtracker.queries.usage_series import MOST_SERIES
 from jobtracker.queries.view import StoreView
 from jobtracker.service.history import HistoryService
 from jobtracker.store.prune import prune
-from tests.slurm.listed import Past
 from tests.support import metered
 from tests.support.metered import steady
 
 T0 = clock() - DAY
 FIGURES = ("cpu_seconds", "mem_peak_bytes", "gpu_percent")
 OOM = failure("OutOfMemory", "killed")
-
-
-@pytest.fixture
-def past(lab):
-    with closing(Past(lab.home)) as past:
-        yield past
-
-
-@pytest.fixture
-def view(lab):
-    with closing(StoreView(lab.home)) as view:
-        yield view
 
 
 def submit(past, **keys):

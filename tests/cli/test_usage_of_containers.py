@@ -1,30 +1,15 @@
 """Use against request for jobs with sidecars, init containers, or a manifest's roles."""
 
 import json
-from contextlib import closing
 
 import pytest
 
 from jobtracker.domain.facts import SUCCESS, ContainerRun, Outcome
 from jobtracker.domain.states import State
 from jobtracker.domain.units import GIB, HOUR, MINUTE
-from jobtracker.queries.view import StoreView
 from tests.cli.test_usage import OOM, T0, submit, usage
-from tests.slurm.listed import Past
 from tests.support import metered
 from tests.support.metered import steady
-
-
-@pytest.fixture
-def past(lab):
-    with closing(Past(lab.home)) as past:
-        yield past
-
-
-@pytest.fixture
-def view(lab):
-    with closing(StoreView(lab.home)) as view:
-        yield view
 
 
 def ran(first, last, name="main", **more):
