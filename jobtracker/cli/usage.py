@@ -15,7 +15,6 @@ from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
 from jobtracker.domain.limits import LARGEST_NUMBER
 from jobtracker.domain.states import JobId
-from jobtracker.domain.usage.ranks import name_ranks
 from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
@@ -105,9 +104,7 @@ def _totals(job: MeasuredUsage) -> Iterator[Row]:
     def row(what: str, used: str, requested: str, share: float | None, more: str = "") -> Row:
         return {"what": what, "used": used, "requested": requested, "share": share, "more": more}
 
-    roles: list[tuple[str, RoleUsage | MeasuredUsage]] = [
-        (f", {name_ranks(role['ranks'])}", role) for role in job["roles"] or ()
-    ]
+    roles: list[tuple[str, RoleUsage | MeasuredUsage]] = [(f", {role['name']}", role) for role in job["roles"] or ()]
     for whose, pods in roles or [("", job)]:
         cpus, mem, peak = pods["requested"]["cpus"], pods["requested"]["mem_bytes"], pods["mem_peak_bytes"]
         cpu_time = "" if pods["cpu_seconds"] is None else f"on average; {clock_time(pods['cpu_seconds'])} of CPU time"

@@ -19,7 +19,6 @@ from jobtracker.queries.attempt_usage import measured_jobs
 from jobtracker.queries.detail import summary_of
 from jobtracker.queries.events import current_spec, redaction_of
 from jobtracker.queries.main_containers import MainContainers
-from jobtracker.queries.role_tally import RoleTally
 from jobtracker.queries.usage_series import MOST_SERIES, runs_of_attempt, series_of
 from jobtracker.queries.usage_tally import Tally
 from jobtracker.queries.view import StoreView
@@ -27,6 +26,7 @@ from jobtracker.queries.view import StoreView
 if TYPE_CHECKING:
     from jobtracker.domain.json import Json
     from jobtracker.domain.requests.usage import MeasuredUsage, Series, Spread, UsageQuery
+    from jobtracker.queries.role_tally import RoleTally
 
 _FIGURES: dict[str, Callable[[Evidence], float | None]] = {
     "elapsed_seconds": lambda job: job.elapsed / SECOND,
@@ -49,7 +49,7 @@ def usage_of(view: StoreView, job_id: JobId, query: UsageQuery, now: Millis) -> 
     whole, evidence, attempts = Tally(), [], list[MeasuredAttempt]()
     spec = current_spec(view, job_id)
     asked, requests = _asked(view, job_id, spec, is_array=bool(tasks))
-    roles = [RoleTally(request, wanted) for request in requests] if len(requests) > 1 else []
+    roles = _tallies(requests, wanted) if len(requests) > 1 else []
     for measured in measured_jobs(view, job_id, now):
         whole.add(attempts := measured.attempts)
         evidence.append(evidence_of(*measured))
@@ -118,6 +118,12 @@ def _asked(view: StoreView, job_id: JobId, spec: Json, *, is_array: bool) -> tup
         mem = most(*(request.mem for request in requests))
     processes = max(spec.get("batch", {}).get("tasks") or [spec.get("procs_per_node") or 1])
     return Asked(cpus, mem, gpus, limit, processes, spec.get("shm") or 0), requests
+
+
+def _tallies(requests: set[Request], attempt: int | None) -> list[RoleTally]:
+    from jobtracker.queries.role_tally import RoleTally
+
+    return [RoleTally(request, attempt) for request in requests]
 
 
 def _busiest_series(

@@ -177,7 +177,7 @@ def test_roles_that_differ_are_each_shown_against_their_own_request(lab, page):
     visit(page, lab, "/jobs/1")
     use = page.get_by_role("region", name="Use")
     expect(use.locator('[data-label="Peak memory"]')).to_have_text(["1 GiB of 2 GiB", "1 GiB of 8 GiB"])
-    expect(use.locator('[data-label="Ranks"]')).to_have_text(["0", "1–3"])  # noqa: RUF001
+    expect(use.locator('[data-label="Pods"]')).to_have_text(["rank 0", "ranks 1-3"])
     plot = page.get_by_role("img", name="Memory", exact=True)
     plot.press("End")
     expect(page.locator("figure", has=plot)).to_contain_text("requested2 GiB")

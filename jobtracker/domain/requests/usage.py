@@ -26,6 +26,7 @@ class Requested(TypedDict):
 class RoleUsage(Figures):
     """The pods that asked for the same."""
 
+    name: Annotated[str, Schema(description='Such as "ranks 1-3".')]
     ranks: list[int]
     requested: Requested
 

@@ -38,9 +38,8 @@ function figures(used) {
 
 function roles(used) {
   const against = (format, value, request) => (value === null ? "not measured" : format(value) + (request ? ` of ${format(request)}` : ""));
-  const ranks = (all) => (all.length > 2 && all.at(-1) - all[0] === all.length - 1 ? `${all[0]}–${all.at(-1)}` : all.join(", "));
   return used.roles && table([
-    ["Ranks", (role) => ranks(role.ranks), "lead"],
+    ["Pods", (role) => role.name, "lead"],
     ["CPUs busy", (role) => against(amount, role.cpus_mean, role.requested.cpus), "number"],
     ["Peak memory", (role) => against(size, role.mem_peak_bytes, role.requested.mem_bytes), "number"],
   ], used.roles);
