@@ -24,6 +24,7 @@ def gaps(site, job):
     return site.job(job)["attempts"][-1]["files"]["gaps"]
 
 
+@pytest.mark.heavy
 def test_the_job_runs_in_the_folder_as_it_was_submitted_and_so_do_its_retry_and_rerun(site):
     script = "#!/bin/sh\ncat ../said link 'é x'; ls ..; echo changed >../said; [ $JOBTRACKER_ATTEMPT = 2 ]\n"
     files = {"src/run": script, "said": "first\n", "src/é x": "odd\n", ".gitignore": "*.log\n", "big.log": "no"}
@@ -111,6 +112,7 @@ def test_work_that_ended_in_time_is_no_timeout_because_its_files_waited_for_a_re
     assert fetched(site, job) == {"kept": b"1\n"}
 
 
+@pytest.mark.heavy
 def test_a_job_that_continues_starts_with_what_was_last_collected_and_each_attempt_can_be_fetched(site):
     site.daemon()
     script = f"echo $JOBTRACKER_ATTEMPT >>steps; [ $JOBTRACKER_ATTEMPT = 3 ] && exit; trap 'exit 0' TERM; {FOREVER}"
@@ -121,6 +123,7 @@ def test_a_job_that_continues_starts_with_what_was_last_collected_and_each_attem
     assert fetched(site, job, "--attempt", "2") == {"steps": b"1\n2\n"}
 
 
+@pytest.mark.heavy
 def test_files_keep_their_times_in_the_next_attempt_and_when_they_are_fetched(site):
     site.daemon()
     save = f"touch -d @1700000002 a.pt; touch -d @1700000003 b.pt; touch -d @1700000001 c.ckpt; {FOREVER}"

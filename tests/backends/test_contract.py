@@ -136,7 +136,7 @@ def test_work_that_ignores_sigterm_is_killed_after_its_grace(site):
     assert site.outcome(job) == ("TIMEOUT", "TimeLimit", 137)
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_the_limit_of_a_running_job_can_be_raised_and_lowered(site):
     site.daemon()
     raised, lowered = site.sh("sleep 11; echo survived", "--time", "9s"), site.sh("sleep 600", "--time", "1h")
@@ -235,7 +235,7 @@ def test_suspend_stops_the_work_and_resume_starts_a_new_attempt(site):
     assert (site.outcome(job), site.log(job)) == (("SUCCEEDED", None, 0), "attempt 2\n")
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_a_silent_job_stalls_and_a_talking_one_does_not(site):
     site.daemon()
     silent = site.sh("echo last; sleep 600", "--stall", "2s")
@@ -298,7 +298,7 @@ def test_what_the_command_leaves_running_is_stopped_with_its_grace(site):
     assert site.log(jobs[0]) == "saving\nsaved\n"
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_a_filter_of_the_output_ends_by_itself_and_any_other_reader_gets_its_sigterm(site):
     """A named pipe does what bash's `exec > >(FILTER)` does."""
     pipe, idle, other = (site.shared / name for name in ("pipe", "idle", "other"))
@@ -334,7 +334,7 @@ def test_a_command_starts_with_no_signal_ignored_and_no_stray_file_or_variable(s
 PROGRESS = "for i in $(seq 20); do printf '\\r%s' $i >&{}; sleep 0.5; done"
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_a_progress_bar_is_not_silence(site):
     site.daemon()
     moving = [site.sh(PROGRESS.format(stream), "--stall", "4s") for stream in (1, 2)]
@@ -395,7 +395,7 @@ def test_after_a_restore_work_that_has_gone_is_held_and_work_that_runs_goes_on(s
     site.run("store", "verify")
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_work_that_began_after_the_backup_is_stopped_by_cancel_and_never_runs_beside_a_resumed_job(site):
     go, marks = site.shared / "go", [site.shared / name for name in ("cancelled", "taken-over", "second")]
     work = f"trap 'sleep 1; echo stopped; exit' TERM; echo began $JOBTRACKER_ATTEMPT; {until_exists(go)}"

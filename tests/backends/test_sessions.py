@@ -126,6 +126,7 @@ def test_a_shell_is_a_real_terminal(reconciled):
     assert site.job(job)["state"] == "RUNNING"
 
 
+@pytest.mark.heavy
 def test_a_port_is_forwarded_through_a_retry_until_the_job_ends(site):
     site.daemon()
     port = free_port()
@@ -180,6 +181,7 @@ def test_an_interactive_job_does_not_outlive_its_terminal_or_its_limit(site, how
     site.assert_clean()
 
 
+@pytest.mark.heavy
 def test_piped_input_reaches_the_job_and_its_retry(reconciled):
     site = reconciled
     script = f"cat >{site.shared}/got$JOBTRACKER_ATTEMPT; [ $JOBTRACKER_ATTEMPT = 2 ]"

@@ -67,6 +67,7 @@ def test_cancel_with_a_signal_only_sends_it(site):
     assert site.outcome(plain) == ("FAILED", "ExitCode", 138)
 
 
+@pytest.mark.heavy
 def test_continuing_has_no_delay_and_uses_up_no_retry(site):
     site.configure(retry={"delay": "1s"})
     site.daemon()

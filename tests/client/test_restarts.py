@@ -161,6 +161,7 @@ def socket_path():
 
 @pytest.mark.own_nodes
 @pytest.mark.parametrize("way", ["shared", "private"])
+@pytest.mark.heavy
 def test_run_prints_each_line_of_a_cluster_job_once_although_it_prints_throughout_a_restart(cluster, socket_path, way):
     if way == "shared":
         cluster.configure(server={"socket": socket_path})

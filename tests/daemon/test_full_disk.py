@@ -204,6 +204,7 @@ def test_cluster_jobs_end_rightly_and_their_logs_are_copied_once_there_is_room(d
 
 
 @pytest.mark.own_nodes
+@pytest.mark.heavy
 def test_a_cluster_log_that_fills_the_disk_can_be_cancelled_and_pruned(disk, cluster):
     disk.fill(leaving=2 * RESERVE)
     cluster.daemon()

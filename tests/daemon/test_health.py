@@ -132,6 +132,7 @@ def test_doctor_tries_each_of_the_intake_s_profiles_as_its_user(lab):
     assert [status for status, _ in findings(lab, "intake profile")] == ["ok", "fail", "fail", "fail"]
 
 
+@pytest.mark.heavy
 def test_cluster_credentials_that_are_refused_from_the_start_show_with_no_job(cluster):
     cluster.tenant.write_kubeconfig(cluster.kubeconfig, user={"token": WRONG})
     monitor = Monitor(cluster)

@@ -51,6 +51,7 @@ def test_a_hundred_messages_survive_the_daemon_broker_and_receiver_going_down(cl
     assert broker.peek("many") == []
 
 
+@pytest.mark.heavy
 def test_a_message_can_use_only_listed_profiles_and_never_runs_locally(cluster, broker):
     cluster.configure(
         intake={"url": broker.url, "queue": "strict", "profiles": ["reduce"], "dead_letter_queue": "refused"},
@@ -77,6 +78,7 @@ def test_a_message_can_use_only_listed_profiles_and_never_runs_locally(cluster, 
     assert "guest:guest" not in cluster.daemon_log
 
 
+@pytest.mark.heavy
 def test_messages_wait_for_room_in_the_queue_unless_they_could_never_have_it(cluster, broker):
     cluster.configure(
         intake={"url": broker.url, "queue": "burst", "profiles": ["reduce"]},

@@ -18,6 +18,7 @@ def results(cluster, *words, code):
 
 
 @pytest.mark.parametrize("mode", ["each", "pairs"])
+@pytest.mark.heavy
 def test_a_scan_names_the_bad_node_and_the_busy_one(cluster, mode):
     check = {"mode": mode, "gpus": 8, "env": {"SIM_BAD_NODE": "sim-3", "SIM_EXIT": "1"}}
     cluster.configure(check={"gpu": check}, defaults={"node_selector": SIMULATED})
@@ -45,6 +46,7 @@ def test_a_scan_names_the_bad_node_and_the_busy_one(cluster, mode):
     cluster.run("run", *on_bad, "--", "true")
 
 
+@pytest.mark.heavy
 def test_a_node_stays_out_of_service_until_it_passes_the_check_that_it_failed(cluster):
     def scan(check, code):
         cluster.configure(check={check: {"env": {"SIM_EXIT": str(code)}}})
@@ -60,6 +62,7 @@ def test_a_node_stays_out_of_service_until_it_passes_the_check_that_it_failed(cl
     assert scan("gpu", 0) == []
 
 
+@pytest.mark.heavy
 def test_a_job_that_waits_for_an_avoided_node_starts_once_that_is_cleared(cluster):
     cluster.configure(check={"gpu": {"env": {"SIM_EXIT": "1"}}})
     cluster.run("scan", "gpu", "--node", "sim-[4-4]", code=1)

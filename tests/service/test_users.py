@@ -171,6 +171,7 @@ def test_a_daemon_that_is_down_is_said_so_and_no_private_store_is_made(head_node
 
 
 @pytest.mark.own_nodes
+@pytest.mark.heavy
 def test_a_daemon_holds_what_lacks_the_sites_new_hardening_and_a_rerun_gets_it(head_node, users, tenant):
     ann, _, admin = users
     tenant.write_kubeconfig(head_node.kubeconfig)

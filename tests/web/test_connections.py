@@ -38,7 +38,7 @@ def test_500_idle_connections_take_no_thread_and_hold_up_no_request_and_no_stop(
     assert not (folder / "home" / "jobtracker.db-wal").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_more_idle_connections_than_the_daemon_has_files_stop_no_request_and_no_job(head_node):
     remote, folder = use_tls(head_node), head_node.folder
     patient_daemon(head_node, "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))")

@@ -68,6 +68,7 @@ EXPIRED = json.dumps({"type": "ERROR", "object": {"kind": "Status", "code": 410,
 
 
 @pytest.mark.parametrize("fault", [{"hang": True}, {"line": EXPIRED}], ids=["hangs", "410"])
+@pytest.mark.heavy
 def test_nothing_is_missed_when_a_watch_fails(cluster, proxy, fault):
     injected = proxy.inject("watch=true", times=2, **fault)
     cluster.daemon()

@@ -126,6 +126,7 @@ def test_an_image_with_no_shell_needs_the_tools_image_and_then_has_it_all(cluste
     assert contents(cluster.folder / "out") == {"copy": b"hello\n"}
 
 
+@pytest.mark.heavy
 def test_a_locked_down_pod_gets_its_code_before_its_own_init_container_and_a_true_deadline(cluster, code):
     context = {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     first = {"name": "first", "image": cluster.image, "command": ["sh", "-c", "date +%s >/notes/at; sleep 3"]}
@@ -142,6 +143,7 @@ def test_a_locked_down_pod_gets_its_code_before_its_own_init_container_and_a_tru
     assert 80 < int((cluster.folder / "left").read_text()) <= 100
 
 
+@pytest.mark.heavy
 def test_a_manifest_and_an_images_own_entrypoint_take_code_but_cannot_collect(cluster, code):
     manifest = cluster.write("job.json", json.dumps(cluster.plain_job("plain", "cat greeting")))
     assert cluster.run("run", "-f", manifest, *code).out == "hello\n"
@@ -150,6 +152,7 @@ def test_a_manifest_and_an_images_own_entrypoint_take_code_but_cannot_collect(cl
         assert "wrapper" in cluster.run("submit", *words, "--collect", "x", code=2).err
 
 
+@pytest.mark.heavy
 def test_without_the_permission_to_exec_each_feature_names_it(cluster, code):
     role = cluster.tenant.call("GET", "roles/jobtracker")
     rules = [rule for rule in role["rules"] if not {"pods/exec", "pods/portforward"} & set(rule["resources"])]

@@ -114,6 +114,7 @@ def test_suspending_keeps_the_volumes(cluster):
     cluster.assert_clean()
 
 
+@pytest.mark.heavy
 def test_the_pods_own_deadline_stops_work_while_the_tracker_is_dead(cluster):
     cluster.configure(cluster={"max_extension": "1s", "start_patience": "12s"})
     job = cluster.sh("echo hi; sleep 600", "--time", "2s")
@@ -137,6 +138,7 @@ def test_work_that_overran_and_ended_between_two_passes_keeps_its_outcome(cluste
     assert cluster.outcome(job)[0] == "SUCCEEDED"
 
 
+@pytest.mark.heavy
 def test_waiting_for_a_gpu_uses_up_none_of_the_limit(cluster):
     cluster.daemon()
     kind = f"example.org/{cluster.tenant.namespace}"

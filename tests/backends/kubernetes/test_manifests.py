@@ -116,6 +116,7 @@ def pytorch_job(cluster, script, **role):
 
 
 @pytest.mark.roles("role.yaml")
+@pytest.mark.heavy
 def test_a_pytorchjobs_pods_answer_to_the_operators_names_one_job_at_a_time(cluster):
     shared = cluster.share()
     script = f"""
@@ -141,6 +142,7 @@ def test_a_pytorchjobs_pods_answer_to_the_operators_names_one_job_at_a_time(clus
     eventually(lambda: len(cluster.tenant.items("services")) == 1)
 
 
+@pytest.mark.heavy
 def test_a_pytorchjobs_restart_policy_decides_what_an_eviction_does(cluster):
     cluster.daemon()
     script = "[ $JOBTRACKER_ATTEMPT = 2 ] || sleep 600"

@@ -115,6 +115,7 @@ def test_a_job_that_fits_no_node_says_so_and_keeps_no_gpu_from_others(cluster):
     assert queue_of(cluster, "--state", "R,PD") == [small, too_large, mistyped]
 
 
+@pytest.mark.heavy
 def test_a_job_that_the_cluster_does_not_start_gives_up_its_share_where_the_nodes_cannot_be_read(blind):
     nodes = Nodes(blind, 1)
     blind.configure(limits={"cluster": {"gpus": 32}})
@@ -168,6 +169,7 @@ def test_a_gang_that_an_autoscaler_is_shown_takes_no_node_that_comes_free(cluste
 
 
 @pytest.mark.parametrize("cause", ["too few nodes", "a cordon"])
+@pytest.mark.heavy
 def test_a_gang_that_cannot_start_holds_no_node(cluster, cause):
     nodes = Nodes(cluster, 2)
     if cause == "a cordon":
@@ -183,6 +185,7 @@ def test_a_gang_that_cannot_start_holds_no_node(cluster, cause):
         eventually(lambda: placed(cluster, gang) == nodes.names)
 
 
+@pytest.mark.heavy
 def test_a_job_whose_claim_is_missing_gives_up_its_share(cluster):
     nodes = Nodes(cluster, 1)
     cluster.daemon()

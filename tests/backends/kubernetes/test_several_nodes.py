@@ -175,6 +175,7 @@ def test_other_ranks_may_finish_after_rank_0(cluster):
 
 
 @pytest.mark.xdist_group("simulated")
+@pytest.mark.heavy
 def test_a_gang_that_only_half_fits_gives_its_nodes_back(cluster):
     # With more GPUs stated than the nodes have, the queue does not keep it back.
     limits, defaults = {"cluster": {"gpus": 999}}, {"node_selector": SIMULATED, "gpus": 8}

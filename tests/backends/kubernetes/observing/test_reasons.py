@@ -21,6 +21,7 @@ NEEDS_ACCOUNT = {"pod": {"serviceAccountName": "late"}}
 NEEDS_IMAGE = {"image": "absent:1", "pod": {"containers": [{"name": "main", "imagePullPolicy": "Never"}]}}
 
 
+@pytest.mark.heavy
 def test_the_reason_for_a_wait_shows_at_once_and_fails_the_job_after_start_patience(cluster):
     cluster.configure(cluster={"start_patience": "10s"})
     cluster.daemon()
@@ -58,6 +59,7 @@ def test_an_image_name_that_can_never_work_fails_at_once(cluster):
 
 
 @pytest.mark.parametrize("counted", ["pods", "count/jobs.batch"])
+@pytest.mark.heavy
 def test_a_job_waits_for_quota_and_then_runs(cluster, counted):
     cluster.tenant.create("resourcequotas", {"metadata": {"name": "tight"}, "spec": {"hard": {counted: "0"}}})
     eventually(lambda: cluster.tenant.call("GET", "resourcequotas/tight")["status"])
@@ -70,6 +72,7 @@ def test_a_job_waits_for_quota_and_then_runs(cluster, counted):
 
 
 @pytest.mark.roles("role.yaml")
+@pytest.mark.heavy
 def test_a_missing_permission_is_named_and_fails_no_job(cluster):
     cluster.configure(volume={"out": {"mount": "/out", "persistent_volume": {"hostPath": {"path": "/tmp"}}}})
     cluster.daemon()
@@ -172,6 +175,7 @@ def test_an_eviction_is_retried_without_using_up_retries(cluster):
     assert cluster.outcome(final)[:2] == ("FAILED", "Evicted")
 
 
+@pytest.mark.heavy
 def test_a_log_that_cannot_be_read_is_not_silence(cluster, proxy):
     proxy.inject("/log", status=500)
     cluster.daemon()
@@ -374,6 +378,7 @@ def test_cancel_works_though_a_quota_refuses_the_pods_deadline(cluster, reconcil
     cluster.assert_clean()
 
 
+@pytest.mark.heavy
 def test_only_a_lasting_refusal_fails_a_job(cluster, proxy):
     cluster.configure(cluster={"start_patience": "20s"})
     words = ("not yet ready to handle request", "something that nobody has seen before")

@@ -14,6 +14,7 @@ def container(cluster, name, script):
     return {"name": name, "image": cluster.image, "command": ["sh", "-c", script]}
 
 
+@pytest.mark.heavy
 def test_an_init_container_is_limited_stalled_billed_and_named(cluster):
     hangs = {"initContainers": [container(cluster, "fetch", "echo fetching; sleep 600")]}
     manifest = cluster.plain_job("hangs", "true", activeDeadlineSeconds=2)
@@ -33,6 +34,7 @@ def test_an_init_container_is_limited_stalled_billed_and_named(cluster):
     assert cluster.json("report", "--by", "user", "--jobs", limited[0])[0]["cpu_hours"] >= 0.01 * 2 / 3600
 
 
+@pytest.mark.heavy
 def test_a_job_says_which_container_has_ended_and_counts_the_one_that_runs_on(cluster):
     manifest = cluster.plain_job("beside", "echo finished")
     manifest["spec"]["template"]["spec"]["containers"].append(container(cluster, "proxy", "sleep 600"))

@@ -55,6 +55,7 @@ def test_an_image_with_no_shell_runs_once_with_no_exec_and_no_other_image(cluste
     cluster.run("store", "verify")
 
 
+@pytest.mark.heavy
 def test_the_tools_image_lends_a_shell_in_a_restricted_namespace(cluster):
     enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.tenant.call("PATCH", f"namespaces/{cluster.tenant.namespace}", {"metadata": {"labels": enforce}})
@@ -73,6 +74,7 @@ def test_the_tools_image_lends_a_shell_in_a_restricted_namespace(cluster):
         assert (cluster.outcome(job)[0], cluster.log(job)) == ("CANCELLED", "training\nsaving\nsaved\n")
 
 
+@pytest.mark.heavy
 def test_an_images_own_entrypoint_is_process_1_and_its_children_get_sigterm(cluster):
     cluster.daemon()
     stopped, moving, stuck = cluster.submit_keys(
