@@ -2,13 +2,13 @@
 #
 # The state folder has them: `shell` for the script, `step.N/task.RANK` for a task, and `srun.PID/pid` for an srun.
 
-# Sets $pid, $parent, $session and $started. Fails for a process that has ended.
+# Sets $pid, $parent, $process_group, $session and $started. Fails for a process that has ended.
 read_process() {
   { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return
   pid=${stat%% *}
   # shellcheck disable=SC2086
   set -- ${stat##*) }
-  parent=$2 session=$4 started=${20}
+  parent=$2 process_group=$3 session=$4 started=${20}
   [ "$1" != Z ] && [ "$started" ]
 }
 
@@ -40,8 +40,24 @@ add_srun() { ! is_recorded "$1" || sruns="$sruns $recorded"; }
 
 add_process() {
   read_process "${1##*/}" || return 0
-  eval "parent_$pid=$parent"
+  eval "parent_$pid=$parent group_$pid=$process_group"
   processes="$processes $pid:$session"
+}
+
+# Signals each task's process group, which also reaches what was started since the listing. It leaves the others in
+# $chosen. A group with an srun's plumbing is passed over, and a task that has only just started has none yet.
+signal_groups() {
+  with_srun='' signalled='' others=
+  for pid in $sruns; do eval "with_srun=\"\$with_srun \$group_$pid\""; done
+  for leader in $sessions; do
+    ! has_word "$with_srun" "$leader" || continue
+    kill "-$1" "-$leader" || { has_word "$roots" "$leader" && kill "-$1" "$leader"; } && signalled="$signalled $leader"
+  done 2>/dev/null
+  for pid in $chosen; do
+    eval "process_group=\${group_$pid:-$pid}"
+    has_word "$signalled" "$pid" || has_word "$signalled" "$process_group" || others="$others $pid"
+  done
+  chosen=$others
 }
 
 # Signals $roots and what they started, but for the plumbing under an srun. With $2, such an srun gets the signal too.
@@ -64,6 +80,7 @@ signal_trees() (
       chosen="$chosen $pid"
     fi
   done
+  [ -z "$2" ] || signal_groups "$1"
   # shellcheck disable=SC2086
   [ -z "$chosen" ] || kill -s "$1" $chosen 2>/dev/null
   exit 0

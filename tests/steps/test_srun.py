@@ -212,7 +212,7 @@ def test_the_highest_exit_code_is_sruns(run):
     ],
 )
 def test_a_step_is_ended_early(run, options, first, code, said):
-    done = run(f"srun {options} sh -c '[ $SLURM_PROCID != 0 ] || {first}; sleep 600'", nodes=2)
+    done = run(f"srun {options} sh -c '[ $SLURM_PROCID != 0 ] || {first}; sleep 600'", nodes=2, grace=5000)
     assert done.code == code and said in done.read()
 
 
@@ -279,3 +279,14 @@ def test_a_job_on_a_terminal_lets_go_of_it_with_no_signal(run):
 def test_many_tasks_have_aligned_labels(run):
     done = run("srun -l sh -c 'printf $SLURM_LOCALID'", nodes=4, tasks=16)
     assert sorted(done.lines) == [f"{rank:2}: {rank % 16}" for rank in range(64)]
+
+
+@pytest.mark.needs("dash")
+@pytest.mark.parametrize("shell", ["dash"])
+def test_processes_that_a_task_starts_as_it_is_signalled_get_the_signal_too(run):
+    """Any that missed it would hold the step's output open for the whole grace. bash blocks signals while it forks."""
+    fails = "until [ -e up ]; do sleep 0.01; done; exit 5"
+    pause = "j=0; while [ $((j += 1)) -lt 1000 ]; do :; done"
+    forks = f"true >up; i=0; while [ $((i += 1)) -lt 500 ]; do sleep 60 & {pause}; done; wait"
+    task = shlex.quote(f"if [ $SLURM_PROCID = 0 ]; then {fails}; else {forks}; fi")
+    assert run(f"srun -K sh -c {task}", nodes=2, tasks=1).code == 143
