@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from jobtracker.cli.idle_warnings import warning_on_terminal
 from jobtracker.cli.output import note, warn
 from jobtracker.cli.relay import READ_BYTES, Relay, own_terminal
 from jobtracker.client.connection import Connection
@@ -150,7 +151,7 @@ def attend_terminal(connection: Connection, waiter: Waiter, job_id: JobId) -> bo
     except TrackerError as error:
         raise InputLostError(f"It could not be given the terminal. {error}") from None
     note(f"job {job_id} has your terminal, and ends when you leave")
-    with Relay(channel, on_terminal=True) as relay:
+    with Relay(channel, on_terminal=True) as relay, warning_on_terminal(connection, job_id):
         # With no daemon, this command is what keeps the job's time limit.
         while not relay.has_ended(0.05):
             waiter.wait_or_reconcile()

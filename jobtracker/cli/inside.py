@@ -2,10 +2,12 @@
 
 import os
 import sys
+from contextlib import nullcontext
 from typing import NoReturn
 
 import click
 
+from jobtracker.cli.idle_warnings import IdleWarnings, warning_on_terminal
 from jobtracker.cli.options import connected
 from jobtracker.cli.output import note
 from jobtracker.cli.relay import Relay, has_terminal, leaving_on_signals, own_terminal
@@ -57,8 +59,10 @@ def _attend(
     if on_terminal:
         session["terminal"] = own_terminal()
     with leaving_on_signals():
-        channel = connection.sessions.open_session(JobId.parse(job_id), session)
-        with Relay(channel, on_terminal=on_terminal, with_input=with_input) as relay:
+        channel = connection.sessions.open_session(job := JobId.parse(job_id), session)
+        # With no terminal, standard error is the command's alone.
+        warning = warning_on_terminal(connection, job) if on_terminal else nullcontext()
+        with Relay(channel, on_terminal=on_terminal, with_input=with_input) as relay, warning:
             relay.has_ended(None)
     if "exit_code" not in relay.status:
         cause = relay.status.get("error", "").rstrip(".")
@@ -83,4 +87,4 @@ def port(connection: Connection, job_id: str, port: int, rank: int | None, local
 
     with leaving_on_signals(), Forwarder(connection, JobId.parse(job_id), port, rank, local, note) as forwarder:
         print(f"http://127.0.0.1:{forwarder.local_port}", flush=True)
-        note(f"job {job_id} has ended as {forwarder.until_job_ends()}")
+        note(f"job {job_id} has ended as {forwarder.until_job_ends(IdleWarnings().tell)}")

@@ -7,6 +7,7 @@ from functools import partial
 
 from jobtracker.cli.attached import InputLostError, PipedInput, attend_terminal
 from jobtracker.cli.following import INTERRUPTED, Cancelling, progress_of
+from jobtracker.cli.idle_warnings import IdleWarnings
 from jobtracker.cli.logs import LogPrinter
 from jobtracker.cli.output import note, warn
 from jobtracker.cli.progress import deferred_interrupt
@@ -119,7 +120,7 @@ def _follow(
     piped = PipedInput(connection, job_id) if attached not in (None, TERMINAL) else None
     awaits_terminal, lost = attached == TERMINAL, None
     log, printer = LogReader(connection.history, job_id, {"cursor": cursor_at_first_attempt()}), LogPrinter()
-    began, last_told, last_message = time.monotonic(), None, None
+    began, last_told, idle_warnings = time.monotonic(), None, IdleWarnings()
     with progress_of(waiter) as progress:
         for job in waiter.job_summaries(job_id):
             if "task_counts" in job:
@@ -142,18 +143,5 @@ def _follow(
                 last_told = why
                 progress.close()
                 note(": ".join(filter(None, (why, job["message"]))), f"Job {job_id} waits")
-            if (
-                job["state"] == State.RUNNING
-                and job["message"] not in (None, last_message)
-                and "task_counts" not in job
-            ):
-                last_message = job["message"]
-                _warn_if_idle(connection, job)
+            idle_warnings.tell(job)
     return job, lost
-
-
-def _warn_if_idle(connection: Connection, job: JobSummary) -> None:
-    """A running job's message is of use only then. Any other is about its end, which is told anyway."""
-    with suppress(TrackerError):
-        if any(one.get("gpu_idle_seconds") for one in connection.history.usage_now({"id": [job["id"]]})["jobs"]):
-            warn(f"job {job['id']}: {job['message']}")

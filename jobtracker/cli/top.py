@@ -16,6 +16,7 @@ from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts
 from jobtracker.domain.units import MINUTE, SECOND, format_duration
+from jobtracker.domain.usage.idle import is_warning
 
 if TYPE_CHECKING:
     from jobtracker.domain.requests.history import JobUsage, UsageNow
@@ -83,7 +84,7 @@ def top(connection: Connection, filters: FilterTexts, by: str | None, watching: 
             print_rows(rows[by or "job"], _VIEWS[by or "job"], form)
         sys.stdout.flush()
         for job in usage["jobs"] if form == "table" and by in (None, "job") else ():
-            if job.get("gpu_idle_seconds") and job.get("message"):
+            if is_warning(job.get("message")):
                 warn(f"job {job['id']}: {job['message']}")
         if pause := usage["pause"]:
             reason = f": {pause['reason']}" if pause["reason"] else ""

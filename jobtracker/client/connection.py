@@ -249,6 +249,12 @@ class Connection:
             if daemon:
                 daemon.patience = None
 
+    def for_another_thread(self) -> "Connection":
+        """To the same place. It prints no notes, and does not wait for a daemon that is away."""
+        other = Connection(str(self.home.root), self.config_name, self._address, self._token)
+        other.config_file = self.config_file
+        return other
+
     def require_own_store(self) -> None:
         """For the commands that work on the store's files, which on a shared head node only one account can."""
         if self.shared_daemon and not os.path.exists(self.home.database):

@@ -13,6 +13,7 @@ from jobtracker.channels.tcp import tcp_sockets
 from jobtracker.client.connection import Connection
 from jobtracker.domain.channel import END_OF_INPUT, STATUS, STDIN, Channel, ChannelError
 from jobtracker.domain.errors import TrackerError, UserError
+from jobtracker.domain.requests.history import JobDetail
 from jobtracker.domain.requests.sessions import CONNECTION, PORT, Session
 from jobtracker.domain.states import JobId
 
@@ -48,7 +49,7 @@ class Forwarder:
             ) from None
         self.local_port: int = self._listener.getsockname()[1]
 
-    def until_job_ends(self) -> str:
+    def until_job_ends(self, on_poll: Callable[[JobDetail], None]) -> str:
         """Returns its state."""
         with self._connection.outlasting_restarts():
             while True:
@@ -56,6 +57,7 @@ class Forwarder:
                     job = self._connection.history.show_job(self._job_id)
                 if job["ended_at"]:
                     return job["state"]
+                on_poll(job)
                 time.sleep(_POLL_SECONDS)
 
     def __enter__(self) -> Self:

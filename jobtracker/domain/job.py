@@ -15,6 +15,7 @@ from jobtracker.domain.spec import Spec
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import Millis
+from jobtracker.domain.usage.idle import warning_message
 from jobtracker.domain.usage.totals import RunUsage
 
 _RESTORED = "held because the store was restored: it may have run since the backup, or be running"
@@ -282,8 +283,7 @@ class Job:
     def _idle_note(self) -> str | None:
         if not (warning := self.attempt.idle_warning) or self.attempt.outcome:
             return None
-        since, ends_at = format_utc(warning.since), format_utc(warning.ends_at)
-        return f"its GPUs have been idle since {since}; unless it uses them, it is ended at {ends_at}"
+        return warning_message(warning.since, warning.ends_at)
 
     def _stopping_note(self) -> str | None:
         if stop := self.attempt.stop:

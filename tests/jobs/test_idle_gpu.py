@@ -1,9 +1,13 @@
 """`idle_gpu` as users and sites give it, with local jobs and a stand-in for nvidia-smi."""
 
+from contextlib import ExitStack, closing
+
 import pytest
 
+from scripts.cluster.control import free_port
 from tests.support.gpus import FakeGpus
 from tests.support.lab import eventually
+from tests.support.terminal import OnTerminal
 
 
 @pytest.fixture
@@ -46,6 +50,27 @@ def test_run_and_receivers_hear_the_warning_and_work_withdraws_it(lab, gpus, por
     assert portal.calls[0].body["state"] == "RUNNING" and "unless it uses them" in portal.calls[0].body["message"]
     lab.until("1", state="RUNNING", message=None)
     assert lab.events("1")[-2:] == ["IdleWarned", "IdleOver"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("has_daemon", [True, False])
+def test_whoever_sits_at_the_job_hears_the_warning_and_can_work_on(lab, gpus, has_daemon):
+    if has_daemon:
+        lab.daemon()
+    with ExitStack() as exits, open(told := lab.folder / "told", "wb") as file:
+        words = ("run", "--pty", "--gpus", "1", "--idle-gpu", "40s", "sh")
+        own = exits.enter_context(closing(OnTerminal.of(lab, *words))).ready()
+        other = exits.enter_context(closing(OnTerminal.of(lab, "shell", "1"))).ready()
+        lab.start("port", "1", free_port(), stderr=file)
+        for terminal in (own, other):
+            terminal.expect("\r\n\aWarning: job 1: its GPUs have been idle since")
+            terminal.expect("Z\r\n")
+        eventually(lambda: "unless it uses them" in told.read_text())
+        gpus.set(50)
+        lab.until("1", state="RUNNING", message=None)
+        assert told.read_text().count("Warning") == 1
+        own.ready().type("exit 3\n")
+        assert (own.wait(), own.modes) == (3, own.modes_before)
 
 
 @pytest.mark.heavy

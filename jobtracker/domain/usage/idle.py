@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from jobtracker.domain.times import format_utc
 from jobtracker.domain.units import SECOND, Millis
 from jobtracker.domain.usage.meter import LONGEST_GAP, Reading
 
 # For a sample to reach the tracker, and for the difference between a node's clock and the cluster's.
 _SLACK = 10 * SECOND
+_WARNING = "its GPUs have been idle since"
 
 
 class Idleness(NamedTuple):
@@ -41,3 +43,12 @@ def idle_for(readings: Iterable[Reading | None]) -> Millis | None:
     """For how long the GPUs of all these runs had been idle at their latest samples. None if one was not."""
     each = [idleness([(0, reading)]) for reading in readings]
     return min(one.lasted for one in each if one) if each and all(each) else None
+
+
+def warning_message(since: Millis, ends_at: Millis) -> str:
+    """A running job's message, from its warning until that is withdrawn."""
+    return f"{_WARNING} {format_utc(since)}; unless it uses them, it is ended at {format_utc(ends_at)}"
+
+
+def is_warning(message: str | None) -> bool:
+    return (message or "").startswith(_WARNING)
