@@ -16,6 +16,8 @@ is_number() { case $1 in '' | *[!0-9]* | ??????????*) return 1 ;; esac; }
 
 has_word() { case " $1 " in *" $2 "*) ;; *) return 1 ;; esac; }
 
+seconds_up() { read -r now _ </proc/uptime && now=${now%.*}; }
+
 # Prints its arguments as the shell would read them back.
 quote() {
   for word; do

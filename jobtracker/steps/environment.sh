@@ -24,7 +24,7 @@ environment_of() { tr '\000\n' '\n\377' <"/proc/$1/environ"; }
 # Moves this process's variables into $environment, so that they cannot disturb what follows.
 take_environment() {
   # As /bin/sh, bash has imported the job's functions.
-  unset -f cat cd command dd echo env kill ls mkdir mkfifo mv printf read rm sleep tee tr wait
+  unset -f cat cd command dd echo env grep kill ls mkdir mkfifo mv printf read rm sleep tee tr wait
   _jt_path=$PATH
   unset PATH LC_ALL
   PATH=/usr/bin:/bin:$_jt_path LC_ALL=C

@@ -49,6 +49,8 @@ run_for_another_node() {
 
 is_not_among() { case $1 in *"$newline$2$newline"*) return 1 ;; esac; }
 
+terminate_step() { signal_step_here "${1##*.}" TERM; }
+
 take_message() {
   message=$(cat "$1") && rm -f "$1" || return 0
   case ${1##*/} in
@@ -56,7 +58,7 @@ take_message() {
     *.signal.*)
       # shellcheck disable=SC2086
       (signal_step_here $message) ;;
-    stop) [ -e "$state/stopping" ] || (signal_tasks '*' TERM) ;;
+    stop) [ -e "$state/stopping" ] || (for_each "$state" 'step.*' terminate_step) ;;
     requeue.*) note_requeue && true >"$mailbox/requeued" ;;
   esac
 }

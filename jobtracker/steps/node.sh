@@ -66,8 +66,6 @@ resolve() {
   [ "$address" ]
 }
 
-seconds_up() { read -r now _ </proc/uptime && now=${now%.*}; }
-
 # Steps need no names, so a job goes on without them.
 await_names() {
   seconds_up

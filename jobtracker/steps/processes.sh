@@ -36,6 +36,18 @@ add_task() {
   fi
 }
 
+# RECORD: sets $mark, a variable for the tasks that this process runs. It tells their processes in any session.
+mark_of() { is_recorded "$1" && mark=JOBTRACKER_SLURM_STEP=$recorded-$since-; }
+
+add_marked() {
+  mark_of "$1" || return 0
+  # With -F, busybox's grep would stop at the first NUL.
+  for path in $(set +f && grep -l "$mark" /proc/[0-9]*/environ 2>/dev/null); do
+    path=${path%/*}
+    marked="$marked ${path##*/}"
+  done
+}
+
 add_srun() { ! is_recorded "$1" || sruns="$sruns $recorded"; }
 
 add_process() {
@@ -62,7 +74,7 @@ signal_groups() {
 
 # Signals $roots and what they started, but for the plumbing under an srun. With $2, such an srun gets the signal too.
 signal_trees() (
-  [ "$roots$sessions" ] || exit 0
+  [ "$roots$sessions$marked" ] || exit 0
   sruns='' processes='' chosen=$roots
   for_each "$state" 'srun.*/pid' add_srun
   for_each /proc '[0-9]*' add_process
@@ -76,7 +88,7 @@ signal_trees() (
     done
     if [ "$ancestor" ]; then
       has_word "$sruns" "$ancestor" || chosen="$chosen $pid"
-    elif has_word "$sessions" "${process#*:}"; then
+    elif has_word "$sessions" "${process#*:}" || has_word "$marked" "$pid"; then
       chosen="$chosen $pid"
     fi
   done
@@ -88,13 +100,18 @@ signal_trees() (
 
 # STEP SIGNAL: for the step's tasks on this node. STEP may be `*`.
 signal_tasks() {
-  roots='' sessions=
+  roots='' sessions='' marked=
   for_each "$state" "step.$1/task.*" add_task
+  for_each "$state" "step.$1/runner" add_marked
   signal_trees "$2" sruns-too
 }
 
-# The same, but a task that has yet to start is not started if the signal is one that ends it.
+# FOLDER: succeeds once for a step. A second SIGTERM could cut into the checkpoint that the first has started.
+is_first_term() { (set -C && true >"$1/terminated") 2>/dev/null || [ ! -e "$1/terminated" ]; }
+
+# As `signal_tasks`, but a task that has yet to start is not started if the signal is one that ends it.
 signal_step_here() {
   case $2 in KILL | TERM) { mkdir -p "$state/step.$1" && echo "$2" >"$state/step.$1/ended"; } 2>/dev/null ;; esac
+  [ "$2" != TERM ] || is_first_term "$state/step.$1" || return 0
   signal_tasks "$1" "$2"
 }

@@ -14,6 +14,7 @@ from shlex import join, quote
 from typing import NamedTuple
 
 from jobtracker.domain.job import Job
+from jobtracker.domain.limits import time_to_drain
 from jobtracker.domain.local_gpus import gpus_of
 from jobtracker.domain.slurm import VERSION
 from jobtracker.domain.slurm.batch import Batch
@@ -40,7 +41,7 @@ _FOR_THE_TRACKER = ("sbatch", "squeue", "sacct", "seff", "scancel", "sinfo", "sa
 # By entry point, what it reads after `environment.sh`, `job.sh`, `common.sh` and `processes.sh`.
 ENTRY_POINTS = {
     "start": ("mailbox", "node", "start"),
-    "keep": ("mailbox", "node", "tasks", "keeper"),
+    "keep": ("mailbox", "node", "tasks", "leftovers", "keeper"),
     "within": ("node", "within"),
     "rsh": ("rsh",),
     "signal": ("signal",),
@@ -48,6 +49,7 @@ ENTRY_POINTS = {
         "mailbox",
         "hostlists",
         "tasks",
+        "leftovers",
         "srun_grammar",
         "srun_options",
         "srun_layout",
@@ -179,6 +181,7 @@ def _settings(job: Job, batch: Batch, place: Place, launch: _Launch) -> str:
         "gpu_names": " ".join(gpus_of(job) or ()),
         "mem_on_node": -(-spec.mem // MIB) if spec.mem else "",
         "grace": spec.grace // SECOND,
+        "drain": time_to_drain(spec.grace) // SECOND,
         "mailbox_name": f".jobtracker-{job.key}-{len(job.attempts)}",
         "worker_patience": WORKER_PATIENCE_SECONDS,
         "name_patience": NAME_PATIENCE_SECONDS,

@@ -4,7 +4,7 @@ if [ "$2" = shell ]; then
   ! is_recorded "$state/shell" || kill -s "$1" "$recorded" 2>/dev/null
   exit 0
 fi
-roots='' sessions=
+roots='' sessions='' marked=
 [ "$2" = steps ] || add_root "$state/shell"
 for_each "$state" 'step.*/task.*' add_task
 # A script that has become srun passes nothing on: its tasks have been found already.

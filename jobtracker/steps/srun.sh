@@ -169,12 +169,6 @@ run_step() {
   echo $? >"$own/code"
 }
 
-# A stop of the job sends SIGTERM to the tasks too, and they must have their grace.
-is_job_stopping() {
-  [ -e "$state/stopping" ] || { sleep 0.3 && ask_keeper anything; }
-  [ -e "$state/stopping" ]
-}
-
 forward_signals() {
   # shellcheck disable=SC2086
   trap '' $JOB_SIGNALS

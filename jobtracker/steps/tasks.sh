@@ -135,6 +135,7 @@ run_task() {
   exec 3<&- 4>&- 5>&-
   wait $!
   report $?
+  ! is_last_to_end || end_leftovers
   wait
 }
 
@@ -156,6 +157,9 @@ run_tasks() {
   here=$state/step.$step
   mkdir -p "$here"
   record self "$here/runner"
+  keeps_leftovers=
+  ! get JOBTRACKER_SLURM_STEP || [ "$value" != ssh ] || keeps_leftovers=1
+  ! mark_of "$here/runner" || put "$mark"
   host_of "$node"
   umask "$step_umask"
   replace "$ranks" , ' '

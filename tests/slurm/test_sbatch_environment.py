@@ -48,7 +48,7 @@ def test_with_nothing_exported_a_job_still_has_a_home_and_finds_its_store(submit
 def test_what_describes_an_enclosing_job_is_left_behind(submit):
     stale = (
         "SLURM_JOB_ID SLURM_NTASKS SLURM_ARRAY_TASK_ID SLURM_MEM_PER_CPU SLURM_PROCID SLURM_EXPORT_ENV SLURMD_NODENAME "
-        "JOBTRACKER_JOB_ID JOBTRACKER_PARAM_X JOBTRACKER_SLURM HOSTNAME PWD CUDA_VISIBLE_DEVICES"
+        "JOBTRACKER_JOB_ID JOBTRACKER_PARAM_X JOBTRACKER_SLURM JOBTRACKER_SLURM_STEP HOSTNAME PWD CUDA_VISIBLE_DEVICES"
     ).split()
     kept = {"SLURM_CONF", "SLURM_CPU_BIND", "SRUN_CPUS_PER_TASK", "BASH_FUNC_module%%"}
     assert inherited(submit, env=dict.fromkeys((*stale, *kept), "1")).keys() & {*stale, *kept} == kept

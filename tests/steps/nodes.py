@@ -32,6 +32,13 @@ def eventually(condition):
     return result
 
 
+def is_running(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
 def image(root, shell):
     """The folder that is an image's PATH: its `sh`, a resolver that knows n1 to n9, and perhaps all of busybox."""
     (folder := root / "image").mkdir()

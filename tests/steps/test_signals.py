@@ -11,7 +11,7 @@ import pytest
 
 from jobtracker.domain.slurm.batch import ALL, SHELL, STEPS
 from jobtracker.steps import runtime
-from tests.steps.nodes import eventually
+from tests.steps.nodes import eventually, is_running
 
 pytestmark = pytest.mark.heavy
 
@@ -85,13 +85,6 @@ def test_killing_srun_kills_its_tasks(start, number):
     eventually(lambda: not any(map(is_running, job.read("pids").split())))
     (job.folder / "end").touch()
     assert job.finish().lines[-2:] == ["free", "free"]
-
-
-def is_running(pid):
-    try:
-        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return False
 
 
 SAVES = "trap 'sleep 0.6; echo saved; exit 9' TERM; echo ready; while :; do sleep 0.05; done 2>/dev/null"
