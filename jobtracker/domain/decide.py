@@ -225,7 +225,7 @@ def _while_launched(job: Job, seen: Observed, now: Millis, policy: Policy) -> St
     if seen.wants_requeue and not attempt.requeue:
         return ev.RequeueRequested()
     if seen.stopped and (outcome := _final_outcome(attempt, seen)):
-        return _end_work(attempt, outcome, (seen.now or now) if seen.ended_at is None else seen.ended_at)
+        return _end_work(attempt, outcome, _time_of_end(job, seen, now))
     if not job.spec.managed:
         return _note_wait(job, seen.wait, now)
     collect = Collect(seen.awaiting_collection[:_TRANSFERS_AT_ONCE]) if seen.awaiting_collection else None
@@ -265,6 +265,15 @@ def _send_signals(job: Job, seen: Observed, now: Millis) -> Step:
     if job.spec.signal and due_at is not None and (seen.now or now) >= due_at:
         return ev.SignalRequested(job.spec.signal.name, warns_of=job.time_limit, to=job.spec.signal.to)
     return None
+
+
+def _time_of_end(job: Job, seen: Observed, now: Millis) -> Millis:
+    """By the backend's clock. A manifest's Job that is stopped between its pods was at work until the stop."""
+    if seen.ended_at is None:
+        return seen.now or now
+    if job.spec.is_native_job and seen.interrupted and job.attempt.stop and job.attempt.stop.imposed:
+        return max(seen.ended_at, (job.attempt.stop_at + (seen.now or now) - now) // SECOND * SECOND)
+    return seen.ended_at
 
 
 def _end_work(attempt: Attempt, outcome: Outcome, at: Millis) -> ev.WorkEnded:

@@ -6,6 +6,7 @@ from jobtracker.domain import events as ev
 from jobtracker.domain.decide import Create, ReadLogs, Reap, Release, Stop, plan
 from jobtracker.domain.explanations import EXPLANATIONS
 from jobtracker.domain.facts import CANCELLATION, SUCCESS, LogReport, Observed, Outcome, Outlook, Wait, failure
+from jobtracker.domain.job import apply
 from jobtracker.domain.policy import Policy
 from jobtracker.domain.retries import retry_delay
 from jobtracker.domain.spec import Manifest, Role
@@ -79,6 +80,15 @@ def test_the_events_and_the_action_follow_from_what_is_seen(job, seen, events, a
 
 
 JOB = Manifest("Job", (Role(),), job_spec={})
+
+
+@pytest.mark.parametrize("skew", [0, -MINUTE])
+def test_a_manifests_job_that_is_stopped_between_its_pods_ends_at_the_stop(skew):
+    job = apply(job_after(*RUNNING, manifest=JOB), ev.StopRequested(CANCELLATION), NOW - MINUTE)
+    seen = replace(ALIVE, stopped=True, interrupted=True, ended_at=T0 + MINUTE, now=NOW + skew)
+    assert plan(job, seen, NOW, Policy())[0] == [ev.WorkEnded(NOW - MINUTE + skew, CANCELLATION)]
+
+
 RETRIES = {
     "N covers the work's failures": ({"retries": 2}, "ExitCode OutOfMemory ExitCode", [5, 10, None]),
     "evictions do not use up N": ({"retries": 1}, "Evicted NodeLost ExitCode ExitCode", [5, 10, 20, None]),

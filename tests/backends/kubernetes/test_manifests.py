@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import time
+from datetime import datetime
 
 import pytest
 import yaml
@@ -48,6 +50,20 @@ def test_a_jobs_deadline_becomes_its_time_limit(cluster):
     cluster.daemon()
     submit(cluster, cluster.plain_job("slow", "echo begun; sleep 600", activeDeadlineSeconds=2))
     assert (cluster.outcome("1")[0], cluster.log("1")) == ("TIMEOUT", "begun\n")
+    cluster.assert_clean()
+
+
+@pytest.mark.heavy
+def test_a_job_that_is_cancelled_between_its_pods_ends_at_the_cancel(cluster):
+    cluster.daemon()
+    submit(cluster, cluster.plain_job("again", "exit 2", backoffLimit=6))
+    eventually(lambda: any(pod["state"] == "ended" for one in cluster.job("1")["attempts"] for pod in one["pods"]))
+    # Kubernetes waits for 10 s before the next pod.
+    time.sleep(4)
+    cancelled_at = time.time()
+    cluster.run("cancel", "1")
+    job = cluster.ended("1")
+    assert job["state"] == "CANCELLED" and datetime.fromisoformat(job["ended_at"]).timestamp() > cancelled_at - 3
     cluster.assert_clean()
 
 
