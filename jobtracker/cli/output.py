@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -39,6 +40,11 @@ def plain(value: object) -> str:
 
 def local_time(stamp: str | None) -> str:
     return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M:%S") if stamp else "-"
+
+
+def with_local_times(text: str) -> str:
+    """For a message of the tracker's own, which has its times in UTC."""
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", lambda found: local_time(found[0]), text)
 
 
 def clock_time(seconds: float | None) -> str:

@@ -10,11 +10,20 @@ import click
 
 from jobtracker.cli import figures
 from jobtracker.cli.options import as_json, connected
-from jobtracker.cli.output import Column, clock_time, local_time, paint, plain, print_json, print_table
+from jobtracker.cli.output import (
+    Column,
+    clock_time,
+    local_time,
+    paint,
+    plain,
+    print_json,
+    print_table,
+    with_local_times,
+)
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import plural
-from jobtracker.domain.states import JobId
-from jobtracker.domain.units import approximate_size
+from jobtracker.domain.states import FINAL_STATES, JobId
+from jobtracker.domain.units import approximate_size, format_size
 from jobtracker.formats.terminal import printable
 
 if TYPE_CHECKING:
@@ -86,7 +95,8 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     if redaction := spec.get("redacted"):
         when = local_time(redaction["at"])
         yield "redacted", f"by {redaction['by']} at {when}; its program, messages, result and logs were removed"
-    for key in ("message", "exit_code", "user", "account", "labels", "backend"):
+    yield "message", _told(job["message"] or "", job["state"])
+    for key in ("exit_code", "user", "account", "labels", "backend"):
         yield key.replace("_", " "), plain(job.get(key))
     yield "tasks", ", ".join(f"{count} {state}" for state, count in job.get("task_counts", {}).items())
     yield "submitted", local_time(job["submitted_at"])
@@ -101,7 +111,10 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
     yield "rerun of", job.get("rerun_of")
     yield "from", "adopted" if spec.get("managed") is False else spec.get("manifest", {}).get("kind")
     # What is left of these in a redacted job is for accounting and reaping.
-    left_out = (*_SHOWN_ELSEWHERE, "pod", "volumes") if redaction else _SHOWN_ELSEWHERE
+    left_out = [*_SHOWN_ELSEWHERE, *(("pod", "volumes") if redaction else ())]
+    if unlike := _unlike_pods(job):
+        left_out += ("cpus", "mem")
+    yield from (("pods", line) for line in unlike)
     for key in (key for key in spec if key not in left_out):
         yield key.replace("_", " "), _spec_value(key, spec[key])
     yield from (("digest", run["image_digest"]) for pod in pods[:1] for run in pod["containers"][-1:])
@@ -115,6 +128,22 @@ def _facts(job: JobDetail) -> Iterator[tuple[str, object]]:
             yield "collected", f"attempt {attempt['attempt']}: {kept}"
             yield from (("not kept", gap) for gap in files["gaps"])
     yield from job.get("links", {}).items()
+
+
+def _told(message: str, state: str) -> str:
+    """That of a job that has ended can be the last words of its program, which stay as they are."""
+    return message if state in FINAL_STATES else with_local_times(message)
+
+
+def _unlike_pods(job: JobDetail) -> list[str]:
+    """What whole pods ask for, if a manifest's roles differ in that."""
+    alike: dict[str, int] = {}
+    for role in job["spec"].get("manifest", {}).get("roles", ()):
+        cpus, mem, gpus = (role.get(key) for key in ("cpus", "mem", "gpus"))
+        amounts = (cpus and f"cpus {plain(cpus)}", mem and f"mem {format_size(mem)}", gpus and f"gpus {gpus}")
+        own = ", ".join(filter(None, amounts)) or "no request"
+        alike[own] = alike.get(own, 0) + role.get("count", 1)
+    return [f"{count} with {own}" for own, count in alike.items()] if len(alike) > 1 else []
 
 
 def _use(job: JobDetail) -> Iterator[str]:
@@ -166,7 +195,7 @@ def why(connection: Connection, job_id: str, as_json: bool) -> None:
         return
     print(paint(printable(answer["summary"]), answer["state"]))
     for fact in answer["evidence"]:
-        print(f"  - {printable(fact)}")
+        print(f"  - {printable(_told(fact, answer['state']))}")
     for line in answer["log"]:
         print(f"  | {printable(line.expandtabs())}")
     print(f"Next: {answer['remedy']}")

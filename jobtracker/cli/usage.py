@@ -94,7 +94,7 @@ def _scope(job: MeasuredUsage, attempt: int | None) -> str:
     parts = [plural(job["tasks"], "task")] if job["tasks"] else []
     parts += [f"only attempt {attempt}"] if attempt else []
     parts += [f"{len(job['attempts'])} attempts"] if len(job["attempts"]) > 1 else []
-    parts += [f"for each of {job['pods']} pods"] if job["pods"] > 1 else []
+    parts += [f"for each of {job['pods']} pods at a time"] if job["pods"] > 1 else []
     return f"  {', '.join(parts)}" if parts else ""
 
 
@@ -139,18 +139,22 @@ def _spread(job: MeasuredUsage) -> Iterator[Row]:
 
 
 def _plots_of(job: MeasuredUsage, runs: list[Series]) -> Iterator[_Plot]:
-    """The top is the request, unless more was used. Several runs share a scale, with a row each."""
+    """The top is the request, unless more was used. Runs that asked for the same share a scale, with a row each."""
     height = _HEIGHT if len(runs) == 1 else 1
     ranks = ["" if job["pods"] == 1 else f" {run['rank']}" for run in runs]
     cpus: list[Sequence[float | None]] = [run["cpus"] for run in runs]
     mem: list[Sequence[float | None]] = [run["mem_bytes"] for run in runs]
-    for title, all_values, asked, show, join in (
-        ("CPUs", cpus, job["requested"]["cpus"], figures.cpus, _mean),
-        ("Memory", mem, job["requested"]["mem_bytes"], figures.size, max),
+    of_rank = {rank: role["requested"] for role in job["roles"] or () for rank in role["ranks"]}
+    requests = [of_rank.get(run["rank"], job["requested"]) for run in runs]
+    for title, all_values, all_asked, show, join in (
+        ("CPUs", cpus, [one["cpus"] or 0 for one in requests], figures.cpus, _mean),
+        ("Memory", mem, [one["mem_bytes"] or 0 for one in requests], figures.size, max),
     ):
-        top = max(asked or 0, *(value or 0 for values in all_values for value in values))
-        for run, rank, values in zip(runs, ranks, all_values, strict=True):
-            yield _Plot(title + rank, run["seconds"], values, top, show, join, height)
+        tops = dict[float, float]()
+        for asked, values in zip(all_asked, all_values, strict=True):
+            tops[asked] = max([tops.get(asked, asked), *filter(None, values)])
+        for run, rank, asked, values in zip(runs, ranks, all_asked, all_values, strict=True):
+            yield _Plot(title + rank, run["seconds"], values, tops[asked], show, join, height)
     gpus = [(run, rank, *gpu) for run, rank in zip(runs, ranks, strict=True) for gpu in enumerate(run["gpu_percent"])]
     for run, rank, index, values in gpus[:_MOST_GPUS]:
         title = f"GPU{rank}.{index}" if rank else f"GPU {index}"

@@ -87,6 +87,8 @@ def _lines(job: SlurmJob, cluster: str) -> Iterator[str]:
     if mains and [(main["cpus"], main["mem"]) for main in mains] != [(job["cpus"], job["mem"])] * job["nodes"]:
         whose = f"the main containers of its {len(mains):,} pods" if len(mains) > 1 else "its main container"
         yield f"NOTE: Use and requests are those of {whose}."
+    if job["restarts"]:
+        yield f"NOTE: This is its last attempt. `jobtracker usage {_task_id(job)}` has them all."
     if used is None or peak is None:
         yield f"NOTE: `jobtracker usage {_task_id(job)}` says why it was not measured."
     if state == states.RUNNING:

@@ -65,6 +65,16 @@ def test_each_role_is_held_against_its_own_request_while_it_runs_as_afterwards(l
     assert usage(view, job)["requested"] == running["requested"]
 
 
+def test_show_and_the_plots_have_each_roles_own_request(lab, past):
+    job = with_roles(lab, {"cpu": 1, "memory": "2Gi"}, {"cpu": 4, "memory": "8Gi"})
+    metered.run(past, job, T0, *[steady(2)] * 3)
+    lines = [" ".join(line.split()) for command in ("show", "usage") for line in lab.run(command, job).out.splitlines()]
+    asked = [line for line in lines if line.startswith(("pods ", "cpus ", "mem "))]
+    assert asked == ["pods 1 with cpus 1, mem 2Gi", "pods 2 with cpus 4, mem 8Gi"]
+    tops = [line.partition(" |")[0] for line in lines if line.startswith("Memory ") and "|" in line]
+    assert tops == ["Memory 0 2.0 GiB", "Memory 1 8.0 GiB", "Memory 2 8.0 GiB"]
+
+
 @pytest.mark.parametrize(
     ("other", "is_named"),
     [

@@ -10,7 +10,7 @@ from jobtracker.domain.usage.advice import Asked, advise, round_limit, round_siz
 from jobtracker.domain.usage.advice_flags import sbatch_flags, submit_flags
 from jobtracker.domain.usage.evidence import MeasuredAttempt, evidence_of
 from jobtracker.domain.usage.meter import Meter
-from jobtracker.domain.usage.samples import GpuSample
+from jobtracker.domain.usage.samples import GpuSample, Sample
 from tests.support.metered import steady
 
 ASKED = Asked(cpus=8, mem=16 * GIB, gpus=0, time_limit=10 * HOUR)
@@ -51,6 +51,10 @@ FLAGS = {
     "leaves a good fit alone": (advised(steady(360, 7.5, 11 * GIB)), ""),
     "raises near misses": (advised(steady(570, 8, 15 * GIB)), "--mem 20Gi --time 18h"),
     "raises CPUs that were not enforced": (advised(steady(360, 12, 11 * GIB)), "--cpus 12"),
+    "takes no start for work": (
+        advised([Sample(200, 30_000, 190, MIB)], State.FAILED, "ExitCode", asked=ASKED._replace(cpus=0.25)),
+        "",
+    ),
     "doubles memory, whatever the samples saw": (advised(steady(60), State.FAILED, "OutOfMemory"), "--mem 32Gi"),
     "doubles time": (advised(steady(600), State.TIMEOUT, "TimeLimit"), "--time 1d"),
     "drops the last GPU": (

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from jobtracker.domain import events as ev
 from jobtracker.domain.units import DAY, GIB, HOUR, MIB
 from jobtracker.slurm.notation import format_cpu_time
 from tests.slurm.listed import NOW, T0, exited
@@ -43,6 +44,14 @@ def test_seff_takes_tasks_that_run_or_wait(ask, past):
         "Efficiency not available for jobs in the PENDING state.",
     ]
     assert ask.rows("seff 1")[1] == "Array Job ID: 1_[2-3]"
+
+
+def test_seff_says_that_it_leaves_out_earlier_attempts(ask, past):
+    number = past.submit()
+    again_at = metered.run(past, number, T0, steady(1), outcome=exited(1), then=ev.Requeued(None))
+    metered.run(past, number, again_at, steady(1, mem=100 * MIB))
+    text = ask(f"seff {number}")
+    assert "Memory Utilized: 100.00 MB" in text and "This is its last attempt. `jobtracker usage 1` has" in text
 
 
 def test_seff_says_what_was_not_measured(ask, past):

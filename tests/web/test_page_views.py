@@ -178,6 +178,19 @@ def test_roles_that_differ_are_each_shown_against_their_own_request(lab, page):
     use = page.get_by_role("region", name="Use")
     expect(use.locator('[data-label="Peak memory"]')).to_have_text(["1 GiB of 2 GiB", "1 GiB of 8 GiB"])
     expect(use.locator('[data-label="Pods"]')).to_have_text(["rank 0", "ranks 1-3"])
+    expect(page.locator(".figure", has_text="Peak memory")).to_contain_text("50% of 2 GiB in rank 0")
+    expect(page.locator('[data-key="Resources"] dd div')).to_have_text(
+        ["1 pod with 1 CPU, 2 GiB", "3 pods with 4 CPUs, 8 GiB"]
+    )
     plot = page.get_by_role("img", name="Memory", exact=True)
     plot.press("End")
     expect(page.locator("figure", has=plot)).to_contain_text("requested2 GiB")
+
+
+def test_an_arrays_peak_is_shown_with_its_own_share_of_the_request(lab, page):
+    lab.submit("--image", "any", "--mem", "4G", "--array", "0-1", "true")
+    with closing(Past(lab.home)) as past:
+        for task, mem in enumerate((GIB, 3 * GIB)):
+            metered.run(past, f"1_{task}", clock() - 120_000, metered.steady(1, mem=mem))
+    visit(page, lab, "/jobs/1")
+    expect(page.locator(".figure", has_text="Peak memory")).to_contain_text("3 GiB75% of 4 GiB a task")

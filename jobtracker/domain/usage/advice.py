@@ -138,12 +138,14 @@ def _doubt(jobs: Sequence[Evidence], points: Sequence[Point], unstarted: int) ->
 
 
 def _cpus(asked: Asked, jobs: Sequence[Evidence], points: Sequence[Point], *, may_lower: bool) -> Advice | None:
+    most = max(jobs, key=lambda job: job.lasting_cpus)
+    if asked.cpus and (busy := most.lasting_cpus) > 1.25 * asked.cpus + _CPU_SLACK:
+        why = f"{_subject(most, jobs)} kept {busy:.2f} CPUs busy on average, more than it asked for"
+        return {"key": "cpus", "value": str(ceil(busy - _CPU_SLACK)), "why": why}
     most = max(jobs, key=lambda job: job.cpus or 0)
     if most.cpus is None:
         return None
     why = f"{_subject(most, jobs)} kept {most.cpus:.2f} CPUs busy on average"
-    if asked.cpus and most.cpus > 1.25 * asked.cpus + _CPU_SLACK:
-        return {"key": "cpus", "value": str(ceil(most.cpus - _CPU_SLACK)), "why": f"{why}, more than it asked for"}
     # A mean hides bursts, which only the series shows.
     bursts = [point.cpus for point in points if point.cpus is not None and point.span >= SECOND / 2]
     busiest = max([most.cpus, *bursts])

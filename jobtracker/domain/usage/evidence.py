@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobtracker.domain.states import Reason
-from jobtracker.domain.units import MIB, Millis
+from jobtracker.domain.units import MIB, SECOND, Millis
 from jobtracker.domain.usage.samples import CGROUP
 from jobtracker.domain.usage.totals import Request, RunUsage, request_of
 
@@ -12,6 +12,8 @@ from jobtracker.domain.usage.totals import Request, RunUsage, request_of
 ENOUGH_COVERAGE = 0.8
 # A program that has so much as opened a GPU holds more of its memory than this.
 _UNOPENED_GPU_MEM = 128 * MIB
+# Any program keeps a CPU busy while it starts.
+_LONGER_THAN_A_START = 10 * SECOND
 _TIME_LIMIT = str(Reason.TIME_LIMIT)
 
 
@@ -69,12 +71,14 @@ class Evidence(NamedTuple):
     hit_time_limit: bool
     # Only a cgroup sees every peak, and the files in /dev/shm.
     by_cgroup: bool
+    # As `cpus`, but of the runs that did more than start. 0 if none did.
+    lasting_cpus: float
 
 
 def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[MeasuredAttempt]) -> Evidence:
     """In one plain loop, since it runs for each of 100,000 tasks."""
     elapsed = cpu_time = mem_peak = gpus_needed = busy = measured = 0
-    cpus, is_covered, hit_time_limit, by_cgroup = -1.0, True, False, True
+    cpus, lasting_cpus, is_covered, hit_time_limit, by_cgroup = -1.0, 0.0, True, False, True
     mem = out_of_memory_at = None
     for _, ended_as, ran, mem, out_of_memory, runs, courses in attempts:
         elapsed, sampled = elapsed + ran, 0
@@ -86,6 +90,8 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
             if "cpu_time" in run:
                 cpu_time += run["cpu_time"]
                 cpus = max(cpus, run["cpu_time"] / span if span else 0)
+                if span >= _LONGER_THAN_A_START:
+                    lasting_cpus = max(lasting_cpus, run["cpu_time"] / span)
             mem_peak, sampled = max(mem_peak, peak), sampled + span if courses else max(sampled, span)
             is_covered = is_covered and span > 0 and peak > 0
             by_cgroup = by_cgroup and run.get("source", CGROUP) == CGROUP
@@ -111,6 +117,7 @@ def evidence_of(task: int, state: str, reason: str | None, attempts: Sequence[Me
         out_of_memory_at,
         hit_time_limit,
         by_cgroup,
+        lasting_cpus,
     )
 
 

@@ -1,7 +1,7 @@
 // The parts of a job's page that come straight from `show` and `why`.
 
 import { badge, card, element, link, muted, prose, table } from "./dom.js";
-import { moment, plural, quoted, someOf, span, tally } from "./format.js";
+import { moment, plural, quoted, size, someOf, span, tally } from "./format.js";
 import { maySee, now } from "./reader.js";
 
 const block = (text) => text && element("pre", { class: "text", tabindex: text.split("\n").length > 10 && 0 }, text);
@@ -30,7 +30,13 @@ function commands(spec) {
 }
 
 function resources(job) {
-  const each = [job.cpus && plural(job.cpus, "CPU"), job.spec.mem, job.gpus && plural(job.gpus, "GPU")].filter(Boolean).join(", ");
+  const amounts = ({ cpus, gpus }, mem) => [cpus && plural(cpus, "CPU"), mem, gpus && plural(gpus, "GPU")].filter(Boolean).join(", ");
+  const each = amounts(job, job.spec.mem), alike = new Map();
+  for (const role of job.spec.manifest?.roles ?? []) {
+    const own = amounts(role, role.mem && size(role.mem)) || "no request";
+    alike.set(own, (alike.get(own) ?? 0) + (role.count ?? 1));
+  }
+  if (alike.size > 1) return [...alike].map(([own, count]) => element("div", {}, `${plural(count, "pod")} with ${own}`));
   if (job.nodes <= 1) return each;
   // Where roles differ, the job's figures are those of its largest pod.
   return job.total_gpus === job.gpus * job.nodes ? `${job.nodes} pods${job.spec.manifest?.job_spec ? " at a time" : ""}${each && `, each with ${each}`}`
@@ -90,10 +96,13 @@ export function timeline(job) {
   return card("Timeline", element("div", { class: "timeline" }, rows), axis);
 }
 
-function exitCodes({ containers }) {
-  const ended = containers.filter((run) => run.exit_code !== null);
-  return ended.map((run, place) => [place > 0 && ", ", element("span", { class: run.exit_code || run.out_of_memory ? "bad" : null },
-    containers.length > 1 && `${run.name} `, run.exit_code, run.out_of_memory && " (out of memory)")]);
+// The main container comes first. A sidecar is stopped after it in the ordinary way, so its code is no fault.
+function exitCodes({ containers, main_container }, { deciding_container }) {
+  const isMain = (run) => run.name === main_container;
+  const ended = containers.filter((run) => run.exit_code !== null && (run.exit_code || !run.name.startsWith("jobtracker-")));
+  const isBad = (run) => run.out_of_memory || (run.exit_code && (isMain(run) || run.name === deciding_container));
+  return ended.toSorted((one, other) => isMain(other) - isMain(one)).map((run, place) => [place > 0 && ", ",
+    element("span", { class: isBad(run) ? "bad" : null }, !isMain(run) && `${run.name} `, run.exit_code, run.out_of_memory && " (out of memory)")]);
 }
 
 // Those of the latest attempt, if it has several.
@@ -105,7 +114,7 @@ export function pods(job) {
     ["Rank", (pod) => pod.rank, "number"],
     ["Role", (pod) => pod.role + (pod.chief ? " (chief)" : "")],
     ["State", (pod) => pod.state],
-    ["Exit code", exitCodes],
+    ["Exit code", (pod) => exitCodes(pod, attempt)],
     ["Node", (pod) => pod.node],
     ["Host IP", (pod) => pod.host_ip],
     ["GPUs", (pod) => pod.gpus, "number"],

@@ -20,9 +20,11 @@ const FIGURES = {
 const named = (key) => FIGURES[key] ?? [titled(key), amount];
 
 function figures(used) {
-  const { cpus, mem_bytes, gpus } = used.requested;
+  const { cpus, gpus } = used.requested;
   const each = used.pods > 1 ? " a pod" : used.tasks ? " a task" : "";
-  const ofRequest = (part, request) => `${share(part)} of ${used.roles ? "what its roles asked for" : request + each}`;
+  // The peak is one pod's, so it is held against that pod's request. The efficiency is a mean over them all.
+  const hungriest = used.roles?.find((role) => role.mem_peak_bytes === used.mem_peak_bytes);
+  const mem = (hungriest ?? used).requested.mem_bytes, ofMem = mem ? used.mem_peak_bytes / mem : null;
   const figure = (key, part, note, isTight) => {
     const [title, format] = FIGURES[key];
     if (used[key] === null) return element("div", { class: "figure" }, muted(title), element("b", { class: "soft" }, "not measured"));
@@ -31,8 +33,8 @@ function figures(used) {
   };
   const ofGpus = [`of ${plural(gpus, "GPU")}${each}`, used.idle_gpu_seconds && `${span(used.idle_gpu_seconds)} idle`].filter(Boolean).join(", ");
   return element("div", { class: "figures" },
-    figure("cpu_seconds", used.cpu_efficiency, ofRequest(used.cpu_efficiency, plural(cpus, "CPU"))),
-    figure("mem_peak_bytes", used.mem_efficiency, ofRequest(used.mem_efficiency, size(mem_bytes)), used.mem_efficiency > 0.9),
+    figure("cpu_seconds", used.cpu_efficiency, `${share(used.cpu_efficiency)} of ${used.roles ? "what its roles asked for" : plural(cpus, "CPU") + each}`),
+    figure("mem_peak_bytes", ofMem, `${share(ofMem)} of ${size(mem)}${hungriest ? ` in ${hungriest.name}` : each}`, ofMem > 0.9),
     (gpus > 0 || used.gpu_percent !== null) && figure("gpu_percent", used.gpu_percent / 100, ofGpus));
 }
 
