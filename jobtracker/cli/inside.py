@@ -2,20 +2,22 @@
 
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NoReturn
 
 import click
 
 from jobtracker.cli.idle_warnings import IdleWarnings, warning_on_terminal
 from jobtracker.cli.options import connected
-from jobtracker.cli.output import note
+from jobtracker.cli.output import note, with_local_times
 from jobtracker.cli.relay import Relay, has_terminal, leaving_on_signals, own_terminal
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import TrackerError, UserError
+from jobtracker.domain.requests.job_json import JobJson
 from jobtracker.domain.requests.sessions import EXEC, SHELL, Session
-from jobtracker.domain.states import JobId
+from jobtracker.domain.states import JobId, State
 
+_BY_SIGNAL = 128
 _job_id = click.argument("job_id", metavar="ID")
 _rank = click.option("--rank", type=click.IntRange(0), metavar="N", help="Default: the chief.")
 
@@ -67,7 +69,23 @@ def _attend(
     if "exit_code" not in relay.status:
         cause = relay.status.get("error", "").rstrip(".")
         raise TrackerError(f"The session ended without an exit code: {cause}", f"See `jobtracker why {job_id}`.")
+    if relay.status["exit_code"] > _BY_SIGNAL:
+        _tell_if_job_ends(connection, job)
     sys.exit(relay.status["exit_code"])
+
+
+def _tell_if_job_ends(connection: Connection, job_id: JobId) -> None:
+    """A job's end takes its sessions with it, which would otherwise go without a word."""
+    with suppress(TrackerError):
+        for job in connection.history.summarize_jobs({"id": [str(job_id)]})["jobs"]:
+            if job["ended_at"]:
+                _tell_end(job)
+            elif job["state"] != State.RUNNING or job["message"]:
+                note(f"job {job_id}: {with_local_times(job['message'] or job['state'])}")
+
+
+def _tell_end(job: JobJson) -> None:
+    note(f"job {job['id']} has ended as {job['state']}" + (f" ({job['reason']})" if job["reason"] else ""))
 
 
 @click.command()
@@ -87,4 +105,4 @@ def port(connection: Connection, job_id: str, port: int, rank: int | None, local
 
     with leaving_on_signals(), Forwarder(connection, JobId.parse(job_id), port, rank, local, note) as forwarder:
         print(f"http://127.0.0.1:{forwarder.local_port}", flush=True)
-        note(f"job {job_id} has ended as {forwarder.until_job_ends(IdleWarnings().tell)}")
+        _tell_end(forwarder.until_job_ends(IdleWarnings().tell))

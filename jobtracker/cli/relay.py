@@ -10,6 +10,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from jobtracker.cli.screen_modes import ScreenModes
 from jobtracker.domain.channel import (
     END_OF_INPUT,
     RESIZE,
@@ -58,7 +59,7 @@ class Relay:
 
     def __init__(self, channel: Channel, *, on_terminal: bool, with_input: bool = True) -> None:
         self._channel, self._on_terminal, self._with_input = channel, on_terminal, with_input
-        self._ended = threading.Event()
+        self._ended, self._screen = threading.Event(), ScreenModes()
         self.status: Status = {}
 
     def has_ended(self, seconds: float | None) -> bool:
@@ -78,6 +79,8 @@ class Relay:
     def __exit__(self, *_: object) -> None:
         if self._on_terminal:
             signal.signal(signal.SIGWINCH, signal.SIG_DFL)
+            with suppress(OSError):
+                os.write(1, self._screen.undo())
             with suppress(termios.error):
                 termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
         self._channel.close()
@@ -112,6 +115,8 @@ class Relay:
             self._ended.set()
 
     def _print(self, descriptor: int, data: bytes) -> None:
+        if self._on_terminal and os.isatty(descriptor):
+            self._screen.see(data)
         rest = memoryview(escape_for_terminal(data) if os.isatty(descriptor) and not self._on_terminal else data)
         while rest:
             rest = rest[os.write(descriptor, rest) :]

@@ -134,6 +134,7 @@ def _follow(
                     awaits_terminal = not attend_terminal(connection, waiter, job_id)
             except InputLostError as error:
                 lost = error
+                note(f"cancelling job {job_id}, as its {'input' if piped else 'terminal'} is lost")
                 cancelling.cancel()
             if job["ended_at"]:
                 break

@@ -11,7 +11,18 @@ import click
 from jobtracker.cli import figures
 from jobtracker.cli.history import watch
 from jobtracker.cli.options import connected, filtered, formatted
-from jobtracker.cli.output import Column, Row, clock_time, local_time, note, print_json, print_rows, print_table, warn
+from jobtracker.cli.output import (
+    Column,
+    Row,
+    clock_time,
+    local_time,
+    note,
+    print_json,
+    print_rows,
+    print_table,
+    warn,
+    with_local_times,
+)
 from jobtracker.client.connection import Connection
 from jobtracker.domain.errors import UserError
 from jobtracker.domain.filters import FilterTexts
@@ -84,8 +95,8 @@ def top(connection: Connection, filters: FilterTexts, by: str | None, watching: 
             print_rows(rows[by or "job"], _VIEWS[by or "job"], form)
         sys.stdout.flush()
         for job in usage["jobs"] if form == "table" and by in (None, "job") else ():
-            if is_warning(job.get("message")):
-                warn(f"job {job['id']}: {job['message']}")
+            if is_warning(message := job.get("message") or ""):
+                warn(f"job {job['id']}: {with_local_times(message)}")
         if pause := usage["pause"]:
             reason = f": {pause['reason']}" if pause["reason"] else ""
             note(f"{pause['by']} has paused the queue from {local_time(pause['at'])}{reason}")

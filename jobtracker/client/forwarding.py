@@ -49,14 +49,13 @@ class Forwarder:
             ) from None
         self.local_port: int = self._listener.getsockname()[1]
 
-    def until_job_ends(self, on_poll: Callable[[JobDetail], None]) -> str:
-        """Returns its state."""
+    def until_job_ends(self, on_poll: Callable[[JobDetail], None]) -> JobDetail:
         with self._connection.outlasting_restarts():
             while True:
                 with self._turn:
                     job = self._connection.history.show_job(self._job_id)
                 if job["ended_at"]:
-                    return job["state"]
+                    return job
                 on_poll(job)
                 time.sleep(_POLL_SECONDS)
 

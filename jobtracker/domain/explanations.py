@@ -51,7 +51,8 @@ EXPLANATIONS: dict[str, Explanation] = {
         "a volume cannot be mounted", "Create the missing claim or Secret, or correct the volume."
     ),
     Reason.CONTAINER_CONFIG: Explanation(
-        "its container cannot be set up", "Create the missing Secret, key or service account, or correct its name."
+        "its container cannot be set up",
+        "Create the missing Secret, key or service account, or correct its name. An image with no command needs one.",
     ),
     Reason.NAME_IN_USE: Explanation(
         "another Job has its name", "Wait for that Job to go, delete it, or rename this one."
@@ -75,7 +76,8 @@ EXPLANATIONS: dict[str, Explanation] = {
     Reason.STALLED: Explanation("it stopped printing", "Look for a hang in `{logs}`, or raise --stall."),
     Reason.IDLE: Explanation(
         "it left its GPUs idle",
-        "See `jobtracker usage {id}`. Do the work that needs no GPU in a job without one, or raise --idle-gpu.",
+        "See `jobtracker usage {id}`. Do the work that needs no GPU in a job without one, "
+        "or raise --idle-gpu if the site's own limit allows.",
     ),
     Reason.REPORTED: Explanation("the program reported a failure", "Read its result in `jobtracker show {id}`."),
     Reason.START_ERROR: Explanation(

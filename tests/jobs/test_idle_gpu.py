@@ -64,13 +64,26 @@ def test_whoever_sits_at_the_job_hears_the_warning_and_can_work_on(lab, gpus, ha
         lab.start("port", "1", free_port(), stderr=file)
         for terminal in (own, other):
             terminal.expect("\r\n\aWarning: job 1: its GPUs have been idle since")
-            terminal.expect("Z\r\n")
         eventually(lambda: "unless it uses them" in told.read_text())
         gpus.set(50)
         lab.until("1", state="RUNNING", message=None)
+        for terminal in (own, other):
+            terminal.expect("Note: job 1 is no longer to be ended as idle\r\n")
         assert told.read_text().count("Warning") == 1
         own.ready().type("exit 3\n")
         assert (own.wait(), own.modes) == (3, own.modes_before)
+
+
+@pytest.mark.heavy
+def test_a_shell_says_why_it_was_ended_and_puts_the_screen_back(lab, gpus):
+    gpus.set(50)
+    lab.daemon()
+    lab.until(lab.submit("--gpus", "1", "--idle-gpu", "2s", "sleep", "600"), state="RUNNING")
+    with closing(OnTerminal.of(lab, "exec", "1", "--pty", "--", "sh", "-c", r"printf '\033[?1049h'; cat")) as terminal:
+        terminal.expect("\x1b[?1049h")
+        gpus.set(0)
+        terminal.expect("\x1b[?1049l")
+        terminal.expect("(Idle)")
 
 
 @pytest.mark.heavy

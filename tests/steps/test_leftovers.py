@@ -72,6 +72,7 @@ def test_a_daemon_that_mpi_has_started_may_go_into_the_background(start):
     daemon = "sleep 600 >/dev/null 2>&1 & echo $! >pid"
     job = start('sh "$JOBTRACKER_SLURM/rsh" n2 "$1"; echo over; sleep 600', args=(daemon,), nodes=2)
     job.await_output("over")
-    assert is_running(pid := job.read("pid").strip())
+    pid = job.read("pid").strip()
+    assert is_running(pid)
     job.stop()
     eventually(lambda: not is_running(pid))

@@ -50,5 +50,5 @@ def warning_message(since: Millis, ends_at: Millis) -> str:
     return f"{_WARNING} {format_utc(since)}; unless it uses them, it is ended at {format_utc(ends_at)}"
 
 
-def is_warning(message: str | None) -> bool:
-    return (message or "").startswith(_WARNING)
+def is_warning(message: str) -> bool:
+    return message.startswith(_WARNING)
