@@ -16,7 +16,7 @@ from jobtracker.domain.slurm.selection import format_tasks
 from jobtracker.domain.states import NO_TASK, JobId, Phase, Reason, State
 from jobtracker.domain.units import Millis
 from jobtracker.queries.slurm_selection import Entry, Selection
-from jobtracker.queries.slurm_specs import specs_of, submitted, unmet_dependencies
+from jobtracker.queries.slurm_specs import roles_of, specs_of, submitted, unmet_dependencies
 from jobtracker.queries.view import StoreView
 
 if TYPE_CHECKING:
@@ -126,9 +126,12 @@ class SlurmListing:
         rows = [(entry, row or next(fetched)) for entry, row in part]
         arrays = submitted(self._view, {entry.number for entry, _ in rows if entry.task != NO_TASK}, "array")
         specs = specs_of(self._view, {entry.number: row.user for entry, row in rows}) if self._with_spec else {}
+        roles = roles_of(self._view, {entry.number for entry, row in rows if row.nodes > 1})
         for entry, row in rows:
             throttle = throttle_of(arrays[entry.number]["array"]) if entry.task != NO_TASK else None
             job = _unstarted(entry, row, throttle, specs.get(entry.number, {}))
+            if entry.number in roles:
+                job["roles"] = roles[entry.number]
             if row.phase and row.reason == Reason.LIMIT:
                 job["reason"] = self._limit(entry.number, row, throttle)
             if self._with_waits:

@@ -13,7 +13,7 @@ from jobtracker.domain.units import MIB
 from jobtracker.queries.view import CURRENT_DATA, StoreView
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.slurm import SlurmSpec
+    from jobtracker.domain.requests.slurm import SlurmRole, SlurmSpec
 
 _PUBLIC = frozenset("partition is_batch tasks cpus_per_task tasks_per_node mem_per_cpu may_requeue qos".split())
 _AS_STORED = ("qos", "wckey", "features", "required_nodes", "excluded_nodes", "comment", "output", "error", "input")
@@ -39,6 +39,15 @@ def specs_of(view: StoreView, owners: dict[int, str]) -> dict[int, SlurmSpec]:
     """`owners` has the user of each submission."""
     stored = submitted(view, owners, "profile", "batch", "command", "args", "workdir", "attached")
     return {number: _spec(spec, view.may_see(owners[number])) for number, spec in stored.items()}
+
+
+def roles_of(view: StoreView, numbers: Iterable[int]) -> dict[int, list[SlurmRole]]:
+    """For those submissions that are manifests of several roles. What a role asks for never changes."""
+    return {
+        number: [{"count": role.get("count", 1), "cpus": role.get("cpus"), "mem": role.get("mem")} for role in roles]
+        for number, stored in submitted(view, numbers, "manifest.roles").items()
+        if len(roles := stored["manifest.roles"] or ()) > 1
+    }
 
 
 def _spec(stored: Json, is_visible: bool) -> SlurmSpec:

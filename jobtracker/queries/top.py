@@ -42,7 +42,7 @@ _MATCHING = """
 _ENTRIES = """
     SELECT j.number, min(j.task), sum(tasks), phase, rank, name, j.user, state, reason,
         coalesce(j.total_gpus, j.nodes * j.gpus), submitted_at, running_since + time_limit, detail,
-        message, j.nodes * j.cpus, j.mem, attempt, (SELECT uid FROM submissions WHERE number = j.number)
+        message, attempt, (SELECT uid FROM submissions WHERE number = j.number)
     FROM firsts CROSS JOIN jobs j USING (number, task)
     LEFT JOIN attempts a ON phase = 'live' AND a.number = j.number AND a.task = j.task AND attempt = attempt_count
     GROUP BY j.number, state, CASE phase WHEN 'live' THEN j.task END
@@ -59,7 +59,7 @@ def usage_now(view: StoreView, now: Millis, wanted: JobFilter = JobFilter()) -> 
         f"WITH {_ALL if conditions.match_all else _MATCHING.format(conditions.where)} {_ENTRIES}", conditions.values
     )
     for number, task, count, phase, rank, name, user, state, reason, gpus, since, expiry, detail, *more in rows:
-        (message, cpus, mem, attempt, uid), job_id = more, JobId(number, task)
+        (message, attempt, uid), job_id = more, JobId(number, task)
         detail = json.loads(detail) if detail else {"pods": []}
         pods, (use, live_pods) = detail["pods"], use_now(view.home, job_id.key(uid), attempt, detail, now)
         part = _part_of_list(state, phase, reason, is_offer=job_id in order.offers)
@@ -81,8 +81,6 @@ def usage_now(view: StoreView, now: Millis, wanted: JobFilter = JobFilter()) -> 
             "pods": live_pods,
             **use,
             "message": message if view.may_see(user) else None,
-            "cpus_requested": cpus,
-            "mem_requested_bytes": mem,
         }
         entries.append((part, order.turn(job_id, rank, user) if part == _IN_LINE else Turn(rank, 0, job_id), job))
     jobs, pause = [job for *_, job in sorted(entries, key=lambda entry: entry[:2])], pause_of(view)

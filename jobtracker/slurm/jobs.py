@@ -24,7 +24,7 @@ from jobtracker.files.home import clock
 from jobtracker.slurm.notation import format_memory
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.slurm import SlurmJob, SlurmQuery
+    from jobtracker.domain.requests.slurm import SlurmJob, SlurmRole, SlurmQuery
 
 # Slurm's MinJobAge: for this long after it has ended, a job can still be seen with `squeue` and `scontrol`.
 MIN_JOB_AGE: Millis = 300 * SECOND
@@ -144,11 +144,17 @@ def cpus_on_node(job: SlurmJob) -> int | None:
 
 
 def total_cpus(job: SlurmJob) -> int | None:
-    return None if (cpus := cpus_on_node(job)) is None else cpus * job["nodes"]
+    known = [role["count"] * ceil(role["cpus"]) for role in _roles(job) if role["cpus"] is not None]
+    return sum(known) if known else None
 
 
 def total_memory(job: SlurmJob) -> int | None:
-    return job["mem"] and job["mem"] * job["nodes"]
+    known = [role["count"] * role["mem"] for role in _roles(job) if role["mem"] is not None]
+    return sum(known) if known else None
+
+
+def _roles(job: SlurmJob) -> list[SlurmRole]:
+    return job.get("roles") or [{"count": job["nodes"], "cpus": job["cpus"], "mem": job["mem"]}]
 
 
 def cpu_time(job: SlurmJob) -> Millis | None:

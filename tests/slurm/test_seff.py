@@ -5,6 +5,7 @@ import json
 import pytest
 
 from jobtracker.domain import events as ev
+from jobtracker.domain.spec import Manifest, Role
 from jobtracker.domain.units import DAY, GIB, HOUR, MIB
 from jobtracker.slurm.notation import format_cpu_time
 from tests.slurm.listed import NOW, T0, exited
@@ -52,6 +53,17 @@ def test_seff_says_that_it_leaves_out_earlier_attempts(ask, past):
     metered.run(past, number, again_at, steady(1, mem=100 * MIB))
     text = ask(f"seff {number}")
     assert "Memory Utilized: 100.00 MB" in text and "This is its last attempt. `jobtracker usage 1` has" in text
+
+
+@pytest.mark.parametrize(
+    ("first", "asked"), [({"cpus": 0.5, "mem": 2 * GIB}, "13|26G|cpu=13,mem=26G"), ({}, "12|24G|cpu=12,mem=24G")]
+)
+def test_a_manifest_asks_for_the_sum_of_its_roles(ask, past, first, asked):
+    roles = (Role("master", **first), Role("worker", 3, cpus=4, mem=8 * GIB))
+    past.submit(manifest=Manifest("PyTorchJob", roles), batch=None)
+    cpus = asked.partition("|")[0]
+    assert ask("sacct -nP -j 1 -o reqcpus,reqmem,reqtres").replace(f"billing={cpus},", "") == f"{asked},node=4\n"
+    assert ask("squeue -h -o %C") == f"{cpus}\n" and f"NumCPUs={cpus} " in ask("scontrol show job 1")
 
 
 def test_seff_says_what_was_not_measured(ask, past):

@@ -191,8 +191,6 @@ class JobUsage(UseNow):
     chief_host_ip: str | None
     pods: list[PodUsage]
     message: str | None
-    cpus_requested: Annotated[float | None, Schema(description="By all the pods of one task.")]
-    mem_requested_bytes: Annotated[int | None, Schema(description="For each pod.")]
 
 
 class UserUsage(TypedDict):

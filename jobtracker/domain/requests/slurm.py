@@ -69,6 +69,14 @@ class SlurmSpec(TypedDict, total=False):
     input: str
 
 
+class SlurmRole(TypedDict):
+    """So many pods, and what each asks for."""
+
+    count: int
+    cpus: float | None
+    mem: int | None
+
+
 class SlurmMainContainer(TypedDict):
     """What it asked for, and how long it ran."""
 
@@ -124,6 +132,8 @@ class SlurmJob(TypedDict):
     mem: int | None
     gpus: int
     total_gpus: int
+    # For a manifest of several roles, where the figures for each node are those of the largest.
+    roles: NotRequired[list[SlurmRole]]
     eligible_at: int | None
     expected_start_at: int | None
     # Those that it still waits for, such as `afterok:12`.
