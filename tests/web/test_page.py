@@ -96,6 +96,7 @@ def test_the_banner_follows_the_daemon_and_a_proxys_error_passes_in_plain_words(
     page.unroute("**/v1/**")
     expect(page.locator("tbody")).to_contain_text("PENDING")
     expect(banner).to_have_text(re.compile("^Jobs wait, and no reconciler has run yet"))
+    expect(banner.locator("code").first).to_have_text("jobtracker daemon")
     daemon = lab.daemon()
     expect(banner).to_be_hidden()
     lab.until("1", state="RUNNING")

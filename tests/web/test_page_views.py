@@ -3,13 +3,17 @@
 import os
 import re
 from contextlib import closing
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
 
+from jobtracker.domain import events as ev
 from jobtracker.domain.facts import ContainerRun, Outcome, Pod, PodState
 from jobtracker.domain.limits import PIECE_BYTES
 from jobtracker.domain.states import State
+from jobtracker.domain.units import HOUR
 from jobtracker.domain.usage.samples import GpuSample, Sample
 from jobtracker.files import meters
 from jobtracker.files.archive import Log
@@ -132,6 +136,20 @@ def test_the_cluster_view_shows_who_holds_which_gpus_how_busy_they_are_and_what_
     gpus.set(0)
     expect(page.locator('[data-label="Idle for"] .state')).to_be_visible()
     expect(waiting.get_by_text("first to end first")).to_be_visible()
+
+
+def test_the_cluster_view_says_when_a_warned_job_will_be_ended(lab, page):
+    job, now = lab.submit("--image", "x", "--gpus", "1", "--name", "train", "--idle-gpu", "2h", "true"), clock()
+    lab.env["TZ"] = "Asia/Kolkata"
+    with closing(Past(lab.home)) as past:
+        metered.start(past, job, now - 60_000, metered.steady(1))
+        visit(page, lab, "/cluster")
+        running = page.get_by_role("region", name="Running")
+        expect(running).to_contain_text("train")
+        expect(running.get_by_role("columnheader", name="Note")).to_have_count(0)
+        past.add(job, ev.IdleWarned(since=now - HOUR, ends_at=now + HOUR), at=now)
+    ends = datetime.fromtimestamp((now + HOUR) // 1000, ZoneInfo("Asia/Kolkata"))
+    expect(running.locator('[data-label="Note"]')).to_contain_text(f"it is ended at {ends:%F %T}")
 
 
 @pytest.mark.parametrize(("server", "browser"), [("UTC", "Pacific/Auckland"), ("Pacific/Auckland", "Europe/Berlin")])

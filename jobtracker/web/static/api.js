@@ -1,3 +1,5 @@
+import { patch, prose } from "./dom.js";
+
 // The token is sent as a header and is in no cookie or URL, so another site cannot make the browser use it.
 const KEY = "jobtracker-token";
 
@@ -45,7 +47,7 @@ export function announce(text, source = "page") {
   notices.set(source, text);
   const banner = document.getElementById("banner");
   const whole = [...new Set(notices.values())].filter(Boolean).join("\n");
-  if (banner.textContent !== whole) banner.textContent = whole;
+  patch(banner, prose(whole));
   banner.hidden = !whole;
 }
 

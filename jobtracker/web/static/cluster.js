@@ -96,6 +96,8 @@ function tiles({ users }, nodes, held, isWhole) {
 }
 
 const USER = ["User", (job) => userLink(job.user)];
+// Such as that it is being stopped, or when it will be for its idle GPUs.
+const NOTE = ["Note", (job) => job.message && muted(prose(job.message)), "wrap long"];
 const RUNNING = [
   ID, NAME, USER,
   ["GPUs", (job) => job.gpus_allocated || null, "number"],
@@ -189,7 +191,7 @@ export async function clusterPage(main) {
       pause && element("p", { class: "card why PENDING", "data-key": "pause" }, pauseInWords(pause)),
       element("div", { class: "tiles", "data-key": "tiles" }, tiles(top, nodes, held, isWhole)),
       map && element("section", { class: "card", "data-key": "map" }, map),
-      part("Running", RUNNING, running, "Nothing is running.", "RUNNING"),
+      part("Running", running.some((job) => job.message) ? [...RUNNING, NOTE] : RUNNING, running, "Nothing is running.", "RUNNING"),
       part("Waiting, in order", waitingColumns(why), waiting, "Nothing is waiting.", "PENDING,SUSPENDED"),
       users.length > 0 && element("section", { class: "card flush", "data-key": "users" }, element("h2", {}, "By user"), byUser(users, held)));
     return true;
