@@ -58,6 +58,7 @@ def explain(view: StoreView, job_id: JobId, now: Millis, *, for_array: bool = Fa
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
     evidence += _how_it_ran(job, attempts) + (facts_of_waiting(view, job_id, now) if state == State.PENDING else [])
+    evidence += _between_pods(view, job_id, attempts[-1]) if state == State.RUNNING and attempts else []
     job_mem = view.value("SELECT mem FROM jobs WHERE number = ? AND task = ?", job_id)
     evidence += _memory_limits(attempts, job_mem)
     used = figures_of(view, job_id, now, last_only=True) if reason in (Reason.OUT_OF_MEMORY, Reason.IDLE) else None
@@ -107,6 +108,19 @@ def explain(view: StoreView, job_id: JobId, now: Millis, *, for_array: bool = Fa
             more_mem=format_size(2 * least_mem) if least_mem else "SIZE",
         ),
     }
+
+
+def _between_pods(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:
+    """A manifest's Job runs on while Kubernetes backs off, with no pod to show for it."""
+    pods = attempt["pods"]
+    if "state" in attempt or not pods or any(pod["state"] != "ended" for pod in pods):
+        return []
+    if submitted(view, [job_id.number], "manifest.job_spec")[job_id.number]["manifest.job_spec"] is None:
+        return []
+    failed = [run for pod in pods for run in pod.get("containers", ()) if run.get("exit_code")]
+    last = max(failed, key=lambda run: run.get("ended_at") or 0, default=None)
+    failure = f"; the last to fail had {describe_exit(last['exit_code'])}" if last else ""
+    return [f"none of its pods runs now, and Kubernetes decides whether and when it starts another{failure}"]
 
 
 def _memory_limits(attempts: list[Json], job_mem: int | None) -> list[str]:

@@ -24,7 +24,7 @@ from jobtracker.files.home import clock
 from jobtracker.slurm.notation import format_memory
 
 if TYPE_CHECKING:
-    from jobtracker.domain.requests.slurm import SlurmJob, SlurmRole, SlurmQuery
+    from jobtracker.domain.requests.slurm import SlurmJob, SlurmQuery, SlurmRole
 
 # Slurm's MinJobAge: for this long after it has ended, a job can still be seen with `squeue` and `scontrol`.
 MIN_JOB_AGE: Millis = 300 * SECOND
