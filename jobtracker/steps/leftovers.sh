@@ -30,6 +30,15 @@ find_leftovers() {
   [ "$chosen" ]
 }
 
+# The reader of a pipe ends by itself, once it has passed on what was written. If it takes too long, srun is told.
+terminate_leftover() {
+  if [ -p "/proc/$pid/fd/0" ]; then
+    [ $((now - began)) -gt "$drain" ] || { spared="$spared $pid" && return; }
+    read -r name <"/proc/$pid/comm" && echo "- $host reader $name" >&7
+  fi
+  kill "$pid"
+}
+
 end_leftovers() {
   [ -z "$keeps_leftovers" ] && find_leftovers || return 0
   seconds_up
@@ -42,8 +51,7 @@ end_leftovers() {
       if [ $((now - began)) -gt "$grace" ]; then
         kill -KILL "$pid"
       elif has_word "$untold" "$pid"; then
-        # The reader of a pipe ends by itself, once it has passed on what was written.
-        [ -p "/proc/$pid/fd/0" ] && [ $((now - began)) -le "$drain" ] && spared="$spared $pid" || kill "$pid"
+        terminate_leftover
       fi
     done
     untold=$spared

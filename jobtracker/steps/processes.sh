@@ -39,10 +39,18 @@ add_task() {
 # RECORD: sets $mark, a variable for the tasks that this process runs. It tells their processes in any session.
 mark_of() { is_recorded "$1" && mark=JOBTRACKER_SLURM_STEP=$recorded-$since-; }
 
+# Prints the `environ` files that have $mark. An image with only coreutils has no grep, and takes longer.
+list_marked() (
+  set +f
+  # With -F, busybox's grep would stop at the first NUL.
+  grep -l "$mark" /proc/[0-9]*/environ || [ $? != 127 ] || for path in /proc/[0-9]*/environ; do
+    case $(tr -d '\000' <"$path") in *"$mark"*) echo "$path" ;; esac
+  done
+) 2>/dev/null
+
 add_marked() {
   mark_of "$1" || return 0
-  # With -F, busybox's grep would stop at the first NUL.
-  for path in $(set +f && grep -l "$mark" /proc/[0-9]*/environ 2>/dev/null); do
+  for path in $(list_marked); do
     path=${path%/*}
     marked="$marked ${path##*/}"
   done

@@ -127,6 +127,11 @@ collect_ends() {
       [ $highest != 0 ] || highest=1
       continue
     fi
+    case $code in reader*)
+      say "srun: warning: $host: ${code#reader } was stopped, as it still read a pipe $drain s after the tasks had ended." \
+        "srun: warning: What it writes may be incomplete. Have the task wait for it."
+      continue ;;
+    esac
     ended=$((ended + 1))
     [ "$code" -le $highest ] || highest=$code
     if [ "$code" != 0 ]; then

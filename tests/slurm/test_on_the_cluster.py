@@ -72,6 +72,16 @@ def test_signals_reach_the_tasks_in_every_pod_or_the_shell(slurm_on_cluster):
 
 
 @pytest.mark.heavy
+def test_what_a_step_leaves_running_ends_in_an_image_with_no_grep_and_no_setsid(science, slurm_on_cluster):
+    science.configure(defaults={"volumes": ["shared"], "nodes": None})
+    science.daemon()
+    script = "command -v grep || command -v setsid; srun -l sh -c 'sleep 600 & echo left'"
+    job = slurm_on_cluster.sbatch(script, "--nodes=2", "--export=NONE")
+    assert science.outcome(job) == ("SUCCEEDED", None, 0)
+    assert sorted(slurm_on_cluster.read(f"slurm-{job}.out").splitlines()) == ["0: left", "1: left"]
+
+
+@pytest.mark.heavy
 def test_a_cancelled_job_keeps_its_last_words_and_leaves_nothing(slurm_on_cluster):
     slurm, lab = slurm_on_cluster, slurm_on_cluster.lab
     lab.daemon()

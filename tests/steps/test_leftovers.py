@@ -60,6 +60,13 @@ def test_the_reader_of_a_pipe_may_pass_on_what_was_written(run):
     assert run('srun sh -c "$1"', args=(task,), nodes=2, tasks=1).lines == ["kept", "kept"]
 
 
+def test_a_reader_that_takes_too_long_is_stopped_and_named(run):
+    task = "f=pipe$SLURM_PROCID; mkfifo $f; sleep 600 <$f & echo lost >$f"
+    lines = run('srun sh -c "$1"; echo $?', args=(task,), nodes=2, tasks=1, grace=4000).lines
+    told = "srun: warning: {}: sleep was stopped, as it still read a pipe 2 s after the tasks had ended."
+    assert {told.format("n1"), told.format("n2")} <= set(lines) and lines[-1] == "0"
+
+
 def test_another_steps_processes_are_left_alone(run):
     other = "touch up; until [ -e go ]; do sleep 0.05; done; echo alive"
     script = (
