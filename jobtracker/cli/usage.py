@@ -141,7 +141,9 @@ def _spread(job: MeasuredUsage) -> Iterator[Row]:
 def _plots_of(job: MeasuredUsage, runs: list[Series]) -> Iterator[_Plot]:
     """The top is the request, unless more was used. Runs that asked for the same share a scale, with a row each."""
     height = _HEIGHT if len(runs) == 1 else 1
-    ranks = ["" if job["pods"] == 1 else f" {run['rank']}" for run in runs]
+    # A manifest's Job can have one pod at a time, and each has a rank of its own.
+    is_one_pod = job["pods"] == 1 and len({run["rank"] for run in runs}) == 1
+    ranks = ["" if is_one_pod else f" {run['rank']}" for run in runs]
     cpus: list[Sequence[float | None]] = [run["cpus"] for run in runs]
     mem: list[Sequence[float | None]] = [run["mem_bytes"] for run in runs]
     of_rank = {rank: role["requested"] for role in job["roles"] or () for rank in role["ranks"]}

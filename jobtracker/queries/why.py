@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from jobtracker.domain.errors import plural
 from jobtracker.domain.explanations import EXPLANATIONS, FOR_BATCH_JOBS, describe_exit
 from jobtracker.domain.json import Json
 from jobtracker.domain.last_words import last_traceback, log_lines
@@ -57,8 +58,8 @@ def explain(view: StoreView, job_id: JobId, now: Millis, *, for_array: bool = Fa
     explanation = EXPLANATIONS.get(reason or "")
     attempts = attempts_of(view, job_id)
     evidence = [job["message"]] if job["message"] else []
-    evidence += _how_it_ran(job, attempts) + (facts_of_waiting(view, job_id, now) if state == State.PENDING else [])
-    evidence += _between_pods(view, job_id, attempts[-1]) if state == State.RUNNING and attempts else []
+    evidence += _how_it_ran(job, attempts, _its_pods(view, job_id, state, attempts[-1])) if attempts else []
+    evidence += facts_of_waiting(view, job_id, now) if state == State.PENDING else []
     job_mem = view.value("SELECT mem FROM jobs WHERE number = ? AND task = ?", job_id)
     evidence += _memory_limits(attempts, job_mem)
     used = figures_of(view, job_id, now, last_only=True) if reason in (Reason.OUT_OF_MEMORY, Reason.IDLE) else None
@@ -110,17 +111,26 @@ def explain(view: StoreView, job_id: JobId, now: Millis, *, for_array: bool = Fa
     }
 
 
-def _between_pods(view: StoreView, job_id: JobId, attempt: Json) -> list[str]:
-    """A manifest's Job runs on while Kubernetes backs off, with no pod to show for it."""
+def _its_pods(view: StoreView, job_id: JobId, state: State, attempt: Json) -> list[str]:
+    """Most jobs fail with their first pod. A manifest's Job goes on to others, and runs on between them."""
     pods = attempt["pods"]
-    if "state" in attempt or not pods or any(pod["state"] != "ended" for pod in pods):
+    is_between = state == State.RUNNING and "state" not in attempt and {pod["state"] for pod in pods} == {"ended"}
+    if len(pods) < 2 and not is_between:
         return []
+    decisive = [_place(pod) for pod in pods if pod["name"] == attempt.get("pod")]
     if submitted(view, [job_id.number], "manifest.job_spec")[job_id.number]["manifest.job_spec"] is None:
-        return []
-    failed = [run for pod in pods for run in pod.get("containers", ()) if run.get("exit_code")]
-    last = max(failed, key=lambda run: run.get("ended_at") or 0, default=None)
-    failure = f"; the last to fail had {describe_exit(last['exit_code'])}" if last else ""
-    return [f"none of its pods runs now, and Kubernetes decides whether and when it starts another{failure}"]
+        return [f"first to fail: {place}" for place in decisive]
+    failures = [(run, pod) for pod in pods for run in pod.get("containers", ()) if run.get("exit_code")]
+    facts = [f"the outcome is that of {place}" for place in decisive]
+    if failures:
+        last, _ = max(failures, key=lambda failure: failure[0].get("ended_at") or 0)
+        failed, code = len({pod["name"] for _, pod in failures}), describe_exit(last["exit_code"])
+        facts.insert(0, f"{failed:,} of its {plural(len(pods), 'pod')} did not succeed; the last had {code}")
+    return facts + ["no pod runs now; Kubernetes decides whether and when it starts another"] * is_between
+
+
+def _place(pod: Json) -> str:
+    return f"rank {pod.get('rank', 0)} on {pod.get('node', 'no node')}"
 
 
 def _memory_limits(attempts: list[Json], job_mem: int | None) -> list[str]:
@@ -152,9 +162,7 @@ def _rank_option(attempt: Json) -> str:
     return f" --rank {rank}" if rank else ""
 
 
-def _how_it_ran(job: JobSummary, attempts: list[Json]) -> list[str]:
-    if not attempts:
-        return []
+def _how_it_ran(job: JobSummary, attempts: list[Json], of_pods: list[str]) -> list[str]:
     last, facts = attempts[-1], []
     if job["exit_code"] and job["state"] != State.CANCELLED and job["reason"] != Reason.START_ERROR:
         facts.append(describe_exit(job["exit_code"]))
@@ -162,17 +170,13 @@ def _how_it_ran(job: JobSummary, attempts: list[Json]) -> list[str]:
         facts.append("it was killed, as it had not ended within its --grace after SIGTERM")
     if "container" in last:
         facts.append(f"it ended in the container {last['container']}")
-    if len(last["pods"]) > 1:
-        facts += [
-            f"first to fail: rank {pod.get('rank', 0)} on {pod.get('node', 'no node')}"
-            for pod in last["pods"]
-            if pod["name"] == last.get("pod")
-        ]
-    facts += _containers(last)
+    facts += of_pods + _containers(last)
     if job["started_at"]:
         where = f" on {', '.join(job['node_names'][:5])}" if job["node_names"] else ""
         span = round(job["elapsed_seconds"] * 1000)
-        facts.append(f"ran for {format_duration(span if span < 1000 else span // 1000 * 1000)}{where}")
+        started = sum(1 for one in attempts if one["started_at"])
+        in_all = f", in its {started:,} attempts together" if started > 1 else ""
+        facts.append(f"ran for {format_duration(span if span < 1000 else span // 1000 * 1000)}{where}{in_all}")
     earlier = attempts if not job["ended_at"] and "state" in last else attempts[:-1]
     earlier = [one for one in earlier if not one.get("withdrawn")]
     facts += [f"attempt {one['attempt']} ended as {one.get('reason') or one.get('state')}" for one in earlier[-3:]]

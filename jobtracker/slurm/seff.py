@@ -75,9 +75,11 @@ def _lines(job: SlurmJob, cluster: str) -> Iterator[str]:
     yield f"CPU Efficiency: {efficiency} of {format_span(_in_whole_seconds(core_time))} core-walltime"
     yield f"Job Wall-clock time: {format_span(seconds * SECOND)}"
     peaks = [pod["mem_peak"] for pod in pods if pod["mem_peak"] is not None]
-    peak = sum(peaks) if peaks and len(peaks) == len(pods) else None
+    # A manifest's Job can have more pods than run at once.
+    peak = sum(sorted(peaks)[-job["nodes"] :]) if peaks and len(peaks) == len(pods) else None
     yield f"Memory Utilized: {_NOT_MEASURED if peak is None else _size(peak)}"
     sizes = [whole_mib(size or 0) * MIB for size in [main["mem"] for main in mains] or [job["mem"]] * job["nodes"]]
+    sizes = sizes[: job["nodes"]]
     if all(sizes):
         asked = sum(sizes)
         each = f"{_size(asked / cpus)}/core" if "mem_per_cpu" in job["spec"] else f"{_size(asked / len(sizes))}/node"

@@ -1,6 +1,8 @@
 """Use against request for jobs with sidecars, init containers, or a manifest's roles."""
 
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -117,7 +119,20 @@ def test_pods_that_follow_one_another_are_each_held_to_their_own_time(lab, past,
     used = usage(view, job)
     assert used["doubt"] == doubt
     assert used["unmeasured"].get("cpu_seconds") == (doubt and "its samples cover only 67% of its running time")
-    assert seff(lab, job)[1] == "Memory Efficiency: 25.00% of 8.00 GB (4.00 GB/node)"
+    assert seff(lab, job)[1] == "Memory Efficiency: 25.00% of 4.00 GB (4.00 GB/node)"
+    assert re.findall(r"^  Memory (\d) ", lab.run("usage", job).out, re.MULTILINE) == ["0", "1"]
+
+
+def test_why_counts_the_pods_of_a_job_that_backs_off_and_calls_none_the_first(lab, past):
+    spec = {"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "x"}]}}}
+    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "again"}, "spec": spec}
+    job = lab.submit("-f", lab.write("job.json", json.dumps(manifest)))
+    pods = [("main", [replace(ran(code, code + 1), exit_code=code)], []) for code in (3, 4)]
+    metered.run_pods(past, job, *pods, outcome=Outcome(State.FAILED, "ExitCode", exit_code=4, pod="pod1"))
+    assert lab.json("why", job)["evidence"][1:3] == [
+        "2 of its 2 pods did not succeed; the last had exit code 4",
+        "the outcome is that of rank 1 on no node",
+    ]
 
 
 def test_roles_that_differ_have_their_own_rows_and_advice_and_no_flag(lab, past, view):

@@ -57,7 +57,7 @@ def test_a_jobs_deadline_becomes_its_time_limit(cluster):
 def test_a_job_that_is_cancelled_between_its_pods_ends_at_the_cancel(cluster):
     cluster.daemon()
     submit(cluster, cluster.plain_job("again", "exit 2", backoffLimit=6))
-    eventually(lambda: "starts another; the last to fail had exit code 2" in cluster.run("why", "1").out)
+    eventually(lambda: "exit code 2\n  - no pod runs now; Kubernetes decides" in cluster.run("why", "1").out)
     # Kubernetes waits for 10 s before the next pod.
     time.sleep(4)
     cancelled_at = time.time()
