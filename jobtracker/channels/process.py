@@ -30,7 +30,7 @@ _START, _START_ON_TERMINAL = 'exec "$@"', 'exec <>"$1" >&0 2>&0; shift; exec "$@
 
 
 class ProcessChannel:
-    """The program has a session of its own, which is hung up on once `goes_on` says no."""
+    """The program has a session of its own, whose foreground is ended once `goes_on` says no."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class ProcessChannel:
                 if time.monotonic() > self._checked_at + 1:
                     self._checked_at = time.monotonic()
                     if not self._goes_on():
-                        self._hang_up()
+                        self._end_foreground()
                 if frame := self._read(0 if code is not None else _POLL_SECONDS):
                     return frame
                 if code is not None:
@@ -143,6 +143,22 @@ class ProcessChannel:
                 with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
                     os.killpg(self._process.pid, number)
                     self._process.wait(_HANG_UP_SECONDS)
+
+    def _end_foreground(self) -> None:
+        """A program that ignores the hang-up would outlive its shell, and keep the job's GPUs."""
+        groups = {self._process.pid}
+        if self._terminal and self._input is not None:
+            with suppress(OSError):
+                # It is 0 for a terminal that has no session.
+                groups.add(os.tcgetpgrp(self._input) or self._process.pid)
+        give_up = time.monotonic() + _HANG_UP_SECONDS
+        self._hang_up()
+        for group in groups:
+            with suppress(ProcessLookupError, PermissionError):
+                while time.monotonic() < give_up:
+                    os.killpg(group, 0)
+                    time.sleep(_POLL_SECONDS)
+                os.killpg(group, signal.SIGKILL)
 
     def _close_descriptors(self) -> None:
         while self._own:

@@ -23,10 +23,17 @@ class LogPrinter:
     def __init__(self, *, with_ranks: bool = False, every_attempt: bool = False) -> None:
         self._with_ranks, self._every_attempt = with_ranks, every_attempt
         self._last: Chunk | None = None
+        self._is_within_line = False
 
     def print(self, chunks: Iterable[Chunk]) -> None:
         for chunk in chunks:
             self._print(chunk)
+
+    def end_line(self) -> None:
+        """So that a message does not join a progress bar. The log's own bytes stay as they are."""
+        if self._is_within_line and sys.stdout.isatty() and sys.stderr.isatty():
+            print(file=sys.stderr)
+        self._is_within_line = False
 
     def _print(self, chunk: Chunk) -> None:
         last, data, self._last = self._last, chunk.data, chunk
@@ -43,6 +50,7 @@ class LogPrinter:
             data = start + data[:-1].replace(b"\n", b"\n" + prefix) + data[-1:]
         sys.stdout.buffer.write(escape_for_terminal(data) if sys.stdout.isatty() else data)
         sys.stdout.buffer.flush()
+        self._is_within_line = not data.endswith(b"\n") if data else self._is_within_line
 
 
 @click.command()

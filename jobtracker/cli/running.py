@@ -120,7 +120,12 @@ def _follow(
     piped = PipedInput(connection, job_id) if attached not in (None, TERMINAL) else None
     awaits_terminal, lost = attached == TERMINAL, None
     log, printer = LogReader(connection.history, job_id, {"cursor": cursor_at_first_attempt()}), LogPrinter()
-    began, last_told, idle_warnings = time.monotonic(), None, IdleWarnings()
+
+    def tell(message: str, label: str) -> None:
+        printer.end_line()
+        note(message, label)
+
+    began, last_told, idle_warnings = time.monotonic(), None, IdleWarnings(tell)
     with progress_of(waiter) as progress:
         for job in waiter.job_summaries(job_id):
             if "task_counts" in job:
@@ -143,6 +148,8 @@ def _follow(
             if why not in (last_told, State.RUNNING, Reason.STARTING) and time.monotonic() > began + SILENT_SECONDS:
                 last_told = why
                 progress.close()
-                note(": ".join(filter(None, (why, job["message"]))), f"Job {job_id} waits")
+                tell(": ".join(filter(None, (why, job["message"]))), f"Job {job_id} waits")
             idle_warnings.tell(job)
+    if job["state"] != State.SUCCEEDED:
+        printer.end_line()
     return job, lost

@@ -85,14 +85,19 @@ def _within_limits(spec: Spec, caller: Caller, config: Config) -> Spec:
 def check_time_limit(limit: Millis, longest: Millis) -> None:
     """Raises if a time limit is over the site's longest. For both, 0 means no limit."""
     if longest and not 0 < limit <= longest:
-        raise UserError(f"time: the most that this site allows is {format_duration(longest)}. Ask for less.")
+        raise _over_limit("time", limit, longest)
+
+
+def _over_limit(key: str, asked: Millis, longest: Millis) -> UserError:
+    remedy = "Ask for less." if asked else "You asked for no limit; give one."
+    return UserError(f"{key}: the most that this site allows is {format_duration(longest)}. {remedy}")
 
 
 def _check_idle_limit(spec: Spec, config: Config) -> None:
     """The site's own is not stored, so that it always holds as it stands."""
     longest = config.limits.idle_gpu
     if longest and spec.idle_gpu is not None and not 0 < spec.idle_gpu <= longest:
-        raise UserError(f"idle_gpu: the most that this site allows is {format_duration(longest)}. Ask for less.")
+        raise _over_limit("idle_gpu", spec.idle_gpu, longest)
     if spec.idle_gpu and not config.usage.interval:
         raise UserError("idle_gpu: this site measures nothing, as its usage.interval is 0. Leave it out, or give 0.")
 

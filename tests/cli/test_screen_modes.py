@@ -7,6 +7,7 @@ UNDONE = {
     "a shell": (b"\x1b[?2004h$ \x1b[?2004l\r\nexit\r\n", b""),
     "a program that has cleaned up": (CURSES + b"\x1b[?1006;1000l\x1b[?12;25h\x1b[?1049l", b""),
     "a progress bar": (b"\x1b[?25l 50%", b"\x1b[?25h"),
+    "one that has turned wrapping off": (b"\x1b[?7l 50%", b"\x1b[?7h"),
     "a program that was killed": (CURSES, b"\x1b[m\x1b[r\x1b>\x1b[?1000l\x1b[?1006l\x1b[?1049l\x1b[?25h"),
 }
 

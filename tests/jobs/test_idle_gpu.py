@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from scripts.cluster.control import free_port
+from tests.steps.nodes import is_running
 from tests.support.gpus import FakeGpus
 from tests.support.lab import eventually
 from tests.support.terminal import OnTerminal
@@ -25,8 +26,8 @@ def test_the_sites_limit_can_only_be_shortened_and_lowering_it_refuses_no_rerun(
     lab.run("cancel", *jobs)
     lab.configure(limits={"idle_gpu": "1h"})
     assert lab.run("rerun", *jobs).out.split() == ["3", "4"]
-    for longer in ("2h", "0"):
-        assert "the most that this site allows is 1h" in lab.run("submit", "--idle-gpu", longer, "true", code=2).err
+    for longer, remedy in (("2h", "Ask for less"), ("0", "You asked for no limit")):
+        assert f"this site allows is 1h. {remedy}" in lab.run("submit", "--idle-gpu", longer, "true", code=2).err
 
 
 def test_a_limit_that_could_do_nothing_is_noted_or_refused(lab):
@@ -84,6 +85,29 @@ def test_a_shell_says_why_it_was_ended_and_puts_the_screen_back(lab, gpus):
         gpus.set(0)
         terminal.expect("\x1b[?1049l")
         terminal.expect("(Idle)")
+
+
+@pytest.mark.heavy
+def test_a_shells_program_that_ignores_the_hang_up_does_not_keep_the_gpus(lab, gpus):
+    gpus.set(50)
+    lab.daemon()
+    lab.until(lab.submit("--gpus", "1", "--idle-gpu", "2s", "sleep", "600"), state="RUNNING")
+    with closing(OnTerminal.of(lab, "shell", "1")) as terminal:
+        terminal.ready().type(f"""sh -c 'trap "" HUP TERM; echo $$ >{lab.folder}/pid; exec sleep 600'\n""")
+        pid = eventually(lambda: (lab.folder / "pid").exists() and (lab.folder / "pid").read_text().strip())
+        gpus.set(0)
+        terminal.expect("(Idle)")
+    eventually(lambda: not is_running(pid))
+
+
+@pytest.mark.heavy
+def test_in_run_a_message_does_not_join_a_progress_bar(lab, gpus):
+    gpus.set(0)
+    lab.daemon()
+    words = ("run", "--gpus", "1", "--idle-gpu", "2s", "--", "sh", "-c", "printf 50%%; sleep 600")
+    with closing(OnTerminal.of(lab, *words)) as terminal:
+        assert terminal.wait() != 0
+        assert terminal.has_shown("50%\r\n")
 
 
 @pytest.mark.heavy
