@@ -81,7 +81,7 @@ def test_the_page_gives_the_gpus_of_roles_that_differ_and_their_share_of_the_clu
     url = visit(page, lab, "/")
     expect(page.get_by_role("cell", name="8", exact=True)).to_be_visible()
     page.goto(f"{url}/jobs/1")
-    expect(page.locator("main")).to_contain_text("3 pods with 8 GPUs in all")
+    expect(page.locator('[data-key="Resources"] dd div')).to_have_text(["1 pod with 1 CPU", "2 pods, each with 4 GPUs"])
     page.goto(f"{url}/usage")
     expect(page.locator("thead")).to_contain_text("Share of all GPUs")
 

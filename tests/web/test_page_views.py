@@ -198,7 +198,7 @@ def test_roles_that_differ_are_each_shown_against_their_own_request(lab, page):
     expect(use.locator('[data-label="Pods"]')).to_have_text(["rank 0", "ranks 1-3"])
     expect(page.locator(".figure", has_text="Peak memory")).to_contain_text("50% of 2 GiB in rank 0")
     expect(page.locator('[data-key="Resources"] dd div')).to_have_text(
-        ["1 pod with 1 CPU, 2 GiB", "3 pods with 4 CPUs, 8 GiB"]
+        ["1 pod with 1 CPU, 2 GiB", "3 pods, each with 4 CPUs, 8 GiB"]
     )
     plot = page.get_by_role("img", name="Memory", exact=True)
     plot.press("End")

@@ -36,7 +36,7 @@ function resources(job) {
     const own = amounts(role, role.mem && size(role.mem)) || "no request";
     alike.set(own, (alike.get(own) ?? 0) + (role.count ?? 1));
   }
-  if (alike.size > 1) return [...alike].map(([own, count]) => element("div", {}, `${plural(count, "pod")} with ${own}`));
+  if (alike.size > 1) return [...alike].map(([own, count]) => element("div", {}, `${plural(count, "pod")}${count > 1 ? ", each" : ""} with ${own}`));
   if (job.nodes <= 1) return each;
   // Where roles differ, the job's figures are those of its largest pod.
   return job.total_gpus === job.gpus * job.nodes ? `${job.nodes} pods${job.spec.manifest?.job_spec ? " at a time" : ""}${each && `, each with ${each}`}`
