@@ -36,6 +36,8 @@ START_ROUNDING = SECOND
 # The scheduler and the kubelet keep rewording why a pod waits. Each wording would be one more event, kept for ever,
 # so a change of the message alone is recorded at most this often.
 REWORDING_INTERVAL = 5 * MINUTE
+# The API server gives up on a call after this long.
+LONGEST_CALL = MINUTE
 _WITHDRAWN = "it had no node yet, and went back to the queue"
 _TAKEN_BACK = replace(SUSPENSION, message="it was changed before it had started, and went back to the queue")
 # A stop waits for its job's transfers, so a large gang's are made a few at a time.
@@ -166,6 +168,18 @@ def is_due_to_stop(job: Job, now: Millis) -> bool:
     """Whether a request or its time limit calls for a stop that is not on record yet. `now` is the backend's."""
     expiry, requested = limit_expires_at(job), _requested_stop(job, may_be_at_work=job.state is State.RUNNING)
     return not job.attempt.stop and (requested is not None or (expiry is not None and now >= expiry))
+
+
+def after_reaping(job: Job, action: Reap, now: Millis) -> ev.Reaped | ev.StraysGone:
+    """The event for an action that is done.
+
+    If the job ended before it started, a reconciler that was killed may have a volume's creation on its way. The
+    tracker may not list volumes, so no sweep would find it.
+    """
+    if action.strays:
+        return ev.StraysGone()
+    is_in_doubt = action.volumes and job.spec.makes_volumes and job.attempt.started_at is None
+    return ev.Reaped(action.volumes, now + LONGEST_CALL if is_in_doubt and not job.volumes_reaped else None)
 
 
 def _between_attempts(job: Job, seen: Observed | None, now: Millis) -> Step:

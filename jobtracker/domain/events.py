@@ -258,6 +258,8 @@ class Finished:
 @dataclass(frozen=True, slots=True)
 class Reaped:
     volumes: bool = False
+    # When to look once more, for a volume whose creation may still be on its way.
+    again_at: Millis | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,7 @@ class Attempt:
     # When its first pod got a node.
     placed_at: Millis | None = None
     # The reason of a wait that fails the attempt if it lasts too long, and since when it has had that reason.
+    # After a stop or the end, only if it was waiting still.
     stuck_on: str | None = None
     stuck_since: Millis = 0
     started_at: Millis | None = None
@@ -141,6 +142,7 @@ class Job:
     outcome: Outcome | None = None
     ended_at: Millis | None = None
     volumes_reaped: bool = False
+    reap_again_at: Millis | None = None
     # In a restored store: attempts that are not on record may be running.
     may_have_strays: bool = False
     redacted: bool = False
@@ -239,8 +241,8 @@ class Job:
         attempt = self.attempt
         if self.ended_at is None:
             return None if attempt.reaped else 0
-        if attempt.reaped and (self.volumes_reaped or not any(volume.made_per_job for volume in self.spec.volumes)):
-            return None
+        if attempt.reaped and (self.volumes_reaped or not self.spec.makes_volumes):
+            return self.reap_again_at
         return self.ended_at + self.spec.keep if self.spec.keep and not attempt.unconfirmed else 0
 
     @property
@@ -360,6 +362,8 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
         case ev.WorkEnded():
             outcome = _requeued(event.outcome) if job.attempt.requeue else event.outcome
             set_attempt(ended_at=event.at, outcome=outcome, unconfirmed=event.unconfirmed, end_noticed_at=at)
+            if not (job.wait or job.attempt.stop):
+                set_attempt(stuck_on=None)
             set_job(wait=None)
         case ev.LogsArchived():
             before = job.attempt.outcome if job.attempt.requeue else event.own_outcome or job.attempt.outcome
@@ -373,7 +377,7 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(outcome=event.outcome, ended_at=event.at, wait=None)
         case ev.Reaped():
             set_attempt(reaped=True)
-            set_job(volumes_reaped=event.volumes, wait=None)
+            set_job(volumes_reaped=event.volumes, reap_again_at=event.again_at, wait=None)
         case ev.Waiting():
             if job.live:
                 set_attempt(_stuck(job.attempt, event.wait, at))
@@ -386,7 +390,7 @@ def _change(job: Job, event: ev.JobEvent, at: Millis) -> None:
             set_job(cancel=event)
         case ev.StopRequested():
             if not job.attempt.stop:
-                set_attempt(stop=event, stop_at=at)
+                set_attempt(stop=event, stop_at=at, stuck_on=job.attempt.stuck_on if job.wait else None)
                 set_job(wait=None)
         case ev.Requeued():
             set_attempt(concluded=True)

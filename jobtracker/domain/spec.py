@@ -275,6 +275,10 @@ class Spec:
         return self.manifest is not None and self.manifest.job_spec is not None
 
     @property
+    def makes_volumes(self) -> bool:
+        return any(volume.made_per_job for volume in self.volumes)
+
+    @property
     def may_requeue(self) -> bool:
         """Whether it can be stopped and queued again on request."""
         return not self.attached and (self.batch is None or self.batch.may_requeue)

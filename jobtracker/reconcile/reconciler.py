@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jobtracker.backends.contract import Backend, BlockedError, NeedsCallError
 from jobtracker.domain import events as ev
-from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, SendCode, idle_limit, plan
+from jobtracker.domain.decide import Action, Create, ReadLogs, Reap, Release, SendCode, after_reaping, idle_limit, plan
 from jobtracker.domain.errors import NotFoundError
 from jobtracker.domain.facts import Observed, Wait
 from jobtracker.domain.job import Job, apply
@@ -176,7 +176,7 @@ class Reconciler:
 
     def _decide(self, job: Job, pace: Pace, reply: Reply, now: Millis) -> Decision:
         if reply.reaped and isinstance(pace.action, Reap) and job.reap_at is not None:
-            reaped = ev.StraysGone() if pace.action.strays else ev.Reaped(pace.action.volumes)
+            reaped = after_reaping(job, pace.action, now)
             # A cancellation may have been waiting for these objects to go.
             following, action = plan(apply(job, reaped, now), None, now, self.policy)
             pace.action = None

@@ -1,5 +1,6 @@
 """What a cluster job is given, and what is left afterwards."""
 
+import sys
 import time
 
 import pytest
@@ -193,6 +194,25 @@ def test_volumes_are_reaped_though_their_job_was_never_created(cluster, proxy, f
     cluster.settle()
     assert cluster.outcome(job)[1] == {"rejected": "Rejected", "cancelled": "Requested"}[fate]
     assert (cluster.tenant.leftovers(), (data / "precious").read_text()) == ([], "data")
+
+
+@pytest.mark.parametrize("kind", ["persistentvolumes", "persistentvolumeclaims"])
+def test_a_volume_whose_creation_arrives_after_the_reaping_is_reaped_too(cluster, proxy, kind):
+    with_volumes(cluster)
+    job = cluster.sh("true", "--volume", "out")
+    proxy.inject(f"POST .*/{kind}", withhold=True)
+    cluster.run("reconcile", code=1)
+    proxy.heal()
+    cluster.run("cancel", job)
+    cluster.settle()
+    assert cluster.tenant.leftovers() == []
+    proxy.send_late()
+    assert cluster.tenant.leftovers()
+    later = "import time; now = time.time_ns; time.time_ns = lambda: now() + 120 * 10**9"
+    cluster.program = [sys.executable, "-c", f"{later}; from jobtracker.__main__ import main; main()"]
+    cluster.settle()
+    assert cluster.tenant.leftovers() == []
+    assert ["again_at" in one["data"] for one in cluster.event_log(job) if one["type"] == "Reaped"] == [True, False]
 
 
 def test_a_store_touches_only_its_own_objects(cluster):

@@ -215,7 +215,9 @@ def _running_containers(job: Job, present: PodsByName) -> list[tuple[Pod, Contai
 def _may_have_run_unseen(job: Job, present: PodsByName) -> list[Pod]:
     """The kubelet may start a container that it has been told to delete, and then reports neither it nor its log."""
     attempt, outcome = job.attempt, job.attempt.outcome
-    if outcome is None or outcome.no_shell or attempt.stuck_on or outcome.reason == Reason.IMAGE_PULL:
+    # A pod that got its node after the stop was past whatever it had waited for.
+    was_stuck = attempt.stuck_on and not (attempt.stop and (attempt.placed_at or 0) > attempt.stop_at)
+    if outcome is None or outcome.no_shell or was_stuck or outcome.reason == Reason.IMAGE_PULL:
         return []
     undeleted = {
         name for name, raw in present.items() if GONE not in raw and "deletionTimestamp" not in raw["metadata"]

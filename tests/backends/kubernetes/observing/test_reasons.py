@@ -410,14 +410,23 @@ def test_a_job_that_prints_the_trackers_words_gets_its_own_advice(lab):
 
 
 @pytest.mark.own_nodes
-def test_a_pod_that_is_deleted_as_it_starts_may_have_run_and_its_job_says_so(cluster):
+@pytest.mark.parametrize(
+    ("waits", "may_have_run"),
+    [((), True), (("ImagePullBackOff",), False), (("ImagePullBackOff", "ContainerCreating"), True)],
+)
+def test_a_pod_that_is_deleted_as_it_starts_may_have_run_unless_it_is_still_stuck(cluster, waits, may_have_run):
     nodes = ManualNodes(cluster, 1)
     cluster.daemon()
     job = cluster.sh("true")
     path = f"pods/{nodes.scheduled_pod(job)['metadata']['name']}"
     eventually(lambda: cluster.job(job)["node_names"])
+    for wait in waits:
+        container = {"name": "main", "image": "any", "imageID": "", "ready": False, "restartCount": 0}
+        status = {"containerStatuses": [container | {"state": {"waiting": {"reason": wait}}}]}
+        cluster.tenant.call("PATCH", f"{path}/status", {"status": status})
+        cluster.until(job, reason="ImagePull" if wait == "ImagePullBackOff" else "Starting")
     cluster.run("cancel", job)
     eventually(lambda: "deletionTimestamp" in cluster.tenant.call("GET", path)["metadata"])
     cluster.tenant.call("DELETE", path, gracePeriodSeconds="0")
     (attempt,) = cluster.ended(job)["attempts"]
-    assert attempt["state"] == "CANCELLED" and "may have run unseen" in attempt["log_gaps"][0]
+    assert (attempt["state"], "may have run unseen" in str(attempt["log_gaps"])) == ("CANCELLED", may_have_run)
