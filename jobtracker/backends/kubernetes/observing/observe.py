@@ -166,7 +166,8 @@ def _is_lost(view: PodView) -> bool:
 
 def _completed(pod: Pod) -> PodView:
     """A deleted pod that its Job counts as complete, which it does only if the pod succeeded before the deletion."""
-    return PodView(replace(pod, state=PodState.ENDED), SUCCESS)
+    ended = replace(pod, state=PodState.ENDED)
+    return PodView(ended, SUCCESS, ended_at=ended.ended_at)
 
 
 def _with_node_checked(view: PodView, lookups: Lookups) -> PodView:

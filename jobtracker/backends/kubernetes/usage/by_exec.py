@@ -13,7 +13,7 @@ from jobtracker.domain.units import MINUTE, SECOND, Millis
 ADOPTED = "the tracker runs nothing in an adopted Job; usage.prometheus can measure it"
 NO_SHELL = "its image has no shell to take a sample with; usage.prometheus can measure it"
 NO_PERMISSION = "it has no wrapper, and the tracker lacks the permission pods/exec"
-TOO_SHORT = "it has no wrapper, and its pod ended before a reconciler could take a sample"
+TOO_SHORT = "no wrapper's sample is in its log, and its pod ended before a reconciler could take one"
 FAILED = "it has no wrapper, and an exec into it gave no sample"
 
 # Execs a second, of which GPU pods may have most; and how many can be saved up, as for a pass from cron.

@@ -117,6 +117,12 @@ def test_a_pods_deadline_is_the_jobs_time_limit_unless_the_pod_was_stuck_all_alo
     assert (never_ran.reason, never_ran.message) == ("ImagePull", "no such tag")
 
 
+def test_a_pod_that_has_vanished_after_its_container_succeeded_keeps_that_containers_end():
+    job = job_after(*CREATED, ev.PodsChanged((view_of(pod("Running", exited(0, end=10))).pod,)))
+    seen = observed(job, cluster_job("Complete", completedIndexes="0"), [])
+    assert (seen.outcome.state, seen.ended_at) == ("SUCCEEDED", ms(10))
+
+
 def test_a_gang_runs_from_its_last_start_to_its_last_end():
     first, second = pod("Succeeded", exited(0, start=2, end=12)), pod("Succeeded", exited(0, start=5, end=9), index=1)
     assert observed(GANG, ACTIVE, [first]).started_at is None
