@@ -56,19 +56,20 @@ def faults(site: Site, tenant: Tenant, user: User, submissions: list[Submission]
 
 def _judge_task(site: Site, one: Submission, task: str, marks: list[Mark], asked: list[Request]) -> Iterator[Fault]:
     job = json.loads(site.run("show", one.id_of(task), "--json"))
+    events = json.loads(site.run("events", job["id"], "--json")) if asked else []
     if any(first.attempt > second.attempt for first, second in pairwise(marks)):
         yield OVERLAP, "an attempt left a mark after the next had begun"
     if any(mark.attempt > len(job["attempts"]) for mark in marks):
         yield TWICE, "an attempt ran that is not on record"
     for attempt in job["attempts"]:
         own = [mark for mark in marks if mark.attempt == attempt["attempt"]]
-        for kind, text in (*_judge_marks(one, attempt, own), *_judge_logs(site, one, task, attempt, own)):
+        for kind, text in (*_judge_marks(one, attempt, own), *_judge_logs(site, one, task, attempt, own, events)):
             yield kind, f"attempt {attempt['attempt']} {text}"
     if not _is_explained(one, job, Counter(sent.verb for sent in asked if sent.code != REFUSED)):
         attempts = [(attempt["state"], attempt["reason"], attempt["exit_code"]) for attempt in job["attempts"]]
         yield OUTCOME, f"{job['state']} after {attempts}, asked to {[sent.verb for sent in asked]}"
     if asked:
-        yield from _judge_requests(json.loads(site.run("events", job["id"], "--json")), asked)
+        yield from _judge_requests(events, asked)
 
 
 def _judge_marks(one: Submission, attempt: Json, marks: list[Mark]) -> Iterator[Fault]:
@@ -83,16 +84,29 @@ def _judge_marks(one: Submission, attempt: Json, marks: list[Mark]) -> Iterator[
         yield LATE, f"ran {last - _seconds(attempt['ended_at']):.1f} s after its end"
 
 
-def _judge_logs(site: Site, one: Submission, task: str, attempt: Json, marks: list[Mark]) -> Iterator[Fault]:
+def _judge_logs(
+    site: Site, one: Submission, task: str, attempt: Json, marks: list[Mark], events: list[Json]
+) -> Iterator[Fault]:
     """Only work that was stopped before it was seen to start may lack its log, and then a gap must say so."""
     number, stopped = str(attempt["attempt"]), attempt["state"] in _STOPPED_BY
-    if attempt["log_gaps"] and not stopped:
+    if attempt["log_gaps"] and not (stopped or _was_deleted_unseen(attempt["attempt"], events)):
         yield LOG, f"has a gap: {attempt['log_gaps'][0]}"
     for rank in {mark.rank for mark in marks if mark.what == "start"}:
         log = site.run("logs", one.id_of(task), "--attempt", number, "--rank", str(rank))
         count = log.splitlines().count(f"{one.name} {task} {number}")
         if count > 1 or (not count and not attempt["log_gaps"]):
             yield LOG, f"rank {rank} has its line {count} times"
+
+
+def _was_deleted_unseen(attempt: int, events: list[Json]) -> bool:
+    """Whether its stop came before its start was known. It keeps its own outcome if it ended before the signal."""
+    planned = 0
+    for event in events:
+        # One that was withdrawn gives its number to the next.
+        planned += (event["type"] == "AttemptPlanned") - bool(event["data"].get("outcome", {}).get("withdrawn"))
+        if planned == attempt and event["type"] in ("StopRequested", "Started"):
+            return bool(event["type"] == "StopRequested")
+    return False
 
 
 def _is_explained(one: Submission, job: Json, asked: Counter[str]) -> bool:
